@@ -1,0 +1,41 @@
+"""Floodline finds who is flooded, with what, and which narrow filter stops it."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from floodline.errors import InputError
+
+if TYPE_CHECKING:
+    from floodline.api.detect import DamagedCaptureError, detect
+    from floodline.api.simulate import simulate
+    from floodline.api.train import train
+    from floodline.api.windows import windows
+    from floodline.detection.results import Detection, Incident
+
+__all__ = [
+    "DamagedCaptureError",
+    "Detection",
+    "Incident",
+    "InputError",
+    "detect",
+    "simulate",
+    "train",
+    "windows",
+]
+
+# Imported on first use, so that a command pays only for the libraries it runs.
+_HOMES = {
+    "DamagedCaptureError": "api.detect",
+    "Detection": "detection.results",
+    "Incident": "detection.results",
+    "detect": "api.detect",
+    "simulate": "api.simulate",
+    "train": "api.train",
+    "windows": "api.windows",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'floodline' has no attribute {name!r}")
+    return getattr(import_module(f"floodline.{_HOMES[name]}"), name)

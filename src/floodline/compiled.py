@@ -1,0 +1,94 @@
+"""Numba decorators: how hot loops are compiled, and where the machine code is kept."""
+
+import hashlib
+import logging
+import os
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+from llvmlite import ir
+from numba.core import cgutils, event
+from numba.extending import intrinsic
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+log = logging.getLogger(__name__)
+
+# Without reference counting, passing arrays between helpers is free. Kernels therefore never allocate.
+_OPTIONS = {"_nrt": False, "error_model": "numpy", "nogil": True, "no_cfunc_wrapper": True}
+
+
+def kernel(function: Function) -> Function:
+    """Compile a function that Python calls, on first use, and keep the result on disk."""
+    folder = _cache_folder(Path(function.__code__.co_filename).parent)
+    usual_folder, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
+    try:
+        return cast(Function, numba.njit(cache=folder is not None, **_OPTIONS)(function))
+    finally:
+        numba.config.CACHE_DIR = usual_folder
+
+
+def inlined(function: Function) -> Function:
+    """Compile a helper of a hot loop into its callers."""
+    return cast(Function, numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function))
+
+
+def subroutine(function: Function) -> Function:
+    """Compile a helper that kernels call seldom, and keep it out of their loops."""
+    return cast(Function, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+
+
+@cache
+def _cache_folder(package: Path) -> Path | None:
+    # Numba checks only a kernel's own file for changes, not the helpers and constants it took from others.
+    sources = {Path(__file__), *package.glob("*.py"), *(Path(__file__).parent / "traffic").glob("*.py")}
+    digest = hashlib.sha256(os.environ.get("NUMBA_BOUNDSCHECK", "").encode())
+    for source in sorted(sources):
+        digest.update(source.read_bytes())
+    user_cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))  # noqa: PTH111
+    folder = Path(os.environ.get("NUMBA_CACHE_DIR") or user_cache / "floodline") / digest.hexdigest()[:16]
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError:
+        return None
+    return folder if os.access(folder, os.W_OK) else None
+
+
+class _CompileNotice(event.Listener):  # type: ignore[misc]
+    told = False
+
+    def on_start(self, compiling: Any) -> None:
+        function = compiling.data["dispatcher"].py_func
+        if self.told or not function.__module__.startswith("floodline."):
+            return
+        self.told = True
+        if _cache_folder(Path(function.__code__.co_filename).parent):
+            log.warning("Compiling Floodline for this processor. This happens once, in under half a minute.")
+        else:
+            log.warning("Compiling Floodline. Set NUMBA_CACHE_DIR to a writable folder to keep the result.")
+
+    def on_end(self, compiling: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _CompileNotice())
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def prefetch(typing_context: Any, array: Any, index: Any) -> Any:
+    """Start loading `array[index]` into the processor's cache. Never faults, whatever the index."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        view = context.make_array(signature.args[0])(context, builder, arguments[0])
+        offset = builder.mul(arguments[1], builder.extract_value(view.strides, 0))
+        address = builder.gep(builder.bitcast(view.data, cgutils.voidptr_t), [offset])
+        word = cgutils.int32_t
+        shape = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, word, word, word])
+        hint = cgutils.get_or_insert_function(builder.module, shape, "llvm.prefetch.p0")
+        builder.call(hint, [address, word(0), word(3), word(1)])
+        return context.get_dummy_value()
+
+    return numba.void(array, numba.int64), emit

@@ -1,0 +1,1 @@
+"""From measured windows to incidents: judge, vectors, evidence and filters."""

@@ -1,0 +1,68 @@
+"""What detection reports."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from floodline.rules.rule import Rule
+from floodline.traffic.addresses import Network
+from floodline.traffic.record import InputSummary
+
+
+@dataclass(frozen=True, slots=True)
+class Vector:
+    name: str
+    share: float  # of the attack's packets
+
+
+@dataclass(frozen=True, slots=True)
+class Effect:
+    """What a rule or a filter matches. Collateral is None where no ordinary traffic was seen."""
+
+    attack_share: float
+    collateral: float | None  # share of the target's ordinary packets
+    connection_collateral: float | None  # share of its ordinary new connections
+
+
+@dataclass(frozen=True, slots=True)
+class FilterRule(Effect):
+    rule: Rule
+    bpf: str
+
+
+@dataclass(frozen=True, slots=True)
+class Filter(Effect):
+    rules: tuple[FilterRule, ...]
+    bpf: str  # a tcpdump expression for all the rules together
+
+
+@dataclass(frozen=True, slots=True)
+class Timeline:
+    """Packets a second to the target, in equal steps from before the incident until after it."""
+
+    start: datetime
+    step_seconds: int
+    attack_pps: tuple[float, ...]
+    other_pps: tuple[float, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Incident:
+    id: str
+    target: Network
+    start: datetime  # all times are in UTC
+    detected: datetime
+    end: datetime
+    vectors: tuple[Vector, ...]  # largest first
+    peak_pps: int
+    peak_bps: int
+    sources: int  # distinct addresses, estimated
+    confidence: float
+    evidence: tuple[str, ...]  # sentences; they can quote names taken from the traffic
+    filter: Filter
+    timeline: Timeline
+
+
+@dataclass(frozen=True, slots=True)
+class Detection:
+    input: InputSummary
+    incidents: tuple[Incident, ...]  # by start

@@ -1,0 +1,1 @@
+"""Traffic to each target, counted and sampled. Nothing here gives a verdict."""

@@ -1,0 +1,25 @@
+"""Output files that appear whole or not at all."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from floodline.errors import InputError
+
+
+@contextmanager
+def whole_file(path: Path) -> Iterator[Path]:
+    """Give a draft path to write; it replaces `path` only if the block ends without an error."""
+    if path.exists() and not path.is_file():
+        raise InputError(f"{path}: cannot write here: not a regular file")
+    draft = path.with_name(f".{os.getpid()}.{path.name}")
+    try:
+        draft.touch()
+        yield draft
+        draft.replace(path)
+    except OSError as error:
+        raise InputError(f"{path}: cannot write here: {error.strerror or error}") from error
+    finally:
+        if draft.exists():
+            draft.unlink()

@@ -1,0 +1,45 @@
+"""Between `ipaddress` objects and the two 64-bit halves that rows hold."""
+
+from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_network
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from floodline.errors import InputError
+
+Address: TypeAlias = IPv4Address | IPv6Address
+Network: TypeAlias = IPv4Network | IPv6Network
+
+IPV4_MARK = 0xFFFF  # the upper 32 bits of an IPv4 address's low half
+
+
+def halves(address: Address) -> tuple[int, int]:
+    return divmod(int(address) | (IPV4_MARK << 32 if address.version == 4 else 0), 1 << 64)
+
+
+def address_of(high: int, low: int) -> Address:
+    address = IPv6Address(int(high) << 64 | int(low))
+    return address.ipv4_mapped or address
+
+
+def network_of(high: int, low: int, host_bits: int) -> Network:
+    """The prefix around an address that leaves its last `host_bits` bits free."""
+    address = address_of(high, low)
+    return ip_network((address, address.max_prefixlen - host_bits), strict=False)
+
+
+def parse_network(text: object) -> Network:
+    """A prefix or a bare address, as a user writes it."""
+    try:
+        return ip_network(str(text).strip(), strict=False)
+    except ValueError:
+        raise InputError(f"{str(text)!r} is not an address or a prefix such as 192.0.2.0/24") from None
+
+
+def within(high: NDArray[np.uint64], low: NDArray[np.uint64], network: Network) -> NDArray[np.bool_]:
+    """Which of the addresses lie in the prefix. An IPv6 prefix holds no IPv4 address."""
+    first_high, first_low = halves(network.network_address)
+    last_high, last_low = halves(network.broadcast_address)
+    inside = (high >= first_high) & (high <= last_high) & (low >= first_low) & (low <= last_low)
+    return inside if network.version == 4 else inside & ((high != 0) | (low >> 32 != IPV4_MARK))

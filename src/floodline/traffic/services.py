@@ -1,0 +1,46 @@
+"""Well-known ports. They name and sort traffic; none of them makes it an attack."""
+
+DNS_PORT = 53
+
+WEB_PORTS = (80, 443, 3000, 5000, 8000, 8008, 8080, 8081, 8443, 8888)
+
+# UDP services that have been used as reflectors, by the port they answer from.
+AMPLIFIERS = {
+    7: "echo",
+    17: "qotd",
+    19: "chargen",
+    53: "dns",
+    69: "tftp",
+    111: "portmap",
+    123: "ntp",
+    137: "netbios",
+    161: "snmp",
+    177: "xdmcp",
+    389: "cldap",
+    427: "slp",
+    500: "isakmp",
+    520: "rip",
+    623: "ipmi",
+    1194: "openvpn",
+    1434: "mssql",
+    1701: "l2tp",
+    1900: "ssdp",
+    3283: "ard",
+    3389: "rdp",
+    3478: "stun",
+    3702: "wsd",
+    4500: "isakmp",
+    5060: "sip",
+    5093: "sentinel",
+    5351: "natpmp",
+    5353: "mdns",
+    5683: "coap",
+    10001: "ubiquiti",
+    10074: "tp240",
+    11211: "memcached",
+    27015: "steam",
+    32414: "plex",
+    33848: "jenkins",
+    37810: "dhdiscover",
+    47808: "bacnet",
+}
