@@ -1,1 +1,1 @@
-"""."""
+"""The neutral rule, its matcher, and its renderings."""

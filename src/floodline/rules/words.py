@@ -1,0 +1,93 @@
+"""A rule for people to read, and as plain data for JSON."""
+
+from collections.abc import Iterable, Iterator
+
+from floodline.rules.rule import Ranges, Rule
+from floodline.traffic.addresses import Network
+from floodline.traffic.record import GRE, ICMP, ICMPV6, TCP, UDP
+
+_PROTOCOLS = {ICMP: "ICMP", TCP: "TCP", UDP: "UDP", GRE: "GRE", ICMPV6: "ICMPv6"}
+_FLAGS = ("FIN", "SYN", "RST", "PSH", "ACK", "URG", "ECE", "CWR")
+_FRAGMENTS = {
+    "none": "unfragmented {}",
+    "first": "first fragments of {}",
+    "later": "later fragments of {}",
+    "any": "fragments of {}",
+    None: "{}",
+}
+
+
+def in_words(rule: Rule) -> str:
+    """Such as "drop UDP from port 123, 468 bytes". The destination is left to the context."""
+    traffic = ", ".join([" ".join(_subject(rule)), *_details(rule)])
+    if rule.limit_pps is None:
+        return f"drop {traffic}"
+    return f"limit to {rule.limit_pps:,} packets/s: {traffic}"
+
+
+def as_dict(rule: Rule) -> dict[str, object]:
+    """The conditions that are set, and the action. Each range is a pair of its first and last value."""
+    ranges = ("source_ports", "destination_ports", "windows", "icmp_types", "lengths", "ttls")
+    conditions = {
+        "destination": str(rule.destination),
+        "sources": [str(source) for source in rule.sources],
+        "protocol": rule.protocol,
+        "flags_set": _flag_names(rule.flags_set),
+        "flags_clear": _flag_names(rule.flags_clear),
+        **{name: [[int(low), int(high)] for low, high in getattr(rule, name)] for name in ranges},
+        "fragment": rule.fragment,
+    }
+    action = (
+        {"action": "drop"} if rule.limit_pps is None else {"action": "limit", "limit_pps": rule.limit_pps}
+    )
+    return {name: value for name, value in conditions.items() if value not in (None, [])} | action
+
+
+def network_in_words(network: Network) -> str:
+    """A host without its /32 or /128."""
+    return str(network.network_address if network.num_addresses == 1 else network)
+
+
+def listed(items: Iterable[str], conjunction: str) -> str:
+    """Such as "a, b or c"."""
+    *first, last = items
+    return f"{', '.join(first)} {conjunction} {last}" if first else last
+
+
+def _subject(rule: Rule) -> Iterator[str]:
+    protocol = (
+        "traffic" if rule.protocol is None else _PROTOCOLS.get(rule.protocol, f"protocol {rule.protocol}")
+    )
+    yield (
+        "all traffic"
+        if rule.protocol is None and not rule.fragment
+        else _FRAGMENTS[rule.fragment].format(protocol)
+    )
+    if rule.icmp_types:
+        yield f"type {_values(rule.icmp_types)}"
+    if rule.flags_set:
+        yield "+".join(_flag_names(rule.flags_set))
+    if rule.flags_clear:
+        yield f"without {listed(_flag_names(rule.flags_clear), 'or')}"
+    if rule.sources or rule.source_ports:
+        yield "from"
+    if rule.sources:
+        yield listed(map(network_in_words, rule.sources), "or")
+    if rule.source_ports:
+        yield f"port {_values(rule.source_ports)}"
+    if rule.destination_ports:
+        yield f"to port {_values(rule.destination_ports)}"
+
+
+def _details(rule: Rule) -> Iterator[str]:
+    for form, ranges in (("{} bytes", rule.lengths), ("window {}", rule.windows), ("TTL {}", rule.ttls)):
+        if ranges:
+            yield form.format(_values(ranges))
+
+
+def _values(ranges: Ranges) -> str:
+    return listed((str(low) if low == high else f"{low}-{high}" for low, high in ranges), "or")
+
+
+def _flag_names(bits: int) -> list[str]:
+    return [name for bit, name in enumerate(_FLAGS) if bits >> bit & 1]
