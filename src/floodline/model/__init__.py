@@ -1,1 +1,1 @@
-"""."""
+"""The model file: read, check, write and predict."""

@@ -1,0 +1,52 @@
+"""Runs one ONNX graph, on one thread, with no way to other files or the network."""
+
+import os
+import re
+
+import numpy as np
+from numpy.typing import NDArray
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read when ONNX Runtime is first imported
+
+INPUT = "features"  # float32, rows by columns
+OUTPUT = "probability"  # float32, one for each row
+
+# A tensor kept in another file names that file under the key "location". However deep the tensor lies,
+# Protocol Buffers store the key in one piece, right after its length: the byte 8, or 0 if that is padded.
+_EXTERNAL_KEY = re.compile(rb"location(?<=[\x08\x00]location)")
+_FATAL_ONLY = 4
+
+
+class GraphError(Exception):
+    """ONNX Runtime cannot load or run the graph, or its answer is no probability for each row."""
+
+
+def has_external_data(graph: bytes) -> bool:
+    return _EXTERNAL_KEY.search(graph) is not None
+
+
+class Session:
+    def __init__(self, graph: bytes) -> None:
+        import onnxruntime
+
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = options.inter_op_num_threads = 1
+        options.log_severity_level = _FATAL_ONLY
+        options.add_session_config_entry("session.load_model_format", "ONNX")
+        # A second guard against external data: no file lies under this "folder".
+        options.add_session_config_entry("session.model_external_initializers_file_folder_path", os.devnull)
+        try:
+            self._session = onnxruntime.InferenceSession(
+                graph, options, providers=["CPUExecutionProvider"], enable_fallback=False
+            )
+        except Exception as error:  # its errors have no narrower base class
+            raise GraphError(str(error)) from error
+
+    def run(self, features: NDArray[np.float32]) -> NDArray[np.float32]:
+        try:
+            probability = self._session.run([OUTPUT], {INPUT: features})[0]
+        except Exception as error:
+            raise GraphError(str(error)) from error
+        if not isinstance(probability, np.ndarray) or probability.shape != (len(features),):
+            raise GraphError("it does not give one probability for each row")
+        return probability

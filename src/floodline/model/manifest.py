@@ -1,0 +1,106 @@
+"""What a model file says about itself.
+
+Plain dataclasses, checked by hand: importing Pydantic would cost `detect` a tenth of its start-up time.
+"""
+
+import json
+from dataclasses import asdict, dataclass, is_dataclass
+from types import NoneType, UnionType
+from typing import Any, get_args, get_origin, get_type_hints
+
+FORMAT = "floodline-model"
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    """A table that the model was trained on."""
+
+    name: str  # without its folder
+    sha256: str
+
+
+@dataclass(frozen=True, slots=True)
+class Metrics:
+    """Fractions of rows, with attack as the positive class."""
+
+    rows: int
+    accuracy: float
+    precision: float
+    recall: float
+    f1: float
+    fpr: float
+    fnr: float
+    tnr: float
+    auroc: float
+
+
+@dataclass(frozen=True, slots=True)
+class Scores:
+    validation: str  # how the scored rows were kept out of training
+    metrics: Metrics
+    by_label: dict[str, float]  # the share of each label's rows that got the right verdict
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Manifest:
+    format_version: int = FORMAT_VERSION
+    method: str
+    seed: int
+    table: str  # the kind of table whose rows the model judges
+    feature_version: int
+    columns: tuple[str, ...]
+    preparation: tuple[str, ...]  # steps between the columns and the graph
+    classes: tuple[str, ...]
+    threshold: float  # a row is an attack from this probability on
+    training_data: tuple[Source, ...]
+    scores: Scores | None  # None where the data allowed no honest score
+
+    def __post_init__(self) -> None:
+        if not 0 < self.threshold <= 1:
+            raise ValueError(f"its threshold, {self.threshold}, is not a probability")
+        if not self.columns or len(set(self.columns)) < len(self.columns):
+            raise ValueError("its columns are missing or repeated")
+
+
+class ForeignManifestError(ValueError):
+    """JSON that another program wrote."""
+
+
+class NewerManifestError(ValueError):
+    """A manifest that asks for more than this release can do."""
+
+
+def dump_manifest(manifest: Manifest) -> bytes:
+    return json.dumps({"format": FORMAT, **asdict(manifest)}, indent=2, allow_nan=False).encode() + b"\n"
+
+
+def parse_manifest(text: bytes) -> Manifest:
+    """Raises ValueError with the cause."""
+    document = json.loads(text)
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
+        raise ForeignManifestError
+    version = _typed(document.get("format_version"), int, "format_version")
+    if version > FORMAT_VERSION:
+        raise NewerManifestError(f"has format version {version}, and this release reads {FORMAT_VERSION}")
+    manifest: Manifest = _typed(document, Manifest, "manifest")
+    if manifest.preparation:
+        raise NewerManifestError(f"needs the unknown preparation step {manifest.preparation[0]!r}")
+    return manifest
+
+
+def _typed(value: object, kind: Any, name: str) -> Any:
+    """A JSON value as the declared type."""
+    origin, arguments = get_origin(kind), get_args(kind)
+    if origin is UnionType and NoneType in arguments:
+        return None if value is None else _typed(value, arguments[0], name)
+    if origin is tuple and isinstance(value, list):
+        return tuple(_typed(item, arguments[0], name) for item in value)
+    if origin is dict and isinstance(value, dict):
+        return {key: _typed(item, arguments[1], name) for key, item in value.items()}
+    if isinstance(kind, type) and is_dataclass(kind) and isinstance(value, dict):
+        fields = get_type_hints(kind).items()
+        return kind(**{field: _typed(value.get(field), declared, field) for field, declared in fields})
+    if type(value) is kind or (kind is float and type(value) is int):
+        return value
+    raise ValueError(f"{name!r} is missing or of the wrong type")
