@@ -1,0 +1,166 @@
+"""Capture files, folders of them and pipes, as one run of batches in time order."""
+
+import os
+import stat
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+
+from floodline.errors import InputError
+from floodline.traffic.blocks import LATEST_TIME
+from floodline.traffic.capture_file import CaptureFile, DamagedCaptureError, NotACaptureError
+from floodline.traffic.merge import Timed, merge_by_time
+from floodline.traffic.record import Batch, InputSummary
+from floodline.traffic.sources import STANDARD_INPUT, name_of
+
+_PROGRESS_INTERVAL = 0.25  # seconds
+_NAMES_SHOWN = 3
+_WITHOUT_ROWS = LATEST_TIME + 1  # such a capture is read last, for its counts, notices or damage
+
+
+@dataclass(frozen=True, slots=True)
+class _Input:
+    path: str
+    size: int | None  # None for a pipe, which can be read only once
+    start: int | None = None  # the time of its first row, if that was looked up
+
+
+def read_captures(
+    inputs: Sequence[str | os.PathLike[str]],
+    summary: InputSummary,
+    *,
+    batch_size: int = 2048,
+    progress: Callable[[int, int | None], None] | None = None,
+) -> Iterator[Batch]:
+    """Read pcap and pcapng files, folders and pipes, compressed or not. `-` is standard input.
+
+    A batch holds whole frames, and at most `batch_size` rows unless one frame alone has more.
+    `summary` is kept up to date. `progress` is told the bytes read, and their total if that is known.
+    Input that cannot be used raises InputError, after the batches before the fault.
+    """
+    if batch_size < 1:
+        raise ValueError("batch_size must be at least 1")
+    paths = [os.fspath(path) for path in inputs]
+    if not paths:
+        raise InputError("no capture was given")
+    records_before, notices_before = summary.records, len(summary.notices)
+    found = _find_captures(paths, summary.notices)
+    meter = _Meter(found, progress)
+    with ExitStack() as stack:
+        readers = [
+            stack.enter_context(closing(CaptureFile(each.path, summary, meter.add).batches(batch_size)))
+            for each in found
+        ]
+        if len(readers) == 1:
+            yield from readers[0]
+        else:
+            yield from merge_by_time(list(map(_timed, found, readers)), batch_size)
+    meter.report()
+    if summary.records == records_before:
+        raise InputError(_why_nothing(paths, summary, summary.notices[notices_before:]))
+
+
+def _find_captures(paths: list[str], notices: list[str]) -> list[_Input]:
+    found: dict[tuple[int, int], _Input] = {}
+    repeated: list[str] = []
+
+    def add(path: str, status: os.stat_result, *, alone: bool) -> None:
+        identity = status.st_dev, status.st_ino
+        if identity in found:
+            repeated.append(name_of(path))
+        elif path == STANDARD_INPUT or not stat.S_ISREG(status.st_mode):
+            found[identity] = _Input(path, None)
+        else:
+            found[identity] = _Input(path, status.st_size, None if alone else _start_of(path))
+
+    for path, status in [(path, _status_of(path)) for path in paths]:
+        if not stat.S_ISDIR(status.st_mode):
+            add(path, status, alone=len(paths) == 1)
+            continue
+        others = []
+        for member in _files_under(path):
+            try:
+                if not Path(member).is_file():  # opening a stray pipe would wait for ever
+                    raise NotACaptureError(member)
+                add(member, _status_of(member), alone=False)
+            except NotACaptureError:
+                others.append(os.path.relpath(member, path))
+        if others:
+            notices.append(f"{path}: passed over what is not a capture: {_some(others)}")
+    if repeated:
+        notices.append(f"read once, though given more than once: {_some(repeated)}")
+    return list(found.values())
+
+
+def _status_of(path: str) -> os.stat_result:
+    try:
+        return os.stat(0 if path == STANDARD_INPUT else path)
+    except OSError as error:
+        raise InputError(f"{name_of(path)}: cannot read: {error.strerror}") from error
+
+
+def _files_under(folder: str) -> list[str]:
+    def refuse(error: OSError) -> None:
+        raise InputError(f"{error.filename}: cannot read: {error.strerror}") from error
+
+    return sorted(
+        str(Path(root, name)) for root, _, names in os.walk(folder, onerror=refuse) for name in names
+    )
+
+
+def _start_of(path: str) -> int:
+    try:
+        with closing(CaptureFile(path, InputSummary()).batches(1)) as batches:
+            return _first_time(next(batches, None))
+    except DamagedCaptureError:
+        return _WITHOUT_ROWS
+
+
+def _first_time(batch: Batch | None) -> int:
+    return int(batch.rows["time"][0]) if batch else _WITHOUT_ROWS
+
+
+def _timed(capture: _Input, batches: Iterator[Batch]) -> Timed:
+    if capture.start is not None:
+        return Timed(capture.start, capture.path, batches)
+    first = next(batches, None)
+    return Timed(_first_time(first), name_of(capture.path), chain([first] if first else [], batches))
+
+
+def _why_nothing(paths: list[str], summary: InputSummary, notices: list[str]) -> str:
+    if not summary.frames and len(paths) == len(notices) == 1 and not Path(paths[0]).is_dir():
+        return notices[0].removesuffix("; read up to there")
+    reasons = ", ".join(f"{count:,} {reason}" for reason, count in summary.skipped.items())
+    verdict = (
+        f"no packet could be decoded (frames skipped: {reasons})" if summary.frames else "no packets found"
+    )
+    return "\n".join([f"{_some([name_of(path) for path in paths])}: {verdict}", *notices[:_NAMES_SHOWN]])
+
+
+def _some(names: list[str]) -> str:
+    more = len(names) - _NAMES_SHOWN
+    return ", ".join(names[:_NAMES_SHOWN]) + (f" and {more:,} more" if more > 0 else "")
+
+
+class _Meter:
+    """Adds up the bytes read, and passes them on a few times a second."""
+
+    def __init__(self, inputs: list[_Input], progress: Callable[[int, int | None], None] | None) -> None:
+        sizes = [each.size for each in inputs if each.size is not None]
+        self._total = sum(sizes) if len(sizes) == len(inputs) else None
+        self._progress = progress
+        self._done = 0
+        self._next_report = 0.0
+
+    def add(self, count: int) -> None:
+        self._done += count
+        if time.monotonic() >= self._next_report:
+            self.report()
+
+    def report(self) -> None:
+        self._next_report = time.monotonic() + _PROGRESS_INTERVAL
+        if self._progress:
+            self._progress(self._done, self._total)

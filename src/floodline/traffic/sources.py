@@ -1,0 +1,152 @@
+"""The bytes of an input, a window at a time: mapped if it is a plain file, else read and decompressed."""
+
+import io
+import mmap
+import os
+import stat
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any, BinaryIO, cast
+
+import numpy as np
+from xopen import xopen
+
+from floodline.errors import InputError
+from floodline.traffic.headers import starts_a_capture
+from floodline.traffic.record import Bytes
+
+STANDARD_INPUT = "-"
+
+MAPPED_STEP = 4 << 20
+STREAM_STEP = 1 << 20
+_HEAD = 12
+
+
+class Source(ABC):
+    """A window that slides over an input. Moving it overwrites what it showed before."""
+
+    def __init__(self) -> None:
+        self.window: Bytes = np.frombuffer(b"", np.uint8)
+        self.start = 0  # where the window starts in the input, after decompression
+        self.compressed = False
+        self.cut = False  # a compressed stream stopped before its end mark
+
+    @abstractmethod
+    def advance(self, used: int) -> bool:
+        """Drop the first `used` bytes of the window and add new ones. False if there are no more."""
+
+    @property
+    @abstractmethod
+    def bytes_read(self) -> int:
+        """How far the input has been read, before decompression."""
+
+
+class StreamError(Exception):
+    """A stream that cannot be read or decompressed any further."""
+
+
+def name_of(path: str) -> str:
+    return "standard input" if path == STANDARD_INPUT else path
+
+
+@contextmanager
+def open_source(path: str) -> Iterator[Source]:
+    with ExitStack() as stack:
+        try:
+            file = stack.enter_context(
+                io.FileIO(0, closefd=False) if path == STANDARD_INPUT else io.FileIO(path)
+            )
+            if file.isatty():
+                raise InputError(f"{name_of(path)}: is a terminal; pipe a capture in, or name a file")
+            is_whole_file = stat.S_ISREG(os.fstat(file.fileno()).st_mode) and file.tell() == 0
+            head = b""
+            while len(head) < _HEAD and (more := file.read(_HEAD - len(head))):
+                head += more
+            source: Source
+            if is_whole_file and starts_a_capture(head):
+                source = _Mapped(file)
+                file.close()  # the map holds a descriptor of its own
+            else:
+                source = _Streamed(_Replayed(head, file), stack)
+        except OSError as error:
+            raise InputError(f"{name_of(path)}: cannot read: {error.strerror or error}") from error
+        yield source
+
+
+class _Mapped(Source):
+    def __init__(self, file: io.FileIO) -> None:
+        super().__init__()
+        # Never closed by hand: it must last as long as any batch points into it.
+        self._map = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        self._bytes = np.frombuffer(self._map, np.uint8)
+        self._released = 0
+
+    def advance(self, used: int) -> bool:
+        end = self.bytes_read
+        self.start += used
+        self.window = self._bytes[self.start : end + MAPPED_STEP]
+        passed = self.start - self.start % MAPPED_STEP - self._released
+        if passed:
+            self._map.madvise(mmap.MADV_DONTNEED, self._released, passed)
+            self._released += passed
+        return end < len(self._bytes)
+
+    @property
+    def bytes_read(self) -> int:
+        return self.start + len(self.window)
+
+
+class _Replayed(io.RawIOBase):
+    """A file with its first bytes put back. Having no name, it makes xopen go by content, not by suffix."""
+
+    def __init__(self, head: bytes, file: io.FileIO) -> None:
+        self._head, self._file = io.BytesIO(head), file
+        self.bytes_read = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        count = self._head.readinto(buffer) or self._file.readinto(buffer)
+        self.bytes_read += count
+        return count
+
+
+class _Streamed(Source):
+    def __init__(self, file: _Replayed, stack: ExitStack) -> None:
+        super().__init__()
+        self._file = file
+        plain = cast(BinaryIO, io.BufferedReader(file))
+        stream = stack.enter_context(xopen(plain, "rb", threads=0))
+        self.compressed = stream is not plain
+        self._stream = cast(io.BufferedIOBase, stream)
+        self._buffer = np.empty(0, np.uint8)
+        self._at = 0  # where the window starts in the buffer
+
+    def advance(self, used: int) -> bool:
+        self.start += used
+        self._at += used
+        kept = self.window[used:]
+        if len(self._buffer) - self._at - len(kept) < STREAM_STEP // 2:
+            if len(self._buffer) < len(kept) + STREAM_STEP:
+                self._buffer = np.empty(2 * len(kept) + STREAM_STEP, np.uint8)
+            self._buffer[: len(kept)], self._at = kept, 0
+        end = self._at + len(kept)
+        added = self._read_into(self._buffer[end:].data)
+        self.window = self._buffer[self._at : end + added]
+        self.window.flags.writeable = False
+        return added > 0
+
+    def _read_into(self, room: memoryview) -> int:
+        try:
+            return 0 if self.cut else self._stream.readinto1(room)
+        except EOFError:
+            self.cut = True
+            return 0
+        except Exception as error:  # each decompressor has error types of its own
+            raise StreamError(str(error)) from error
+
+    @property
+    def bytes_read(self) -> int:
+        return self._file.bytes_read
