@@ -1,0 +1,71 @@
+"""Writes a stream of frames as one CSV or Parquet file, whole or not at all."""
+
+from collections.abc import Iterable, Iterator
+from os import PathLike
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import polars as pl
+import polars.selectors as cs
+
+from floodline.errors import InputError
+from floodline.output import whole_file
+
+CSV, PARQUET = ".csv", ".parquet"
+CHUNK_ROWS = 1 << 16  # held in memory at a time
+MAX_CHUNK_FRAMES = 1 << 10  # a frame costs memory however few rows it has
+
+# A spreadsheet runs a cell that starts so, unless an apostrophe comes first.
+FORMULA_START = r"([=+\-@\t\r])"
+
+
+def write_table(frames: Iterable[pl.DataFrame], path: str | PathLike[str]) -> int:
+    """Write frames of one schema, and return the number of rows. An empty frame still gives its header."""
+    path = Path(path)
+    write = {CSV: _write_csv, PARQUET: _write_parquet}.get(path.suffix.lower())
+    if write is None:
+        raise InputError(f"{path}: the name of a table must end in {CSV} or {PARQUET}")
+    with whole_file(path) as draft:
+        return write(_chunks(frames), draft)
+
+
+def _chunks(frames: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    """The same rows, with small frames joined. There is at least one chunk."""
+    held: list[pl.DataFrame] = []
+    rows = 0
+    for frame in frames:
+        if rows >= CHUNK_ROWS:
+            yield pl.concat(held)
+            held, rows = [], 0
+        elif len(held) >= MAX_CHUNK_FRAMES:
+            held = [pl.concat(held, rechunk=True)]
+        held.append(frame)
+        rows += frame.height
+    yield pl.concat(held) if held else pl.DataFrame()
+
+
+def _write_csv(chunks: Iterator[pl.DataFrame], draft: Path) -> int:
+    text = (cs.string(include_categorical=True) | cs.by_dtype(pl.Enum)).cast(pl.String)
+    rows = 0
+    with draft.open("wb") as file:
+        for index, chunk in enumerate(chunks):
+            inert = chunk.with_columns(text.str.replace(f"^{FORMULA_START}", "'$1"))
+            inert.write_csv(file, include_header=index == 0)
+            rows += chunk.height
+    return rows
+
+
+def _write_parquet(chunks: Iterator[pl.DataFrame], draft: Path) -> int:
+    """Polars cannot append to a Parquet file, so the chunks wait on disk and are then streamed into one."""
+    rows = 0
+    with TemporaryDirectory(prefix=".parts.", dir=draft.parent.absolute()) as folder:
+        parts = []
+        try:
+            for index, chunk in enumerate(chunks):
+                parts.append(Path(folder, f"{index}{PARQUET}"))
+                chunk.write_parquet(parts[-1], compression="lz4")
+                rows += chunk.height
+            pl.scan_parquet(parts, glob=False).sink_parquet(draft.absolute(), row_group_size=CHUNK_ROWS)
+        except pl.exceptions.ComputeError as error:  # how Polars reports a full disk
+            raise OSError(str(error)) from error
+    return rows
