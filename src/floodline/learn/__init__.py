@@ -1,1 +1,1 @@
-"""."""
+"""Fitting models to labelled tables, and scoring them on rows they did not see."""

@@ -1,0 +1,26 @@
+"""Every setting of training on window tables."""
+
+# Share of the training rows that lose their baseline features, since a capture may have no quiet start.
+NO_BASELINE_SHARE = 0.2
+
+# Scenes are held out in this many groups, or one by one where there are fewer.
+FOLDS = 5
+# No score is given unless this many scenes have attack rows, and this many have ordinary rows.
+MIN_SCENES = 3
+
+# The threshold flags at most this share of held-out ordinary windows, each scene counting equally.
+FALSE_POSITIVE_BUDGET = 0.002
+MIN_THRESHOLD = 0.5
+
+# In LightGBM's own terms. Row weights average 1.
+BOOSTED_SETTINGS: dict[str, object] = {
+    "num_iterations": 200,
+    "learning_rate": 0.06,
+    "num_leaves": 31,
+    "max_depth": 8,  # bounds the time of a prediction
+    "feature_fraction": 0.5,  # no one feature can carry the verdict
+    "min_data_in_leaf": 20,
+    "min_sum_hessian_in_leaf": 1.0,  # stops splitting rows that are already certain
+    "lambda_l2": 10.0,
+    "max_bin": 63,  # coarse splits carry over to other networks better than exact ones
+}
