@@ -1,1 +1,63 @@
-"""."""
+"""The `floodline` program. Each command parses its arguments and calls the public function of its name.
+
+Every run imports all the command modules, so they import what they need only when they are called.
+"""
+
+import logging
+import sys
+from typing import Annotated
+
+import typer
+
+from floodline.cli.detect import detect
+from floodline.cli.notes import NoteHandler, note
+from floodline.cli.simulate import simulate
+from floodline.cli.train import train
+from floodline.cli.windows import windows
+from floodline.errors import InputError
+
+UNUSABLE_INPUT = 2
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (detect, simulate, windows, train):
+    app.command()(command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        typer.echo(f"floodline {version('floodline')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _program(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version and exit."),
+    ] = False,
+) -> None:
+    """Find DDoS floods in network traffic: who is flooded, with what, and which narrow filter stops it.
+
+    \b
+    To try it on a simulated attack:
+      floodline simulate demo -o demo.pcap
+      floodline detect demo.pcap --report demo.html
+    """
+
+
+def main() -> None:
+    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
+    logging.getLogger("floodline").addHandler(NoteHandler(logging.WARNING))
+    try:
+        app(prog_name="floodline")
+    except (InputError, OSError) as error:
+        note(f"floodline: {error}")
+        sys.exit(UNUSABLE_INPUT)

@@ -5,11 +5,13 @@ What the language does, and this module works around:
 - `and` and `or` bind equally, so every mixed group gets parentheses.
 - `tcp[...]` and `icmp[...]` see only IPv4, and `port` does not look behind an IPv6 fragment header.
 - `vlan`, `mpls` and `pppoes` shift the offsets of all the text after them, parentheses or not. So finished
-  expressions must never be joined with `or`: keep the rules and their wrappings, and render them together.
+  expressions must never be joined with `or`: render their rules together instead.
 
 IPv6 packets with an extension header other than one fragment header match only by address, length and TTL.
+To stay short, `fragment="none"` leaves out whole IPv6 packets that carry a fragment header all the same.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -26,9 +28,11 @@ _PROTOCOLS = {
     6: {ICMPV6: "icmp6", TCP: "tcp", UDP: "udp"},
 }
 _FLAGS = ("tcp-fin", "tcp-syn", "tcp-rst", "tcp-push", "tcp-ack", "tcp-urg", "tcp-ece", "tcp-cwr")
+_STEPS = {"vlan": VLAN_TAG, "mpls": MPLS_LABEL, "pppoes": PPPOE_SESSION}
 _FLAGS_AT, _WINDOW_AT = 13, 14
 _IPV6_HEADER, _FRAGMENT_HEADER = 40, 8
-_FRAGMENTS = {
+_IPV6_OFFSET_ZERO = ("ip6[6] = 44", "ip6[42:2] & 0xfff8 = 0")  # a first fragment, or the only one
+_FRAGMENTS: dict[int, dict[str, tuple[str, ...]]] = {
     4: {
         "none": ("ip[6:2] & 0x3fff = 0",),
         "first": ("ip[6:2] & 0x3fff = 0x2000",),
@@ -37,9 +41,9 @@ _FRAGMENTS = {
     },
     6: {
         "none": ("ip6[6] != 44",),
-        "first": ("ip6[6] = 44", "ip6[42:2] & 0xfff8 = 0"),
+        "first": ("ip6[6] = 44", "ip6[42:2] & 0xfff9 = 1"),
         "later": ("ip6[6] = 44", "ip6[42:2] & 0xfff8 != 0"),
-        "any": ("ip6[6] = 44",),
+        "any": ("ip6[6] = 44", "ip6[42:2] & 0xfff9 != 0"),
     },
 }
 
@@ -59,11 +63,7 @@ class _Group:
 
 
 def to_bpf(rules: Sequence[Rule], wrappings: Collection[int] = (0,)) -> str:
-    """An expression for the packets that any of the rules matches, behind any of the record's `wrappings`.
-
-    One expression can only step inwards. Of wrappings that do not each extend another, such as VLAN alone
-    and MPLS alone, it covers the largest set that does.
-    """
+    """An expression for the packets that any of the rules matches, behind the `covered` wrappings."""
     if not rules:
         return NOTHING
     by_destination: dict[Network, list[_Term]] = defaultdict(list)
@@ -73,7 +73,29 @@ def to_bpf(rules: Sequence[Rule], wrappings: Collection[int] = (0,)) -> str:
     for destination, alternatives in by_destination.items():
         by_conditions[_any(*alternatives)].append(_address("dst", destination))
     body = _any(*(_all(_any(*destinations), shared) for shared, destinations in by_conditions.items()))
-    return str(_behind(_nested(wrappings or (0,)), body))
+    return str(_behind([_layers(wrapping) for wrapping in covered(wrappings)], body))
+
+
+def covered(wrappings: Collection[int]) -> list[int]:
+    """Those of the record's `wrapping` values that one expression can match, shallowest first.
+
+    An expression can only step inwards, so each must extend the one before: VLAN alone and MPLS alone
+    do not go together. The largest such set is chosen.
+    """
+    stacks = {_layers(wrapping): wrapping for wrapping in sorted(wrappings or (0,))}
+    chains = ([stacks[outer] for outer in stacks if inner[: len(outer)] == outer] for inner in stacks)
+    return max(chains, key=len)
+
+
+def wrappings_in(expression: str) -> list[int]:
+    """The wrappings behind which an expression from `to_bpf` matches."""
+    wrapping, found = 0, set()
+    for word in re.findall(r"vlan|mpls|pppoes|dst", expression):
+        if word == "dst":
+            found.add(wrapping)
+        else:
+            wrapping += _STEPS[word]
+    return sorted(found)
 
 
 def _reach(rule: Rule) -> tuple[bool, bool]:
@@ -85,8 +107,6 @@ def _reach(rule: Rule) -> tuple[bool, bool]:
 def _conditions(rule: Rule) -> Iterator[_Term]:
     version = rule.destination.version
     ip, length, ttl = ("ip", "ip[2:2]", "ip[8]") if version == 4 else ("ip6", "ip6[4:2] + 40", "ip6[7]")
-    if rule.sources:
-        yield _any(*(_address("src", source) for source in rule.sources))
 
     reads_transport = any(_reach(rule))
     if reads_transport:
@@ -101,6 +121,9 @@ def _conditions(rule: Rule) -> Iterator[_Term]:
         yield from _FRAGMENTS[version][rule.fragment]
     yield from _within(length, rule.lengths)
     yield from _within(ttl, rule.ttls)
+    # Last, because libpcap 1.10's optimiser loses alternatives that begin with the same IPv6 prefix.
+    if rule.sources:
+        yield _any(*(_address("src", source) for source in rule.sources))
 
 
 def _check_protocol(rule: Rule) -> None:
@@ -126,7 +149,7 @@ def _ipv6_transport(rule: Rule) -> _Term:
     whole = _all(*(list(_ports(rule)) or [f"ip6[6] = {rule.protocol}"]), *_ipv6_fields(rule, _IPV6_HEADER))
     start = _IPV6_HEADER + _FRAGMENT_HEADER
     first = _all(
-        *_FRAGMENTS[6]["first"],
+        *(_FRAGMENTS[6]["first"] if rule.fragment else _IPV6_OFFSET_ZERO),
         f"ip6[{_IPV6_HEADER}] = {rule.protocol}",
         *_within(f"ip6[{start}:2]", rule.source_ports),
         *_within(f"ip6[{start + 2}:2]", rule.destination_ports),
@@ -153,12 +176,14 @@ def _ports(rule: Rule) -> Iterator[_Term]:
 
 def _flags(field: str, rule: Rule) -> Iterator[_Term]:
     if examined := rule.flags_set | rule.flags_clear:
-        yield f"{field} & {_flag_mask(examined)} = {_flag_mask(rule.flags_set)}"
+        # Not "= 0", which libpcap 1.10's optimiser gets wrong where it is repeated.
+        wanted = f"= {_flag_mask(rule.flags_set)}" if rule.flags_set else "< 1"
+        yield f"{field} & {_flag_mask(examined)} {wanted}"
 
 
 def _flag_mask(bits: int) -> str:
     names = [name for bit, name in enumerate(_FLAGS) if bits >> bit & 1]
-    return f"({'|'.join(names)})" if len(names) > 1 else "".join(names) or "0"
+    return f"({'|'.join(names)})" if len(names) > 1 else names[0]
 
 
 def _within(field: str, ranges: Ranges) -> Iterator[_Term]:
@@ -174,12 +199,6 @@ def _between(field: str, low: int, high: int) -> _Term:
 
 def _address(side: str, network: Network) -> str:
     return f"{side} host {network.network_address}" if network.num_addresses == 1 else f"{side} net {network}"
-
-
-def _nested(wrappings: Iterable[int]) -> list[_Layers]:
-    """The largest set of the wrappings in which each extends the one before."""
-    stacks = sorted({_layers(wrapping) for wrapping in wrappings})
-    return max(([outer for outer in stacks if inner[: len(outer)] == outer] for inner in stacks), key=len)
 
 
 def _layers(wrapping: int) -> _Layers:

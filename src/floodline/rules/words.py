@@ -10,10 +10,9 @@ _PROTOCOLS = {ICMP: "ICMP", TCP: "TCP", UDP: "UDP", GRE: "GRE", ICMPV6: "ICMPv6"
 _FLAGS = ("FIN", "SYN", "RST", "PSH", "ACK", "URG", "ECE", "CWR")
 _FRAGMENTS = {
     "none": "unfragmented {}",
-    "first": "first fragments of {}",
-    "later": "later fragments of {}",
-    "any": "fragments of {}",
-    None: "{}",
+    "first": "first {} fragments",
+    "later": "later {} fragments",
+    "any": "{} fragments",
 }
 
 
@@ -28,7 +27,7 @@ def in_words(rule: Rule) -> str:
 def as_dict(rule: Rule) -> dict[str, object]:
     """The conditions that are set, and the action. Each range is a pair of its first and last value."""
     ranges = ("source_ports", "destination_ports", "windows", "icmp_types", "lengths", "ttls")
-    conditions = {
+    fields = {
         "destination": str(rule.destination),
         "sources": [str(source) for source in rule.sources],
         "protocol": rule.protocol,
@@ -36,11 +35,10 @@ def as_dict(rule: Rule) -> dict[str, object]:
         "flags_clear": _flag_names(rule.flags_clear),
         **{name: [[int(low), int(high)] for low, high in getattr(rule, name)] for name in ranges},
         "fragment": rule.fragment,
+        "action": "drop" if rule.limit_pps is None else "limit",
+        "limit_pps": rule.limit_pps,
     }
-    action = (
-        {"action": "drop"} if rule.limit_pps is None else {"action": "limit", "limit_pps": rule.limit_pps}
-    )
-    return {name: value for name, value in conditions.items() if value not in (None, [])} | action
+    return {name: value for name, value in fields.items() if value not in (None, [])}
 
 
 def network_in_words(network: Network) -> str:
@@ -48,31 +46,25 @@ def network_in_words(network: Network) -> str:
     return str(network.network_address if network.num_addresses == 1 else network)
 
 
-def listed(items: Iterable[str], conjunction: str) -> str:
+def _listed(items: Iterable[str], conjunction: str) -> str:
     """Such as "a, b or c"."""
     *first, last = items
     return f"{', '.join(first)} {conjunction} {last}" if first else last
 
 
 def _subject(rule: Rule) -> Iterator[str]:
-    protocol = (
-        "traffic" if rule.protocol is None else _PROTOCOLS.get(rule.protocol, f"protocol {rule.protocol}")
-    )
-    yield (
-        "all traffic"
-        if rule.protocol is None and not rule.fragment
-        else _FRAGMENTS[rule.fragment].format(protocol)
-    )
+    protocol = "IP" if rule.protocol is None else _PROTOCOLS.get(rule.protocol, f"protocol {rule.protocol}")
+    yield _FRAGMENTS[rule.fragment].format(protocol) if rule.fragment else protocol
     if rule.icmp_types:
         yield f"type {_values(rule.icmp_types)}"
     if rule.flags_set:
         yield "+".join(_flag_names(rule.flags_set))
     if rule.flags_clear:
-        yield f"without {listed(_flag_names(rule.flags_clear), 'or')}"
+        yield f"without {_listed(_flag_names(rule.flags_clear), 'or')}"
     if rule.sources or rule.source_ports:
         yield "from"
     if rule.sources:
-        yield listed(map(network_in_words, rule.sources), "or")
+        yield _listed(map(network_in_words, rule.sources), "or")
     if rule.source_ports:
         yield f"port {_values(rule.source_ports)}"
     if rule.destination_ports:
@@ -86,7 +78,7 @@ def _details(rule: Rule) -> Iterator[str]:
 
 
 def _values(ranges: Ranges) -> str:
-    return listed((str(low) if low == high else f"{low}-{high}" for low, high in ranges), "or")
+    return _listed((str(low) if low == high else f"{low}-{high}" for low, high in ranges), "or")
 
 
 def _flag_names(bits: int) -> list[str]:

@@ -1,0 +1,3 @@
+from floodline.cli import main
+
+main()

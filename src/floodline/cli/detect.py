@@ -1,0 +1,95 @@
+"""`floodline detect`"""
+
+import json
+import os
+import shutil
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+import floodline
+from floodline.cli.notes import note, progress_bar
+from floodline.cli.options import Captures, Protect
+from floodline.errors import InputError
+
+if TYPE_CHECKING:
+    from floodline.detection.results import Detection
+
+_NARROWEST, _WIDEST = 40, 100
+
+
+class RuleLanguage(StrEnum):
+    BPF = "bpf"
+
+
+def detect(
+    inputs: Captures,
+    protect: Protect = None,
+    model: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Judge with a model from 'floodline train', not the built-in one."),
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the result as one JSON document.")] = False,
+    report: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE.html", help="Also write a report with charts, as one HTML file."),
+    ] = None,
+    rules: Annotated[
+        RuleLanguage | None,
+        typer.Option(case_sensitive=False, help="Print only the filter, ready to load with 'tcpdump -F'."),
+    ] = None,
+) -> None:
+    """Find the floods in packet captures.
+
+    Says who is flooded, when, with what and why, and gives a filter that stops the flood.
+    The exit status is 0 with or without a flood, and 2 for input that cannot be used.
+
+    \b
+    Examples:
+      floodline detect capture.pcap
+      floodline detect captures/ --protect 192.0.2.0/24 --report floods.html
+      floodline detect capture.pcap --rules bpf > flood.bpf
+    """
+    if as_json and rules:
+        raise InputError("choose --json or --rules; the JSON document already holds each incident's rules")
+    show = _print_json if as_json else _print_bpf if rules else _print_summary
+    damage = None
+    try:
+        with progress_bar() as progress:
+            detection = floodline.detect(
+                inputs, protect=protect or (), model=model, report=report, progress=progress
+            )
+    except floodline.DamagedCaptureError as error:
+        detection, damage = error.partial, error
+    show(detection)
+    for notice in detection.input.notices:
+        note(f"Note: {notice}")
+    if damage:
+        raise damage
+    if report:
+        note(f"Wrote the report to {report}")
+
+
+def _print_json(detection: "Detection") -> None:
+    from floodline.views.document import detection_document
+
+    typer.echo(json.dumps(detection_document(detection), indent=2))
+
+
+def _print_summary(detection: "Detection") -> None:
+    from floodline.views.terminal import summary
+
+    width = min(max(shutil.get_terminal_size().columns, _NARROWEST), _WIDEST)
+    typer.echo(summary(detection, width), color=False if os.environ.get("NO_COLOR") else None)
+
+
+def _print_bpf(detection: "Detection") -> None:
+    from floodline.views.filters import joint_bpf
+
+    expression, remarks = joint_bpf(detection)
+    if expression:
+        typer.echo(expression)
+    for remark in remarks:
+        note(remark)

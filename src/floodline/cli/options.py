@@ -1,0 +1,21 @@
+"""Arguments that several commands take."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+Captures = Annotated[
+    list[Path],
+    typer.Argument(
+        metavar="INPUT",
+        help="pcap or pcapng files (also .gz, .zst or .xz), folders of them, or - for standard input.",
+    ),
+]
+Protect = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="CIDR",
+        help="Judge only traffic to this address or prefix; can be repeated. Default: every destination.",
+    ),
+]

@@ -1,0 +1,36 @@
+"""`floodline windows`"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import floodline
+from floodline.cli.notes import note, progress_bar
+from floodline.cli.options import Captures, Protect
+
+
+def windows(
+    inputs: Captures,
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="FILE", help="The table to write: .csv or .parquet.")
+    ],
+    labels: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            help="Label the rows from a CSV of target,start,end,vector, such as 'simulate' writes.",
+        ),
+    ] = None,
+    protect: Protect = None,
+) -> None:
+    """Turn captures into a table to train on.
+
+    Each row measures the traffic to one target during one window of time, as 'detect' sees it.
+    With --labels, the table is ready for 'floodline train'.
+    """
+    from floodline.views.wording import counted
+
+    with progress_bar() as progress:
+        rows = floodline.windows(inputs, output, labels=labels, protect=protect or (), progress=progress)
+    note(f"Wrote {counted(rows, 'window')} to {output}")

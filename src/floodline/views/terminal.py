@@ -1,0 +1,123 @@
+"""A detection as text for a terminal. No markup is parsed, so text from the traffic cannot hold any."""
+
+import math
+import textwrap
+from collections.abc import Iterator, Sequence
+from datetime import timedelta
+
+from typer import style
+
+from floodline.detection.results import Detection, Filter, Incident, Timeline
+from floodline.rules.words import in_words, network_in_words
+from floodline.views import wording
+from floodline.views.text import printable
+
+MOST_DETAILED = 3
+MOST_LISTED = 12
+_MARGIN = 11  # the width of the labels' column
+_BARS = "▁▂▃▄▅▆▇█"
+_MOST_BARS = 40
+
+
+def summary(detection: Detection, width: int = 80) -> str:
+    """Lines of at most `width` columns with ANSI styles. Filters stay unbroken, for copying."""
+    incidents = detection.incidents
+    colour = "red" if incidents else "green" if detection.input.records else "yellow"
+    headline = style(f"{wording.headline(detection)}.", fg=colour, bold=True)
+    lines = [f"{headline} {wording.what_was_read(detection.input)}."]
+    if len(incidents) > MOST_DETAILED:
+        incidents = tuple(wording.largest_first(incidents))
+        lines += ["", *_table(incidents[:MOST_LISTED], width)]
+        if len(incidents) > MOST_LISTED:
+            lines.append(f"and {len(incidents) - MOST_LISTED:,} smaller")
+        lines += ["", f"The {MOST_DETAILED} largest in detail; --report and --json hold them all."]
+    for incident in incidents[:MOST_DETAILED]:
+        lines += ["", *_details(incident, width)]
+    return "\n".join(lines)
+
+
+def _table(incidents: Sequence[Incident], width: int) -> Iterator[str]:
+    one_day = len({incident.start.date() for incident in incidents}) == 1
+    columns = [
+        _column("Target", [network_in_words(i.target) for i in incidents], "<"),
+        _column("Vector", [wording.main_vector(i) for i in incidents], "<"),
+        _column("Peak", [wording.rate(i.peak_pps, "pps") for i in incidents], ">"),
+        _column(
+            "Start, UTC", [f"{i.start:%H:%M:%S}" if one_day else f"{i.start:%F %R}" for i in incidents], "<"
+        ),
+        _column("Lasted", [wording.duration(i.end - i.start) for i in incidents], ">"),
+        _column("Bandwidth", [wording.rate(i.peak_bps, "bit/s") for i in incidents], ">"),
+    ]
+    while len(columns) > 3 and len("  ".join(column[0] for column in columns)) > width:
+        columns.pop()
+    heading, *rows = ("  ".join(cells).rstrip() for cells in zip(*columns, strict=True))
+    yield style(heading, bold=True)
+    yield from rows
+
+
+def _column(heading: str, cells: list[str], align: str) -> list[str]:
+    width = max(map(len, [heading, *cells]))
+    return [f"{cell:{align}{width}}" for cell in [heading, *cells]]
+
+
+def _details(incident: Incident, width: int) -> Iterator[str]:
+    vectors = ", ".join(f"{vector.name} {wording.share(vector.share)}" for vector in incident.vectors)
+    lasted, delay = (wording.duration(time - incident.start) for time in (incident.end, incident.detected))
+    peak = f"{wording.rate(incident.peak_pps, 'pps')} and {wording.rate(incident.peak_bps, 'bit/s')}"
+    sources = ("about " if incident.sources > 1 else "") + wording.counted(incident.sources, "source")
+
+    target = network_in_words(incident.target)
+    confidence = f" confidence {wording.share(incident.confidence)}"
+    rule = "─" * (width - len(target) - len(confidence) - 1)
+    yield f"{style(target, fg='red', bold=True)} {style(rule + confidence, dim=True)}"
+    yield from _field("Attack", vectors, width, bold=True)
+    yield from _field(
+        "When", f"{wording.moment(incident.start)} UTC for {lasted}, detected after {delay}", width
+    )
+    yield from _field("Peak", f"{peak}, from {sources}", width)
+    if len(incident.timeline.attack_pps) > 2:
+        yield _label("Traffic") + _sparkline(incident.timeline)
+    for place, sentence in enumerate(incident.evidence):
+        yield from _field("" if place else "Why", sentence, width, bullet="• ")
+    yield from _filter(incident.filter, width)
+
+
+def _filter(found: Filter, width: int) -> Iterator[str]:
+    if not found.rules:
+        yield from _field("Filter", wording.NO_FILTER, width)
+        return
+    for place, rule in enumerate(found.rules):
+        yield from _field("" if place else "Filter", in_words(rule.rule), width, bullet="• ", bold=True)
+        yield from _field("", wording.effect(rule), width, bullet="  ")
+    if len(found.rules) > 1:
+        yield from _field("Together", wording.effect(found), width)
+    yield _label("tcpdump") + style(found.bpf, fg="cyan")
+
+
+def _field(label: str, text: str, width: int, *, bullet: str = "", bold: bool = False) -> Iterator[str]:
+    lines = textwrap.wrap(
+        printable(text),
+        width - _MARGIN,
+        initial_indent=bullet,
+        subsequent_indent=" " * len(bullet),
+        break_on_hyphens=False,
+    )
+    for place, line in enumerate(lines):
+        yield _label("" if place else label) + (style(line, bold=True) if bold else line)
+
+
+def _label(label: str) -> str:
+    return style(f"  {label}".ljust(_MARGIN), dim=True)
+
+
+def _sparkline(timeline: Timeline) -> str:
+    """All traffic to the target, red where most of it is the attack."""
+    steps = list(zip(timeline.attack_pps, timeline.other_pps, strict=True))
+    stride = math.ceil(len(steps) / _MOST_BARS)
+    peaks = [max(steps[first : first + stride], key=sum) for first in range(0, len(steps), stride)]
+    top = max(map(sum, peaks)) or 1
+    bars = "".join(
+        style(_BARS[round((attack + other) / top * (len(_BARS) - 1))], fg="red" if attack > other else None)
+        for attack, other in peaks
+    )
+    return f"{bars} over {wording.duration(timedelta(seconds=len(steps) * timeline.step_seconds))}"

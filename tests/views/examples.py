@@ -1,0 +1,67 @@
+"""Made-up results for the views to show."""
+
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+from ipaddress import ip_network
+
+from floodline.detection.results import Detection, Filter, FilterRule, Incident, Timeline, Vector
+from floodline.rules.bpf import to_bpf
+from floodline.rules.rule import Rule
+from floodline.traffic.record import ACK, SYN, TCP, UDP, InputSummary
+
+START = datetime(2021, 5, 15, 14, 50, 40, 100_000, tzinfo=UTC)
+HOSTILE = (
+    "[red]x[/red] \x1b[2J\x9b2J\u202e\n\udcff </script><img src=x onerror='window.hacked=1'> {{ 7 * 7 }}"
+)
+
+
+def incident(target="192.0.2.10", *, seconds=83.0, pps=186_000, collateral=0.0, wrappings=(0,), **changes):
+    network = ip_network(target)
+    rules = [
+        Rule(destination=network, protocol=UDP, source_ports=((161, 161),)),
+        Rule(destination=network, protocol=TCP, flags_set=SYN, flags_clear=ACK, limit_pps=500),
+    ]
+    shares = (0.93, 0.06)
+    step, steps = int(seconds // 100) + 1, min(int(seconds) + 1, 100)
+    made = Incident(
+        id="a1",
+        target=network,
+        start=START,
+        detected=START + timedelta(seconds=min(seconds, 0.1)),
+        end=START + timedelta(seconds=seconds),
+        vectors=(Vector("snmp-amplification", 0.93), Vector("syn-flood", 0.07)),
+        peak_pps=pps,
+        peak_bps=pps * 1817,
+        sources=4276,
+        confidence=0.99,
+        evidence=(
+            "93% of packets come from UDP port 161 and answer no request; usually none come from that port",
+            "186,000 packets a second arrive, against the usual 9,000",
+        ),
+        filter=Filter(
+            sum(shares),
+            collateral,
+            collateral,
+            tuple(
+                FilterRule(share, collateral, collateral, rule, to_bpf([rule], wrappings))
+                for rule, share in zip(rules, shares, strict=True)
+            ),
+            to_bpf(rules, wrappings),
+        ),
+        timeline=Timeline(
+            START.replace(microsecond=0) - timedelta(seconds=20 * step),
+            step,
+            (0.0,) * 20 + tuple(pps * (0.9 - n * 7 % 11 / 50) for n in range(steps)) + (0.0,) * 10,
+            tuple(pps * (0.05 + n * 5 % 7 / 500) for n in range(steps + 30)),
+        ),
+    )
+    return replace(made, **changes)
+
+
+def detection(*incidents, records=4373, notices=()):
+    return Detection(InputSummary(records + 18, records, {"not-ip": 18}, list(notices)), incidents)
+
+
+def crowd(count):
+    """Incidents on as many hosts, the last of them the largest."""
+    return detection(*(incident(f"10.0.{n // 256}.{n % 256}", pps=1000 * (n + 1)) for n in range(count)))
