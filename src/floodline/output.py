@@ -1,7 +1,7 @@
 """Output files that appear whole or not at all."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -23,3 +23,11 @@ def whole_file(path: Path) -> Iterator[Path]:
     finally:
         if draft.exists():
             draft.unlink()
+
+
+def check_output(path: Path, inputs: Iterable[Path]) -> None:
+    """Refuse, before the work starts, an output that has no folder or that is one of the inputs."""
+    if not path.parent.is_dir():
+        raise InputError(f"{path}: cannot write here: there is no folder {path.parent}")
+    if path.exists() and any(each.exists() and each.samefile(path) for each in inputs):
+        raise InputError(f"{path}: is also an input, and would be overwritten")

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from floodline.measure.kinds import JUDGED_KINDS, Kind
+
 # Raise this when a feature changes its meaning; models and tables of another version are refused.
 FEATURE_VERSION = 1
 
@@ -9,6 +11,8 @@ FEATURE_VERSION = 1
 ROW_COLUMNS = ("scene", "target", "kind", "time", "feature_version")
 LABEL_COLUMN = "label"
 ORDINARY_LABEL = "benign"
+
+JUDGED_KIND_NAMES = tuple(Kind(kind).name.lower() for kind in range(JUDGED_KINDS))
 
 
 class Feature(NamedTuple):
@@ -19,9 +23,44 @@ class Feature(NamedTuple):
 
 
 FEATURES = (
+    *(Feature(f"is_{kind}", f"The lane's kind is `{kind}`") for kind in JUDGED_KIND_NAMES),
+    Feature("is_prefix", "The target is a prefix, not a host"),
+    Feature("observed_seconds", "How long the input has run, up to 2"),
+    Feature("active_seconds", "How much of the last second the packets span"),
     Feature("packets", "Packets in the last second", 1),
-    Feature("rise", "That rate over the usual one", 1, needs_baseline=True),
-    Feature("answered", "Share of packets in flows that the target answered", -1),
-    Feature("mean_length", "Mean IP length"),
+    Feature("pps", "Their rate over that span", 1),
+    Feature("slow_packets", "Packets, fading over 10 seconds"),
+    Feature("rise", "The rate over the usual one", 1, needs_baseline=True),
+    Feature("answered", "Share in flows that the target spoke in; unknown if it is never heard"),
+    Feature("refused", "Share in flows that the target refused; likewise unknown"),
+    Feature("served", "Share in flows that the target sent TCP data in; likewise unknown"),
+    Feature("completed", "Share in flows whose sender went on past the handshake"),
+    Feature("with_data", "Share in flows whose sender sent TCP data"),
+    Feature("closed", "Share in flows that either side has closed"),
+    Feature("short_flows", "Share in flows of one or two packets"),
+    Feature("flow_packets", "Mean base-2 logarithm of the packets that each packet's flow has sent"),
+    Feature("flow_seconds", "Mean age of each packet's flow, up to 30"),
+    Feature("fruitless_packets", "Packets in flows with neither an answer nor a completed handshake", 1),
+    Feature("mean_length", "Mean IP length, counted as over IPv4"),
+    Feature("length_spread", "Its standard deviation over its mean"),
+    Feature("header_length", "Mean length before the payload, counted as over IPv4"),
+    Feature("without_payload", "Share with no payload"),
+    Feature("fragments", "Share of fragments"),
+    Feature("same_ports", "Share whose two ports are equal"),
+    Feature("from_low_ports", "Share from ports below 1024"),
+    Feature("from_web_ports", "Share from web ports"),
+    Feature("to_low_ports", "Share to ports below 1024"),
+    Feature("to_web_ports", "Share to web ports"),
+    Feature("not_dns", "Share of DNS packets with no valid question"),
+    Feature("same_source", "Chance that two packets have the same source"),
+    Feature("same_flow", "The same for the flow"),
+    Feature("same_destination", "The same for the destination"),
+    Feature("same_source_port", "The same for the source port"),
+    Feature("same_destination_port", "The same for the destination port"),
+    Feature("same_length", "The same for the length"),
+    Feature("same_protocol", "The same for the IP protocol"),
+    Feature("same_name", "The same for the DNS name"),
+    Feature("same_zone", "The same for the last two labels of the DNS name"),
+    Feature("packets_per_source", "Packets in the last second from a typical packet's source"),
 )
 FEATURE_NAMES = tuple(feature.name for feature in FEATURES)

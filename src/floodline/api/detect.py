@@ -1,0 +1,64 @@
+"""`floodline.detect`: the incidents in captures."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+
+from floodline.api.arguments import AnyPath, Progress, as_networks, as_paths
+from floodline.detection.detector import Detector
+from floodline.detection.judge import ModelJudge
+from floodline.detection.results import Detection, Incident
+from floodline.errors import InputError
+from floodline.output import check_output
+from floodline.traffic.addresses import Network
+from floodline.traffic.captures import read_captures
+from floodline.traffic.record import InputSummary
+
+
+class DamagedCaptureError(InputError):
+    """The input broke off after good packets. `partial` holds what was found in those."""
+
+    def __init__(self, message: str, partial: Detection) -> None:
+        super().__init__(message)
+        self.partial = partial
+
+
+def detect(
+    inputs: AnyPath | Iterable[AnyPath],
+    *,
+    protect: str | Network | Iterable[str | Network] = (),
+    model: AnyPath | None = None,
+    report: AnyPath | None = None,
+    progress: Progress | None = None,
+) -> Detection:
+    """Find the floods in capture files or folders, read as one stream in time order; "-" is standard input.
+
+    `protect` limits the targets to some prefixes, `model` replaces the shipped judge, and `report`
+    names an HTML file to write. `progress` is called with the bytes read and, if known, their total.
+    Raises `InputError` for input that cannot be used.
+    """
+    paths = as_paths(inputs)
+    if report:
+        check_output(Path(report), [*paths, *([Path(model)] if model else [])])
+    detector = Detector(ModelJudge(Path(model) if model else None), protect=as_networks(protect))
+    summary = InputSummary()
+    incidents: list[Incident] = []
+    damage = None
+    try:
+        for batch in read_captures(paths, summary, progress=progress):
+            incidents += detector.feed(batch)
+    except InputError as error:
+        if not summary.records:
+            raise
+        damage = str(error)
+    incidents += detector.finish()
+    incidents.sort(key=lambda incident: (incident.start, -incident.peak_pps))
+    detection = Detection(summary, tuple(incidents))
+    if report:
+        from floodline.views.report import write_report
+
+        noted = replace(summary, notices=[*summary.notices, damage]) if damage else summary
+        write_report(replace(detection, input=noted), Path(report), ", ".join(path.name for path in paths))
+    if damage:
+        raise DamagedCaptureError(damage, detection)
+    return detection

@@ -1,0 +1,127 @@
+"""Turning a finished episode into an incident."""
+
+import hashlib
+from datetime import UTC, datetime, timedelta
+
+import numpy as np
+from numpy.typing import NDArray
+
+from floodline.detection.episode import Episode, Strand, join_rows
+from floodline.detection.evidence import Finding, explain
+from floodline.detection.filters import find_filter
+from floodline.detection.ordinary import Ordinary
+from floodline.detection.results import Incident, Timeline, Vector
+from floodline.detection.vectors import split_into_vectors, weight_of
+from floodline.measure.kinds import KINDS, Kind
+from floodline.measure.samples import distinct_sources
+from floodline.measure.state import LEVELS
+from floodline.traffic.record import SECOND, Rows
+
+_EPOCH = datetime.fromtimestamp(0, UTC)
+_SMALLEST_VECTOR = 0.01
+_MOST_ROWS_OF_A_KIND = 4096
+_MOST_TIMELINE_STEPS = 600
+_SHORTEST_BURST = SECOND // 100
+
+
+def describe(episode: Episode) -> Incident:
+    by_kind: dict[Kind, list[Strand]] = {}
+    for strand in episode.strands:
+        by_kind.setdefault(strand.kind, []).append(strand)
+    series = _attack_by_kind(episode)
+    rows = {kind: _sample_of(strands, max(float(series[kind].sum()), 1)) for kind, strands in by_kind.items()}
+    parts = split_into_vectors(rows)
+    attack = join_rows([part.rows for part in parts])
+    usual = {kind: _usual_pps(strands) for kind, strands in by_kind.items()}
+    peaks = {kind: _peak_pps(series[kind], strands) for kind, strands in by_kind.items()}
+    findings = [
+        Finding(
+            part,
+            share=part.packets / weight_of(attack),
+            peak_pps=peaks[part.kind] * min(part.packets / weight_of(rows[part.kind]), 1),
+            usual_pps=usual[part.kind],
+            strand=max(by_kind[part.kind], key=lambda strand: strand.peak_packets),
+        )
+        for part in parts
+        if part.packets >= _SMALLEST_VECTOR * weight_of(attack)
+    ]
+    peak_pps = max(_peak_pps(series.sum(axis=0), episode.strands), *peaks.values())
+    sources = max(distinct_sources(np.maximum.reduce([strand.sources for strand in episode.strands])), 1)
+    # A SYN lane's sample has already lost its real clients.
+    strays = {
+        kind: 0.0 if kind == Kind.SYN else _ordinary_share(series[kind], usual[kind]) for kind in by_kind
+    }
+    start = _moment(episode, episode.began)
+    return Incident(
+        id=hashlib.sha256(f"{episode.target} {start}".encode()).hexdigest()[:12],
+        target=episode.target,
+        start=start,
+        detected=_moment(episode, episode.detected),
+        end=_moment(episode, episode.ended),
+        vectors=tuple(Vector(finding.part.name, round(finding.share, 3)) for finding in findings),
+        peak_pps=round(peak_pps),
+        peak_bps=round(8 * peak_pps * float(attack["weight"] @ attack["ip_length"]) / weight_of(attack)),
+        sources=sources,
+        confidence=round(max(strand.confidence for strand in episode.strands), 4),
+        evidence=tuple(explain(episode.target, findings, attack, sources)),
+        filter=find_filter(episode.target, parts, Ordinary(episode.background.values(), parts), strays),
+        timeline=_timeline(episode, series),
+    )
+
+
+def _moment(episode: Episode, time: int) -> datetime:
+    return _EPOCH + timedelta(microseconds=(time - episode.shift) // 1000)
+
+
+def _attack_by_kind(episode: Episode) -> NDArray[np.float32]:
+    """Attack packets by kind and second. Lanes of different levels can hold the same packets."""
+    seconds = episode.by_kind.shape[1]
+    series = np.zeros((len(LEVELS), KINDS, seconds), np.float32)
+    for strand in episode.strands:
+        first = strand.first_second - episode.first_second
+        packets = strand.attack_packets()[: max(seconds - first, 0)]
+        series[strand.level, strand.kind, first : first + len(packets)] += packets
+    return series.max(axis=0)  # type: ignore[no-any-return]
+
+
+def _sample_of(strands: list[Strand], packets: float) -> Rows:
+    """The strands' rows, weighted to add up to the attack's packets."""
+    samples = [strand.rows() for strand in strands]
+    for strand, rows in zip(strands, samples, strict=True):
+        rows["weight"] *= max(strand.attack_packets().sum(), 1) / weight_of(rows)
+    rows = join_rows(samples)
+    rows = rows[:: -(-len(rows) // _MOST_ROWS_OF_A_KIND)].copy()
+    rows["weight"] *= packets / weight_of(rows)
+    return rows
+
+
+def _usual_pps(strands: list[Strand]) -> float | None:
+    widest = max(strand.level for strand in strands)
+    known = [
+        strand.usual_pps for strand in strands if strand.level == widest and strand.usual_pps is not None
+    ]
+    return sum(known) if known else None
+
+
+def _ordinary_share(attack: NDArray[np.float32], usual_pps: float | None) -> float:
+    ordinary = (usual_pps or 0) * np.count_nonzero(attack)
+    return min(1.5 * ordinary / max(ordinary + float(attack.sum()), 1), 0.3)
+
+
+def _peak_pps(attack: NDArray[np.float32], strands: list[Strand]) -> float:
+    """The busiest second, or the rate of the whole attack if it was shorter."""
+    duration = max(strand.ended for strand in strands) - min(strand.began for strand in strands)
+    if duration < SECOND:
+        return float(attack.sum()) * SECOND / max(duration, _SHORTEST_BURST)
+    return max(float(attack.max()), *(strand.peak_packets - (strand.usual_pps or 0) for strand in strands))
+
+
+def _timeline(episode: Episode, series: NDArray[np.float32]) -> Timeline:
+    attack, other = series.sum(axis=0), np.maximum(episode.by_kind - series, 0).sum(axis=0)
+    step = -(-len(attack) // _MOST_TIMELINE_STEPS)
+    starts = np.arange(0, len(attack), step)
+    widths = np.diff(starts, append=len(attack))
+    attack_pps, other_pps = (
+        tuple((np.add.reduceat(each, starts) / widths).round(1).tolist()) for each in (attack, other)
+    )
+    return Timeline(_moment(episode, episode.first_second * SECOND), step, attack_pps, other_pps)

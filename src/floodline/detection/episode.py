@@ -1,0 +1,173 @@
+"""An incident in progress: what is gathered about it while the meter still knows."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from floodline.measure.kinds import JUDGED_KINDS, KINDS
+from floodline.measure.meter import Meter
+from floodline.measure.samples import kept_names
+from floodline.measure.state import CLAIMED, FREE, MUTED, SAMPLE, SLOW_SECONDS, TICK
+from floodline.traffic.addresses import Network
+from floodline.traffic.record import SECOND, Rows
+
+_MOST_SNAPSHOTS = 32
+_LEAD_IN_SECONDS = 60
+_STEADY = 2  # times the usual rate
+
+
+class Verdict(NamedTuple):
+    """A window that the judge took for an attack. The first fields are the meter's."""
+
+    lane: int
+    packets: int
+    usual_pps: float
+    began: int
+    ended: int
+    probability: float
+
+
+class Strand:
+    """One lane's part in an incident."""
+
+    def __init__(
+        self, meter: Meter, verdict: Verdict, features: NDArray[np.float32], first_second: int
+    ) -> None:
+        self.lane = verdict.lane
+        self.kind, self.target = meter.kind(self.lane), meter.target(self.lane)
+        self.level = int(meter.lanes[self.lane]["level"])
+        self.usual_pps = None if math.isnan(verdict.usual_pps) else verdict.usual_pps
+        self.began = self.ended = verdict.began
+        self.peak_packets, self.confidence, self.features = 0, 0.0, features
+        self.snapshots: list[Rows] = []
+        self.is_live = True
+        self.first_second, self.history = first_second, np.zeros(0, np.float32)
+        self.sources, self.names = meter.source_sketch(self.lane), kept_names(meter.names(self.lane))
+        self._verdicts, self._snapshot_every, self._sampled_from = 0, 1, verdict.began
+        meter.roles[self.lane] = CLAIMED
+        self.note(meter, verdict, features)
+
+    def note(self, meter: Meter, verdict: Verdict, features: NDArray[np.float32]) -> None:
+        self.ended = max(self.ended, verdict.ended)
+        self.confidence = max(self.confidence, verdict.probability)
+        if verdict.packets > self.peak_packets:
+            self.peak_packets, self.features = verdict.packets, features.copy()
+        if self._verdicts % self._snapshot_every == 0:
+            self.snapshots.append(meter.recent_rows(self.lane, max(self._sampled_from, verdict.began)))
+            if len(self.snapshots) > _MOST_SNAPSHOTS:  # thin them evenly over the whole attack
+                del self.snapshots[1::2]
+                self._snapshot_every *= 2
+        self._sampled_from = verdict.ended + 1
+        self._verdicts += 1
+
+    def read_history(self, meter: Meter, until: int) -> None:
+        # The last second that was read may have been unfinished.
+        known = self.history[:-1]
+        fresh = meter.history(np.array([self.lane]), self.first_second + len(known), until)[0]
+        self.history = np.concatenate([known, fresh])
+
+    def let_go(self, meter: Meter, until: int, role: int) -> None:
+        self.read_history(meter, until)
+        self.sources, self.is_live = self.sources.copy(), False
+        meter.roles[self.lane] = role
+
+    def attack_packets(self) -> NDArray[np.float32]:
+        """For each second of `history`, the packets beyond the usual ones while the attack lasted."""
+        seconds = self.first_second + np.arange(len(self.history))
+        during = (seconds >= self.began // SECOND) & (seconds <= self.ended // SECOND)
+        usual = self.usual_pps or 0.0
+        # An attack that the baseline had already learned still has to count.
+        usual = usual if self.peak_packets > 1.1 * usual else 0.0
+        return np.where(during, np.maximum(self.history - usual, 0), 0).astype(np.float32)
+
+    def rows(self) -> Rows:
+        return join_rows(self.snapshots)
+
+
+class Background(NamedTuple):
+    """The target's traffic in one lane, as far as it is not the attack."""
+
+    kind: int
+    pps: float
+    rows: Rows
+    is_certain: bool  # false if nothing shows that it was there before the attack
+
+
+class Episode:
+    def __init__(self, meter: Meter, target: Network, detected: int, shift: int) -> None:
+        self.target, self.detected, self.shift = target, detected, shift
+        self.strands: list[Strand] = []
+        self.first_second = max(detected // SECOND - _LEAD_IN_SECONDS, meter.observed_from // SECOND)
+        self.read_at = detected
+        self.by_kind = np.zeros((KINDS, 0), np.float32)  # all packets to the target, by second
+        self.background: dict[int, Background] = {}
+
+    @property
+    def began(self) -> int:
+        return min(strand.began for strand in self.strands)
+
+    @property
+    def ended(self) -> int:
+        return max(strand.ended for strand in self.strands)
+
+    def live_strands(self) -> Iterator[Strand]:
+        return (strand for strand in self.strands if strand.is_live)
+
+    def absorb(self, other: "Episode") -> None:
+        self.strands += other.strands
+        self.background |= other.background
+        self.detected = min(self.detected, other.detected)
+        if other.first_second < self.first_second:
+            self.first_second, self.by_kind = other.first_second, other.by_kind
+
+    def read_meter(self, meter: Meter, now: int) -> None:
+        """Call this more often than the meter's history turns over."""
+        until, self.read_at = (now - 1) // SECOND + 1, now
+        for strand in self.live_strands():
+            strand.read_history(meter, until)
+        lanes = meter.lanes_inside(self.target)
+        levels = meter.lanes["level"][lanes]
+        lanes = lanes[levels == levels.max(initial=0)]
+        known = self.by_kind[:, :-1]
+        first = self.first_second + known.shape[1]
+        fresh = np.zeros((KINDS, max(until - first, 0)), np.float32)
+        np.add.at(fresh, meter.lanes["kind"][lanes], meter.history(lanes, first, until))
+        self.by_kind = np.concatenate([known, fresh], axis=1)
+        began = self.began
+        for lane in lanes.tolist():
+            if ((seen := _background_of(meter, lane, began)) and lane not in self.background) or (
+                seen and seen.kind >= JUDGED_KINDS
+            ):
+                self.background[lane] = seen
+
+    def close(self, meter: Meter, now: int) -> None:
+        now = min(now, self.ended + _LEAD_IN_SECONDS * SECOND)
+        self.read_meter(meter, now)
+        for strand in list(self.live_strands()):
+            strand.let_go(meter, (now - 1) // SECOND + 1, FREE)
+        lanes = meter.lanes_inside(self.target)
+        meter.roles[lanes[meter.roles[lanes] == MUTED]] = FREE
+
+
+def _background_of(meter: Meter, index: int, began: int) -> Background | None:
+    lane = meter.lanes[index]
+    kind, usual_pps = int(lane["kind"]), float(lane["usual_pps"])
+    rows = join_rows([meter.earlier_rows(index), meter.recent_rows(index)])
+    pps = max(float(lane["slow_packets"]) / SLOW_SECONDS, usual_pps)
+    is_certain = kind >= JUDGED_KINDS or (lane["role"] == FREE and pps < _STEADY * usual_pps)
+    if not is_certain:
+        before = rows.compress(rows["time"] < began - TICK)
+        if len(before) or lane["role"] != FREE:
+            rows, pps, is_certain = before, max(usual_pps, len(before) / _LEAD_IN_SECONDS), True
+    return Background(kind, pps, rows, is_certain) if len(rows) else None
+
+
+_OPAQUE = np.dtype((np.void, SAMPLE.itemsize))
+
+
+def join_rows(parts: list[Rows]) -> Rows:
+    # NumPy compares and copies structured types field by field; as plain bytes it is ten times faster.
+    return np.concatenate([np.zeros(0, _OPAQUE), *(part.view(_OPAQUE) for part in parts)]).view(SAMPLE)

@@ -1,0 +1,136 @@
+"""Saying in plain words why an incident was raised."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from floodline.detection.episode import Strand
+from floodline.detection.tally import commonest, top_sources, with_ports
+from floodline.detection.vectors import Part, weight_of
+from floodline.measure.kinds import Kind
+from floodline.measure.schema import FEATURE_NAMES
+from floodline.traffic.addresses import Network
+from floodline.traffic.record import TCP, UDP, Rows
+
+_WHAT = {
+    "syn-flood": "SYNs that complete no handshake",
+    "syn-ack-reflection": "SYN-ACKs that answer no SYN",
+    "ack-flood": "ACKs that belong to no connection",
+    "rst-fin-flood": "resets, FINs or senseless TCP flags outside any connection",
+    "udp-flood": "UDP that nobody asked for",
+    "icmp-flood": "ICMP that nobody asked for",
+    "fragment-flood": "IP fragments that nobody asked for",
+    "dns-query-flood": "DNS queries",
+    "http-flood": "web requests, repeated by the same clients",
+    "connection-flood": "connections that open and do nothing useful",
+    "slow-connection": "connections that are kept open without finishing a request",
+}
+_NOTABLE = 0.05
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    """One vector with its rates, and the strand that showed it most clearly."""
+
+    part: Part
+    share: float
+    peak_pps: float
+    usual_pps: float | None
+    strand: Strand
+
+
+def explain(target: Network, findings: Sequence[Finding], attack: Rows, sources: int) -> Iterator[str]:
+    for finding in findings:
+        yield _about_vector(finding)
+        if question := _about_question(finding):
+            yield question
+    if target.num_addresses > 1:
+        yield f"The attack is spread over {target}, so each host gets only a part of it"
+    yield from _about_ports(attack)
+    yield _about_sources(attack, sources)
+    if weight_of(attack[attack["tunnel_depth"] > 0]) > weight_of(attack) / 2:
+        yield "It arrives inside a tunnel, so the filter matches only where the tunnel has been opened"
+
+
+def _about_vector(finding: Finding) -> str:
+    rows, features = (
+        finding.part.rows,
+        dict(zip(FEATURE_NAMES, finding.strand.features.tolist(), strict=True)),
+    )
+    is_heard = not math.isnan(features["answered"])
+    if finding.part.name.endswith("-amplification"):
+        ported = with_ports(rows)
+        port = f"UDP port {commonest(ported, 'source_port')[0][0]}" if len(ported) else "UDP"
+        what = f"answers from {port} to " + ("no request" if is_heard else "no request that the input shows")
+    elif finding.part.name == "unknown":
+        protocols, shares = commonest(rows, "protocol")
+        what = (
+            f"unasked packets of IP protocol {protocols[0]}" if shares[0] > 0.9 else "of random IP protocols"
+        )
+    else:
+        what = _WHAT[finding.part.name]
+    usual = (
+        "with no earlier traffic to compare"
+        if finding.usual_pps is None
+        else f"usually {finding.usual_pps:,.0f}"
+        if finding.usual_pps >= 0.5
+        else "usually under 1"
+    )
+    mean_length = rows["weight"] @ rows["ip_length"] / weight_of(rows)
+    sentence = (
+        f"{finding.share:.0%} of the attack is {what}: up to {finding.peak_pps:,.0f} packets a second, "
+        f"{usual}; they average {mean_length:,.0f} bytes"
+    )
+    if is_heard and features["refused"] > _NOTABLE:
+        sentence += f", and the target refused {features['refused']:.0%}"
+    return sentence
+
+
+def _about_question(finding: Finding) -> str | None:
+    names = finding.strand.names
+    if not names or not finding.part.name.startswith("dns-"):
+        return None
+    endings = Counter(name[start:] for name in names for start in range(len(name) + 1))
+    ending = max((ending for ending, count in endings.items() if count > len(names) / 2), key=len)
+    if names.count(ending) > len(names) / 2:
+        return f"The name asked for is {_dotted(ending)}"
+    if ending and finding.part.kind == Kind.DNS_QUERY:
+        return f"The names asked for keep changing under {_dotted(ending)}, such as {_dotted(names[0])}"
+    return "Names asked for include " + ", ".join(_dotted(name) for name, _ in Counter(names).most_common(3))
+
+
+def _dotted(labels: Sequence[bytes]) -> str:
+    """As in a zone file: any byte but a letter, digit, hyphen or underscore is written as a number."""
+    escaped = (
+        "".join(chr(byte) if bytes([byte]).isalnum() or byte in b"-_" else f"\\{byte:03}" for byte in label)
+        for label in labels
+    )
+    return ".".join(escaped) or "the root (.)"
+
+
+def _about_ports(attack: Rows) -> Iterator[str]:
+    ported = with_ports(attack)
+    for protocol, name in (TCP, "TCP"), (UDP, "UDP"):
+        rows = ported[ported["protocol"] == protocol]
+        if weight_of(rows) < _NOTABLE * weight_of(attack):
+            continue
+        ports, shares = commonest(rows, "destination_port")
+        notable = [
+            f"{port} ({share:.0%})"
+            for port, share in zip(ports[:4], shares, strict=False)
+            if share >= _NOTABLE
+        ]
+        if len(notable) and (len(ports) < len(rows) / 2):
+            yield f"It hits {name} port{'s' * (len(notable) > 1)} {', '.join(notable)}"
+        else:
+            yield f"It hits {name} ports scattered from {ports.min()} to {ports.max()}"
+
+
+def _about_sources(attack: Rows, sources: int) -> str:
+    top = top_sources(attack, 3)
+    if sources == 1 and top:
+        return f"It comes from one source, {top[0][0]}"
+    largest = ", ".join(f"{address} ({share:.0%})" for address, share in top if share >= 0.01)
+    ending = f"the largest are {largest}" if largest else "none of them sends as much as 1% of it"
+    return f"It comes from about {sources:,} source addresses; {ending}"

@@ -1,0 +1,225 @@
+"""Searching for the few rules that match an attack and spare the rest.
+
+The attack is split into groups that one rule can describe. Each rule first takes on whatever its
+group has in common, which also spares ordinary traffic that the sample missed. It then takes
+further conditions while they lower its collateral. One that stays costly limits instead of dropping.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from ipaddress import ip_network
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from floodline.detection.episode import join_rows
+from floodline.detection.ordinary import Ordinary
+from floodline.detection.results import Filter, FilterRule
+from floodline.detection.spread import covering, hit_range, holds
+from floodline.detection.tally import commonest, top_sources
+from floodline.detection.vectors import CONNECTED_VECTORS, Part, weight_of
+from floodline.measure.kinds import Kind
+from floodline.rules.bpf import to_bpf
+from floodline.rules.match import matches
+from floodline.rules.rule import Ranges, Rule
+from floodline.traffic.addresses import Network
+from floodline.traffic.record import (
+    ACK,
+    FIN,
+    FIRST_FRAGMENT,
+    ICMP,
+    ICMPV6,
+    KNOWN_PORTS,
+    LATER_FRAGMENT,
+    RST,
+    SYN,
+    TCP,
+    UDP,
+    Rows,
+)
+
+MOST_RULES = 8
+_SMALLEST_GROUP = 0.003  # of the attack
+_MOST_VALUES, _ROWS_FOR_EACH_VALUE = 4, 48  # more values than the sample can vouch for would miss some
+_MOST_SOURCES, _MOST_CONNECTED_SOURCES = 4, 16
+_LARGE_PACKET = 200
+_LEAST_KEPT = 0.97  # of its group, by a condition added for the sake of collateral
+_MOST_COLLATERAL = 0.01
+_LEAST_LIMIT_PPS = 100
+_STATE_FLAGS = SYN | ACK | RST | FIN
+_BARE_SYN_LENGTH = {4: 40, 6: 60}  # no operating system sends a SYN without options
+_KINDS_LIKE_CLIENTS = (Kind.SYN, Kind.ACK, Kind.ACK_STREAM, Kind.REQUEST, Kind.STALL, Kind.DNS_QUERY)
+_FIELDS = {
+    "source_ports": "source_port",
+    "destination_ports": "destination_port",
+    "icmp_types": "icmp_type",
+    "lengths": "ip_length",
+    "windows": "window",
+    "ttls": "ttl",
+}
+
+
+def find_filter(
+    target: Network, parts: Sequence[Part], ordinary: Ordinary, strays: dict[Kind, float]
+) -> Filter:
+    """`strays` is the share of each kind's sample that is ordinary traffic, and need not be matched."""
+    attack = join_rows([part.rows for part in parts])
+    shares = attack["weight"] / weight_of(attack)
+    groups = [(part, *group) for part in parts for group in _groups(_reach(target, part), part)]
+    groups.sort(key=lambda group: -weight_of(group[2]))
+    wrappings = _wrappings(attack)
+    rules: list[FilterRule] = []
+    caught, hit = np.zeros(len(attack), bool), np.zeros(len(ordinary.rows), bool)
+    for part, rule, rows in groups[: 4 * MOST_RULES]:
+        keep = 0.995 - strays[part.kind]
+        rule = _spare(_tighten(rule, rows, part, keep), rows, ordinary, _LEAST_KEPT - strays[part.kind])
+        catches, hits = matches(rule, attack), matches(rule, ordinary.rows)
+        if len(rules) == MOST_RULES or (rules and shares @ (catches & ~caught) < _SMALLEST_GROUP):
+            continue
+        collateral = ordinary.collateral(hits)
+        if _is_unsafe_to_drop(rule, part.kind, *collateral):
+            rule = replace(rule, limit_pps=max(round(2 * ordinary.pps @ hits), _LEAST_LIMIT_PPS))
+        rules.append(FilterRule(_share(shares, catches), *collateral, rule, to_bpf([rule], wrappings)))
+        caught |= catches
+        hit |= hits
+    bpf = to_bpf([each.rule for each in rules], wrappings)
+    return Filter(_share(shares, caught), *ordinary.collateral(hit), tuple(rules), bpf)
+
+
+def _share(shares: NDArray[np.floating], chosen: NDArray[np.bool_]) -> float:
+    return min(round(float(shares[chosen].sum(dtype=float)), 4), 1.0)
+
+
+def _wrappings(attack: Rows) -> list[int]:
+    values, shares = commonest(attack, "wrapping")
+    return sorted(values[shares >= min(0.01, shares[0])].tolist())
+
+
+def _reach(target: Network, part: Part) -> Network:
+    """The whole target, unless this vector hits just one host of it."""
+    if target.num_addresses == 1:
+        return target
+    hit = hit_range(part.rows, 0.01)
+    return hit if hit.num_addresses == 1 and holds(target, hit) else target
+
+
+def _groups(target: Network, part: Part) -> Iterator[tuple[Rule, Rows]]:
+    protocols, shares = commonest(part.rows, "protocol")
+    if shares[:_MOST_VALUES].sum() < 0.9:  # random protocols
+        yield Rule(destination=target), part.rows
+        return
+    for protocol in protocols[:_MOST_VALUES].tolist():
+        rule, rows = Rule(destination=target, protocol=protocol), part.rows[part.rows["protocol"] == protocol]
+        if part.name == "fragment-flood":
+            yield replace(rule, fragment="any"), rows
+            continue
+        later = rows["fragment"] == LATER_FRAGMENT
+        if later.any():
+            yield replace(rule, fragment="later"), rows[later]
+            rows = rows[~later]
+        if target.version == 6 and not (rows["fragment"] == FIRST_FRAGMENT).any():
+            rule = replace(rule, fragment="none")
+        if len(rows) and protocol == TCP:
+            yield from _groups_by_flags(rule, rows)
+        elif len(rows):
+            yield rule, rows
+
+
+def _groups_by_flags(rule: Rule, rows: Rows) -> Iterator[tuple[Rule, Rows]]:
+    states = rows["tcp_flags"] & _STATE_FLAGS
+    for state in np.unique(states).tolist():
+        clear = ACK if state == SYN else _STATE_FLAGS & ~state
+        yield replace(rule, flags_set=state, flags_clear=clear), rows[states == state]
+
+
+def _tighten(rule: Rule, rows: Rows, part: Part, keep: float) -> Rule:
+    """Add what the group has in common."""
+    is_connected = part.name in CONNECTED_VECTORS
+    changes: dict[str, Any] = {}
+    for condition in _conditions_for(rule, rows):
+        if condition != "ttls" and (values := _few_values(rows, _FIELDS[condition], keep)):
+            changes[condition] = values
+    if "lengths" not in changes and (shortest := _span(rows, "ip_length", keep)[0]) > _LARGE_PACKET:
+        changes["lengths"] = ((shortest * 3 // 4, 0xFFFF),)
+    sources = top_sources(rows, _MOST_CONNECTED_SOURCES if is_connected else _MOST_SOURCES)
+    if sum(share for _, share in sources) >= keep:
+        changes["sources"] = tuple(ip_network(address) for address, _ in sources)
+        if is_connected:  # their handshakes have to go too
+            ports = changes.get("destination_ports", ())
+            return replace(
+                rule, flags_set=0, flags_clear=0, sources=changes["sources"], destination_ports=ports
+            )
+    return replace(rule, **changes)
+
+
+def _conditions_for(rule: Rule, rows: Rows) -> list[str]:
+    conditions = ["lengths", "ttls"]
+    if rule.fragment in ("later", "any") or (rows["known"] & KNOWN_PORTS).mean() < _LEAST_KEPT:
+        return conditions
+    if rule.protocol in (ICMP, ICMPV6):
+        conditions.append("icmp_types")
+    if rule.protocol in (TCP, UDP):
+        conditions += ["source_ports", "destination_ports"]
+    if rule.protocol == TCP:
+        conditions.append("windows")
+    return conditions
+
+
+def _few_values(rows: Rows, field: str, keep: float, most: int = _MOST_VALUES) -> Ranges:
+    values, shares = commonest(rows, field)
+    needed = int(np.searchsorted(np.cumsum(shares), keep)) + 1
+    if needed > min(most, max(len(rows) // _ROWS_FOR_EACH_VALUE, 1)):
+        return ()
+    if len(rows) < _ROWS_FOR_EACH_VALUE // 4:
+        return ()
+    return tuple((value, value) for value in sorted(values[:needed].tolist()))
+
+
+def _span(rows: Rows, field: str, keep: float) -> tuple[int, int]:
+    """The lowest and highest value, each with a share of 1 - `keep` beyond it."""
+    low, high = np.quantile(rows[field], [1 - keep, keep], weights=rows["weight"], method="inverted_cdf")
+    return int(low), int(high)
+
+
+def _spare(rule: Rule, rows: Rows, ordinary: Ordinary, least_kept: float) -> Rule:
+    """Add the condition that saves the most ordinary traffic, while one does."""
+    hits = matches(rule, ordinary.rows)
+    if not hits.any():
+        return rule
+    at_risk, costs = ordinary.rows[hits], ordinary.cost[hits]
+    best, least_cost = rule, 0.9 * costs.sum()
+    for narrower in _narrower_rules(rule, rows, least_kept):
+        cost = costs @ matches(narrower, at_risk)
+        if cost < least_cost and weight_of(rows[matches(narrower, rows)]) >= least_kept * weight_of(rows):
+            best, least_cost = narrower, cost
+    return rule if best is rule else _spare(best, rows, ordinary, least_kept)
+
+
+def _narrower_rules(rule: Rule, rows: Rows, least_kept: float) -> Iterator[Rule]:
+    keep = 1 - (1 - least_kept) / 3
+    for condition in _conditions_for(rule, rows):
+        field, top = _FIELDS[condition], 0xFF if condition in ("ttls", "icmp_types") else 0xFFFF
+        low, high = _span(rows, field, keep)
+        choices: list[Any] = [((low, top),), ((0, high),), ((low, high),)]
+        if len(getattr(rule, condition)) > 1 or any(
+            first == last for first, last in getattr(rule, condition)
+        ):
+            choices = []
+        for ranges in [*choices, _few_values(rows, field, keep, 2 * _MOST_VALUES)]:
+            if ranges:
+                yield replace(rule, **{condition: ranges})
+    if not rule.sources and (sources := [ip_network(address) for address, _ in top_sources(rows, 64)]):
+        yield replace(rule, sources=(covering(*sources),))
+        yield replace(rule, sources=tuple(sources[:_MOST_CONNECTED_SOURCES]))
+
+
+def _is_unsafe_to_drop(rule: Rule, kind: Kind, packets: float | None, connections: float | None) -> bool:
+    if max(packets or 0, connections or 0) > _MOST_COLLATERAL:
+        return True
+    if rule.sources or (rule.protocol is not None and kind not in _KINDS_LIKE_CLIENTS):
+        return False
+    if kind == Kind.SYN:
+        bare = _BARE_SYN_LENGTH[rule.destination.version]
+        return rule.lengths != ((bare, bare),) and connections is None
+    return packets is None or kind not in (Kind.ACK, Kind.ACK_STREAM)

@@ -1,0 +1,50 @@
+"""The sample of a target's ordinary traffic, against which a filter's cost is measured."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from floodline.detection.episode import Background, join_rows
+from floodline.detection.vectors import CONNECTED_VECTORS, Part, weight_of
+from floodline.measure.kinds import KINDS, Kind
+
+_CARE_FOR_EACH_KIND = 0.1  # so that a filter spares the few DNS answers beside a busy web server
+
+
+class Ordinary:
+    def __init__(self, backgrounds: Iterable[Background], attack: Sequence[Part]) -> None:
+        attack_protocols = np.concatenate([part.rows["protocol"] for part in attack])
+        attackers = [part.rows["source_low"] for part in attack if part.name in CONNECTED_VECTORS]
+        samples, kinds, rates = [], [np.zeros(0, np.intp)], [np.zeros(0)]
+        for background in backgrounds:
+            rows = background.rows
+            pps = rows["weight"] * (background.pps / weight_of(rows))
+            keep = (
+                np.ones(len(rows), bool)
+                if background.is_certain
+                else ~np.isin(rows["protocol"], attack_protocols)
+            )
+            if attackers:
+                keep &= ~np.isin(rows["source_low"], np.concatenate(attackers))
+            samples.append(rows.compress(keep))
+            rates.append(pps[keep])
+            kinds.append(np.full(len(rates[-1]), background.kind))
+        self.rows = join_rows(samples)
+        self.pps: NDArray[np.float64] = np.concatenate(rates)
+        kind = np.concatenate(kinds)
+        self.connection_pps = self.pps * (kind == Kind.SYN)
+        of_its_kind = self.pps / np.maximum(np.bincount(kind, self.pps, KINDS)[kind], 1e-12)
+        self.cost = _shares(self.pps) + _shares(self.connection_pps) + _CARE_FOR_EACH_KIND * of_its_kind
+
+    def collateral(self, hit: NDArray[np.bool_]) -> tuple[float | None, float | None]:
+        """The shares of packets and of new connections that are hit; None where there are none."""
+        packets, connections = (
+            min(float(_shares(pps) @ hit), 1.0) if pps.any() else None
+            for pps in (self.pps, self.connection_pps)
+        )
+        return packets, connections
+
+
+def _shares(pps: NDArray[np.float64]) -> NDArray[np.float64]:
+    return pps / (pps.sum() or 1.0)

@@ -1,0 +1,277 @@
+"""Turning a lane into the features that a judge reads. Unknown is NaN, never zero.
+
+Shares come from the lane's sample. Each sampled packet's flow is looked up as it stands now, so
+a SYN counts as completed once its handshake is.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from floodline.compiled import inlined, subroutine
+from floodline.measure.baselines import has_baseline
+from floodline.measure.flow_memory import (
+    CLOSED,
+    COMPLETED,
+    REFUSED,
+    SENT_DATA,
+    SPOKE,
+    find_flow,
+    other_side_of,
+    side_of,
+    ticks_since,
+)
+from floodline.measure.hashing import address_hash, mix
+from floodline.measure.kinds import JUDGED_KINDS, KINDS
+from floodline.measure.lanes import find_lane, lane_key
+from floodline.measure.samples import NAME_UNKNOWN, NOT_A_NAME
+from floodline.measure.schema import FEATURE_NAMES
+from floodline.measure.sorting import IS_WEB_PORT
+from floodline.measure.state import HOST, LANES, RECENT_ROWS, TICK, TICKS_A_SECOND, LaneTables
+from floodline.measure.targets import is_ipv4, prefix_at
+from floodline.traffic.record import KNOWN_PAYLOAD_LENGTH, KNOWN_PORTS, SECOND, TCP, UDP, Row, Rows
+
+FEATURE_ROW = np.dtype([(name, "f4") for name in FEATURE_NAMES])
+WINDOW = np.dtype(
+    [
+        ("lane", "i8"),
+        ("packets", "i8"),
+        ("usual_pps", "f8"),  # NaN without a baseline
+        ("began", "i8"),  # the part of the window in which the lane was above its usual rate
+        ("ended", "i8"),
+    ]
+)
+
+_FEWEST_ROWS = 24  # a slow lane's sample reaches further back to find this many
+_LONGEST_REACH = 10 * SECOND
+_SHORTEST_SPAN = SECOND // 50
+_IPV6_EXTRA_LENGTH = 20
+_LOW_PORTS = 1024
+_TALLY_PLACES = 256
+_SKIPPED = np.uint64(0)
+
+
+class Workbench(NamedTuple):
+    windows: Rows
+    features: Rows
+    matrix: NDArray[np.float32]  # the same memory as `features`
+    weights: NDArray[np.float64]  # of the sample's rows; zero outside the window
+    tally_values: NDArray[np.uint64]
+    tally_weights: NDArray[np.float64]
+
+
+def new_workbench() -> Workbench:
+    matrix = np.zeros((LANES, len(FEATURE_NAMES)), np.float32)
+    return Workbench(
+        windows=np.zeros(LANES, WINDOW),
+        features=matrix.view(FEATURE_ROW)[:, 0],
+        matrix=matrix,
+        weights=np.zeros(RECENT_ROWS),
+        tally_values=np.zeros(_TALLY_PLACES, np.uint64),
+        tally_weights=np.zeros(_TALLY_PLACES),
+    )
+
+
+@subroutine
+def describe(tables: LaneTables, flows: Rows, clock: Row, bench: Workbench, index: int) -> None:
+    """Add the lane to the screened windows, unless it only repeats a narrower lane."""
+    lane: Row = tables.lanes[index]
+    sample = tables.recent[index]
+    if not _weigh_rows(lane, sample, bench.weights):
+        return
+    if lane.level != HOST and _concentration(sample, bench, _NARROWER_TARGET + lane.level) > 0.5:
+        return
+    number = clock.screened
+    clock.screened += 1
+    for column in range(bench.matrix.shape[1]):
+        bench.matrix[number, column] = column == lane.kind  # the first columns say the kind
+    window: Row = bench.windows[number]
+    features: Row = bench.features[number]
+    window.lane = index
+    _describe_rate(lane, clock, window, features)
+    _describe_flows(lane, sample, bench.weights, flows, clock.tick, features)
+    if not _is_heard(tables, lane, clock):
+        features.answered = features.refused = features.served = np.nan
+    _describe_packets(sample, bench.weights, features)
+    for field in range(_NARROWER_TARGET):
+        bench.matrix[number, _FIRST_CONCENTRATION + field] = _concentration(sample, bench, field)
+    features.packets_per_source = lane.packets * features.same_source
+
+
+@inlined
+def _weigh_rows(lane: Row, sample: Rows, weights: NDArray[np.float64]) -> bool:
+    """Give the window's rows weights that add up to one. False if there are none."""
+    window_start = (lane.tick + 1 - TICKS_A_SECOND) * TICK
+    total = 0.0
+    for age in range(RECENT_ROWS):
+        place = (lane.rows_taken - 1 - age) % RECENT_ROWS
+        row: Row = sample[place]
+        weights[place] = 0
+        if age < lane.rows_taken:
+            if row.time >= window_start:
+                weights[place] = row.weight
+            elif age < _FEWEST_ROWS and row.time >= window_start - _LONGEST_REACH:
+                weights[place] = 1
+        total += weights[place]
+    for place in range(RECENT_ROWS):
+        weights[place] /= total
+    return total > 0
+
+
+@inlined
+def _describe_rate(lane: Row, clock: Row, window: Row, features: Row) -> None:
+    usual = lane.usual_pps if has_baseline(lane) else 0.0
+    busiest = 0
+    for place in range(TICKS_A_SECOND):
+        busiest = max(busiest, lane.ticks[place])
+    bar = min(1.5 * usual / TICKS_A_SECOND + busiest / 50, busiest / 2)
+    first, last, packets = lane.tick, lane.tick + 1 - TICKS_A_SECOND, 0
+    for tick in range(last, lane.tick + 1):
+        if lane.ticks[tick % TICKS_A_SECOND] > bar:
+            first, last = min(first, tick), tick
+            packets += lane.ticks[tick % TICKS_A_SECOND]
+    window.packets = lane.packets
+    window.usual_pps = lane.usual_pps if has_baseline(lane) else np.nan
+    window.began = max(first * TICK, lane.woke_time)
+    window.ended = max(min((last + 1) * TICK, lane.last_time), window.began)
+    span = max(window.ended - window.began, _SHORTEST_SPAN) / SECOND
+    features.is_prefix = lane.level != HOST
+    features.observed_seconds = min(((clock.tick + 1) * TICK - clock.observed_from) / SECOND, 2)
+    features.active_seconds = span
+    features.packets, features.pps, features.slow_packets = lane.packets, packets / span, lane.slow_packets
+    features.rise = features.pps / (window.usual_pps + 1)
+
+
+@inlined
+def _describe_flows(
+    lane: Row, sample: Rows, weights: NDArray[np.float64], flows: Rows, tick: int, features: Row
+) -> None:
+    for place in range(RECENT_ROWS):
+        weight = weights[place]
+        if weight == 0:
+            continue
+        row: Row = sample[place]
+        own, target, packets = 0, 0, 1
+        found = find_flow(flows, row.flow, tick)
+        if found >= 0:
+            entry: Row = flows[found]
+            own, target = entry.deeds[side_of(row.flow)], entry.deeds[other_side_of(row.flow)]
+            packets = max(entry.packets[side_of(row.flow)], 1)
+            features.flow_seconds += weight * min(ticks_since(entry.born, tick) / TICKS_A_SECOND, 30)
+        row.deeds = own
+        lane.heard |= target != 0
+        features.answered += weight * (target & SPOKE != 0)
+        features.refused += weight * (target & REFUSED != 0)
+        features.served += weight * (target & SENT_DATA != 0)
+        features.completed += weight * (own & COMPLETED != 0)
+        features.with_data += weight * (own & SENT_DATA != 0)
+        features.closed += weight * ((own | target) & CLOSED != 0)
+        features.short_flows += weight * (packets <= 2)
+        features.flow_packets += weight * np.log2(packets)
+        bore_fruit = own & COMPLETED if row.protocol == TCP else target & SPOKE
+        features.fruitless_packets += weight * lane.packets * (bore_fruit == 0)
+
+
+@inlined
+def _is_heard(tables: LaneTables, lane: Row, clock: Row) -> bool:
+    """Whether the input holds the target's own packets, so that its silence means something."""
+    target = address_hash(lane.high, lane.low, clock.seed)
+    for kind in range(JUDGED_KINDS, KINDS):
+        session = find_lane(tables, lane_key(target, kind), lane.level)
+        if session >= 0 and tables.lanes[session]["heard"]:
+            return True
+    return bool(lane.heard)
+
+
+@inlined
+def _has_ports(row: Row) -> bool:
+    return bool(row.known & KNOWN_PORTS and (row.protocol == TCP or row.protocol == UDP))
+
+
+@inlined
+def _describe_packets(sample: Rows, weights: NDArray[np.float64], features: Row) -> None:
+    with_ports = with_payload_length = with_names = mean = mean_square = 0.0
+    for place in range(RECENT_ROWS):
+        weight = weights[place]
+        if weight == 0:
+            continue
+        row: Row = sample[place]
+        length = row.ip_length - (0 if is_ipv4(row.source_high, row.source_low) else _IPV6_EXTRA_LENGTH)
+        mean += weight * length
+        mean_square += weight * length * length
+        features.fragments += weight * (row.fragment != 0)
+        with_names += weight * (row.name != NAME_UNKNOWN)
+        features.not_dns += weight * (row.name == NOT_A_NAME)
+        if row.known & KNOWN_PAYLOAD_LENGTH and not row.fragment:
+            with_payload_length += weight
+            features.header_length += weight * (length - row.payload_length)
+            features.without_payload += weight * (row.payload_length == 0)
+        if _has_ports(row):
+            with_ports += weight
+            features.same_ports += weight * (row.source_port == row.destination_port)
+            features.from_low_ports += weight * (row.source_port < _LOW_PORTS)
+            features.from_web_ports += weight * IS_WEB_PORT[row.source_port]
+            features.to_low_ports += weight * (row.destination_port < _LOW_PORTS)
+            features.to_web_ports += weight * IS_WEB_PORT[row.destination_port]
+    features.mean_length = mean
+    features.length_spread = np.sqrt(max(mean_square - mean * mean, 0)) / max(mean, 1)
+    # Zero over zero leaves NaN where no packet had the field.
+    features.not_dns /= with_names
+    features.header_length /= with_payload_length
+    features.without_payload /= with_payload_length
+    features.same_ports /= with_ports
+    features.from_low_ports /= with_ports
+    features.from_web_ports /= with_ports
+    features.to_low_ports /= with_ports
+    features.to_web_ports /= with_ports
+
+
+# In the order of the `same_` columns
+_SOURCE, _FLOW, _DESTINATION, _SOURCE_PORT, _DESTINATION_PORT, _LENGTH, _PROTOCOL, _NAME, _ZONE = range(9)
+_NARROWER_TARGET = 9  # plus the lane's level
+_FIRST_CONCENTRATION = FEATURE_NAMES.index("same_source")
+
+
+@inlined
+def _value_of(row: Row, field: int) -> np.uint64:
+    """A number that equal values share, or _SKIPPED where the packet has no such field."""
+    if field == _SOURCE:
+        return address_hash(row.source_high, row.source_low, _SKIPPED) | np.uint64(1)
+    if field == _FLOW:
+        return np.uint64(row.flow)
+    if field == _DESTINATION or field > _NARROWER_TARGET:
+        high, low = prefix_at(
+            row.destination_high, row.destination_low, max(field - _NARROWER_TARGET - 1, HOST)
+        )
+        return address_hash(high, low, _SKIPPED) | np.uint64(1)
+    if field == _LENGTH:
+        return np.uint64(row.ip_length + 1)
+    if field == _PROTOCOL:
+        return np.uint64(row.protocol + 1)
+    if field >= _NAME:
+        return np.uint64(row.name if field == _NAME else row.zone) if row.name > NOT_A_NAME else _SKIPPED
+    port = row.source_port if field == _SOURCE_PORT else row.destination_port
+    return np.uint64(port + 1) if _has_ports(row) else _SKIPPED
+
+
+@subroutine
+def _concentration(sample: Rows, bench: Workbench, field: int) -> float:
+    """The chance that two different packets agree in a field: Simpson's index, without sampling bias."""
+    for place in range(_TALLY_PLACES):
+        bench.tally_values[place] = _SKIPPED
+    total = agreeing = pairs = 0.0
+    for number in range(RECENT_ROWS):
+        weight = bench.weights[number]
+        value = _value_of(sample[number], field) if weight else _SKIPPED
+        if value == _SKIPPED:
+            continue
+        spot = mix(value) % np.uint64(_TALLY_PLACES)
+        while bench.tally_values[spot] != _SKIPPED and bench.tally_values[spot] != value:
+            spot = (spot + np.uint64(1)) % np.uint64(_TALLY_PLACES)
+        earlier = bench.tally_weights[spot] if bench.tally_values[spot] == value else 0.0
+        bench.tally_values[spot], bench.tally_weights[spot] = value, earlier + weight
+        agreeing += weight * earlier
+        pairs += weight * total
+        total += weight
+    return agreeing / pairs

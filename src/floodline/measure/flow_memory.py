@@ -1,0 +1,100 @@
+"""What each side of recent flows has done, in a table of fixed size.
+
+A new flow replaces the least deserving of its bucket. Flows that got going outrank single packets,
+so a spoofed flood churns through its own entries and leaves real conversations alone.
+"""
+
+import numpy as np
+
+from floodline.compiled import inlined
+from floodline.measure.hashing import Hash
+from floodline.traffic.record import Row, Rows
+
+# What one side has done
+SPOKE = 1  # sent anything but a refusal
+OPENED = 2  # sent a SYN
+COMPLETED = 4  # sent a TCP segment that follows a handshake
+SENT_DATA = 8
+WAITING = 16  # its last data has drawn no data in return
+CLOSED = 32
+REFUSED = 64  # sent a reset or an ICMP error
+ACCEPTED = 128  # sent a SYN-ACK
+
+FLOW = np.dtype(
+    [
+        ("tag", "u4"),
+        ("born", "u4"),  # ticks, compared modulo 2**32
+        ("seen", "u4"),
+        ("deeds", "u1", 2),  # by side
+        ("packets", "u1", 2),  # by side, up to 255
+    ],
+    align=True,
+)
+WAYS = 4  # one cache line
+BUCKETS = 1 << 18
+
+_FORGOTTEN_AFTER_TICKS = 3000
+_ESTABLISHED_HEAD_START_TICKS = 600
+
+
+@inlined
+def bucket_of(flow: Hash) -> np.uint64:
+    return ((flow >> np.uint64(1)) & np.uint64(BUCKETS - 1)) * np.uint64(WAYS)
+
+
+@inlined
+def side_of(flow: Hash) -> np.uint64:
+    return flow & np.uint64(1)
+
+
+@inlined
+def other_side_of(flow: Hash) -> np.uint64:
+    return ~flow & np.uint64(1)
+
+
+@inlined
+def ticks_since(then: int, tick: int) -> int:
+    return (tick - then) & 0xFFFFFFFF
+
+
+@inlined
+def _tag_of(flow: Hash) -> np.uint32:
+    return np.uint32(flow >> np.uint64(32))
+
+
+@inlined
+def find_flow(flows: Rows, flow: Hash, tick: int) -> int:
+    """The flow's place in the table, or -1."""
+    for way in range(WAYS):
+        place = bucket_of(flow) + np.uint64(way)
+        entry: Row = flows[place]
+        if entry.tag == _tag_of(flow) and ticks_since(entry.seen, tick) < _FORGOTTEN_AFTER_TICKS:
+            return int(np.int64(place))
+    return -1
+
+
+@inlined
+def restart_flow(entry: Row, tick: int) -> None:
+    entry.born = entry.seen = tick
+    entry.deeds[0] = entry.deeds[1] = entry.packets[0] = entry.packets[1] = 0
+
+
+@inlined
+def remember_flow(flows: Rows, flow: Hash, tick: int) -> Row:
+    """The flow's entry, made if there is none."""
+    place = find_flow(flows, flow, tick)
+    if place >= 0:
+        return flows[np.uint64(place)]
+    stalest, most_idle = bucket_of(flow), -_ESTABLISHED_HEAD_START_TICKS - 1
+    for way in range(WAYS):
+        rival: Row = flows[bucket_of(flow) + np.uint64(way)]
+        established = ((rival.deeds[0] | rival.deeds[1]) & COMPLETED != 0) | (
+            rival.packets[0] + rival.packets[1] > 3
+        )
+        idle = ticks_since(rival.seen, tick) - established * _ESTABLISHED_HEAD_START_TICKS
+        stalest = bucket_of(flow) + np.uint64(way) if idle > most_idle else stalest
+        most_idle = max(idle, most_idle)
+    entry: Row = flows[stalest]
+    entry.tag = _tag_of(flow)
+    restart_flow(entry, tick)
+    return entry

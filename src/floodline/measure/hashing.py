@@ -1,0 +1,39 @@
+"""Seeded 64-bit hashes of addresses and flows."""
+
+import numpy as np
+
+from floodline.compiled import inlined
+from floodline.traffic.record import Row
+
+Hash = np.uint64
+
+_ODD_A = np.uint64(0x9E3779B97F4A7C15)
+_ODD_B = np.uint64(0xD6E8FEB86659FD93)
+_HALF = np.uint64(32)
+
+
+@inlined
+def mix(value: Hash) -> Hash:
+    value = (value ^ (value >> _HALF)) * _ODD_B
+    value = (value ^ (value >> _HALF)) * _ODD_B
+    return value ^ (value >> _HALF)
+
+
+@inlined
+def combine(first: Hash, second: int | Hash) -> Hash:
+    return mix(first * _ODD_A + np.uint64(second))
+
+
+@inlined
+def address_hash(high: Hash, low: Hash, seed: Hash) -> Hash:
+    return combine(mix(high ^ seed), low)
+
+
+@inlined
+def flow_hash(row: Row, source: Hash, destination: Hash) -> Hash:
+    """The same for both directions of a flow, but for the lowest bit, which says who sent the row."""
+    sender = source + np.uint64(row.source_port) * _ODD_A
+    receiver = destination + np.uint64(row.destination_port) * _ODD_A
+    protocol = row.quoted_protocol if row.quoted_protocol else row.protocol
+    either_way = combine(min(sender, receiver), max(sender, receiver) + np.uint64(protocol))
+    return (either_way & ~np.uint64(1)) | np.uint64(sender < receiver)

@@ -1,0 +1,193 @@
+"""Finding a lane, giving one to traffic that earned it, and moving it on in time."""
+
+import numpy as np
+
+from floodline.compiled import inlined, subroutine
+from floodline.measure.baselines import learn
+from floodline.measure.hashing import Hash
+from floodline.measure.kinds import JUDGED_KINDS, Kind
+from floodline.measure.state import (
+    APPLICANTS,
+    FREE,
+    HISTORY_SECONDS,
+    LANE_WAYS,
+    MUTED,
+    NAMES_KEPT,
+    SETS_BY_LEVEL,
+    SLOW_SECONDS,
+    SOURCE_REGISTERS,
+    TICKS_A_SECOND,
+    LaneTables,
+)
+from floodline.traffic.record import SECOND, Row
+
+_SETS = np.array(SETS_BY_LEVEL, np.uint64)
+_FIRST_SET = np.cumsum(_SETS) - _SETS
+_KIND_STEP = np.uint64(0xA0761D6478BD642F)
+
+_SLOW_TICKS = SLOW_SECONDS * TICKS_A_SECOND
+_FADING = np.exp(-np.arange(8 * _SLOW_TICKS) / _SLOW_TICKS)
+_FADING[-1] = 0
+
+_PACKETS_TO_APPLY = 4
+_PACKETS_TO_DISPLACE = 16
+_IDLE_PPS = 0.1
+_SILENCE_CREDITED_SECONDS = 60
+
+
+@inlined
+def lane_key(target: Hash, kind: int) -> Hash:
+    return (target + np.uint64(kind) * _KIND_STEP) | np.uint64(1)  # zero marks an unused lane
+
+
+@inlined
+def _first_way(key: Hash, level: int) -> np.uint64:
+    return (_FIRST_SET[level] + ((key >> np.uint64(8)) & (_SETS[level] - np.uint64(1)))) * np.uint64(
+        LANE_WAYS
+    )
+
+
+@inlined
+def find_lane(tables: LaneTables, key: Hash, level: int) -> int:
+    """The lane's index, or -1."""
+    first, found = _first_way(key, level), -1
+    for way in range(LANE_WAYS):  # no early exit: which way it is cannot be predicted
+        place = first + np.uint64(way)
+        found = int(np.int64(place)) if tables.keys[place] == key else found
+    return found
+
+
+@inlined
+def apply_for_lane(tables: LaneTables, key: Hash, level: int, packets: int, tick: int) -> int:
+    """Count packets that have no lane. Returns their number if it is time to seek one, else 0."""
+    if tables.keys[_first_way(key, level) + np.uint64(LANE_WAYS - 1)] == 0:
+        return packets
+    # Rivals for a counter cancel each other, so scattered traffic never adds up.
+    applicant: Row = tables.applicants[_applicant_of(key)]
+    tag = np.uint16(key >> np.uint64(48))
+    if applicant.tag != tag or _ticks_waited(applicant, tick) > _SLOW_TICKS:
+        if applicant.tag != tag and applicant.packets > packets:
+            applicant.packets -= packets
+            return 0
+        applicant.tag, applicant.since, applicant.packets = tag, tick, 0
+    before = int(applicant.packets)
+    applicant.packets = after = before + packets
+    passed_a_power_of_two = before ^ after > before
+    return after if passed_a_power_of_two and after >= _PACKETS_TO_APPLY else 0
+
+
+@inlined
+def _applicant_of(key: Hash) -> np.uint64:
+    return (key >> np.uint64(24)) & np.uint64(APPLICANTS - 1)
+
+
+@inlined
+def _ticks_waited(applicant: Row, tick: int) -> int:
+    return int((tick - applicant.since) & 0xFFFF)
+
+
+@inlined
+def _importance(kind: int) -> float:
+    return 16.0 if kind == Kind.STALL else 1.0 if kind < JUDGED_KINDS else 1 / 16
+
+
+@inlined
+def _fading(ticks: int) -> float:
+    return float(_FADING[min(ticks, len(_FADING) - 1)])
+
+
+@inlined
+def _recent_pps(lane: Row, tick: int) -> float:
+    window_ticks = min(tick - lane.born_tick + 1, TICKS_A_SECOND)
+    fast = lane.packets * TICKS_A_SECOND / window_ticks if tick - lane.tick < TICKS_A_SECOND else 0.0
+    return float(max(fast, lane.slow_packets * _fading(tick - lane.tick) / SLOW_SECONDS))
+
+
+@subroutine
+def admit(tables: LaneTables, clock: Row, key: Hash, level: int, kind: int, packets: int) -> int:
+    """Give the key an unused lane, or the weakest of its set if that is much weaker. Returns it, or -1."""
+    first = int(np.int64(_first_way(key, level)))
+    weakest, least = -1, np.inf
+    for index in range(first, first + LANE_WAYS):
+        rival: Row = tables.lanes[index]
+        if tables.keys[index] == 0:
+            _reset(tables, clock, index, key, 0.0)
+            return index
+        strength = _recent_pps(rival, clock.tick) * _importance(rival.kind)
+        if (rival.role == FREE or rival.role == MUTED) and strength < least:
+            weakest, least = index, strength
+    applicant: Row = tables.applicants[_applicant_of(key)]
+    pps = packets * TICKS_A_SECOND / (_ticks_waited(applicant, clock.tick) + 1)
+    if least > _IDLE_PPS and (packets < _PACKETS_TO_DISPLACE or pps * _importance(kind) < 2 * least):
+        return -1
+    applicant.packets = 0
+    # Had it been much busier than the lane it displaces, it would have had one already.
+    _reset(tables, clock, weakest, key, min(least / _importance(kind), pps))
+    return weakest
+
+
+@inlined
+def _reset(tables: LaneTables, clock: Row, index: int, key: Hash, usual_pps: float) -> None:
+    lane: Row = tables.lanes[index]
+    tables.keys[index] = key
+    if lane.tick != clock.tick:
+        _list_as_awake(tables, clock, index)
+    lane.tick = lane.born_tick = lane.judged_tick = clock.tick
+    lane.packets = lane.tick_packets = lane.judged_packets = lane.slow_packets = 0
+    lane.rows_taken = lane.earlier_taken = lane.heard = 0
+    lane.role = FREE
+    for place in range(TICKS_A_SECOND):
+        lane.ticks[place] = 0
+    for second in range(HISTORY_SECONDS):
+        tables.history[index, second] = 0
+    for name in range(NAMES_KEPT if lane.kind == Kind.DNS_QUERY or lane.kind == Kind.SERVICE else 0):
+        tables.names[index, name, 0] = 0
+    _forget_sources(tables, index)
+    second, first_whole_second = clock.tick // TICKS_A_SECOND, clock.observed_from // SECOND + 1
+    lane.usual_pps = usual_pps
+    lane.learned_seconds = min(max(second - first_whole_second, 0), _SILENCE_CREDITED_SECONDS)
+    lane.next_second_to_learn = max(second, first_whole_second)
+
+
+@inlined
+def _list_as_awake(tables: LaneTables, clock: Row, index: int) -> None:
+    tables.awake[clock.awake] = index
+    clock.awake += 1
+
+
+@inlined
+def _forget_sources(tables: LaneTables, index: int) -> None:
+    for register in range(SOURCE_REGISTERS):
+        tables.sources[index, register] = 0
+
+
+@subroutine
+def wake(tables: LaneTables, clock: Row, index: int) -> None:
+    """Bring a lane up to the open tick. Idle lanes cost nothing until then."""
+    lane: Row = tables.lanes[index]
+    tick, last = clock.tick, lane.tick
+    for passed in range(max(last + 1, tick + 1 - TICKS_A_SECOND), tick + 1):
+        place = np.uint64(passed) % np.uint64(TICKS_A_SECOND)
+        lane.packets -= lane.ticks[place]
+        lane.ticks[place] = 0
+    lane.slow_packets *= _fading(tick - last)
+    second, last_second = tick // TICKS_A_SECOND, last // TICKS_A_SECOND
+    if second != last_second:
+        learn(tables, index, second)
+        for passed in range(max(last_second + 1, second + 1 - HISTORY_SECONDS), second + 1):
+            tables.history[index, passed % HISTORY_SECONDS] = 0
+        if lane.role == FREE and lane.kind < JUDGED_KINDS and tick - lane.judged_tick > 2:
+            _forget_sources(tables, index)
+    lane.tick = tick
+    _list_as_awake(tables, clock, index)
+
+
+@inlined
+def settle(tables: LaneTables, index: int) -> None:
+    """Book the packets of the tick that is closing."""
+    lane: Row = tables.lanes[index]
+    tick = np.uint64(lane.tick)
+    lane.ticks[tick % np.uint64(TICKS_A_SECOND)] = lane.tick_packets
+    tables.history[index, tick // np.uint64(TICKS_A_SECOND) % np.uint64(HISTORY_SECONDS)] += lane.tick_packets
+    lane.slow_packets += lane.tick_packets
+    lane.tick_packets = 0

@@ -1,0 +1,114 @@
+"""The meter: takes batches, and stops at each tick in which some lane passed the screen."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from floodline.measure import state
+from floodline.measure.features import new_workbench
+from floodline.measure.kinds import Kind
+from floodline.measure.ticking import LONGEST_SILENCE, advance
+from floodline.traffic.addresses import IPV4_MARK, Network, network_of, within
+from floodline.traffic.record import RECORD, Batch, Rows
+
+NEVER = 1 << 40  # as a tick
+_END_OF_TIME = np.iinfo(np.int64).max - (1 << 60)
+
+
+class Tick(NamedTuple):
+    """A tick that has just closed. Its arrays are valid until the meter goes on."""
+
+    number: int
+    shift: int  # what was added to the traffic's time to get the meter's
+    windows: Rows  # of the lanes that passed the screen
+    features: NDArray[np.float32]  # one row for each of them
+
+    @property
+    def end(self) -> int:
+        return (self.number + 1) * state.TICK
+
+
+class Meter:
+    """Times that it gives are its own: they never go back, and long silences are closed up."""
+
+    def __init__(self, *, protect: Sequence[Network] = (), seed: int = 0) -> None:
+        self._clocks = np.zeros(1, state.CLOCK)
+        self._clock = self._clocks[0]
+        self._clock["seed"] = self._clock["random"] = seed
+        self._clock["shift"] = 2 * LONGEST_SILENCE  # the input starts like a return from silence
+        self._clock["wake_tick"] = NEVER
+        self._tables = state.new_lane_tables()
+        self._bench = new_workbench()
+        memory, protected = state.new_flow_tables(), state.prefix_ranges(protect)
+        self._arguments = (self._clocks, self._tables, memory, self._bench, protected)
+        self.lanes = self._tables.lanes
+        self.roles = self.lanes["role"]
+
+    def feed(self, batch: Batch) -> Iterator[Tick]:
+        return self._run(batch, until=0)
+
+    def finish(self) -> Iterator[Tick]:
+        """Close the last tick, and those that the lanes being followed still need."""
+        return self._run(Batch(np.zeros(0, RECORD), np.frombuffer(b"", np.uint8)), until=_END_OF_TIME)
+
+    def wake_at(self, tick: int) -> None:
+        """Stop at the first tick from this one on, even if no lane passes the screen."""
+        self._clock["wake_tick"] = tick
+
+    def _run(self, batch: Batch, until: int) -> Iterator[Tick]:
+        rows, clock, bench = batch.rows, self._clock, self._bench
+        while (done := advance(*self._arguments, rows, batch.data, until)) >= 0:
+            count = clock["screened"]
+            yield Tick(
+                int(clock["tick"]), int(clock["tick_shift"]), bench.windows[:count], bench.matrix[:count]
+            )
+            rows = rows[done:]
+
+    def kind(self, lane: int) -> Kind:
+        return Kind(self.lanes[lane]["kind"])
+
+    def target(self, lane: int, level: int | None = None) -> Network:
+        """The lane's target, or the prefix around it at a wider level."""
+        row = self.lanes[lane]
+        high, low = int(row["high"]), int(row["low"])
+        version = 4 if (high, low >> 32) == (0, IPV4_MARK) else 6
+        return network_of(high, low, state.HOST_BITS[version][row["level"] if level is None else level])
+
+    def lanes_inside(self, network: Network) -> NDArray[np.intp]:
+        """The lanes whose whole target lies in the prefix."""
+        free_bits = network.max_prefixlen - network.prefixlen
+        widest = sum(bits <= free_bits for bits in state.HOST_BITS[network.version])
+        lanes = self.lanes[: sum(state.SETS_BY_LEVEL[:widest]) * state.LANE_WAYS]
+        return np.flatnonzero(within(lanes["high"], lanes["low"], network) & (lanes["tick"] > 0))
+
+    def recent_rows(self, lane: int, since: int = 0) -> Rows:
+        """A copy of the lane's sampled packets from a time on."""
+        rows = self._tables.recent[lane, : self.lanes[lane]["rows_taken"]]
+        return rows.compress(rows["time"] >= since)
+
+    def earlier_rows(self, lane: int) -> Rows:
+        return self._tables.earlier[lane, : self.lanes[lane]["earlier_taken"]]
+
+    def history(self, lanes: NDArray[np.intp], first: int, until: int) -> NDArray[np.float32]:
+        """Packets of each lane in each second of a span; zero where the meter no longer knows."""
+        seconds = np.arange(first, until)
+        age = self.lanes["tick"][lanes, None] // state.TICKS_A_SECOND - seconds
+        packets = self._tables.history[lanes[:, None], seconds % state.HISTORY_SECONDS]
+        return np.where((age >= 0) & (age < state.HISTORY_SECONDS), packets, 0)
+
+    def source_sketch(self, lane: int) -> NDArray[np.uint8]:
+        return self._tables.sources[lane]  # type: ignore[no-any-return]
+
+    def names(self, lane: int) -> NDArray[np.uint8]:
+        return self._tables.names[lane]  # type: ignore[no-any-return]
+
+    @property
+    def observed_from(self) -> int:
+        return int(self._clock["observed_from"])
+
+    @property
+    def now(self) -> int:
+        """The end of the latest tick."""
+        return (int(self._clock["tick"]) + 1) * state.TICK

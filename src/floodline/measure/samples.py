@@ -1,0 +1,134 @@
+"""Each lane's sample of recent packets, and the sketch of its sources."""
+
+import numpy as np
+from numba.cpython.unsafe.numbers import leading_zeros
+from numpy.typing import NDArray
+
+from floodline.compiled import inlined, subroutine
+from floodline.measure.baselines import has_baseline, most_usual_pps
+from floodline.measure.hashing import Hash, combine
+from floodline.measure.kinds import Kind
+from floodline.measure.state import (
+    CLAIMED,
+    EARLIER_ROWS,
+    LONGEST_NAME,
+    NAMES_KEPT,
+    RECENT_ROWS,
+    SOURCE_REGISTERS,
+    LaneTables,
+)
+from floodline.traffic.record import SECOND, Bytes, Row
+from floodline.traffic.services import DNS_PORT
+
+# A packet is taken with the chance ROWS / (ROWS + packets in the window): about this many rows a second
+# at any rate, and a flood fills the sample within its first tick.
+_ROWS_A_SECOND = 48
+
+_ONSET = SECOND // 4  # a row pushed out sooner may belong to the flood that pushed it
+_RARE, _KEPT_ONE_IN = 3 * SECOND, 8  # of a steady stream, few rows are kept, to cover more time
+
+NAME_UNKNOWN, NOT_A_NAME = 0, 1  # in place of a name's hash
+_DNS_HEADER, _QUESTION_COUNT, _LONGEST_LABEL, _LONGEST_DNS_NAME = 12, 4, 63, 255
+_LOWER_CASE = 0x20
+
+
+@inlined
+def is_drawn(lane: Row, random: Hash, packets: int) -> bool:
+    """Whether a row joins the sample, given 16 random bits."""
+    return bool(
+        np.int64(random & np.uint64(0xFFFF)) * (lane.packets + _ROWS_A_SECOND)
+        < (_ROWS_A_SECOND * packets) << 16
+    )
+
+
+@subroutine
+def take(tables: LaneTables, index: int, row: Row, data: Bytes, flow: Hash) -> None:
+    lane: Row = tables.lanes[index]
+    sample: Row = tables.recent[index, np.uint64(lane.rows_taken) % np.uint64(RECENT_ROWS)]
+    if lane.rows_taken >= RECENT_ROWS and _was_usual(lane, sample):
+        tables.earlier[index, np.uint64(lane.earlier_taken) % np.uint64(EARLIER_ROWS)] = sample
+        lane.earlier_taken += 1
+    lane.rows_taken += 1
+    sample.time, sample.flow = lane.last_time, flow
+    sample.weight = max(row.packets, (lane.packets + _ROWS_A_SECOND) / _ROWS_A_SECOND)
+    sample.source_high, sample.source_low = row.source_high, row.source_low
+    sample.destination_high, sample.destination_low = row.destination_high, row.destination_low
+    sample.ip_length, sample.payload_length = min(row.ip_length, 0xFFFF), min(row.payload_length, 0xFFFF)
+    sample.source_port, sample.destination_port = row.source_port, row.destination_port
+    sample.protocol, sample.tcp_flags, sample.window = row.protocol, row.tcp_flags, row.window
+    sample.ttl, sample.fragment, sample.icmp_type = row.ttl, row.fragment, row.icmp_type
+    sample.known, sample.wrapping, sample.tunnel_depth = row.known, row.wrapping, row.tunnel_depth
+    sample.name = sample.zone = NAME_UNKNOWN
+    sample.deeds = 0
+    is_query = lane.kind == Kind.DNS_QUERY and row.destination_port == DNS_PORT
+    if is_query or (lane.kind == Kind.SERVICE and row.source_port == DNS_PORT):
+        _read_question(tables, index, sample, row, data)
+
+
+@inlined
+def _was_usual(lane: Row, sample: Row) -> bool:
+    """Whether a row that is leaving the sample should be kept to show what the lane's traffic was like."""
+    age = lane.last_time - sample.time
+    if lane.role >= CLAIMED or age < _ONSET:
+        return False
+    if has_baseline(lane) and (sample.weight - 1) * _ROWS_A_SECOND > most_usual_pps(lane):
+        return False
+    return bool(lane.earlier_taken < EARLIER_ROWS or age > _RARE or lane.rows_taken % _KEPT_ONE_IN == 0)
+
+
+@inlined
+def _read_question(tables: LaneTables, index: int, sample: Row, row: Row, data: Bytes) -> None:
+    message = row.offset + row.payload_start
+    end = min(row.offset + row.captured, len(data))
+    first = at = message + _DNS_HEADER
+    if row.payload_length <= _DNS_HEADER or (
+        first <= end and (data[message + _QUESTION_COUNT] != 0 or data[message + _QUESTION_COUNT + 1] != 1)
+    ):
+        sample.name = NOT_A_NAME
+        return
+    name = last_label = zone = np.uint64(0)
+    while at < end and data[at] != 0:
+        if data[at] > _LONGEST_LABEL or at - first > _LONGEST_DNS_NAME:
+            sample.name = NOT_A_NAME
+            return
+        label = np.uint64(0)
+        for letter in range(at + 1, min(at + 1 + data[at], end)):
+            label = label * np.uint64(131) + np.uint64(data[letter] | _LOWER_CASE)
+        name, zone, last_label = combine(name, label), combine(last_label, label), label
+        at += 1 + data[at]
+    if at >= end:
+        return  # cut by the snap length
+    sample.name, sample.zone = max(np.uint16(name), NOT_A_NAME + 1), max(np.uint16(zone), NOT_A_NAME + 1)
+    while at - first + 2 > LONGEST_NAME:
+        first += 1 + data[first]  # the end of a name says most
+    kept = tables.lanes[index]["rows_taken"] % NAMES_KEPT
+    tables.names[index, kept, 0] = 1
+    for place in range(at - first + 1):
+        tables.names[index, kept, place + 1] = data[first + place]
+
+
+def kept_names(names: NDArray[np.uint8]) -> list[tuple[bytes, ...]]:
+    """A lane's last DNS questions, each as its labels."""
+    found = []
+    for in_use, *wire in names.tolist():
+        labels, at = [], 0
+        while in_use and wire[at]:
+            labels.append(bytes(wire[at + 1 : at + 1 + wire[at]]).lower())
+            at += 1 + wire[at]
+        if in_use:
+            found.append(tuple(labels))
+    return found
+
+
+@inlined
+def count_source(tables: LaneTables, index: int, source: Hash) -> None:
+    register = source & np.uint64(SOURCE_REGISTERS - 1)
+    rank = np.uint8(leading_zeros(source) + np.uint64(1))
+    tables.sources[np.uint64(index), register] = max(tables.sources[np.uint64(index), register], rank)
+
+
+def distinct_sources(registers: NDArray[np.uint8]) -> int:
+    """The HyperLogLog estimate (Flajolet et al., 2007), by linear counting where that is better."""
+    size, empty = len(registers), int(np.count_nonzero(registers == 0))
+    estimate = 0.7213 / (1 + 1.079 / size) * size**2 / np.exp2(-registers.astype(float)).sum()
+    return round(size * np.log(size / empty) if empty and estimate <= 2.5 * size else estimate)

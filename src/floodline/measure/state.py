@@ -1,0 +1,190 @@
+"""The meter's tables. All are made once, so no traffic can make them grow.
+
+A lane is one kind of traffic to one target. A target is a host, a block (/24 or /64) or a
+region (/16 or /48).
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from floodline.measure.flow_memory import BUCKETS, FLOW, WAYS
+from floodline.traffic.addresses import Network, halves
+from floodline.traffic.record import SECOND, Rows
+
+TICKS_A_SECOND = 10
+TICK = SECOND // TICKS_A_SECOND
+HISTORY_SECONDS = 128
+SLOW_SECONDS = 10  # the time constant of a lane's slow count
+
+HOST, BLOCK, REGION = LEVELS = range(3)
+HOST_BITS = {4: (0, 8, 16), 6: (0, 64, 80)}  # by IP version and level
+
+LANE_WAYS = 8  # one cache line of keys
+SETS_BY_LEVEL = (512, 256, 64)  # each level has its own lanes, so that hosts cannot crowd out prefixes
+LANES = sum(SETS_BY_LEVEL) * LANE_WAYS
+RECENT_ROWS = 96
+EARLIER_ROWS = 32
+SOURCE_REGISTERS = 1024  # a HyperLogLog sketch; its error is about 3%
+NAMES_KEPT, LONGEST_NAME = 8, 96
+RUN_ROWS = 256  # rows sorted at a time, while their flows' entries are on their way from memory
+
+# What the detector has made of a lane. In any but the first, the lane's baseline stands still.
+FREE = 0
+SUSPECT = 1  # to be judged again at the next tick
+CLAIMED = 2  # part of an incident: judged each second, and not counted in the prefixes around it
+MUTED = 3  # a wider lane reports for it
+
+LANE = np.dtype(
+    [
+        ("tick", "i8"),  # the last one in which it was brought up to date
+        ("packets", "i8"),  # in the window: the last ten ticks, the open one included
+        ("tick_packets", "i8"),
+        ("last_time", "i8"),
+        ("rows_taken", "i8"),
+        ("role", "u1"),
+        ("kind", "u1"),
+        ("level", "u1"),
+        ("heard", "u1"),  # the target was seen to answer in this lane
+        ("slow_packets", "f8"),
+        ("woke_time", "i8"),  # of the first packet after an empty window
+        ("born_tick", "i8"),
+        ("judged_tick", "i8"),
+        ("judged_packets", "i8"),
+        ("usual_pps", "f8"),
+        ("learned_seconds", "i8"),
+        ("next_second_to_learn", "i8"),
+        ("earlier_taken", "i8"),
+        ("high", "u8"),
+        ("low", "u8"),
+        ("ticks", "i8", TICKS_A_SECOND),
+    ],
+    align=True,
+)
+
+# Fields that the traffic record also has mean the same here, so rules match both.
+SAMPLE = np.dtype(
+    [
+        ("time", "i8"),
+        ("source_high", "u8"),
+        ("source_low", "u8"),
+        ("destination_high", "u8"),
+        ("destination_low", "u8"),
+        ("flow", "u8"),
+        ("weight", "f4"),  # how many packets the row stands for; zero in an unused row
+        ("ip_length", "u2"),
+        ("payload_length", "u2"),
+        ("source_port", "u2"),
+        ("destination_port", "u2"),
+        ("window", "u2"),
+        ("name", "u2"),  # hashes of a DNS question and of its last two labels
+        ("zone", "u2"),
+        ("protocol", "u1"),
+        ("tcp_flags", "u1"),
+        ("ttl", "u1"),
+        ("fragment", "u1"),
+        ("icmp_type", "u1"),
+        ("known", "u1"),
+        ("wrapping", "u1"),
+        ("tunnel_depth", "u1"),
+        ("deeds", "u1"),  # of the sender in this flow, when the lane was last judged
+    ],
+    align=True,
+)
+
+CLOCK = np.dtype(
+    [
+        ("seed", "u8"),
+        ("random", "u8"),
+        ("tick", "i8"),  # the open one; never goes back
+        ("is_open", "u1"),
+        ("shift", "i8"),  # added to the traffic's time, to undo its jumps; whole seconds
+        ("tick_shift", "i8"),  # the shift when the tick opened
+        ("late_since", "i8"),
+        ("late_rows", "i8"),
+        ("observed_from", "i8"),
+        ("wake_tick", "i8"),  # the caller wants to hear when this tick has closed
+        ("awake", "i8"),  # how many lanes the open tick has touched
+        ("screened", "i8"),
+        ("inner_flow", "u8"),  # of the last row, for the carrier that may follow it
+        ("inner_destination", "u8"),
+        ("inner_is_familiar", "u1"),
+    ],
+    align=True,
+)
+
+SORTED = np.dtype(
+    [
+        ("source", "u8"),
+        ("destination", "u8"),
+        ("flow", "u8"),
+        ("kind", "i4"),
+        ("repeats", "?"),
+        ("heard", "?"),
+    ],
+    align=True,
+)
+APPLICANT = np.dtype([("tag", "u2"), ("since", "u2"), ("packets", "u4")])
+FRAGMENTED_PAIR = np.dtype([("pair", "u8"), ("flow", "u8"), ("kind", "i8"), ("tick", "i8")])
+PREFIX_RANGE = np.dtype([("first_high", "u8"), ("first_low", "u8"), ("last_high", "u8"), ("last_low", "u8")])
+APPLICANTS = 1 << 16
+FIRST_FRAGMENTS = 1 << 15
+
+
+class LaneTables(NamedTuple):
+    keys: NDArray[np.uint64]
+    lanes: Rows
+    history: NDArray[np.float32]  # packets in each second
+    recent: Rows
+    earlier: Rows  # rows that left `recent` while the lane was calm
+    sources: NDArray[np.uint8]
+    names: NDArray[np.uint8]
+    awake: NDArray[np.int32]
+    applicants: Rows
+
+
+class FlowTables(NamedTuple):
+    flows: Rows
+    first_fragments: Rows
+    run: Rows
+
+
+def new_lane_tables() -> LaneTables:
+    return LaneTables(
+        keys=_on_cache_lines(LANES, np.uint64),
+        lanes=_on_cache_lines(LANES, LANE),
+        history=np.zeros((LANES, HISTORY_SECONDS), np.float32),
+        recent=np.zeros((LANES, RECENT_ROWS), SAMPLE),
+        earlier=np.zeros((LANES, EARLIER_ROWS), SAMPLE),
+        sources=np.zeros((LANES, SOURCE_REGISTERS), np.uint8),
+        names=np.zeros((LANES, NAMES_KEPT, LONGEST_NAME), np.uint8),
+        awake=np.zeros(LANES, np.int32),
+        applicants=np.zeros(APPLICANTS, APPLICANT),
+    )
+
+
+def new_flow_tables() -> FlowTables:
+    return FlowTables(
+        flows=_on_cache_lines(BUCKETS * WAYS, FLOW),
+        first_fragments=np.zeros(FIRST_FRAGMENTS, FRAGMENTED_PAIR),
+        run=np.zeros(RUN_ROWS, SORTED),
+    )
+
+
+def prefix_ranges(networks: Sequence[Network]) -> Rows:
+    """The prefixes as ranges in order, without those that lie inside another."""
+    ranges: list[tuple[int, ...]] = []
+    spans = ((halves(each.network_address), halves(each.broadcast_address)) for each in networks)
+    for first, last in sorted(spans, key=lambda span: (span[0], -span[1][0], -span[1][1])):
+        if not ranges or last > ranges[-1][2:]:
+            ranges.append(first + last)
+    return np.array(ranges, PREFIX_RANGE)
+
+
+def _on_cache_lines(length: int, dtype: DTypeLike) -> NDArray:  # type: ignore[type-arg]
+    size = length * np.dtype(dtype).itemsize
+    memory = np.zeros(size + 64, np.uint8)
+    start = -memory.ctypes.data % 64
+    return memory[start : start + size].view(dtype)

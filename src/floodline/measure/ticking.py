@@ -1,0 +1,154 @@
+"""The meter's clock, and the screen that picks lanes for the judge when a tick closes.
+
+Ticks align to the epoch and close on the rows' own times, so batches may be cut anywhere.
+"""
+
+from floodline.compiled import inlined, kernel, subroutine
+from floodline.measure.baselines import has_baseline
+from floodline.measure.counting import count_run, sort_run
+from floodline.measure.features import Workbench, describe
+from floodline.measure.kinds import JUDGED_KINDS
+from floodline.measure.lanes import settle, wake
+from floodline.measure.state import (
+    CLAIMED,
+    FREE,
+    MUTED,
+    RUN_ROWS,
+    SUSPECT,
+    TICK,
+    TICKS_A_SECOND,
+    FlowTables,
+    LaneTables,
+)
+from floodline.traffic.record import SECOND, Bytes, Row, Rows
+
+_LATE = SECOND  # rows out of order by less than this simply count in the open tick
+_NEW_RECORDING = 60 * SECOND  # a step back by more than this starts another recording
+_NEW_RECORDING_ROWS = 64
+LONGEST_SILENCE = 600 * SECOND  # after this, traffic is met as at the start of the input
+
+_FEWEST_PACKETS, _FEWEST_SLOW_PACKETS = 20, 50
+_RISING, _GROWN, _NOISE_PACKETS = 1.5, 1.3, 10
+_STEADY_TICKS = 50
+
+
+@kernel
+def advance(
+    clocks: Rows,
+    tables: LaneTables,
+    memory: FlowTables,
+    bench: Workbench,
+    protected: Rows,
+    rows: Rows,
+    data: Bytes,
+    until: int,
+) -> int:
+    """Count rows, then let time pass to `until`. Stops after a tick that the caller must hear of.
+
+    Returns how many rows it took, or -1 when there is nothing left to do.
+    """
+    clock: Row = clocks[0]
+    clock.screened = 0
+    done = 0
+    while True:
+        time = rows[done]["time"] if done < len(rows) else until
+        if done == len(rows) and (until == 0 or not (clock.is_open or _has_followers(tables, clock))):
+            return -1
+        if not clock.is_open:
+            _open_tick(tables, clock, time + clock.shift)
+        begin, end = clock.tick * TICK - clock.shift, (clock.tick + 1) * TICK - clock.shift
+        if done == len(rows) and time < end:
+            return -1
+        if time >= end or (time < begin - _LATE and _time_stepped_back(clock, time)):
+            _close_tick(tables, memory.flows, clock, bench)
+            if clock.screened or clock.tick >= clock.wake_tick:
+                return done
+            continue
+        stop = done + 1
+        if time >= begin - _LATE:
+            clock.late_rows = 0
+            last = min(done + RUN_ROWS, len(rows))
+            while stop < last and begin - _LATE <= rows[stop]["time"] < end:
+                stop += 1
+        sort_run(memory, clock, rows[done:stop])
+        count_run(tables, clock, rows[done:stop], memory.run, data, protected)
+        done = stop
+
+
+@inlined
+def _time_stepped_back(clock: Row, time: int) -> bool:
+    """A stray late row counts in the open tick. A tick's worth of nothing else resets the clock."""
+    if clock.late_rows == 0:
+        clock.late_since = time
+    clock.late_rows += 1
+    step = (clock.tick + 1) * TICK - clock.shift - time
+    is_far = step > _NEW_RECORDING
+    if abs(time - clock.late_since) < TICK and not (is_far and clock.late_rows >= _NEW_RECORDING_ROWS):
+        return False
+    clock.shift += -(-step // SECOND) * SECOND + is_far * 2 * LONGEST_SILENCE
+    clock.late_rows = 0
+    return True
+
+
+@inlined
+def _is_followed(lane: Row) -> bool:
+    return bool(lane.role == SUSPECT or (lane.role == CLAIMED and lane.packets))
+
+
+@inlined
+def _has_followers(tables: LaneTables, clock: Row) -> bool:
+    for place in range(clock.awake):  # noqa: SIM110 (Numba has no generator expressions)
+        if _is_followed(tables.lanes[tables.awake[place]]):
+            return True
+    return False
+
+
+@subroutine
+def _open_tick(tables: LaneTables, clock: Row, time: int) -> None:
+    """Skip idle ticks, unless a lane that the detector follows still has packets to be judged."""
+    if _has_followers(tables, clock):
+        clock.tick += 1
+    else:
+        overlong = time - clock.tick * TICK - LONGEST_SILENCE
+        if overlong > 0:  # close the gap up, so that jumps of years cannot overflow the clock
+            clock.shift -= overlong // SECOND * SECOND
+            clock.observed_from = time = time - overlong // SECOND * SECOND
+        clock.tick = max(time // TICK, clock.tick + 1)
+    clock.tick_shift = clock.shift
+    were_awake, clock.awake, clock.is_open = clock.awake, 0, True
+    for place in range(were_awake):
+        if _is_followed(tables.lanes[tables.awake[place]]):
+            wake(tables, clock, tables.awake[place])
+
+
+@subroutine
+def _close_tick(tables: LaneTables, flows: Rows, clock: Row, bench: Workbench) -> None:
+    clock.is_open = False
+    for place in range(clock.awake):
+        index = tables.awake[place]
+        settle(tables, index)
+        lane: Row = tables.lanes[index]
+        passes = _passes_screen(lane)
+        if lane.role == SUSPECT:
+            lane.role = FREE  # until the detector renews its suspicion
+        if passes:
+            lane.judged_tick, lane.judged_packets = lane.tick, lane.packets
+            describe(tables, flows, clock, bench, index)
+
+
+@inlined
+def _passes_screen(lane: Row) -> bool:
+    """Each tick while a lane grows, each second while it is above its usual rate, else now and then."""
+    if lane.kind >= JUDGED_KINDS or lane.role == MUTED or lane.packets == 0:
+        return False
+    if lane.role == SUSPECT:
+        return True
+    if lane.packets < _FEWEST_PACKETS and lane.slow_packets < _FEWEST_SLOW_PACKETS:
+        return False
+    waited = lane.tick - lane.judged_tick
+    if lane.role == CLAIMED:
+        return bool(waited >= TICKS_A_SECOND)
+    if has_baseline(lane) and lane.packets < _RISING * lane.usual_pps + _NOISE_PACKETS:
+        return bool(waited >= _STEADY_TICKS)
+    lane.judged_packets = min(lane.judged_packets, lane.packets)
+    return bool(waited >= TICKS_A_SECOND or lane.packets > _GROWN * lane.judged_packets + _NOISE_PACKETS)
