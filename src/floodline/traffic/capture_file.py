@@ -15,7 +15,7 @@ from floodline.traffic.sources import Source, StreamError, name_of, open_source
 
 _DAMAGE = {
     blocks.HUGE_FRAME: f"a packet claims to be longer than {blocks.MAX_PCAP_FRAME >> 20} MiB",
-    blocks.BAD_LENGTH: f"a block's length is not a multiple of 4 from 12 bytes to {blocks.MAX_BLOCK >> 20} MiB",
+    blocks.BAD_LENGTH: f"a block's length is impossible, or above {blocks.MAX_BLOCK >> 20} MiB",
     blocks.UNEQUAL_LENGTHS: "the lengths before and after a block differ",
     blocks.OVERRUN: "a packet is longer than its block",
     blocks.NO_INTERFACE: "a packet names an interface that was not described",
@@ -110,7 +110,8 @@ class CaptureFile:
     def _note_what_was_missed(self, source: Source) -> None:
         notices = self._summary.notices
         if len(source.window) or source.cut:
-            notices.append(f"{self._name}: cut short at {self._place(source, 0)}; read up to there")
+            outcome = "; read up to there" if self._frames else ""
+            notices.append(f"{self._name}: cut short at {self._place(source, 0)}{outcome}")
         elif not self._frames:
             notices.append(f"{self._name}: {'holds no packets' if source.start else 'is empty'}")
         if self._unknown_link_frames:

@@ -97,7 +97,7 @@ def _find_captures(paths: list[str], notices: list[str]) -> list[_Input]:
 
 def _status_of(path: str) -> os.stat_result:
     try:
-        return os.stat(0 if path == STANDARD_INPUT else path)
+        return os.fstat(0) if path == STANDARD_INPUT else Path(path).stat()
     except OSError as error:
         raise InputError(f"{name_of(path)}: cannot read: {error.strerror}") from error
 
@@ -132,7 +132,7 @@ def _timed(capture: _Input, batches: Iterator[Batch]) -> Timed:
 
 def _why_nothing(paths: list[str], summary: InputSummary, notices: list[str]) -> str:
     if not summary.frames and len(paths) == len(notices) == 1 and not Path(paths[0]).is_dir():
-        return notices[0].removesuffix("; read up to there")
+        return notices[0]
     reasons = ", ".join(f"{count:,} {reason}" for reason, count in summary.skipped.items())
     verdict = (
         f"no packet could be decoded (frames skipped: {reasons})" if summary.frames else "no packets found"

@@ -86,7 +86,7 @@ class Layout:
         if struct.unpack_from(order + "I", data.data, size - 4) != (size,):
             raise HeaderError("the lengths before and after a section header differ")
         self._start_section(order, 0)
-        return size
+        return int(size)
 
     def _read_interface(self, data: Bytes) -> int:
         size: int = struct.unpack_from(self._order + "4xI", data.data)[0]  # the kernel has checked it

@@ -5,7 +5,7 @@ A function that looks for a position gives, where there is none, a negative reas
 
 from floodline.compiled import inlined
 from floodline.traffic.record import MPLS_LABEL, PPPOE_SESSION, VLAN_TAG, Bytes
-from floodline.traffic.wire import big16, big32, byte, little32
+from floodline.traffic.wire import big16, big32, byte
 
 # Why a frame gives no row. Being negative, they index an array of counts from its end.
 NOT_IP, CUT_SHORT, BAD_IP_HEADER, TOO_MANY_TAGS, UNKNOWN_LINK = range(-5, 0)
@@ -32,7 +32,6 @@ IPV4, IPV6, ETHERNET, PPP, PPPOE, MPLS, MPLS_MULTICAST = (
 VLANS = (0x8100, 0x88A8, 0x9100)
 OTHER = 0
 
-_IP_FAMILIES = (2, 10, 23, 24, 28, 30)  # AF_INET, and AF_INET6 of Linux, Windows and the BSDs
 _PPP_ADDRESS_AND_CONTROL = 0xFF03
 _PPP_IPV4, _PPP_IPV6, _PPP_MPLS = 0x21, 0x57, 0x281
 _BOTTOM_OF_STACK = 0x100
@@ -54,8 +53,7 @@ def link_contents(data: Bytes, at: int, end: int, link: int) -> tuple[int, int]:
     if link in LINKS_PPP:
         return at, PPP
     if link in LINKS_LOOPBACK:
-        family = min(big32(data, at, end), little32(data, at, end))  # in the capturing host's byte order
-        return at + 4, IPV4 if family in _IP_FAMILIES else OTHER
+        return at + 4, IPV4  # behind an address family, which every system numbers in its own way
     return UNKNOWN_LINK, OTHER
 
 

@@ -1,5 +1,6 @@
 """The bytes of an input, a window at a time: mapped if it is a plain file, else read and decompressed."""
 
+import gzip
 import io
 import mmap
 import os
@@ -20,7 +21,9 @@ STANDARD_INPUT = "-"
 
 MAPPED_STEP = 4 << 20
 STREAM_STEP = 1 << 20
+_READ_SIZE = 128 << 10  # the most that a damaged stream loses before the damage
 _HEAD = 12
+_GZIP_MAGIC = b"\x1f\x8b"
 
 
 class Source(ABC):
@@ -68,7 +71,7 @@ def open_source(path: str) -> Iterator[Source]:
                 source = _Mapped(file)
                 file.close()  # the map holds a descriptor of its own
             else:
-                source = _Streamed(_Replayed(head, file), stack)
+                source = _Streamed(head, file, stack)
         except OSError as error:
             raise InputError(f"{name_of(path)}: cannot read: {error.strerror or error}") from error
         yield source
@@ -114,13 +117,17 @@ class _Replayed(io.RawIOBase):
 
 
 class _Streamed(Source):
-    def __init__(self, file: _Replayed, stack: ExitStack) -> None:
+    def __init__(self, head: bytes, rest: io.FileIO, stack: ExitStack) -> None:
         super().__init__()
-        self._file = file
-        plain = cast(BinaryIO, io.BufferedReader(file))
-        stream = stack.enter_context(xopen(plain, "rb", threads=0))
+        self._file = _Replayed(head, rest)
+        plain = cast(BinaryIO, io.BufferedReader(self._file))
+        # The faster gzip readers that xopen prefers drop all that they decoded in a read that meets a cut.
+        stream = (
+            gzip.GzipFile(fileobj=plain) if head.startswith(_GZIP_MAGIC) else xopen(plain, "rb", threads=0)
+        )
         self.compressed = stream is not plain
-        self._stream = cast(io.BufferedIOBase, stream)
+        self._stream = stack.enter_context(cast(io.BufferedIOBase, stream))
+        self._fault: Exception | None = None
         self._buffer = np.empty(0, np.uint8)
         self._at = 0  # where the window starts in the buffer
 
@@ -139,13 +146,21 @@ class _Streamed(Source):
         return added > 0
 
     def _read_into(self, room: memoryview) -> int:
+        """A plain pipe gives what it has, a compressed stream fills `room`. Bytes come before a fault."""
+        count = 0
         try:
-            return 0 if self.cut else self._stream.readinto1(room)
-        except EOFError:
-            self.cut = True
-            return 0
-        except Exception as error:  # each decompressor has error types of its own
-            raise StreamError(str(error)) from error
+            while not self._fault and count < len(room) and (self.compressed or not count):
+                added = self._stream.readinto1(room[count : count + _READ_SIZE])
+                if not added:
+                    break
+                count += added
+        except Exception as error:  # noqa: BLE001 (each decompressor has error types of its own)
+            self._fault = error
+        if self._fault and not count:
+            self.cut = isinstance(self._fault, EOFError)
+            if not self.cut:
+                raise StreamError(str(self._fault)) from self._fault
+        return count
 
     @property
     def bytes_read(self) -> int:
