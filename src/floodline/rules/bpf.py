@@ -9,6 +9,7 @@ What the language does, and this module works around:
 
 IPv6 packets with an extension header other than one fragment header match only by address, length and TTL.
 To stay short, `fragment="none"` leaves out whole IPv6 packets that carry a fragment header all the same.
+libpcap 1.10's optimiser miscompiles a rare set of overlapping rules; `tcpdump -O` turns it off.
 """
 
 import re
@@ -176,14 +177,12 @@ def _ports(rule: Rule) -> Iterator[_Term]:
 
 def _flags(field: str, rule: Rule) -> Iterator[_Term]:
     if examined := rule.flags_set | rule.flags_clear:
-        # Not "= 0", which libpcap 1.10's optimiser gets wrong where it is repeated.
-        wanted = f"= {_flag_mask(rule.flags_set)}" if rule.flags_set else "< 1"
-        yield f"{field} & {_flag_mask(examined)} {wanted}"
+        yield f"{field} & {_flag_mask(examined)} = {_flag_mask(rule.flags_set)}"
 
 
 def _flag_mask(bits: int) -> str:
     names = [name for bit, name in enumerate(_FLAGS) if bits >> bit & 1]
-    return f"({'|'.join(names)})" if len(names) > 1 else names[0]
+    return f"({'|'.join(names)})" if len(names) > 1 else "".join(names) or "0"
 
 
 def _within(field: str, ranges: Ranges) -> Iterator[_Term]:
