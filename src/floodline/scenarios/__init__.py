@@ -1,1 +1,22 @@
-"""."""
+"""Labelled traffic, simulated or rearranged from recordings. It is only ever written to files."""
+
+from floodline.scenarios.catalogue import ATTACKS, generate, stage
+from floodline.scenarios.files import START, write
+from floodline.scenarios.ordinary import ORDINARY
+from floodline.scenarios.plan import Knobs
+from floodline.scenarios.recordings import load_recording
+from floodline.scenarios.scene import Label, Scene, overlay
+
+__all__ = [
+    "ATTACKS",
+    "ORDINARY",
+    "START",
+    "Knobs",
+    "Label",
+    "Scene",
+    "generate",
+    "load_recording",
+    "overlay",
+    "stage",
+    "write",
+]

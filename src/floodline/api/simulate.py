@@ -1,0 +1,119 @@
+"""`floodline.simulate`: labelled traffic, written to a capture file."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass
+from datetime import datetime
+from os import PathLike
+from pathlib import Path
+from typing import Unpack
+
+from floodline.errors import InputError
+from floodline.scenarios import (
+    ATTACKS,
+    ORDINARY,
+    START,
+    Knobs,
+    Label,
+    Scene,
+    load_recording,
+    overlay,
+    stage,
+    write,
+)
+from floodline.scenarios.catalogue import target_of
+from floodline.scenarios.files import labels_beside
+from floodline.tables.labels import read_labels
+from floodline.traffic.addresses import Network
+from floodline.traffic.record import InputSummary
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True)
+class Simulation:
+    path: Path
+    labels_path: Path
+    packets: int
+    start: datetime  # the labels' times are seconds from here
+    seconds: float
+    labels: tuple[Label, ...]
+
+
+def simulate(
+    scenario: str | PathLike[str],
+    output: str | PathLike[str],
+    *,
+    seed: int = 0,
+    ipv6: bool = False,
+    target: str | None = None,
+    background: Sequence[str] | None = None,
+    over: Sequence[str | PathLike[str]] = (),
+    delay: float | None = None,
+    speed: float = 1,
+    start_at: float = 0,
+    one_way: bool = False,
+    sample: int = 1,
+    tunnel: str | None = None,
+    **knobs: Unpack[Knobs],
+) -> Simulation:
+    """Write a scenario, named or recorded, to a pcap file, and its labels beside it.
+
+    The scenario runs at `speed`, and starts `delay` seconds into its `background` or the recordings that it
+    is laid `over`. Each recording's busiest destination moves to `target`. Knobs left open, such as `pps`,
+    `seconds` and `sources`, are drawn from `seed`.
+    """
+    path, name = Path(output), str(scenario)
+    recorded = name not in ATTACKS and name not in ORDINARY and Path(name).exists()
+    _refuse_overwriting(path, [Path(each) for each in (*over, *[name] * recorded)])
+    address = target_of(target, ipv6) if target or ipv6 else None
+    knobs = {knob: value for knob, value in knobs.items() if value is not None}  # type: ignore[assignment]
+    beneath = [_recording(Path(each), address, salt) for salt, each in enumerate(over, 1)]
+    if recorded:
+        scene = _as_attack(_recording(Path(name), address, 0), background, knobs)
+    else:
+        aim = target or (beneath[0].targets[0] if beneath else None)
+        if over and background is None:
+            background = ()
+        # The delay is in the written file's time, which runs `speed` times as fast as the scenario's.
+        lead = delay and delay * speed
+        scene = stage(name, seed=seed, target=aim, ipv6=ipv6, background=background, delay=lead, **knobs)
+    scene = overlay(scene.at_speed(speed).delayed(delay if recorded and delay else 0), *beneath).cropped(
+        start_at
+    )
+    if one_way:
+        scene = scene.one_way()
+    if sample != 1:
+        scene = scene.sampled(sample, seed)
+    if tunnel:
+        scene = scene.tunnelled(tunnel)
+    if not len(scene):
+        raise InputError(f"{name}: no packet is left to write; start earlier, sample less or raise the rate")
+    return Simulation(path, write(scene, path), len(scene), START, scene.seconds, scene.labels)
+
+
+def _recording(path: Path, address: Network | None, salt: int) -> Scene:
+    labels = read_labels(labels_beside(path)) if path.is_file() and labels_beside(path).is_file() else []
+    summary = InputSummary()
+    scene = load_recording(path, map(astuple, labels), summary)
+    for notice in summary.notices:
+        log.warning("%s", notice)
+    return scene.moved(address, salt) if address else scene
+
+
+def _as_attack(scene: Scene, background: Sequence[str] | None, knobs: Knobs) -> Scene:
+    if unusable := [knob for knob in knobs if knob != "vectors"] + ["background"] * bool(background):
+        raise InputError(f"{unusable[0]} is for simulated scenarios, and does not apply to a recording")
+    vectors = knobs.get("vectors")
+    return scene.labelled(*vectors) if vectors else scene
+
+
+def _refuse_overwriting(output: Path, inputs: list[Path]) -> None:
+    if output.is_dir():
+        raise InputError(f"{output}: cannot write here: it is a folder")
+    if output.suffix.lower() not in (".pcap", ".cap", ""):
+        raise InputError(f"{output}: the output is a plain pcap file; end its name with .pcap")
+    written = {output.resolve(), labels_beside(output).resolve()}
+    for path in (each.resolve() for each in inputs):
+        if path in output.resolve().parents or (path.is_file() and written & {path, labels_beside(path)}):
+            raise InputError(f"{output}: writing here would change the input {path}")

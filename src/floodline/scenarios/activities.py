@@ -1,0 +1,266 @@
+"""The few things that ordinary traffic is made of. A span is drawn from once for each scene."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+
+from floodline.scenarios.contents import Names
+from floodline.scenarios.floods import accepted, refusals
+from floodline.scenarios.flows import Flows, any_ports, connect, syn_fields, unreachable
+from floodline.scenarios.packets import (
+    ECHO_REPLY,
+    ECHO_REQUEST,
+    MTU,
+    TCP_HEADER,
+    UDP_HEADER,
+    Numbers,
+    Times,
+    expanded,
+    fragmented,
+    put,
+)
+from floodline.scenarios.plan import Pace, Plan, Span
+from floodline.scenarios.sessions import TLS, TLS_RESUMED, Talk, handshakes, sessions
+from floodline.traffic.record import ACK, FIN, ICMP, PSH, SYN, TCP, UDP, URG, Rows
+
+_TLS_PORTS = (443, 993, 5223, 8443, 8883)
+_LOW_PORTS = np.arange(1, 1025)
+_WANTED_PORTS = np.array([23, 22, 445, 80, 443, 3389, 8080, 5060, 1433, 5555, 2323, 81, 21, 25, 3306, 6379])
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Activity(ABC):
+    peers: Span
+    ports: tuple[int, ...] = (0,)  # the server's; 0 stands for any high port
+    outbound: float = 0  # the chance that the target is the client
+    nearby: float = 0  # the chance that the peers are on the LAN
+    client_ports: tuple[str | int, ...] = ("ephemeral",)
+    skew: Span = (0.3, 1.1)  # how much the busiest peers stand out
+
+    @abstractmethod
+    def packets(self, plan: Plan, pace: Pace) -> list[Rows]: ...
+
+    def _flows(
+        self, plan: Plan, starts: Times, protocol: int, port: int, outbound: bool, peers: int
+    ) -> Flows:
+        style, count = plan.pick(*self.client_ports), len(starts)
+        own: int | Numbers = port
+        if outbound:
+            one = plan.count(1024, 65535) if style == "one-each" else style
+            own, style = one if isinstance(one, int) else plan.rng.integers(32768, 61000, count), port
+        nearby, skew = plan.chance(self.nearby), plan.rng.uniform(*self.skew)
+        flows = connect(plan, starts, protocol, peers, port=own, peer_port=style, skew=skew, nearby=nearby)
+        if protocol == ICMP:
+            rows = flows.inbound
+            identifier = rows["destination_port" if outbound else "source_port"].copy()
+            put(rows, source_port=identifier, destination_port=identifier)
+        elif protocol not in (TCP, UDP):
+            put(flows.inbound, source_port=0, destination_port=0)
+        return flows
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Requests(Activity):
+    """TCP connections that come and go, or with no `turns`, that stay for the whole scene."""
+
+    ask: Span
+    reply: Span
+    period: Span
+    turns: Span | None = None
+    variety: Span = (0.3, 1.3)  # of sizes
+    linger: Span = (0.05, 10)
+
+    def packets(self, plan: Plan, pace: Pace) -> list[Rows]:
+        port, variety = plan.port(*self.ports), plan.scale(*self.variety)
+        period, reply = plan.scale(*self.period), plan.scale(*self.reply)
+        endings = ("client", "server", "client", "server", "reset")
+        talk = Talk(
+            ask=plan.scale(*self.ask),
+            reply=reply,
+            ask_spread=variety / 2,
+            reply_spread=variety,
+            period=period,
+            jitter=plan.scale(0.02, 1),
+            work=plan.scale(2e-4, min(0.05, period)),
+            opening=plan.pick(TLS, TLS, TLS_RESUMED) if port in _TLS_PORTS else (),
+            endings=plan.pick(endings, endings[:1], endings[1:2]) if self.turns else ("held",),
+            linger=plan.pick(0, plan.scale(*self.linger)),
+            ack_every=plan.pick(1, 2, 2, 2, 3),
+            outbound=plan.chance(self.outbound),
+        )
+        if self.turns:
+            mean = min(plan.scale(*self.turns), max(1, pace.packets / talk.turn_cost() / 5))
+            lasting = min(2 * (mean * (period + 0.1) + talk.linger), 5 * pace.seconds + 1)
+            starts = pace.arrivals(talk.cost(mean), lasting)
+            turns = plan.rng.geometric(1 / mean, len(starts))
+        else:
+            count = max(1, round(pace.pps * period / talk.turn_cost()))
+            starts = pace.joinings(count, 2 * period + 1)
+            turns = ((pace.seconds - starts) / period).astype(np.int64) + 3
+        flows = self._flows(plan, starts, TCP, port, talk.outbound, plan.sources(*self.peers))
+        return sessions(plan, flows, turns, talk, pace.seconds)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Queries(Activity):
+    """One datagram or echo request, and one answer or none."""
+
+    ask: Span = (0, 0)  # sizes lie between these
+    reply: Span
+    protocol: int = UDP
+    failing: Span = (1e-4, 0.05)
+    domains: Span | None = None  # for DNS: how many the names belong to
+
+    def packets(self, plan: Plan, pace: Pace) -> list[Rows]:
+        outbound, starts = plan.chance(self.outbound), pace.arrivals(lasting=0.4)
+        flows = self._flows(
+            plan, starts, self.protocol, plan.port(*self.ports), outbound, plan.sources(*self.peers)
+        )
+        flow, count = np.arange(len(flows)), len(flows)
+        client, server = (flows.back, flows.towards) if outbound else (flows.towards, flows.back)
+        asked = {"payload_length": _sizes(plan, count, self.ask)}
+        told = {"payload_length": _sizes(plan, count, self.reply)}
+        delay = flows.far.copy() if outbound else np.full(count, flows.near)
+        if self.protocol == ICMP:
+            told = asked | {"icmp_type": np.full(count, ECHO_REPLY)}
+            asked = asked | {"icmp_type": np.full(count, ECHO_REQUEST)}
+        if self.domains:
+            domains, known = plan.count(*self.domains), plan.count(20, 5000)
+            name, junk = plan.favourites(count, known, plan.rng.uniform(0.6, 1.3)), plan.scale(0.005, 0.25)
+            missing = plan.some(count, junk)
+            name[missing] = known + np.arange(len(missing))
+            total = known + len(missing)
+            names, kind = Names(plan, total, domains), plan.rng.choice([1, 1, 1, 28, 28, 65, 12, 16], total)
+            large = plan.rng.random(total) < plan.scale(0.001, 0.04)
+            large[:10] = False
+            sizes = np.where(large, plan.rng.integers(600, 3500, total), _sizes(plan, total, self.reply))
+            asked = names.questions(kind).fields(name)
+            told = names.answers(kind, sizes, np.arange(total) >= known).fields(name)
+            if domains > 50:  # a name that is not in the cache must be looked up
+                delay += plan.rng.exponential(0.06, count) * (name > known * plan.rng.uniform(0.1, 1))
+        answers = server(flow, starts + delay, **told)
+        fate = plan.rng.random(count) / plan.scale(*self.failing)
+        return [
+            client(flow, starts, **asked),
+            fragmented(answers.compress(fate >= 1), plan.ip_header, plan.rng),
+            unreachable(plan, answers.compress(fate < 0.2 * outbound), int(self.ask[0])),
+        ]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Streams(Activity):
+    """Long flows. With a `rate` their number follows the load; without, their speed does."""
+
+    sizes: Span  # of payloads towards the target, which never exceed the path's MTU unless `fragments`
+    returned: Span = (0, 0)  # sizes the other way
+    ratio: Span = (0, 0)  # packets the other way for each that comes in
+    protocol: int = UDP
+    rate: Span | None = None  # packets a second of one flow
+    fragments: bool = False
+
+    def packets(self, plan: Plan, pace: Pace) -> list[Rows]:
+        rng, outbound = plan.rng, plan.chance(self.outbound)
+        if self.rate:
+            rate = plan.scale(*self.rate)
+            count = peers = plan.sources(*[float(np.clip(pace.pps / rate, *self.peers))] * 2)
+            starts = pace.joinings(count, 2)
+        else:
+            peers = plan.sources(*self.peers)
+            count = max(peers, plan.count(*self.peers))
+            starts = rng.uniform(0, min(0.05, pace.seconds / 20), count) - 2 * pace.running
+        port = plan.port(*self.ports)
+        flows = self._flows(plan, starts, self.protocol, port, outbound, peers)
+        parts, opened = handshakes(plan, flows, outbound=outbound) if self.protocol == TCP else ([], starts)
+        if self.protocol == UDP and self.ratio[1]:
+            first = flows.back if outbound else flows.towards
+            parts, opened = [first(np.arange(count), starts, payload_length=148)], starts + flows.far
+
+        weights = rng.lognormal(0, plan.scale(0.02, 0.4 if self.rate else 1), count)
+        weights /= weights.sum()
+        begin = np.maximum(opened, 0) + 1e-4
+        counts = np.maximum(pace.pps * (pace.seconds - begin) if self.rate else pace.packets, 0) * weights
+        flow, place = expanded(np.ceil(counts).astype(np.int64))
+        train = plan.pick(1, 1, plan.count(2, 12))  # packets sent back to back
+        phase = (
+            rng.random(count)[flow]
+            + plan.scale(0.05, 1) * rng.random(len(flow))[np.arange(len(flow)) - place % train]
+        )
+        progress = (place // train + phase) * train / np.maximum(counts[flow], train)
+        times = begin[flow] + (progress * (pace.seconds - begin[flow]) if self.rate else pace.at(progress))
+        times += place % train * 1e-6
+
+        ratio = plan.scale(*self.ratio)
+        cause, _ = expanded(np.diff(np.floor(np.arange(len(flow) + 1) * ratio)).astype(np.int64))
+        for send, which, time, sizes in (
+            (flows.towards, flow, times, self.sizes),
+            (flows.back, flow[cause], times[cause] + flows.near, self.returned),
+        ):
+            rows = send(which, time, payload_length=_sizes(plan, len(which), sizes))
+            if not self.fragments:
+                header = TCP_HEADER + rows["options_length"] if self.protocol == TCP else UDP_HEADER
+                room = MTU - plan.ip_header - np.asarray(header, np.int64)
+                rows["payload_length"] = np.minimum(rows["payload_length"], room)
+            if self.protocol == TCP:
+                pushed = (rows["payload_length"] > 0) & (rng.random(len(rows)) < plan.scale(0.02, 0.5))
+                rows["tcp_flags"] = np.where(pushed, PSH | ACK, ACK)
+            parts.append(fragmented(rows, plan.ip_header, rng))
+        return parts
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Probes(Activity):
+    """Packets that mostly find nobody listening."""
+
+    kinds: tuple[str, ...]  # "syn", "connect", "udp", "odd" (ACK, FIN, null or Xmas) or "ping"
+    spread: str  # over the target's ports: "all", "wanted" or "one"
+    fastest: float  # packets a second, unless the caller asks for more
+
+    def packets(self, plan: Plan, pace: Pace) -> list[Rows]:
+        kind, rng = plan.pick(*self.kinds), plan.rng
+        firewalled, protocol = plan.chance(0.5), {"udp": UDP, "ping": ICMP}.get(kind, TCP)
+        retries = plan.pick((1,), (1, 3), (1, 3, 7)) if firewalled and kind == "connect" else ()
+        pace = pace if "pps" in plan.knobs else pace.share(min(1, self.fastest / pace.pps))
+        starts = pace.arrivals(1 + len(retries), lasting=max((0, *retries)))
+        flows = self._flows(plan, starts, protocol, plan.port(*self.ports), False, plan.sources(*self.peers))
+        rows, flow = flows.inbound, np.arange(len(flows))
+        if kind == "connect":
+            put(rows, tcp_flags=SYN, **syn_fields(flows, flow))
+            if self.spread == "all" or "one-each" in self.client_ports:
+                rows["source_port"] = 32768 + flow * 2 % 28232
+        elif protocol == TCP:
+            flags = SYN if kind == "syn" else plan.pick(ACK, FIN, 0, FIN | PSH | URG)
+            put(
+                rows, tcp_flags=flags, window=plan.pick(1024, 1024, 65535), options_length=4 * (kind == "syn")
+            )
+        else:
+            sizes = _sizes(plan, len(rows), plan.pick((0, 0), (8, 120)))
+            put(rows, payload_length=sizes, icmp_type=ECHO_REQUEST * (kind == "ping"))
+        if protocol != ICMP and self.spread == "all":
+            high = rng.permutation(65535) + 1
+            order = plan.pick(high, np.sort(high), np.concatenate([rng.permutation(_LOW_PORTS), high]))
+            rows["destination_port"] = order[flow % len(order)]
+        elif protocol != ICMP and self.spread == "wanted":
+            wanted = _WANTED_PORTS[plan.favourites(len(rows), len(_WANTED_PORTS), 0.8)]
+            rows["destination_port"] = np.where(
+                rng.random(len(rows)) < 0.6, wanted, any_ports(plan, len(rows))
+            )
+
+        parts = [rows, *(flows.towards(flow, starts + delay) for delay in retries)]
+        listening = (rng.random(len(rows)) < plan.scale(0.001, 0.05)) & (kind in ("syn", "connect"))
+        if self.spread != "one" or plan.target.num_addresses > 1:
+            parts += accepted(plan, flows, flow[listening], resets=1, repeats=0)
+        if not firewalled and protocol != ICMP:
+            share = 1 if protocol == TCP else plan.scale(1, 1000) / pace.pps
+            parts.append(refusals(plan, flows, flow[~listening & (rng.random(len(rows)) < share)]))
+        return parts
+
+
+def _sizes(plan: Plan, count: int, span: Span) -> Numbers:
+    """Sizes within a span: all over it, bunched, or mostly one size."""
+    low, high = span
+    middle = plan.scale(max(low, 1), high)
+    bunched = middle * plan.rng.lognormal(0, plan.scale(0.02, 0.6), count)
+    anywhere = plan.rng.uniform(low, high, count)
+    mostly = np.where(plan.rng.random(count) < plan.scale(0.002, 0.5), anywhere, plan.pick(middle, high))
+    return np.asarray(np.clip(plan.pick(bunched, bunched, mostly, mostly, anywhere), low, high), np.int64)

@@ -1,0 +1,319 @@
+"""Ordinary traffic, with the cases that look most like floods, as mixes of activities."""
+
+from dataclasses import dataclass, replace
+from ipaddress import ip_network
+
+from floodline.scenarios.activities import Activity, Probes, Queries, Requests, Streams
+from floodline.scenarios.plan import OPENINGS, Plan, Span
+from floodline.scenarios.scene import Scene
+from floodline.traffic.addresses import halves, network_of
+from floodline.traffic.record import GRE, ICMP, TCP, UDP
+
+_ESP = 50
+_EVEN = (0, 0)
+_SOCKET = ("one-each",)
+_FULL, _QUIC_FULL, _WIREGUARD_FULL = (1460, 1460), (1200, 1400), (1392, 1452)
+_GROUPS = {4: ip_network("233.252.0.0/29"), 6: ip_network("ff3e::db8:0:0/125")}
+
+PAGES = Requests(
+    peers=(200, 200_000),
+    ports=(443, 443, 443, 80, 80, 8080),
+    ask=(200, 1200),
+    reply=(600, 20_000),
+    period=(0.02, 2),
+    turns=(1, 12),
+    skew=(0.1, 0.7),
+)
+API_CALLS = replace(PAGES, ask=(150, 2000), reply=(100, 2000), turns=(1, 4), variety=(0.1, 0.8))
+BROWSING = replace(PAGES, peers=(10, 3000), outbound=1, skew=(0.6, 1.2))
+BACKEND = Requests(
+    peers=(1, 8),
+    ports=(80, 80, 443, 8080, 8000, 3000, 3306, 5432, 6379, 9200),
+    ask=(40, 1500),
+    reply=(40, 12_000),
+    period=(0.001, 0.1),
+    turns=(1, 1),
+    variety=(0.002, 1),
+    linger=(0.001, 0.1),
+    nearby=0.75,
+    outbound=0.15,
+    skew=_EVEN,
+)
+POOL = replace(BACKEND, turns=None, period=(0.004, 0.5))
+KEEP_ALIVES = Requests(
+    peers=(200, 100_000),
+    ports=(1883, 1883, 8883, 443, 5222, 5223, 993),
+    ask=(2, 200),
+    reply=(2, 40),
+    period=(5, 60),
+    variety=(0.002, 0.5),
+    nearby=0.3,
+    skew=_EVEN,
+)
+PUBLISHES = replace(
+    KEEP_ALIVES, ask=(15, 400), reply=(0, 0), period=(0.5, 30), ports=(1883, 1883, 8883, 6514)
+)
+
+TCP_IN = Streams(
+    peers=(1, 16),
+    ports=(443, 443, 80, 22, 445, 5201),
+    sizes=_FULL,
+    ratio=(0.05, 1),
+    protocol=TCP,
+    nearby=0.25,
+)
+QUIC_IN = replace(TCP_IN, protocol=UDP, ports=(443,), sizes=_QUIC_FULL, returned=(30, 60), ratio=(0.03, 0.5))
+WIREGUARD_IN = replace(QUIC_IN, ports=(51820, 0), sizes=_WIREGUARD_FULL, returned=(80, 112), ratio=(0.1, 0.6))
+BULK_IN = (TCP_IN, TCP_IN, QUIC_IN, WIREGUARD_IN)
+BULK_OUT = tuple(replace(bulk, sizes=bulk.returned, returned=bulk.sizes, ratio=(1.5, 4)) for bulk in BULK_IN)
+QUIC_PAGES = replace(QUIC_IN, peers=(1, 5000), sizes=(40, 1350), outbound=1, nearby=0, rate=(10, 500))
+QUIC_VISITS = replace(QUIC_PAGES, sizes=(30, 300), returned=_QUIC_FULL, ratio=(1, 3), outbound=0, skew=_EVEN)
+
+DNS_SERVED = Queries(
+    peers=(30, 100_000), ports=(53,), reply=(70, 500), domains=(1, 40), client_ports=("random", "ephemeral")
+)
+DNS_RECURSIVE = replace(DNS_SERVED, peers=(3, 20_000), domains=(100, 5000), nearby=0.5)
+DNS_ASKED = replace(DNS_RECURSIVE, peers=(20, 20_000), outbound=1, nearby=0, failing=(0.003, 0.1))
+DNS_FORWARDED = replace(DNS_ASKED, peers=(1, 4), nearby=0.4)
+NTP = Queries(
+    peers=(500, 500_000),
+    ports=(123,),
+    ask=(48, 48),
+    reply=(48, 48),
+    client_ports=("ephemeral", "ephemeral", "random", 123),
+    skew=(0.1, 0.8),
+)
+SNMP_POLLS = Queries(
+    peers=(5, 3000), ports=(161,), ask=(40, 120), reply=(50, 1400), outbound=0.8, nearby=0.8, skew=_EVEN
+)
+PINGS = Queries(
+    peers=(1, 2000),
+    ask=(32, 64),
+    reply=(32, 64),
+    protocol=ICMP,
+    outbound=0.6,
+    nearby=0.4,
+    client_ports=_SOCKET,
+    skew=_EVEN,
+)
+DHT = Queries(
+    peers=(500, 50_000),
+    ports=(6881, 51413, 0),
+    ask=(60, 110),
+    reply=(50, 450),
+    failing=(0.1, 0.6),
+    outbound=0.6,
+    client_ports=_SOCKET,
+    skew=(0.1, 0.5),
+)
+IKE = Queries(peers=(5, 2000), ports=(500,), ask=(80, 700), reply=(80, 2500), client_ports=(500, "one-each"))
+SIP = replace(IKE, ports=(5060,), ask=(400, 1100), reply=(300, 900), client_ports=(5060, "one-each"))
+
+PLAYERS = Streams(
+    peers=(2, 5000),
+    ports=(27015, 7777, 3074, 19132, 0),
+    sizes=(20, 200),
+    returned=(40, 900),
+    ratio=(0.4, 1.5),
+    rate=(20, 128),
+    skew=_EVEN,
+)
+SERVER_BROWSERS = replace(
+    DHT, ports=(27015,), ask=(25, 29), reply=(90, 300), failing=(0.001, 0.05), outbound=0
+)
+VOICE = replace(
+    PLAYERS,
+    ports=(0, 3478),
+    peers=(1, 5000),
+    sizes=(60, 172),
+    returned=(60, 172),
+    ratio=(1, 1),
+    rate=(50, 50),
+)
+VIDEO = replace(
+    VOICE, sizes=(200, 1200), returned=(60, 1200), ratio=(0.1, 1.5), rate=(100, 600), outbound=0.5
+)
+MEDIA = Streams(
+    peers=(1, 30), ports=(5004, 1234, 0), sizes=(1316, 1328), rate=(300, 3000), nearby=0.6, skew=_EVEN
+)
+CAMERAS = replace(MEDIA, peers=(1, 60), sizes=(160, 1400), rate=(50, 800))
+SYSLOG = Streams(peers=(2, 500), ports=(514, 514, 8125, 162), sizes=(70, 700), nearby=0.7)
+FLOW_EXPORTS = replace(SYSLOG, peers=(1, 40), ports=(2055, 4739, 6343, 9995), sizes=(300, 1464))
+SWARM = Streams(
+    peers=(5, 300),
+    ports=(6881, 51413, 0),
+    sizes=(20, 1438),
+    returned=(20, 1438),
+    ratio=(0.3, 1.2),
+    outbound=0.5,
+)
+TUNNEL = Streams(
+    peers=(1, 300), ports=(4500, 1194, 51820), sizes=(80, 1440), returned=(80, 1440), ratio=(0.3, 1.5)
+)
+TUNNELS = (
+    TUNNEL,
+    replace(TUNNEL, sizes=(80, 1560), returned=(80, 1560), fragments=True),
+    replace(TUNNEL, protocol=_ESP),
+    replace(TUNNEL, protocol=GRE, peers=(1, 8)),
+)
+
+SCAN = Probes(
+    peers=(1, 1),
+    kinds=("syn", "syn", "syn", "connect", "connect", "udp", "odd"),
+    spread="all",
+    fastest=3000,
+    client_ports=_SOCKET,
+    nearby=0.4,
+)
+SWEEP = replace(SCAN, kinds=(*SCAN.kinds, "ping"), spread="one", ports=(22, 23, 80, 443, 445, 3389))
+RADIATION = Probes(peers=(50, 5000), kinds=("syn", "connect"), spread="wanted", fastest=30)
+STRAY = replace(RADIATION, kinds=("udp", "udp", "ping", "odd"), fastest=10)
+RETRIES = Probes(
+    peers=(1, 100),
+    kinds=("connect", "connect", "udp"),
+    spread="one",
+    fastest=100,
+    ports=(80, 443, 3306, 0),
+    nearby=0.5,
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Ordinary:
+    about: str
+    rates: Span
+    main: tuple[Activity, ...]  # one of these is drawn
+    sides: tuple[Activity, ...] = ()  # each may come with it, at a small share
+    side_share: Span = (0.003, 0.1)
+    cost: float = 2  # packets both ways for each that comes in
+    openings: tuple[str, ...] = (*OPENINGS, "running")
+    host_bits: Span = (0, 0)  # of the prefix it may be spread over, unless a target is given
+    hosts: Span = (2, 200)  # of a prefix that are in use; (0, 0) for all
+    multicast: bool = False
+
+    def scene(self, plan: Plan, *, free_target: bool) -> Scene:
+        if self.multicast and not plan.target.is_multicast:
+            plan.target = _GROUPS[plan.target.version]
+        elif free_target and self.host_bits[1] and (not self.hosts[1] or plan.chance(0.5)):
+            plan.target = network_of(*halves(plan.target.network_address), plan.count(*self.host_bits))
+        plan.hosts = plan.count(*self.hosts) if self.hosts[1] else 0
+        pace = plan.ordinary_pace(self.rates, self.cost, self.openings)
+        sides = [(side, plan.scale(*self.side_share)) for side in self.sides if plan.chance(0.7)]
+        whole = 1 + sum(share for _, share in sides)
+        parts = plan.pick(*self.main).packets(plan, pace.share(1 / whole))
+        for side, share in sides:
+            parts += side.packets(plan.for_others(), pace.share(share / whole))
+        return plan.scene(parts, pace)
+
+
+_NOISE = (RADIATION, STRAY)
+_AS_CLIENT = (replace(bulk, outbound=0.8) for bulk in BULK_IN)
+
+ORDINARY = {
+    "web-server": Ordinary(
+        "Visitors to a web site or an API",
+        (20, 2e5),
+        (PAGES, PAGES, API_CALLS),
+        (QUIC_VISITS, DNS_FORWARDED, *_NOISE),
+        cost=3,
+    ),
+    "flash-crowd": Ordinary(
+        "Many new visitors at once",
+        (1000, 1e5),
+        (PAGES, API_CALLS),
+        _NOISE,
+        openings=("surge", "surge", "cold"),
+    ),
+    "proxy-backend": Ordinary(
+        "A few clients with many served requests: load balancers, load tests, pools",
+        (20, 1e5),
+        (BACKEND, BACKEND, replace(BACKEND, turns=(2, 200)), POOL),
+        (BACKEND,),
+        cost=2.5,
+    ),
+    "download": Ordinary(
+        "Fast TCP, QUIC or WireGuard flows to the target",
+        (300, 5e5),
+        (*_AS_CLIENT,),
+        (DNS_FORWARDED,),
+        cost=1.5,
+    ),
+    "upload": Ordinary(
+        "Fast flows from the target, which gets their acknowledgements",
+        (200, 2e5),
+        tuple(replace(bulk, outbound=0.5) for bulk in BULK_OUT),
+        cost=4,
+    ),
+    "dns-server": Ordinary(
+        "An authoritative or recursive name server",
+        (20, 3e5),
+        (DNS_SERVED, DNS_RECURSIVE),
+        (DNS_ASKED, *_NOISE),
+    ),
+    "dns-resolver": Ordinary(
+        "Answers that the target asked for, a few of them large",
+        (10, 1e5),
+        (DNS_ASKED, DNS_FORWARDED),
+        _NOISE,
+    ),
+    "ntp-server": Ordinary("A public time server", (20, 2e5), (NTP,), _NOISE),
+    "nat-pool": Ordinary(
+        "Many clients behind one address or a prefix",
+        (50, 3e5),
+        (BROWSING,),
+        (QUIC_PAGES, replace(TCP_IN, outbound=1), DNS_FORWARDED, DHT, replace(VIDEO, outbound=1), *_NOISE),
+        side_share=(0.02, 0.8),
+        host_bits=(3, 8),
+    ),
+    "game-server": Ordinary(
+        "Players sending small, regular packets", (100, 2e5), (PLAYERS,), (SERVER_BROWSERS,)
+    ),
+    "calls": Ordinary("Voice and video calls", (50, 2e5), (VOICE, VIDEO), (SIP, VOICE)),
+    "one-way-media": Ordinary("RTP streams that nobody answers", (50, 30_000), (MEDIA, CAMERAS), cost=1),
+    "telemetry": Ordinary(
+        "Syslog, traps, flow exports and SNMP polling",
+        (10, 10_000),
+        (SYSLOG, FLOW_EXPORTS, SNMP_POLLS),
+        (SYSLOG, SNMP_POLLS, PINGS),
+        cost=1.5,
+    ),
+    "vpn-gateway": Ordinary(
+        "IKE, ESP, NAT-T and GRE, with some fragments", (100, 3e5), TUNNELS, (IKE, TUNNEL)
+    ),
+    "iot-broker": Ordinary(
+        "Idle connections with keep-alives or unanswered publishes",
+        (10, 1000),
+        (KEEP_ALIVES, PUBLISHES),
+        (PUBLISHES,),
+        cost=3,
+    ),
+    "p2p": Ordinary(
+        "File sharing, with peers that have gone",
+        (50, 50_000),
+        (SWARM, replace(SWARM, protocol=TCP, sizes=(0, 1460), returned=(0, 1460))),
+        (DHT, RETRIES),
+        side_share=(0.02, 0.3),
+    ),
+    "multicast-video": Ordinary(
+        "Television to multicast groups", (300, 2e5), (MEDIA,), cost=1, multicast=True
+    ),
+    "ping-monitoring": Ordinary("Echo requests, answered", (2, 3000), (PINGS,)),
+    "port-scan": Ordinary("One scanner trying every port", (20, 3000), (SCAN,), openings=("cold", "running")),
+    "host-scan": Ordinary(
+        "One scanner trying one port on every host",
+        (20, 3000),
+        (SWEEP,),
+        openings=("cold", "running"),
+        host_bits=(8, 8),
+        hosts=(0, 0),
+    ),
+    "background-radiation": Ordinary(
+        "Stray probes from all over the internet",
+        (1, 40),
+        (RADIATION,),
+        (STRAY,),
+        (0.1, 0.6),
+        host_bits=(4, 8),
+    ),
+    "dead-service": Ordinary("Clients retrying a service that is down", (2, 100), (RETRIES,)),
+}

@@ -1,0 +1,214 @@
+"""What a generator works from: the user's knobs, chance for the rest, and the rate over time."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from math import inf
+from typing import Self, TypeAlias, TypedDict, TypeVar, Unpack
+
+import numpy as np
+
+from floodline.scenarios.packets import (
+    IPV4_HEADER,
+    IPV6_HEADER,
+    Numbers,
+    Times,
+    joined,
+    match_icmp_to_family,
+)
+from floodline.scenarios.scene import Label, Scene, check_size
+from floodline.traffic.addresses import Network, within
+from floodline.traffic.record import Bytes, Rows
+
+Span: TypeAlias = tuple[float, float]  # the lowest and highest value of something drawn
+Option = TypeVar("Option")
+
+BUDGET = 200_000
+SHAPES = ("steady", "bursty", "pulsed")
+VICTIMS = ("answers", "refuses", "silent")
+OPENINGS = ("cold", "running", "surge")
+
+_STEPS = 2048
+
+
+class Knobs(TypedDict, total=False):
+    """What a caller may fix. Whatever is missing is drawn from the seed."""
+
+    pps: float  # towards the target, once the ramp is over
+    seconds: float
+    sources: int
+    port: int  # the target's
+    ramp: float  # seconds to the full rate
+    shape: str  # one of SHAPES
+    victim: str  # one of VICTIMS
+    opening: str  # of ordinary traffic: one of OPENINGS
+    vectors: Sequence[str]  # what `carpet` and `multi-vector` are made of
+    sweep: int  # host bits of the part of a prefix that is hit at one time; 0 for all of it
+    budget: int  # about how many packets a drawn rate or length may lead to
+
+
+@dataclass(frozen=True, slots=True)
+class Pace:
+    """The rate over time."""
+
+    rng: np.random.Generator
+    pps: float
+    seconds: float
+    level: Times  # the share of `pps` in each equal step of the scene
+    pulses: tuple[Span, ...]
+    running: bool = False  # the traffic began before the scene did
+
+    @property
+    def packets(self) -> float:
+        return self.pps * self.seconds * float(self.level.mean())
+
+    def share(self, share: float) -> Self:
+        return replace(self, pps=self.pps * share)
+
+    def at(self, progress: Times) -> Times:
+        """When a share of all the packets has been sent."""
+        sent = np.concatenate([[0], np.cumsum(self.level)])
+        return np.asarray(np.interp(progress * sent[-1], sent, np.linspace(0, self.seconds, _STEPS + 1)))
+
+    def arrivals(self, packets_each: float = 1, lasting: float = 0) -> Times:
+        """The times of independent events. Those `lasting` a while may have begun before a running scene."""
+        progress = np.cumsum(self.rng.standard_exponential(max(1, round(self.packets / packets_each)) + 1))
+        times = self.at((progress[:-1] - progress[0] * 0.99) / progress[-1])
+        if not (self.running and lasting):
+            return times
+        earlier = round(self.pps * self.level[0] * lasting / packets_each)
+        return np.concatenate([np.sort(self.rng.uniform(-lasting, 0, earlier)), times])
+
+    def joinings(self, count: int, lasting: float) -> Times:
+        """When each of `count` steady members starts, for their number to follow the rate."""
+        reached = np.maximum.accumulate(self.level)
+        step = np.searchsorted(reached, reached[-1] * (np.arange(count) + self.rng.random(count)) / count)
+        step[0] = 0
+        jitter = self.rng.random(count)
+        starts = (step + jitter) * self.seconds / _STEPS + jitter * min(0.1, self.seconds / 10)
+        return np.where((step == 0) & self.running, -lasting * (1 + jitter), starts)
+
+
+@dataclass(slots=True)
+class Plan:
+    rng: np.random.Generator
+    target: Network
+    knobs: Knobs
+    hosts: int = 0  # how many addresses of a prefix are in use; 0 for all
+    _contents: list[Bytes] = field(default_factory=list)
+
+    @property
+    def ip_header(self) -> int:
+        return IPV4_HEADER if self.target.version == 4 else IPV6_HEADER
+
+    def for_others(self) -> Self:
+        """For traffic on the side, which the knobs do not describe."""
+        return replace(self, knobs={})
+
+    def assume(self, **knobs: Unpack[Knobs]) -> None:
+        """Fix these knobs, unless the caller has."""
+        self.knobs = knobs | self.knobs
+
+    def chance(self, probability: float) -> bool:
+        return bool(self.rng.random() < probability)
+
+    def some(self, count: int, share: float) -> Numbers:
+        """The indexes of a random share of `count` things."""
+        return np.flatnonzero(self.rng.random(count) < share)
+
+    def pick(self, *options: Option) -> Option:
+        """One of the options. Repeat one to make it likelier."""
+        return options[self.rng.integers(len(options))]
+
+    def scale(self, lowest: float, highest: float) -> float:
+        """A number whose every order of magnitude is as likely."""
+        return float(lowest * (highest / lowest) ** self.rng.random()) if lowest < highest else highest
+
+    def count(self, lowest: float, highest: float) -> int:
+        return max(1, int(self.scale(lowest, int(highest) + 1)))
+
+    def sources(self, lowest: float, highest: float) -> int:
+        return self.knobs.get("sources", self.count(min(lowest, highest), highest))
+
+    def port(self, *usual: int) -> int:
+        """The target's port. A 0 among the usual ones stands for any high port."""
+        return self.knobs.get("port", self.pick(*usual) or int(self.rng.integers(1024, 65536)))
+
+    def victim(self) -> str:
+        return self.knobs.get("victim", self.pick(*VICTIMS))
+
+    def favourites(self, count: int, among: int, skew: float) -> Numbers:
+        """`count` choices among a number of things, by Zipf's law. With no skew, all are as likely."""
+        if skew == 0 or among == 1:
+            return self.rng.integers(among, size=count)
+        power = 1 - (skew if abs(skew - 1) > 1e-3 else 0.999)
+        ranks = (1 + self.rng.random(count) * ((among + 1) ** power - 1)) ** (1 / power)
+        return np.minimum(ranks.astype(np.int64), among) - 1
+
+    def store(self, content: Bytes) -> int:
+        """Keep payload bytes with the scene. Returns where they start."""
+        self._contents.append(content)
+        return sum(map(len, self._contents[:-1]))
+
+    def extent(self, rates: Span, cost: float, lengths: Span = (5, 30)) -> tuple[float, float]:
+        """A rate and a length within the budget. `cost` counts packets both ways for each inbound one."""
+        allowed = self.knobs.get("budget", BUDGET) / cost
+        fastest = min(rates[1], max(rates[0], allowed / self.knobs.get("seconds", 1e-9)))
+        pps = self.knobs.get("pps", self.scale(rates[0], fastest))
+        seconds = self.knobs.get("seconds", min(self.scale(*lengths), allowed / pps))
+        check_size(pps * seconds)
+        return pps, seconds
+
+    def attack_pace(self, rates: Span, cost: float = 1.2, lengths: Span = (5, 25)) -> Pace:
+        pps, seconds = self.extent(rates, cost, lengths)
+        shape = self.knobs.get(
+            "shape", self.pick(*["steady"] * 4, "bursty", "bursty", SHAPES[2 * (seconds > 5)])
+        )
+        ramp = self.knobs.get("ramp", seconds * self.pick(0, 0, self.scale(0.01, 0.2), self.scale(0.1, 0.8)))
+        time = (np.arange(_STEPS) + 0.5) * seconds / _STEPS
+        level = self._rise(time, ramp, 0.05) * self._wobble(seconds, self.scale(0.3, 1) * (shape == "bursty"))
+        count, duty = (self.count(2, 4), self.rng.uniform(0.25, 0.6)) if shape == "pulsed" else (1, 1)
+        period = seconds / (count - 1 + duty)
+        pulses = tuple((pulse * period, (pulse + duty) * period) for pulse in range(count))
+        return Pace(self.rng, pps, seconds, level * (time % period <= duty * period), pulses)
+
+    def ordinary_pace(self, rates: Span, cost: float, openings: Sequence[str]) -> Pace:
+        pps, seconds = self.extent(rates, cost, (5, 40))
+        opening = self.knobs.get("opening", self.pick(*openings))
+        unrest = 0 if self.knobs.get("shape") == "steady" else self.scale(0.03, 0.7)
+        time = np.arange(_STEPS) * seconds / _STEPS
+        if opening == "surge":
+            ramp = self.knobs.get("ramp", seconds * self.scale(0.005, 0.4))
+            level = self._rise(time - seconds * self.rng.uniform(0.2, 0.55), ramp, self.scale(0.005, 0.3))
+        else:
+            level = self._rise(time, self.knobs.get("ramp", 0), 0.05)
+        level = level * self._wobble(seconds, unrest)
+        return Pace(self.rng, pps, seconds, level, ((0, seconds),), running=opening != "cold")
+
+    def _rise(self, time: Times, ramp: float, floor: float) -> Times:
+        progress = np.clip(time / ramp, 0, 1) if ramp else time >= 0
+        return np.asarray(floor + (1 - floor) * progress ** self.pick(1, 1, 2), np.float64)
+
+    def _wobble(self, seconds: float, strength: float) -> Times:
+        periods = int(np.clip(seconds / self.scale(0.03, 1.5), 2, _STEPS))
+        factors = self.rng.lognormal(0, strength, periods)
+        return np.asarray((factors / factors.mean())[np.arange(_STEPS) * periods // _STEPS])
+
+    def scene(self, parts: Sequence[Rows], pace: Pace, vector: str | None = None) -> Scene:
+        """The packets that fall in the scene's time, in order. An attack has a label for each pulse."""
+        rows = joined(parts)
+        order = np.argsort(rows["time"], kind="stable")
+        bounds = np.searchsorted(rows["time"][order], pace.pulses)
+        kept = np.concatenate([order[first:last] for first, last in bounds])
+        most = inf if "seconds" in self.knobs else self.knobs.get("budget", BUDGET)
+        rows = rows.take(kept[: int(min(most, len(kept)))])
+        if self.target.version == 6:
+            match_icmp_to_family(rows, ipv6=True)
+        labels = []
+        if vector:
+            hits = rows["time"][within(rows["destination_high"], rows["destination_low"], self.target)]
+            for first, last in np.searchsorted(hits, pace.pulses):
+                if first < last:
+                    labels.append(Label(self.target, float(hits[first]), float(hits[last - 1]), vector))
+        return Scene(
+            rows, np.concatenate([np.empty(0, np.uint8), *self._contents]), (self.target,), (*labels,)
+        )
