@@ -23,6 +23,7 @@ from floodline.scenarios import (
 )
 from floodline.scenarios.catalogue import target_of
 from floodline.scenarios.files import labels_beside
+from floodline.scenarios.scene import SPEEDS, check_range
 from floodline.tables.labels import read_labels
 from floodline.traffic.addresses import Network
 from floodline.traffic.record import InputSummary
@@ -64,6 +65,7 @@ def simulate(
     `seconds` and `sources`, are drawn from `seed`.
     """
     path, name = Path(output), str(scenario)
+    check_range("speed", speed, *SPEEDS)
     recorded = name not in ATTACKS and name not in ORDINARY and Path(name).exists()
     _refuse_overwriting(path, [Path(each) for each in (*over, *[name] * recorded)])
     address = target_of(target, ipv6) if target or ipv6 else None

@@ -71,7 +71,6 @@ def simulate(
     options: dict[str, Any] = {
         name: value for name, value in context.params.items() if value not in (None, ())
     }
-    del options["_list"]
     if background:
         options["background"] = [name for name in background if name != "none"]
     written = simulate(**options)

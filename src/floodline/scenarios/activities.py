@@ -70,6 +70,7 @@ class Requests(Activity):
     turns: Span | None = None
     variety: Span = (0.3, 1.3)  # of sizes
     linger: Span = (0.05, 10)
+    visits: Span | None = None  # connections from each peer, where more load means more peers
 
     def packets(self, plan: Plan, pace: Pace) -> list[Rows]:
         port, variety = plan.port(*self.ports), plan.scale(*self.variety)
@@ -97,8 +98,11 @@ class Requests(Activity):
         else:
             count = max(1, round(pace.pps * period / talk.turn_cost()))
             starts = pace.joinings(count, 2 * period + 1)
-            turns = ((pace.seconds - starts) / period).astype(np.int64) + 3
-        flows = self._flows(plan, starts, TCP, port, talk.outbound, plan.sources(*self.peers))
+            turns = (np.maximum(pace.seconds - starts, 0) / period).astype(np.int64) + 3
+        peers = (len(starts) / self.visits[1], len(starts) / self.visits[0]) if self.visits else self.peers
+        flows = self._flows(
+            plan, starts, TCP, port, talk.outbound, plan.sources(*np.maximum(peers, self.peers[0]))
+        )
         return sessions(plan, flows, turns, talk, pace.seconds)
 
 
@@ -164,7 +168,7 @@ class Streams(Activity):
         if self.rate:
             rate = plan.scale(*self.rate)
             count = peers = plan.sources(*[float(np.clip(pace.pps / rate, *self.peers))] * 2)
-            starts = pace.joinings(count, 2)
+            starts = pace.joinings(count, min(2, pace.seconds / 2))
         else:
             peers = plan.sources(*self.peers)
             count = max(peers, plan.count(*self.peers))

@@ -20,8 +20,8 @@ DEFAULT_TARGETS = {4: "192.0.2.10", 6: "2001:db8::10"}
 _CARPET_TARGETS = {4: "198.18.0.0", 6: "2001:db8::"}
 
 _RANGES = {
-    "pps": (0.01, 1e9),
-    "seconds": (0.001, 86_400),
+    "pps": (1e-6, 1_000_000_000),
+    "seconds": (1e-6, 86_400),
     "sources": (1, MAX_PACKETS),
     "port": (0, 65535),
     "ramp": (0, 86_400),
@@ -48,6 +48,7 @@ class Attack:
 
 
 def _part(plan: Plan, name: str, **knobs: Unpack[Knobs]) -> Scene:
+    knobs.pop("vectors", None)
     return generate(name, seed=int(plan.rng.integers(1 << 62)), target=plan.target, **knobs)
 
 
@@ -58,7 +59,7 @@ def _multi_vector(plan: Plan) -> Scene:
         vectors = [*vectors, "ack-flood"]
     pps, seconds = plan.extent((4000, 1e6), cost=1.5)
     shares, stagger = plan.rng.dirichlet(np.full(len(vectors), 4)), plan.pick(0, 0, 0.5)
-    parts = []
+    parts: list[Scene] = []
     for vector, share in zip(vectors, shares, strict=True):
         late = seconds * stagger * plan.rng.random() * bool(parts)
         own: Knobs = {"pps": pps * share, "seconds": seconds - late}
@@ -149,6 +150,7 @@ def stage(
     The knobs are the scenario's. A background left open is drawn, and is sometimes none.
     """
     _check(name, seed, knobs)
+    check_range("delay", delay or 0, *_RANGES["ramp"])
     plan = _plan(f"{name} on stage", seed, target, ipv6, {})
     if background is None:
         likelihood = 0 if name in ("demo", "multicast-video") else 0.3 if name in ORDINARY else 0.7
@@ -197,5 +199,9 @@ def _check(name: str, seed: int, knobs: Knobs) -> None:
             check_choice(knob, str(value), _CHOICES[knob])
         elif knob != "vectors":
             raise InputError(f"{knob} is not a knob; the knobs are {', '.join(Knobs.__annotations__)}")
+    if name == "demo" and (fixed := set(knobs) - {"budget"}):
+        raise InputError(f"the demo is fixed: {min(fixed)} does not apply to it")
+    if "vectors" in knobs and name not in _COMPOSED:
+        raise InputError("vectors apply only to carpet, multi-vector and recordings")
     for vector in knobs.get("vectors", ()):
         check_choice("vector", vector, [each for each in ATTACKS if each not in _COMPOSED])

@@ -81,7 +81,7 @@ def gre_packets(plan: Plan, count: int, size: int) -> Messages:
     """GRE around UDP packets between random IPv4 addresses, with `size` bytes of payload."""
     length = IPV4_HEADER + UDP_HEADER + size
     addresses = plan.rng.integers(0x0100, 0xDF00, (4, count))
-    header = [0x4500, length, plan.rng.integers(65536, size=count), 0, 64 << 8 | UDP]
+    header: list[Any] = [0x4500, length, plan.rng.integers(65536, size=count), 0, 64 << 8 | UDP]
     checksum = -(sum(header) + addresses.sum(axis=0)) % 0xFFFF
     ports = plan.rng.integers(49152, 65536, (2, count))
     packets = _big_endian(count, 0, 0x0800, *header, checksum, *addresses, *ports, UDP_HEADER + size, 0)

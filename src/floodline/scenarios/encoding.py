@@ -3,6 +3,8 @@
 The output buffer starts as zeros, and a payload is zeros after its content, so neither is written or summed.
 """
 
+from typing import Any
+
 import numpy as np
 
 from floodline.compiled import inlined, kernel, subroutine
@@ -62,8 +64,8 @@ def encode(rows: Rows, data: Bytes, epoch: int, connections: Rows, out: Bytes) -
     record = 0
     for index in range(len(rows)):
         row: Row = rows[index]
-        ipv4 = row.source_high == 0 and np.int64(row.source_low) >> 32 == IPV4_MARK
-        carried = _transport_header(row) + np.int64(row.payload_length)
+        ipv4 = row.source_high == 0 and _number(row.source_low) >> 32 == IPV4_MARK
+        carried = _transport_header(row) + _number(row.payload_length)
         ip_length = carried + (IPV4_HEADER if ipv4 else IPV6_HEADER)
         if row.fragment_field and not ipv4:
             ip_length += FRAGMENT_HEADER
@@ -80,6 +82,12 @@ def encode(rows: Rows, data: Bytes, epoch: int, connections: Rows, out: Bytes) -
                 record += 1
         record += captured
     return record
+
+
+@inlined
+def _number(value: Any) -> int:
+    """As a signed 64-bit number, so that each helper compiles for one type."""
+    return np.int64(value)  # type: ignore[return-value]
 
 
 @inlined
@@ -102,13 +110,13 @@ def _put_address(out: Bytes, at: int, high: np.uint64, low: np.uint64) -> None:
 @inlined
 def _checksum(out: Bytes, start: int, end: int, total: int) -> int:
     for at in range(start, end, 2):
-        total += int(np.int64(out[at]) << 8 | np.int64(out[at + 1]))
+        total += _number(out[at]) << 8 | _number(out[at + 1])
     return 0xFFFF - total % 0xFFFF
 
 
 @inlined
 def _words(half: np.uint64) -> int:
-    return int(np.int64(half % np.uint64(0xFFFF)))  # the one's complement sum of its 16-bit words
+    return _number(half % np.uint64(0xFFFF))  # the one's complement sum of its 16-bit words
 
 
 @inlined
@@ -116,7 +124,7 @@ def _transport_header(row: Row) -> int:
     if row.fragment_field & FRAGMENT_OFFSET:
         return 0
     if row.protocol == TCP:
-        return int(TCP_HEADER + np.int64(row.options_length))
+        return TCP_HEADER + _number(row.options_length)
     return UDP_HEADER if row.protocol in (UDP, ICMP, ICMPV6) else 0
 
 
@@ -160,18 +168,18 @@ def _finish_ipv4(out: Bytes, at: int, addresses: int, carried: int) -> int:
     _put32(out, at, 0x4500 << 16 | IPV4_HEADER + carried)
     _put32(out, at + 12, addresses >> 32)
     _put32(out, at + 16, addresses)
-    _put16(out, at + 10, _checksum(out, at, at + IPV4_HEADER, int(np.int64(0))) % 0xFFFF)
+    _put16(out, at + 10, _checksum(out, at, at + IPV4_HEADER, _number(0)) % 0xFFFF)
     return at + IPV4_HEADER
 
 
 @inlined
 def _pair(source: np.uint64, destination: np.uint64) -> int:
-    return int(np.int64(source) << 32 | np.int64(destination) & 0xFFFFFFFF)
+    return _number(source) << 32 | _number(destination) & 0xFFFFFFFF
 
 
 @subroutine
 def _network(out: Bytes, at: int, row: Row, ipv4: bool, carried: int) -> int:
-    fragment, identification = int(np.int64(row.fragment_field)), int(np.int64(row.identification))
+    fragment, identification = _number(row.fragment_field), _number(row.identification)
     if ipv4:
         _put32(out, at + 4, identification << 16 | fragment)
         out[at + 8], out[at + 9] = row.ttl, row.protocol
@@ -195,16 +203,16 @@ def _transport(out: Bytes, at: int, row: Row, ipv4: bool, data: Bytes, connectio
     header, content = _transport_header(row), min(row.content_length, row.payload_length)
     for byte in range(content):
         out[at + header + byte] = data[row.content_start + byte]
-    end, length = at + header + content, header + int(np.int64(row.payload_length))
+    end, length = at + header + content, header + _number(row.payload_length)
     if header == 0:
         return int(end)
-    source_port, destination_port = int(np.int64(row.source_port)), int(np.int64(row.destination_port))
+    source_port, destination_port = _number(row.source_port), _number(row.destination_port)
     if row.protocol == TCP:
         _put32(out, at, source_port << 16 | destination_port)
         _tcp(out, at, row, connections)
         field = at + 16
     elif row.protocol == UDP:
-        length = max(length, int(np.int64(row.datagram_length)))
+        length = max(length, _number(row.datagram_length))
         _put32(out, at, source_port << 16 | destination_port)
         _put16(out, at + 4, length)
         field = at + 6
@@ -232,18 +240,18 @@ def _tcp(out: Bytes, at: int, row: Row, connections: Rows) -> None:
     sender = _end_key(row.source_high, row.source_low, row.source_port)
     receiver = _end_key(row.destination_high, row.destination_low, row.destination_port)
     key, side = (sender + receiver) * _MIX, 1 if sender < receiver else 0
-    connection: Row = connections[np.int64(key >> np.uint64(33)) & len(connections) - 1]
+    connection: Row = connections[_number(key >> np.uint64(33)) & len(connections) - 1]
     sent = connection["next"]
     if connection.key != key or row.tcp_flags & SYN:
         sent[side] = (key ^ sender) >> np.uint64(16)
     if connection.key != key:
         connection.key, sent[1 - side] = key, (key ^ receiver) >> np.uint64(16)
-    _put32(out, at + 4, int(np.int64(sent[side])))
-    _put32(out, at + 8, int(np.int64(sent[1 - side])) if row.tcp_flags & ACK else 0)
+    _put32(out, at + 4, _number(sent[side]))
+    _put32(out, at + 8, _number(sent[1 - side]) if row.tcp_flags & ACK else 0)
     sent[side] += row.payload_length + (1 if row.tcp_flags & (SYN | FIN) else 0)
     words = row.options_length // 4
     out[at + 12], out[at + 13] = (5 + words) << 4, row.tcp_flags
-    _put16(out, at + 14, int(np.int64(row.window)))
+    _put16(out, at + 14, _number(row.window))
     for byte in range(row.options_length):
         option = _SYN_OPTIONS[words, byte] if row.tcp_flags & SYN else _LATER_OPTIONS[words, byte]
         out[at + TCP_HEADER + byte] = option
@@ -252,7 +260,7 @@ def _tcp(out: Bytes, at: int, row: Row, connections: Rows) -> None:
 @subroutine
 def _quote(out: Bytes, at: int, row: Row, ipv4: bool) -> int:
     """The start of the packet that an ICMP error complains of, which went the other way."""
-    room = int(np.int64(row.payload_length)) - (IPV4_HEADER if ipv4 else IPV6_HEADER)
+    room = _number(row.payload_length) - (IPV4_HEADER if ipv4 else IPV6_HEADER)
     carried = max(room, TCP_HEADER if row.quoted_protocol == TCP else UDP_HEADER)
     if ipv4:
         out[at + 8], out[at + 9] = 52, row.quoted_protocol
@@ -265,9 +273,9 @@ def _quote(out: Bytes, at: int, row: Row, ipv4: bool) -> int:
         at += IPV6_HEADER
     if row.quoted_protocol in (ICMP, ICMPV6):
         out[at] = ECHO_REQUEST if ipv4 else ECHO_REQUEST_V6
-        _put16(out, at + 4, int(np.int64(row.source_port)))
+        _put16(out, at + 4, _number(row.source_port))
         return at + UDP_HEADER
-    _put32(out, at, int(np.int64(row.destination_port) << 16 | np.int64(row.source_port)))
+    _put32(out, at, _number(row.destination_port) << 16 | _number(row.source_port))
     if row.quoted_protocol == TCP and room >= TCP_HEADER:
         out[at + 12], out[at + 13] = 5 << 4, SYN
         return at + TCP_HEADER

@@ -141,20 +141,19 @@ def _crafted(plan: Plan, flows: Flows, flags: int | Numbers) -> None:
     flows.inbound["tcp_flags"] = flags
 
 
-def _sizes(plan: Plan, count: int, header: int) -> int | Numbers:
+def _sizes(plan: Plan, count: int, header: int) -> Numbers:
     """Payload sizes: empty, full, one size, a few, or any within a range."""
     most = MTU - plan.ip_header - header
     low, high = sorted(plan.rng.integers(most + 1, size=2))
     one = plan.pick(0, 1, 32, 512, 1024, 1400, most, plan.count(1, most), plan.count(1, most), int(high))
     few = plan.rng.choice(plan.rng.integers(most + 1, size=plan.count(2, 8)), count)
-    sizes: int | Numbers = plan.pick(one, one, one, few, plan.rng.integers(low, high + 1, count))
-    return sizes
+    return plan.pick(*[np.full(count, one)] * 3, few, plan.rng.integers(low, high + 1, count))
 
 
 def syn_flood(plan: Plan) -> Scene:
     flows, pace = barrage(plan, TCP, replace(SPOOFED, rates=(100, 1e6)), *_USUAL)
-    sometimes_ecn = SYN | (ECE | CWR) * (plan.rng.random(len(flows)) < plan.rng.random())
-    _crafted(plan, flows, plan.pick(*[SYN] * 8, SYN | ECE | CWR, sometimes_ecn))
+    with_ecn = plan.rng.random(len(flows)) < plan.pick(*[0.0] * 8, 1.0, plan.rng.random())
+    _crafted(plan, flows, np.where(with_ecn, SYN | ECE | CWR, SYN))
     if plan.chance(0.08):
         flows.inbound["payload_length"] = _sizes(plan, len(flows), TCP_HEADER + 24)
     ports, victim = flows.inbound["destination_port"], plan.victim()
@@ -179,7 +178,8 @@ def rst_fin_flood(plan: Plan) -> Scene:
     flows, pace = barrage(plan, TCP, *_USUAL)
     usual = (RST, RST | ACK, FIN, FIN | ACK)
     odd = (0, FIN | PSH | URG, RST | FIN, FIN | SYN | RST | PSH | ACK | URG)
-    _crafted(plan, flows, plan.pick(*usual, *usual, *odd, plan.rng.choice(usual, len(flows))))
+    flags = plan.rng.choice(usual, len(flows)) if plan.chance(0.1) else plan.pick(*usual, *usual, *odd)
+    _crafted(plan, flows, flags)
     return plan.scene([flows.inbound, *refusing(plan, flows, pace, plan.victim())], pace, "rst-fin-flood")
 
 

@@ -62,7 +62,8 @@ class Flows:
             source, destination = rows[f"source_{part}"], rows[f"destination_{part}"]
             source[:], destination[:] = destination.copy(), source.copy()
         own = {"ttl": self.own_system["ttl"], "payload_length": 0, "content_length": 0}
-        return put(rows, time=time, **own | {"window": self.own_system["window"]} | fields)
+        rows["window"] = self.own_system["window"] * (rows["protocol"] == TCP)
+        return put(rows, time=time, **own | fields)
 
 
 def connect(
@@ -125,7 +126,7 @@ def outsiders(plan: Plan, count: int, *, nearby: bool = False) -> Halves:
     if networks != count:
         room = min(24, max(8, (8 * count // networks).bit_length()))
         low ^= np.arange(count, dtype=np.uint64) * 0x9E3779B1 % (1 << room)
-    return np.zeros(count, np.uint64), low
+    return np.zeros(count, np.uint64), low.astype(np.uint64)
 
 
 def _insiders(plan: Plan, times: Times) -> Halves:

@@ -16,7 +16,8 @@ _FULL, _QUIC_FULL, _WIREGUARD_FULL = (1460, 1460), (1200, 1400), (1392, 1452)
 _GROUPS = {4: ip_network("233.252.0.0/29"), 6: ip_network("ff3e::db8:0:0/125")}
 
 PAGES = Requests(
-    peers=(200, 200_000),
+    peers=(10, 3000),
+    visits=(0.3, 8),
     ports=(443, 443, 443, 80, 80, 8080),
     ask=(200, 1200),
     reply=(600, 20_000),
@@ -25,7 +26,7 @@ PAGES = Requests(
     skew=(0.1, 0.7),
 )
 API_CALLS = replace(PAGES, ask=(150, 2000), reply=(100, 2000), turns=(1, 4), variety=(0.1, 0.8))
-BROWSING = replace(PAGES, peers=(10, 3000), outbound=1, skew=(0.6, 1.2))
+BROWSING = replace(PAGES, visits=None, outbound=1, skew=(0.6, 1.2))
 BACKEND = Requests(
     peers=(1, 8),
     ports=(80, 80, 443, 8080, 8000, 3000, 3306, 5432, 6379, 9200),

@@ -116,11 +116,11 @@ def match_icmp_to_family(rows: Rows, *, ipv6: bool) -> None:
     index = np.flatnonzero(rows["protocol"] == old)
     index = index[are_ipv4(rows["source_high"][index], rows["source_low"][index]) != ipv6]
     before, after = rows.take(index), rows.take(index)
-    error = before["quoted_protocol"] != 0
+    error, headed = before["quoted_protocol"] != 0, before["fragment_field"] & FRAGMENT_OFFSET == 0
     after["icmp_type"][error], after["icmp_code"][error] = 1 if ipv6 else UNREACHABLE, 0
     for pair in _SAME_MESSAGES:
         (old_type, old_code), (new_type, new_code) = pair if ipv6 else pair[::-1]
-        same = (before["icmp_type"] == old_type) & (before["icmp_code"] == old_code)
+        same = headed & (before["icmp_type"] == old_type) & (before["icmp_code"] == old_code)
         after["icmp_type"][same], after["icmp_code"][same] = new_type, new_code
     after["quoted_protocol"][before["quoted_protocol"] == old] = new
     growth = (IPV6_HEADER - IPV4_HEADER) * (1 if ipv6 else -1)

@@ -82,9 +82,9 @@ class Pace:
         """When each of `count` steady members starts, for their number to follow the rate."""
         reached = np.maximum.accumulate(self.level)
         step = np.searchsorted(reached, reached[-1] * (np.arange(count) + self.rng.random(count)) / count)
-        step[0] = 0
         jitter = self.rng.random(count)
-        starts = (step + jitter) * self.seconds / _STEPS + jitter * min(0.1, self.seconds / 10)
+        step[0] = jitter[0] = 0
+        starts = (step + jitter) * self.seconds / _STEPS + jitter * lasting / 2
         return np.where((step == 0) & self.running, -lasting * (1 + jitter), starts)
 
 
@@ -127,7 +127,7 @@ class Plan:
         return max(1, int(self.scale(lowest, int(highest) + 1)))
 
     def sources(self, lowest: float, highest: float) -> int:
-        return self.knobs.get("sources", self.count(min(lowest, highest), highest))
+        return self.knobs.get("sources") or self.count(min(lowest, highest), highest)
 
     def port(self, *usual: int) -> int:
         """The target's port. A 0 among the usual ones stands for any high port."""
@@ -142,7 +142,7 @@ class Plan:
             return self.rng.integers(among, size=count)
         power = 1 - (skew if abs(skew - 1) > 1e-3 else 0.999)
         ranks = (1 + self.rng.random(count) * ((among + 1) ** power - 1)) ** (1 / power)
-        return np.minimum(ranks.astype(np.int64), among) - 1
+        return np.asarray(np.minimum(ranks, among) - 1, np.int64)
 
     def store(self, content: Bytes) -> int:
         """Keep payload bytes with the scene. Returns where they start."""

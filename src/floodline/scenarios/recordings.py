@@ -93,7 +93,7 @@ def _drafts(batch: Batch) -> tuple[Rows, Bytes]:
 
     def word(place: Numbers | int) -> Numbers:
         at = np.clip(start + place, 0, len(batch.data) - 2)
-        return batch.data[at].astype(np.int64) << 8 | batch.data[at + 1]
+        return np.asarray(batch.data[at].astype(np.int64) << 8 | batch.data[at + 1])
 
     rows = put(np.zeros(len(records), DRAFT), **{name: records[name] for name in _COPIED})
     ipv4, fragment = are_ipv4(rows["source_high"], rows["source_low"]), records["fragment"]

@@ -16,6 +16,7 @@ from floodline.traffic.record import Bytes, Rows
 
 MAX_PACKETS = 50_000_000
 MAX_SECONDS = 31 * 86_400
+SPEEDS = (0.001, 1_000_000)
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,7 +48,7 @@ class Scene:
         return self._retimed(1, seconds)
 
     def at_speed(self, speed: float) -> Self:
-        check_range("speed", speed, 0.001, 1_000_000)
+        check_range("speed", speed, *SPEEDS)
         return self._retimed(speed, 0)
 
     def cropped(self, start: float = 0, end: float = inf) -> Self:
