@@ -92,3 +92,15 @@ def prefetch(typing_context: Any, array: Any, index: Any) -> Any:
         return context.get_dummy_value()
 
     return numba.void(array, numba.int64), emit
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def folded_product(typing_context: Any, first: Any, second: Any) -> Any:
+    """The two halves of a 128-bit product, XORed: the cheapest way to mix two words well."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        wide, word = ir.IntType(128), ir.IntType(64)
+        product = builder.mul(*(builder.zext(argument, wide) for argument in arguments))
+        return builder.trunc(builder.xor(product, builder.lshr(product, wide(64))), word)
+
+    return numba.uint64(numba.uint64, numba.uint64), emit

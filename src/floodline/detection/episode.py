@@ -54,7 +54,7 @@ class Strand:
         self.ended = max(self.ended, verdict.ended)
         self.confidence = max(self.confidence, verdict.probability)
         if verdict.packets > self.peak_packets:
-            self.peak_packets, self.features = verdict.packets, features.copy()
+            self.peak_packets, self.features = verdict.packets, features
         if self._verdicts % self._snapshot_every == 0:
             self.snapshots.append(meter.recent_rows(self.lane, max(self._sampled_from, verdict.began)))
             if len(self.snapshots) > _MOST_SNAPSHOTS:  # thin them evenly over the whole attack

@@ -20,7 +20,7 @@ from floodline.detection.spread import covering, hit_range, holds
 from floodline.detection.tally import commonest, top_sources
 from floodline.detection.vectors import CONNECTED_VECTORS, Part, weight_of
 from floodline.measure.kinds import Kind
-from floodline.rules.bpf import to_bpf
+from floodline.rules.bpf import covered, to_bpf
 from floodline.rules.match import matches
 from floodline.rules.rule import Ranges, Rule
 from floodline.traffic.addresses import Network
@@ -69,12 +69,13 @@ def find_filter(
     groups = [(part, *group) for part in parts for group in _groups(_reach(target, part), part)]
     groups.sort(key=lambda group: -weight_of(group[2]))
     wrappings = _wrappings(attack)
+    reachable = np.isin(attack["wrapping"], wrappings)
     rules: list[FilterRule] = []
     caught, hit = np.zeros(len(attack), bool), np.zeros(len(ordinary.rows), bool)
     for part, rule, rows in groups[: 4 * MOST_RULES]:
         keep = 0.995 - strays[part.kind]
         rule = _spare(_tighten(rule, rows, part, keep), rows, ordinary, _LEAST_KEPT - strays[part.kind])
-        catches, hits = matches(rule, attack), matches(rule, ordinary.rows)
+        catches, hits = matches(rule, attack) & reachable, matches(rule, ordinary.rows)
         if len(rules) == MOST_RULES or (rules and shares @ (catches & ~caught) < _SMALLEST_GROUP):
             continue
         collateral = ordinary.collateral(hits)
@@ -93,7 +94,7 @@ def _share(shares: NDArray[np.floating], chosen: NDArray[np.bool_]) -> float:
 
 def _wrappings(attack: Rows) -> list[int]:
     values, shares = commonest(attack, "wrapping")
-    return sorted(values[shares >= min(0.01, shares[0])].tolist())
+    return covered(values[shares >= min(0.01, shares[0])].tolist())
 
 
 def _reach(target: Network, part: Part) -> Network:
@@ -187,10 +188,9 @@ def _spare(rule: Rule, rows: Rows, ordinary: Ordinary, least_kept: float) -> Rul
     hits = matches(rule, ordinary.rows)
     if not hits.any():
         return rule
-    at_risk, costs = ordinary.rows[hits], ordinary.cost[hits]
-    best, least_cost = rule, 0.9 * costs.sum()
+    best, least_cost = rule, 0.9 * ordinary.cost @ hits
     for narrower in _narrower_rules(rule, rows, least_kept):
-        cost = costs @ matches(narrower, at_risk)
+        cost = ordinary.cost @ matches(narrower, ordinary.rows)
         if cost < least_cost and weight_of(rows[matches(narrower, rows)]) >= least_kept * weight_of(rows):
             best, least_cost = narrower, cost
     return rule if best is rule else _spare(best, rows, ordinary, least_kept)

@@ -22,7 +22,7 @@ from floodline.measure.flow_memory import (
     side_of,
     ticks_since,
 )
-from floodline.measure.hashing import address_hash, mix
+from floodline.measure.hashing import address_hash
 from floodline.measure.kinds import JUDGED_KINDS, KINDS
 from floodline.measure.lanes import find_lane, lane_key
 from floodline.measure.samples import NAME_UNKNOWN, NOT_A_NAME
@@ -48,7 +48,7 @@ _LONGEST_REACH = 10 * SECOND
 _SHORTEST_SPAN = SECOND // 50
 _IPV6_EXTRA_LENGTH = 20
 _LOW_PORTS = 1024
-_TALLY_PLACES = 256
+_WHOLE = 1 << 24
 _SKIPPED = np.uint64(0)
 
 
@@ -57,8 +57,8 @@ class Workbench(NamedTuple):
     features: Rows
     matrix: NDArray[np.float32]  # the same memory as `features`
     weights: NDArray[np.float64]  # of the sample's rows; zero outside the window
-    tally_values: NDArray[np.uint64]
-    tally_weights: NDArray[np.float64]
+    values: NDArray[np.uint32]
+    counts: NDArray[np.int32]  # the weights as whole numbers
 
 
 def new_workbench() -> Workbench:
@@ -68,8 +68,8 @@ def new_workbench() -> Workbench:
         features=matrix.view(FEATURE_ROW)[:, 0],
         matrix=matrix,
         weights=np.zeros(RECENT_ROWS),
-        tally_values=np.zeros(_TALLY_PLACES, np.uint64),
-        tally_weights=np.zeros(_TALLY_PLACES),
+        values=np.zeros(RECENT_ROWS, np.uint32),
+        counts=np.zeros(RECENT_ROWS, np.int32),
     )
 
 
@@ -258,20 +258,18 @@ def _value_of(row: Row, field: int) -> np.uint64:
 @subroutine
 def _concentration(sample: Rows, bench: Workbench, field: int) -> float:
     """The chance that two different packets agree in a field: Simpson's index, without sampling bias."""
-    for place in range(_TALLY_PLACES):
-        bench.tally_values[place] = _SKIPPED
-    total = agreeing = pairs = 0.0
-    for number in range(RECENT_ROWS):
-        weight = bench.weights[number]
-        value = _value_of(sample[number], field) if weight else _SKIPPED
-        if value == _SKIPPED:
-            continue
-        spot = mix(value) % np.uint64(_TALLY_PLACES)
-        while bench.tally_values[spot] != _SKIPPED and bench.tally_values[spot] != value:
-            spot = (spot + np.uint64(1)) % np.uint64(_TALLY_PLACES)
-        earlier = bench.tally_weights[spot] if bench.tally_values[spot] == value else 0.0
-        bench.tally_values[spot], bench.tally_weights[spot] = value, earlier + weight
-        agreeing += weight * earlier
-        pairs += weight * total
-        total += weight
+    values, counts, total = bench.values, bench.counts, 0
+    for place in range(RECENT_ROWS):
+        value = _value_of(sample[place], field) if bench.weights[place] else _SKIPPED
+        values[place] = value
+        counts[place] = np.ceil(bench.weights[place] * _WHOLE) if value != _SKIPPED else 0
+        total += counts[place]
+    agreeing = pairs = 0
+    for place in range(RECENT_ROWS):
+        value, count, alike = values[place], counts[place], np.int32(0)
+        if count:
+            for other in range(RECENT_ROWS):  # comparing every pair vectorises, and beats a hash table
+                alike = np.int32(alike + (counts[other] & -np.int32(values[other] == value)))
+            agreeing += count * (alike - count)
+            pairs += count * (total - count)
     return agreeing / pairs

@@ -2,31 +2,23 @@
 
 import numpy as np
 
-from floodline.compiled import inlined
+from floodline.compiled import folded_product, inlined
 from floodline.traffic.record import Row
 
 Hash = np.uint64
 
 _ODD_A = np.uint64(0x9E3779B97F4A7C15)
 _ODD_B = np.uint64(0xD6E8FEB86659FD93)
-_HALF = np.uint64(32)
 
 
 @inlined
-def mix(value: Hash) -> Hash:
-    value = (value ^ (value >> _HALF)) * _ODD_B
-    value = (value ^ (value >> _HALF)) * _ODD_B
-    return value ^ (value >> _HALF)
-
-
-@inlined
-def combine(first: Hash, second: int | Hash) -> Hash:
-    return mix(first * _ODD_A + np.uint64(second))
+def combine(first: Hash, second: Hash) -> Hash:
+    return np.uint64(folded_product(folded_product(first ^ _ODD_A, second ^ _ODD_B), _ODD_A))
 
 
 @inlined
 def address_hash(high: Hash, low: Hash, seed: Hash) -> Hash:
-    return combine(mix(high ^ seed), low)
+    return combine(high ^ seed, low ^ (seed * _ODD_B))
 
 
 @inlined

@@ -1,6 +1,7 @@
 """Finding a lane, giving one to traffic that earned it, and moving it on in time."""
 
 import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
 
 from floodline.compiled import inlined, subroutine
 from floodline.measure.baselines import learn
@@ -42,19 +43,17 @@ def lane_key(target: Hash, kind: int) -> Hash:
 
 @inlined
 def _first_way(key: Hash, level: int) -> np.uint64:
-    return (_FIRST_SET[level] + ((key >> np.uint64(8)) & (_SETS[level] - np.uint64(1)))) * np.uint64(
-        LANE_WAYS
-    )
+    sets, first_set = _SETS[np.uint64(level)], _FIRST_SET[np.uint64(level)]
+    return np.uint64((first_set + ((key >> np.uint64(8)) & (sets - np.uint64(1)))) * np.uint64(LANE_WAYS))
 
 
 @inlined
 def find_lane(tables: LaneTables, key: Hash, level: int) -> int:
     """The lane's index, or -1."""
-    first, found = _first_way(key, level), -1
-    for way in range(LANE_WAYS):  # no early exit: which way it is cannot be predicted
-        place = first + np.uint64(way)
-        found = int(np.int64(place)) if tables.keys[place] == key else found
-    return found
+    first, matches = _first_way(key, level), 0
+    for way in range(LANE_WAYS):  # without branches: which way it is cannot be predicted
+        matches |= (tables.keys[first + np.uint64(way)] == key) << way
+    return int(np.int64(first) + trailing_zeros(matches)) if matches else -1
 
 
 @inlined
@@ -63,7 +62,7 @@ def apply_for_lane(tables: LaneTables, key: Hash, level: int, packets: int, tick
     if tables.keys[_first_way(key, level) + np.uint64(LANE_WAYS - 1)] == 0:
         return packets
     # Rivals for a counter cancel each other, so scattered traffic never adds up.
-    applicant: Row = tables.applicants[_applicant_of(key)]
+    applicant: Row = tables.applicants[level, _applicant_of(key)]
     tag = np.uint16(key >> np.uint64(48))
     if applicant.tag != tag or _ticks_waited(applicant, tick) > _SLOW_TICKS:
         if applicant.tag != tag and applicant.packets > packets:
@@ -116,7 +115,7 @@ def admit(tables: LaneTables, clock: Row, key: Hash, level: int, kind: int, pack
         strength = _recent_pps(rival, clock.tick) * _importance(rival.kind)
         if (rival.role == FREE or rival.role == MUTED) and strength < least:
             weakest, least = index, strength
-    applicant: Row = tables.applicants[_applicant_of(key)]
+    applicant: Row = tables.applicants[level, _applicant_of(key)]
     pps = packets * TICKS_A_SECOND / (_ticks_waited(applicant, clock.tick) + 1)
     if least > _IDLE_PPS and (packets < _PACKETS_TO_DISPLACE or pps * _importance(kind) < 2 * least):
         return -1
@@ -133,7 +132,7 @@ def _reset(tables: LaneTables, clock: Row, index: int, key: Hash, usual_pps: flo
     if lane.tick != clock.tick:
         _list_as_awake(tables, clock, index)
     lane.tick = lane.born_tick = lane.judged_tick = clock.tick
-    lane.packets = lane.tick_packets = lane.judged_packets = lane.slow_packets = 0
+    lane.packets = lane.settled_packets = lane.judged_packets = lane.slow_packets = 0
     lane.rows_taken = lane.earlier_taken = lane.heard = 0
     lane.role = FREE
     for place in range(TICKS_A_SECOND):
@@ -161,7 +160,7 @@ def _forget_sources(tables: LaneTables, index: int) -> None:
         tables.sources[index, register] = 0
 
 
-@subroutine
+@inlined
 def wake(tables: LaneTables, clock: Row, index: int) -> None:
     """Bring a lane up to the open tick. Idle lanes cost nothing until then."""
     lane: Row = tables.lanes[index]
@@ -170,6 +169,7 @@ def wake(tables: LaneTables, clock: Row, index: int) -> None:
         place = np.uint64(passed) % np.uint64(TICKS_A_SECOND)
         lane.packets -= lane.ticks[place]
         lane.ticks[place] = 0
+    lane.settled_packets = lane.packets
     lane.slow_packets *= _fading(tick - last)
     second, last_second = tick // TICKS_A_SECOND, last // TICKS_A_SECOND
     if second != last_second:
@@ -186,8 +186,7 @@ def wake(tables: LaneTables, clock: Row, index: int) -> None:
 def settle(tables: LaneTables, index: int) -> None:
     """Book the packets of the tick that is closing."""
     lane: Row = tables.lanes[index]
-    tick = np.uint64(lane.tick)
-    lane.ticks[tick % np.uint64(TICKS_A_SECOND)] = lane.tick_packets
-    tables.history[index, tick // np.uint64(TICKS_A_SECOND) % np.uint64(HISTORY_SECONDS)] += lane.tick_packets
-    lane.slow_packets += lane.tick_packets
-    lane.tick_packets = 0
+    tick, packets = np.uint64(lane.tick), lane.packets - lane.settled_packets
+    lane.ticks[tick % np.uint64(TICKS_A_SECOND)] = packets
+    tables.history[index, tick // np.uint64(TICKS_A_SECOND) % np.uint64(HISTORY_SECONDS)] += packets
+    lane.slow_packets += packets

@@ -18,7 +18,7 @@ _END_OF_TIME = np.iinfo(np.int64).max - (1 << 60)
 
 
 class Tick(NamedTuple):
-    """A tick that has just closed. Its arrays are valid until the meter goes on."""
+    """A tick that has just closed."""
 
     number: int
     shift: int  # what was added to the traffic's time to get the meter's
@@ -60,9 +60,12 @@ class Meter:
     def _run(self, batch: Batch, until: int) -> Iterator[Tick]:
         rows, clock, bench = batch.rows, self._clock, self._bench
         while (done := advance(*self._arguments, rows, batch.data, until)) >= 0:
-            count = clock["screened"]
+            order = bench.windows["lane"][: clock["screened"]].argsort()  # else it depends on the batches
             yield Tick(
-                int(clock["tick"]), int(clock["tick_shift"]), bench.windows[:count], bench.matrix[:count]
+                int(clock["tick"]),
+                int(clock["tick_shift"]),
+                bench.windows.take(order),
+                bench.matrix.take(order, axis=0),
             )
             rows = rows[done:]
 

@@ -4,7 +4,7 @@ import numpy as np
 from numba.cpython.unsafe.numbers import leading_zeros
 from numpy.typing import NDArray
 
-from floodline.compiled import inlined, subroutine
+from floodline.compiled import inlined
 from floodline.measure.baselines import has_baseline, most_usual_pps
 from floodline.measure.hashing import Hash, combine
 from floodline.measure.kinds import Kind
@@ -41,7 +41,7 @@ def is_drawn(lane: Row, random: Hash, packets: int) -> bool:
     )
 
 
-@subroutine
+@inlined
 def take(tables: LaneTables, index: int, row: Row, data: Bytes, flow: Hash) -> None:
     lane: Row = tables.lanes[index]
     sample: Row = tables.recent[index, np.uint64(lane.rows_taken) % np.uint64(RECENT_ROWS)]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from floodline.compiled import inlined
+from floodline.compiled import inlined, prefetch, subroutine
 from floodline.measure.flow_memory import (
     ACCEPTED,
     CLOSED,
@@ -12,18 +12,39 @@ from floodline.measure.flow_memory import (
     SENT_DATA,
     SPOKE,
     WAITING,
+    bucket_of,
     other_side_of,
+    remember_flow,
     restart_flow,
     side_of,
     ticks_since,
 )
-from floodline.measure.hashing import Hash
+from floodline.measure.hashing import Hash, address_hash, combine, flow_hash
 from floodline.measure.kinds import Kind
-from floodline.traffic.record import ACK, FIN, ICMP, ICMPV6, KNOWN_FLAGS, RST, SYN, TCP, UDP, Row
+from floodline.measure.state import BLOCK, FIRST_FRAGMENTS, TUNNELLED_BLOCKS, FlowTables
+from floodline.measure.targets import is_target, prefix_at
+from floodline.traffic.record import (
+    ACK,
+    CARRIER,
+    FIN,
+    FIRST_FRAGMENT,
+    ICMP,
+    ICMPV6,
+    KNOWN_FLAGS,
+    LATER_FRAGMENT,
+    RST,
+    SYN,
+    TCP,
+    UDP,
+    Row,
+    Rows,
+)
 from floodline.traffic.services import AMPLIFIERS, DNS_PORT, WEB_PORTS
 
 _YOUNG_FLOW_PACKETS = 8
 _STALL_TICKS = 15
+_FRAGMENTS_FOLLOW_WITHIN_TICKS = 100
+_RANDOM_STEP = np.uint64(6364136223846793005)  # Knuth's linear congruential generator
 _LARGEST_REQUEST = 1200  # full segments are an upload
 _ECHO_REQUEST, _ECHO_REQUEST_V6 = 8, 128
 
@@ -31,9 +52,72 @@ IS_AMPLIFIER_PORT = np.isin(np.arange(1 << 16), list(AMPLIFIERS))
 IS_WEB_PORT = np.isin(np.arange(1 << 16), WEB_PORTS)
 
 
+@subroutine
+def sort_run(memory: FlowTables, clock: Row, rows: Rows, protected: Rows) -> None:
+    """Fill `memory.run` for rows of the open tick."""
+    seed, tick, random = clock.seed, clock.tick, clock.random
+    for number in range(len(rows)):
+        row: Row = rows[number]
+        packet: Row = memory.run[number]
+        packet.source = address_hash(row.source_high, row.source_low, seed)
+        packet.destination = address_hash(row.destination_high, row.destination_low, seed)
+        packet.flow = flow_hash(row, packet.source, packet.destination)
+        prefetch(memory.flows, bucket_of(packet.flow))
+        packet.random = random = random * _RANDOM_STEP + np.uint64(1)
+        packet.counts = is_target(row.destination_high, row.destination_low, protected)
+    clock.random = random
+    for number in range(len(rows)):
+        row, packet = rows[number], memory.run[number]
+        packet.heard, repeats = False, True
+        if row.kind == CARRIER:
+            _sort_carrier(clock, packet)
+        elif row.fragment != LATER_FRAGMENT:
+            entry = remember_flow(memory.flows, packet.flow, tick)
+            packet.heard = entry.packets[other_side_of(packet.flow)]
+            repeats = (packet.heard | entry.packets[side_of(packet.flow)]) != 0
+            packet.kind = _sort_packet(row, entry, packet.flow, tick).value
+        if row.fragment:
+            _pair_fragment(memory, row, packet, tick)
+        if row.tunnel_depth and row.kind != CARRIER:
+            clock.inner_flow, clock.inner_destination = packet.flow, packet.destination
+            clock.inner_is_familiar = _was_delivered_to(memory, row, seed) or repeats
+
+
 @inlined
-def sort_packet(row: Row, entry: Row, flow: Hash, tick: int) -> Kind:
-    """The kind of a packet that is no later fragment. Records the packet in its flow's entry."""
+def _sort_carrier(clock: Row, packet: Row) -> None:
+    """A tunnel that delivers somewhere is not itself the flood, whatever it carries."""
+    delivers = clock.inner_is_familiar and clock.inner_destination != packet.destination
+    packet.kind = Kind.SESSION.value if delivers else Kind.TUNNEL.value
+    packet.flow = clock.inner_flow
+
+
+@inlined
+def _was_delivered_to(memory: FlowTables, row: Row, seed: Hash) -> bool:
+    high, low = prefix_at(row.destination_high, row.destination_low, BLOCK)
+    block = address_hash(high, low, seed)
+    place, tag = block & np.uint64(TUNNELLED_BLOCKS - 1), np.uint32(block >> np.uint64(32))
+    known = memory.tunnelled_blocks[place] == tag
+    memory.tunnelled_blocks[place] = tag
+    return bool(known)
+
+
+@inlined
+def _pair_fragment(memory: FlowTables, row: Row, packet: Row, tick: int) -> None:
+    """A later fragment has no ports, so it counts as the last first fragment between its hosts did."""
+    pair = combine(packet.source, packet.destination + np.uint64(row.protocol))
+    first: Row = memory.first_fragments[pair & np.uint64(FIRST_FRAGMENTS - 1)]
+    if row.fragment == FIRST_FRAGMENT:
+        kind = Kind.SESSION.value if row.kind == CARRIER else packet.kind
+        first.pair, first.flow, first.kind, first.tick = pair, packet.flow, kind, tick
+    elif first.pair == pair and tick - first.tick < _FRAGMENTS_FOLLOW_WITHIN_TICKS:
+        packet.flow, packet.kind = first.flow, first.kind
+    else:
+        packet.kind = Kind.FRAGMENT.value
+
+
+@inlined
+def _sort_packet(row: Row, entry: Row, flow: Hash, tick: int) -> Kind:
+    """Also records the packet in its flow's entry."""
     side = side_of(flow)
     if row.protocol == TCP and row.known & KNOWN_FLAGS:
         kind = _sort_segment(row, entry, flow, tick)

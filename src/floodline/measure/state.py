@@ -41,13 +41,13 @@ LANE = np.dtype(
     [
         ("tick", "i8"),  # the last one in which it was brought up to date
         ("packets", "i8"),  # in the window: the last ten ticks, the open one included
-        ("tick_packets", "i8"),
         ("last_time", "i8"),
         ("rows_taken", "i8"),
         ("role", "u1"),
         ("kind", "u1"),
         ("level", "u1"),
         ("heard", "u1"),  # the target was seen to answer in this lane
+        ("settled_packets", "i8"),  # in the window's closed ticks
         ("slow_packets", "f8"),
         ("woke_time", "i8"),  # of the first packet after an empty window
         ("born_tick", "i8"),
@@ -110,7 +110,7 @@ CLOCK = np.dtype(
         ("screened", "i8"),
         ("inner_flow", "u8"),  # of the last row, for the carrier that may follow it
         ("inner_destination", "u8"),
-        ("inner_is_familiar", "u1"),
+        ("inner_is_familiar", "?"),
     ],
     align=True,
 )
@@ -120,17 +120,19 @@ SORTED = np.dtype(
         ("source", "u8"),
         ("destination", "u8"),
         ("flow", "u8"),
-        ("kind", "i4"),
-        ("repeats", "?"),
-        ("heard", "?"),
+        ("random", "u8"),
+        ("kind", "u1"),
+        ("heard", "u1"),  # the destination has sent something in this flow
+        ("counts", "?"),  # in the next level of lanes
     ],
     align=True,
 )
 APPLICANT = np.dtype([("tag", "u2"), ("since", "u2"), ("packets", "u4")])
 FRAGMENTED_PAIR = np.dtype([("pair", "u8"), ("flow", "u8"), ("kind", "i8"), ("tick", "i8")])
 PREFIX_RANGE = np.dtype([("first_high", "u8"), ("first_low", "u8"), ("last_high", "u8"), ("last_low", "u8")])
-APPLICANTS = 1 << 16
+APPLICANTS = 1 << 15
 FIRST_FRAGMENTS = 1 << 15
+TUNNELLED_BLOCKS = 1 << 14
 
 
 class LaneTables(NamedTuple):
@@ -148,6 +150,7 @@ class LaneTables(NamedTuple):
 class FlowTables(NamedTuple):
     flows: Rows
     first_fragments: Rows
+    tunnelled_blocks: NDArray[np.uint32]  # tags of the blocks that tunnels last delivered to
     run: Rows
 
 
@@ -161,7 +164,7 @@ def new_lane_tables() -> LaneTables:
         sources=np.zeros((LANES, SOURCE_REGISTERS), np.uint8),
         names=np.zeros((LANES, NAMES_KEPT, LONGEST_NAME), np.uint8),
         awake=np.zeros(LANES, np.int32),
-        applicants=np.zeros(APPLICANTS, APPLICANT),
+        applicants=np.zeros((len(LEVELS), APPLICANTS), APPLICANT),
     )
 
 
@@ -169,6 +172,7 @@ def new_flow_tables() -> FlowTables:
     return FlowTables(
         flows=_on_cache_lines(BUCKETS * WAYS, FLOW),
         first_fragments=np.zeros(FIRST_FRAGMENTS, FRAGMENTED_PAIR),
+        tunnelled_blocks=np.zeros(TUNNELLED_BLOCKS, np.uint32),
         run=np.zeros(RUN_ROWS, SORTED),
     )
 

@@ -5,13 +5,15 @@ Ticks align to the epoch and close on the rows' own times, so batches may be cut
 
 from floodline.compiled import inlined, kernel, subroutine
 from floodline.measure.baselines import has_baseline
-from floodline.measure.counting import count_run, sort_run
+from floodline.measure.counting import count_run
 from floodline.measure.features import Workbench, describe
 from floodline.measure.kinds import JUDGED_KINDS
 from floodline.measure.lanes import settle, wake
+from floodline.measure.sorting import sort_run
 from floodline.measure.state import (
     CLAIMED,
     FREE,
+    LEVELS,
     MUTED,
     RUN_ROWS,
     SUSPECT,
@@ -22,6 +24,7 @@ from floodline.measure.state import (
 )
 from floodline.traffic.record import SECOND, Bytes, Row, Rows
 
+_LEVELS = len(LEVELS)
 _LATE = SECOND  # rows out of order by less than this simply count in the open tick
 _NEW_RECORDING = 60 * SECOND  # a step back by more than this starts another recording
 _NEW_RECORDING_ROWS = 64
@@ -70,8 +73,9 @@ def advance(
             last = min(done + RUN_ROWS, len(rows))
             while stop < last and begin - _LATE <= rows[stop]["time"] < end:
                 stop += 1
-        sort_run(memory, clock, rows[done:stop])
-        count_run(tables, clock, rows[done:stop], memory.run, data, protected)
+        sort_run(memory, clock, rows[done:stop], protected)
+        for level in range(_LEVELS):
+            count_run(tables, clock, rows[done:stop], memory.run, data, level)
         done = stop
 
 

@@ -103,7 +103,7 @@ class WindowTable:
         time = (tick.end - tick.shift) // 1000
         for lane, label in zip(tick.windows["lane"].tolist(), labels, strict=True):
             self._rows.append((str(meter.target(lane)), meter.kind(lane).name.lower(), time, label))
-        self._features.append(tick.features.copy())
+        self._features.append(tick.features)
 
     def take(self, scene: str) -> pl.DataFrame:
         schema = {"target": pl.String, "kind": pl.String, "time": pl.Int64, LABEL_COLUMN: pl.String}

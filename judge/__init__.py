@@ -1,0 +1,1 @@
+"""Rebuilds and scores the shipped judge, through the public functions."""

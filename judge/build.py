@@ -1,0 +1,59 @@
+"""Rebuild the shipped judge: write each scene, run `windows` on it, and `train` on the tables."""
+
+import logging
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TypeVar
+from zlib import crc32
+
+import numpy as np
+import polars as pl
+from rich.progress import track
+
+import floodline
+from floodline.detection.judge import SHIPPED_JUDGE
+from floodline.scenarios import write
+from judge import corpus
+from judge.corpus import Recipe
+from judge.recordings import DATA
+
+WORK = Path("build/judge")
+TABLE = WORK / "windows.parquet"
+
+Item, Result = TypeVar("Item"), TypeVar("Result")
+
+
+def in_parallel(work: Callable[[Item], Result], items: Sequence[Item], what: str) -> list[Result]:
+    with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:
+        results: Iterable[Result] = pool.map(work, items, chunksize=8)
+        return list(track(results, what, total=len(items), transient=True))
+
+
+def windows_of(recipe: Recipe) -> pl.DataFrame:
+    logging.getLogger("floodline").setLevel(logging.ERROR)  # a cropped attack may leave no window
+    with TemporaryDirectory() as folder:
+        capture, table = Path(folder, f"{recipe.name}.pcap"), Path(folder, "windows.parquet")
+        labels = write(recipe.make(np.random.default_rng(crc32(recipe.name.encode()))), capture)
+        floodline.windows(capture, table, labels=labels)
+        return pl.read_parquet(table)
+
+
+def main() -> None:
+    if not DATA.is_dir():
+        sys.exit("The judge also trains on public recordings: set FLOODLINE_DATA to their folder.")
+    WORK.mkdir(parents=True, exist_ok=True)
+    recipes = corpus.simulated() + corpus.recorded()
+    pl.concat(in_parallel(windows_of, recipes, "Measuring scenes")).write_parquet(TABLE)
+    training = floodline.train(TABLE, SHIPPED_JUDGE)
+    print(
+        f"{training.rows:,} windows from {training.scenes:,} scenes; threshold {training.manifest.threshold}"
+    )
+    print(training.manifest.scores)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,116 @@
+"""The training scenes: simulated ones, and the recordings whose terms allow it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from floodline.scenarios import ATTACKS, ORDINARY, Scene, generate, overlay, stage
+from judge.recordings import Recording, laid_over, listed, merged
+
+_BUDGET = 60_000  # packets in a simulated scene
+
+# How many scenes each scenario gets. Cases that look alike get more.
+_ATTACK_SCENES = {name: 8 if name.endswith("-amplification") else 110 for name in ATTACKS} | {
+    "syn-flood": 300,
+    "udp-flood": 300,
+    "amplification": 160,
+    "dns-amplification": 60,
+    "http-flood": 160,
+    "carpet": 200,
+    "demo": 0,
+}
+_ORDINARY_SCENES = dict.fromkeys(ORDINARY, 120) | {
+    "proxy-backend": 240,
+    "nat-pool": 200,
+    "flash-crowd": 200,
+    "multicast-video": 0,
+}
+
+
+@dataclass(frozen=True)
+class Recipe:
+    name: str
+    make: Callable[[np.random.Generator], Scene]
+    origins: frozenset[str] = frozenset()  # of the recordings in it
+
+
+def simulated(share: float = 1) -> list[Recipe]:
+    counts = _ATTACK_SCENES | _ORDINARY_SCENES
+    return [
+        Recipe(f"{name}.{number}", partial(_simulated, name))
+        for name, count in counts.items()
+        for number in range(int(np.ceil(count * share)))
+    ]
+
+
+def recorded() -> list[Recipe]:
+    attacks, ordinary = (
+        [each for each in listed(kind) if each.may_train] for kind in ("attacks", "ordinary")
+    )
+    rng, recipes = np.random.default_rng(0), []
+
+    def add(make: Callable[..., Scene], *recordings: Recording) -> None:
+        name = f"{recordings[0].name}.{len(recipes)}"
+        recipes.append(Recipe(name, partial(make, recordings), frozenset(each.origin for each in recordings)))
+
+    def some_ordinary(count: int) -> list[Recording]:
+        return [ordinary[index] for index in rng.choice(len(ordinary), count, replace=False)]
+
+    for each in ordinary:
+        for _ in range(5):
+            add(_ordinary, each)
+        add(_under_simulated_attack, each)
+        add(_ordinary, each, *some_ordinary(int(rng.integers(1, 12))))
+    for each in attacks:
+        for _ in range(5):
+            add(_attack, each)
+            add(_attack, each, *some_ordinary(1))
+    return recipes
+
+
+def _simulated(name: str, rng: np.random.Generator) -> Scene:
+    target, ipv6 = None, rng.random() < 0.15
+    if name in ORDINARY and rng.random() < 0.15:  # a whole network of such hosts
+        target = "2001:db8::/120" if ipv6 else f"198.18.0.0/{rng.choice([24, 24, 20])}"
+    scene = stage(name, seed=int(rng.integers(1 << 62)), target=target, ipv6=ipv6, budget=_BUDGET)
+    if name in ORDINARY and not name.endswith("-scan") and rng.random() < 0.2:
+        scene = scene.at_speed(_speed(rng, 1, 8))
+    return _with_evidence_removed(scene, rng)
+
+
+def _ordinary(recordings: Sequence[Recording], rng: np.random.Generator) -> Scene:
+    return _with_evidence_removed(merged(recordings).at_speed(_speed(rng, 1, 40)), rng)
+
+
+def _attack(recordings: Sequence[Recording], rng: np.random.Generator) -> Scene:
+    attack, *background = recordings
+    scene = attack.scene().at_speed(_speed(rng, 0.5, 2))
+    if background:
+        scene = laid_over(scene, merged(background).cropped(0, 60), rng.uniform(0, 15))
+    return _with_evidence_removed(scene, rng)
+
+
+def _under_simulated_attack(recordings: Sequence[Recording], rng: np.random.Generator) -> Scene:
+    ordinary = merged(recordings).at_speed(_speed(rng, 1, 20)).cropped(0, 40)
+    name = rng.choice([name for name, count in _ATTACK_SCENES.items() if count > 100 and name != "carpet"])
+    attack = generate(str(name), seed=int(rng.integers(1 << 62)), target=ordinary.targets[0], budget=_BUDGET)
+    return _with_evidence_removed(overlay(attack.delayed(rng.uniform(0, 15)), ordinary), rng)
+
+
+def _speed(rng: np.random.Generator, slowest: float, fastest: float) -> float:
+    return float(np.exp(rng.uniform(np.log(slowest), np.log(fastest))))
+
+
+def _with_evidence_removed(scene: Scene, rng: np.random.Generator) -> Scene:
+    """Captures hold one direction, start midway, repeat packets, or come through a tunnel."""
+    if rng.random() < 0.4 and len(inbound := scene.one_way()):
+        scene = inbound
+    if rng.random() < 0.25:
+        scene = scene.cropped(float(rng.choice(scene.rows["time"][: len(scene) * 2 // 3 + 1])))
+    if rng.random() < 0.05:
+        scene = overlay(scene, replace(scene, labels=()).delayed(1e-6))
+    if rng.random() < 0.03:
+        scene = scene.tunnelled(str(rng.choice(["gre", "vxlan"])))
+    return scene
