@@ -9,7 +9,7 @@ import numpy as np
 from floodline.scenarios import ATTACKS, ORDINARY, Scene, generate, overlay, stage
 from judge.recordings import Recording, laid_over, listed, merged
 
-_BUDGET = 60_000  # packets in a simulated scene
+_BUDGET = 80_000  # packets in a simulated scene
 
 # How many scenes each scenario gets. Cases that look alike get more.
 _ATTACK_SCENES = {name: 8 if name.endswith("-amplification") else 110 for name in ATTACKS} | {
@@ -36,7 +36,7 @@ class Recipe:
     origins: frozenset[str] = frozenset()  # of the recordings in it
 
 
-def simulated(share: float = 1) -> list[Recipe]:
+def simulated(share: float = 2) -> list[Recipe]:
     counts = _ATTACK_SCENES | _ORDINARY_SCENES
     return [
         Recipe(f"{name}.{number}", partial(_simulated, name))
@@ -59,12 +59,12 @@ def recorded() -> list[Recipe]:
         return [ordinary[index] for index in rng.choice(len(ordinary), count, replace=False)]
 
     for each in ordinary:
-        for _ in range(5):
+        for _ in range(8):
             add(_ordinary, each)
         add(_under_simulated_attack, each)
         add(_ordinary, each, *some_ordinary(int(rng.integers(1, 12))))
     for each in attacks:
-        for _ in range(5):
+        for _ in range(8):
             add(_attack, each)
             add(_attack, each, *some_ordinary(1))
     return recipes

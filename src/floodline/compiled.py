@@ -10,7 +10,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 from llvmlite import ir
-from numba.core import cgutils, event
+from numba.core import caching, cgutils, event
 from numba.extending import intrinsic
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -24,11 +24,10 @@ _OPTIONS = {"_nrt": False, "error_model": "numpy", "nogil": True, "no_cfunc_wrap
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls, on first use, and keep the result on disk."""
     folder = _cache_folder(Path(function.__code__.co_filename).parent)
-    usual_folder, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
-    try:
-        return cast(Function, numba.njit(cache=folder is not None, **_OPTIONS)(function))
-    finally:
-        numba.config.CACHE_DIR = usual_folder
+    dispatcher = numba.njit(**_OPTIONS)(function)
+    if folder and not numba.config.DISABLE_JIT:
+        dispatcher._cache = _KernelCache(function, folder)
+    return cast(Function, dispatcher)
 
 
 def inlined(function: Function) -> Function:
@@ -39,6 +38,20 @@ def inlined(function: Function) -> Function:
 def subroutine(function: Function) -> Function:
     """Compile a helper that kernels call seldom, and keep it out of their loops."""
     return cast(Function, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+
+
+class _KernelCache(caching.FunctionCache):  # type: ignore[misc]
+    def __init__(self, function: Callable[..., Any], folder: Path) -> None:
+        usual_folder, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
+        try:
+            super().__init__(function)
+        finally:
+            numba.config.CACHE_DIR = usual_folder
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        # Numba would first import all of its compiler and SciPy, which doubles a short run.
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, context)
 
 
 @cache

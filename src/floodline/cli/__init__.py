@@ -3,6 +3,7 @@
 Every run imports all the command modules, so they import what they need only when they are called.
 """
 
+import gc
 import logging
 import sys
 from typing import Annotated
@@ -54,6 +55,7 @@ def _program(
 
 
 def main() -> None:
+    gc.set_threshold(200_000)  # at the usual 700, collections take a fifth of the start-up
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     logging.getLogger("floodline").addHandler(NoteHandler(logging.WARNING))
     try:
@@ -61,3 +63,5 @@ def main() -> None:
     except (InputError, OSError) as error:
         note(f"floodline: {error}")
         sys.exit(UNUSABLE_INPUT)
+    finally:
+        gc.freeze()  # the last collection would only delay the exit

@@ -14,14 +14,17 @@ from floodline.detection.spread import covering, hit_range, holds
 from floodline.measure.kinds import Kind
 from floodline.measure.meter import NEVER, Meter, Tick
 from floodline.measure.schema import FEATURE_NAMES
-from floodline.measure.state import BLOCK, HOST, HOST_BITS, MUTED, REGION, SUSPECT, TICK
+from floodline.measure.state import BLOCK, CLAIMED, HOST, HOST_BITS, MUTED, REGION, SUSPECT, TICK
 from floodline.traffic.addresses import Network, halves, within
 from floodline.traffic.record import SECOND, Batch, Rows
 
 HOLD = 60 * SECOND  # a pause shorter than this does not end an incident
 
-# Ticks in a row that a lane must be judged an attack. A region waits for its hosts and blocks to speak.
-_CONFIRMATIONS = {HOST: 2, BLOCK: 2, REGION: 8}
+# Ticks in a row that a lane must be judged an attack. Ordinary traffic can look like a flood until its
+# answers arrive, so the judge must be sure, or go on saying so. A region waits for its hosts and blocks.
+_SURE_TICKS, _DOUBTFUL_TICKS = 2, 8
+_SURE_DOUBT = 1 / 8  # of the doubt that the threshold allows
+_GOING_ON = 1 / 2  # of the threshold: enough for an attack that has been confirmed
 _TURN = {BLOCK: 0, HOST: 1, REGION: 2}
 _SPREAD_HOSTS = 6  # fewer hosts are attacks of their own
 _NEIGHBOURS_FILL = 1 / 4  # two spread attacks are one if they fill this much of the range around them
@@ -61,14 +64,18 @@ class Detector:
             return
         probabilities = self._judge(self._meter, tick)
         confirmed = []
-        for number in np.flatnonzero(probabilities >= self._judge.threshold).tolist():
+        for number in np.flatnonzero(probabilities >= _GOING_ON * self._judge.threshold).tolist():
             verdict = Verdict(*tick.windows[number].item(), float(probabilities[number]))
+            if self._meter.roles[verdict.lane] == MUTED:
+                continue
             if verdict.lane in self._strands:
                 self._go_on(verdict, tick.features[number], tick)
                 continue
+            if verdict.probability < self._judge.threshold:
+                continue
             level = int(self._meter.lanes[verdict.lane]["level"])
             run = [*suspects.get(verdict.lane, ()), verdict]
-            if len(run) < _CONFIRMATIONS[level]:
+            if not self._is_settled(run, level):
                 self._suspects[verdict.lane] = run
                 self._meter.roles[verdict.lane] = SUSPECT
             else:
@@ -76,6 +83,12 @@ class Detector:
                 confirmed.append((turn, number, verdict._replace(began=min(each.began for each in run))))
         for _, number, verdict in sorted(confirmed):
             self._confirm(verdict, tick.features[number], tick)
+
+    def _is_settled(self, run: list[Verdict], level: int) -> bool:
+        if len(run) < _SURE_TICKS or level == REGION:
+            return len(run) >= _DOUBTFUL_TICKS
+        is_sure = 1 - run[-1].probability <= _SURE_DOUBT * (1 - self._judge.threshold)
+        return is_sure or len(run) >= _DOUBTFUL_TICKS
 
     def _keep_house(self, tick: Tick) -> Iterator[Incident]:
         for episode in self._episodes():
@@ -98,12 +111,15 @@ class Detector:
         strand.note(self._meter, verdict, features)
         if strand.level != HOST and not holds(episode.target, strand.target):  # the attack may be moving
             rows = self._meter.recent_rows(verdict.lane, verdict.began)
-            if _is_spread(features) and len(rows) and _ordinary_share(verdict) < 1 / 4:
-                self._widen(episode, hit_range(rows, _strays(verdict)), tick)
+            is_clear = _is_spread(features) and len(rows) and _ordinary_share(verdict) < 1 / 4
+            if is_clear and not holds(episode.target, hit := hit_range(rows, _strays(verdict))):
+                self._widen(episode, hit, tick)
 
     def _confirm(self, verdict: Verdict, features: NDArray[np.float32], tick: Tick) -> None:
         meter, lane = self._meter, verdict.lane
         kind, level, target = meter.kind(lane), meter.lanes[lane]["level"], meter.target(lane)
+        if meter.roles[lane] == MUTED:  # by a wider lane, earlier in this tick
+            return
         around = self._episode_around(target)
         if around and any(_reports_for(strand, kind, target) for strand in around.live_strands()):
             meter.roles[lane] = MUTED
@@ -151,6 +167,10 @@ class Detector:
             if any(_reports_for(other, strand.kind, strand.target) for other in wide):
                 strand.let_go(self._meter, (tick.end - TICK) // SECOND + 1, MUTED)
                 del self._strands[strand.lane]
+        inside = self._meter.lanes_inside(episode.target)
+        for strand in wide:
+            under = np.intersect1d(self._meter.lanes_under(strand.lane), inside)
+            self._meter.roles[under[self._meter.roles[under] != CLAIMED]] = MUTED
 
     def _list(self, episode: Episode) -> None:
         if episode.target.num_addresses > 1:

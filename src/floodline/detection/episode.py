@@ -71,7 +71,7 @@ class Strand:
 
     def let_go(self, meter: Meter, until: int, role: int) -> None:
         self.read_history(meter, until)
-        self.sources, self.is_live = self.sources.copy(), False
+        self.sources, self.is_live = np.maximum(self.sources, meter.source_sketch(self.lane)), False
         meter.roles[self.lane] = role
 
     def attack_packets(self) -> NDArray[np.float32]:

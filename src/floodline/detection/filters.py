@@ -45,6 +45,7 @@ _MOST_VALUES, _ROWS_FOR_EACH_VALUE = 4, 48  # more values than the sample can vo
 _MOST_SOURCES, _MOST_CONNECTED_SOURCES = 4, 16
 _LARGE_PACKET = 200
 _LEAST_KEPT = 0.97  # of its group, by a condition added for the sake of collateral
+_LEAST_SAVING = 0.001  # of the ordinary traffic, for such a condition to be worth it
 _MOST_COLLATERAL = 0.01
 _LEAST_LIMIT_PPS = 100
 _STATE_FLAGS = SYN | ACK | RST | FIN
@@ -74,13 +75,17 @@ def find_filter(
     caught, hit = np.zeros(len(attack), bool), np.zeros(len(ordinary.rows), bool)
     for part, rule, rows in groups[: 4 * MOST_RULES]:
         keep = 0.995 - strays[part.kind]
-        rule = _spare(_tighten(rule, rows, part, keep), rows, ordinary, _LEAST_KEPT - strays[part.kind])
+        broad = _tighten(rule, rows, part, keep)
+        rule = _spare(broad, rows, part, ordinary, _LEAST_KEPT - strays[part.kind])
+        if _is_unsafe_to_drop(rule, part.kind, *ordinary.collateral(matches(rule, ordinary.rows))):
+            rule = replace(
+                broad,
+                limit_pps=max(round(2 * ordinary.pps @ matches(broad, ordinary.rows)), _LEAST_LIMIT_PPS),
+            )
         catches, hits = matches(rule, attack) & reachable, matches(rule, ordinary.rows)
         if len(rules) == MOST_RULES or (rules and shares @ (catches & ~caught) < _SMALLEST_GROUP):
             continue
         collateral = ordinary.collateral(hits)
-        if _is_unsafe_to_drop(rule, part.kind, *collateral):
-            rule = replace(rule, limit_pps=max(round(2 * ordinary.pps @ hits), _LEAST_LIMIT_PPS))
         rules.append(FilterRule(_share(shares, catches), *collateral, rule, to_bpf([rule], wrappings)))
         caught |= catches
         hit |= hits
@@ -139,12 +144,13 @@ def _tighten(rule: Rule, rows: Rows, part: Part, keep: float) -> Rule:
     is_connected = part.name in CONNECTED_VECTORS
     changes: dict[str, Any] = {}
     for condition in _conditions_for(rule, rows):
-        if condition != "ttls" and (values := _few_values(rows, _FIELDS[condition], keep)):
+        varies = condition == "ttls" or (condition == "lengths" and rule.fragment == "later")
+        if not varies and (values := _few_values(rows, _FIELDS[condition], keep)):
             changes[condition] = values
     if "lengths" not in changes and (shortest := _span(rows, "ip_length", keep)[0]) > _LARGE_PACKET:
         changes["lengths"] = ((shortest * 3 // 4, 0xFFFF),)
     sources = top_sources(rows, _MOST_CONNECTED_SOURCES if is_connected else _MOST_SOURCES)
-    if sum(share for _, share in sources) >= keep:
+    if sum(share for _, share in sources) >= keep and not _is_reflected(part):
         changes["sources"] = tuple(ip_network(address) for address, _ in sources)
         if is_connected:  # their handshakes have to go too
             ports = changes.get("destination_ports", ())
@@ -152,6 +158,11 @@ def _tighten(rule: Rule, rows: Rows, part: Part, keep: float) -> Rule:
                 rule, flags_set=0, flags_clear=0, sources=changes["sources"], destination_ports=ports
             )
     return replace(rule, **changes)
+
+
+def _is_reflected(part: Part) -> bool:
+    """Reflectors are innocent, and the attacker has more of them."""
+    return part.name.endswith(("-amplification", "-reflection"))
 
 
 def _conditions_for(rule: Rule, rows: Rows) -> list[str]:
@@ -183,20 +194,21 @@ def _span(rows: Rows, field: str, keep: float) -> tuple[int, int]:
     return int(low), int(high)
 
 
-def _spare(rule: Rule, rows: Rows, ordinary: Ordinary, least_kept: float) -> Rule:
+def _spare(rule: Rule, rows: Rows, part: Part, ordinary: Ordinary, least_kept: float) -> Rule:
     """Add the condition that saves the most ordinary traffic, while one does."""
-    hits = matches(rule, ordinary.rows)
-    if not hits.any():
+    cost = ordinary.cost @ matches(rule, ordinary.rows)
+    least_cost = min(cost - _LEAST_SAVING, cost / 2)
+    if least_cost <= 0:
         return rule
-    best, least_cost = rule, 0.9 * ordinary.cost @ hits
-    for narrower in _narrower_rules(rule, rows, least_kept):
+    best = rule
+    for narrower in _narrower_rules(rule, rows, least_kept, part):
         cost = ordinary.cost @ matches(narrower, ordinary.rows)
         if cost < least_cost and weight_of(rows[matches(narrower, rows)]) >= least_kept * weight_of(rows):
             best, least_cost = narrower, cost
-    return rule if best is rule else _spare(best, rows, ordinary, least_kept)
+    return rule if best is rule else _spare(best, rows, part, ordinary, least_kept)
 
 
-def _narrower_rules(rule: Rule, rows: Rows, least_kept: float) -> Iterator[Rule]:
+def _narrower_rules(rule: Rule, rows: Rows, least_kept: float, part: Part) -> Iterator[Rule]:
     keep = 1 - (1 - least_kept) / 3
     for condition in _conditions_for(rule, rows):
         field, top = _FIELDS[condition], 0xFF if condition in ("ttls", "icmp_types") else 0xFFFF
@@ -209,7 +221,11 @@ def _narrower_rules(rule: Rule, rows: Rows, least_kept: float) -> Iterator[Rule]
         for ranges in [*choices, _few_values(rows, field, keep, 2 * _MOST_VALUES)]:
             if ranges:
                 yield replace(rule, **{condition: ranges})
-    if not rule.sources and (sources := [ip_network(address) for address, _ in top_sources(rows, 64)]):
+    if (
+        not rule.sources
+        and not _is_reflected(part)
+        and (sources := [ip_network(address) for address, _ in top_sources(rows, 64)])
+    ):
         yield replace(rule, sources=(covering(*sources),))
         yield replace(rule, sources=tuple(sources[:_MOST_CONNECTED_SOURCES]))
 

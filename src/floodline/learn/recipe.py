@@ -14,13 +14,13 @@ MIN_THRESHOLD = 0.5
 
 # In LightGBM's own terms. Row weights average 1.
 BOOSTED_SETTINGS: dict[str, object] = {
-    "num_iterations": 200,
-    "learning_rate": 0.06,
-    "num_leaves": 31,
-    "max_depth": 8,  # bounds the time of a prediction
-    "feature_fraction": 0.5,  # no one feature can carry the verdict
+    "num_iterations": 450,
+    "learning_rate": 0.07,
+    "num_leaves": 40,
+    "max_depth": 10,  # bounds the time of a prediction
+    "feature_fraction": 0.4,  # no one feature can carry the verdict
     "min_data_in_leaf": 20,
-    "min_sum_hessian_in_leaf": 1.0,  # stops splitting rows that are already certain
+    "min_sum_hessian_in_leaf": 0.5,  # stops splitting rows that are already certain
     "lambda_l2": 10.0,
-    "max_bin": 63,  # coarse splits carry over to other networks better than exact ones
+    "max_bin": 127,  # coarse splits carry over to other networks better than exact ones
 }

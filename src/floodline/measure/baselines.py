@@ -13,6 +13,7 @@ _LAG_SECONDS = 2  # long enough for the judge to stop the learning before a floo
 _KNOWN_AFTER_SECONDS = 2
 _FREE_LEARNING_SECONDS = 5
 _MEMORY_SECONDS = 1800
+_RISING = 1.5
 
 # A second counts as at most this much, so that a ramp outruns the baseline instead of teaching it.
 _LARGEST_STEP, _LARGEST_STEP_PPS = 2.0, 10.0
@@ -21,6 +22,11 @@ _LARGEST_STEP, _LARGEST_STEP_PPS = 2.0, 10.0
 @inlined
 def has_baseline(lane: Row) -> bool:
     return bool(lane.learned_seconds >= _KNOWN_AFTER_SECONDS)
+
+
+@inlined
+def is_rising(lane: Row) -> bool:
+    return bool(lane.packets > _RISING * lane.usual_pps)
 
 
 @inlined

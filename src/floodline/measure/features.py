@@ -80,7 +80,7 @@ def describe(tables: LaneTables, flows: Rows, clock: Row, bench: Workbench, inde
     sample = tables.recent[index]
     if not _weigh_rows(lane, sample, bench.weights):
         return
-    if lane.level != HOST and _concentration(sample, bench, _NARROWER_TARGET + lane.level) > 0.5:
+    if lane.level != HOST and _concentration(sample, bench, _NARROWER_TARGET + lane.level)[0] > 0.5:
         return
     number = clock.screened
     clock.screened += 1
@@ -95,8 +95,12 @@ def describe(tables: LaneTables, flows: Rows, clock: Row, bench: Workbench, inde
         features.answered = features.refused = features.served = np.nan
     _describe_packets(sample, bench.weights, features)
     for field in range(_NARROWER_TARGET):
-        bench.matrix[number, _FIRST_CONCENTRATION + field] = _concentration(sample, bench, field)
+        bench.matrix[number, _FIRST_CONCENTRATION + field], alone = _concentration(sample, bench, field)
+        if field == _SOURCE:
+            features.lone_sources = alone
     features.packets_per_source = lane.packets * features.same_source
+    features.packets_per_flow = lane.packets * features.same_flow
+    features.bits_a_second = features.pps * features.mean_length * 8
 
 
 @inlined
@@ -256,15 +260,18 @@ def _value_of(row: Row, field: int) -> np.uint64:
 
 
 @subroutine
-def _concentration(sample: Rows, bench: Workbench, field: int) -> float:
-    """The chance that two different packets agree in a field: Simpson's index, without sampling bias."""
+def _concentration(sample: Rows, bench: Workbench, field: int) -> tuple[float, float]:
+    """The chance that two different packets agree in a field: Simpson's index, without sampling bias.
+
+    Also the share of the sample that agrees with no other row.
+    """
     values, counts, total = bench.values, bench.counts, 0
     for place in range(RECENT_ROWS):
         value = _value_of(sample[place], field) if bench.weights[place] else _SKIPPED
         values[place] = value
         counts[place] = np.ceil(bench.weights[place] * _WHOLE) if value != _SKIPPED else 0
         total += counts[place]
-    agreeing = pairs = 0
+    agreeing = pairs = alone = 0
     for place in range(RECENT_ROWS):
         value, count, alike = values[place], counts[place], np.int32(0)
         if count:
@@ -272,4 +279,5 @@ def _concentration(sample: Rows, bench: Workbench, field: int) -> float:
                 alike = np.int32(alike + (counts[other] & -np.int32(values[other] == value)))
             agreeing += count * (alike - count)
             pairs += count * (total - count)
-    return agreeing / pairs
+            alone += count * (alike == count)
+    return agreeing / pairs, alone / total

@@ -133,7 +133,7 @@ def _reset(tables: LaneTables, clock: Row, index: int, key: Hash, usual_pps: flo
         _list_as_awake(tables, clock, index)
     lane.tick = lane.born_tick = lane.judged_tick = clock.tick
     lane.packets = lane.settled_packets = lane.judged_packets = lane.slow_packets = 0
-    lane.rows_taken = lane.earlier_taken = lane.heard = 0
+    lane.rows_taken = lane.packets_to_pass_on = lane.earlier_taken = lane.heard = 0
     lane.role = FREE
     for place in range(TICKS_A_SECOND):
         lane.ticks[place] = 0

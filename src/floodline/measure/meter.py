@@ -101,8 +101,15 @@ class Meter:
         packets = self._tables.history[lanes[:, None], seconds % state.HISTORY_SECONDS]
         return np.where((age >= 0) & (age < state.HISTORY_SECONDS), packets, 0)
 
+    def lanes_under(self, lane: int) -> NDArray[np.intp]:
+        """The narrower lanes whose packets go on to this one."""
+        row = self.lanes[lane]
+        inside = self.lanes_inside(self.target(lane)) if row["level"] != state.HOST else np.zeros(0, np.intp)
+        return inside[(self.lanes["kind"][inside] == row["kind"]) & (inside != lane)]
+
     def source_sketch(self, lane: int) -> NDArray[np.uint8]:
-        return self._tables.sources[lane]  # type: ignore[no-any-return]
+        """Of the sources since the lane was last free."""
+        return self._tables.sources[[lane, *self.lanes_under(lane)]].max(axis=0)  # type: ignore[no-any-return]
 
     def names(self, lane: int) -> NDArray[np.uint8]:
         return self._tables.names[lane]  # type: ignore[no-any-return]

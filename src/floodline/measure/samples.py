@@ -25,7 +25,7 @@ from floodline.traffic.services import DNS_PORT
 _ROWS_A_SECOND = 48
 
 _ONSET = SECOND // 4  # a row pushed out sooner may belong to the flood that pushed it
-_RARE, _KEPT_ONE_IN = 3 * SECOND, 8  # of a steady stream, few rows are kept, to cover more time
+_KEPT_ONE_IN = 16  # of a steady stream, few rows are kept, to cover more time
 
 NAME_UNKNOWN, NOT_A_NAME = 0, 1  # in place of a name's hash
 _DNS_HEADER, _QUESTION_COUNT, _LONGEST_LABEL, _LONGEST_DNS_NAME = 12, 4, 63, 255
@@ -42,15 +42,15 @@ def is_drawn(lane: Row, random: Hash, packets: int) -> bool:
 
 
 @inlined
-def take(tables: LaneTables, index: int, row: Row, data: Bytes, flow: Hash) -> None:
+def take(tables: LaneTables, index: int, row: Row, data: Bytes, packet: Row) -> None:
     lane: Row = tables.lanes[index]
     sample: Row = tables.recent[index, np.uint64(lane.rows_taken) % np.uint64(RECENT_ROWS)]
     if lane.rows_taken >= RECENT_ROWS and _was_usual(lane, sample):
         tables.earlier[index, np.uint64(lane.earlier_taken) % np.uint64(EARLIER_ROWS)] = sample
         lane.earlier_taken += 1
     lane.rows_taken += 1
-    sample.time, sample.flow = lane.last_time, flow
-    sample.weight = max(row.packets, (lane.packets + _ROWS_A_SECOND) / _ROWS_A_SECOND)
+    sample.time, sample.flow = lane.last_time, packet.flow
+    sample.weight = max(packet.packets, (lane.packets - packet.packets + _ROWS_A_SECOND) / _ROWS_A_SECOND)
     sample.source_high, sample.source_low = row.source_high, row.source_low
     sample.destination_high, sample.destination_low = row.destination_high, row.destination_low
     sample.ip_length, sample.payload_length = min(row.ip_length, 0xFFFF), min(row.payload_length, 0xFFFF)
@@ -68,12 +68,12 @@ def take(tables: LaneTables, index: int, row: Row, data: Bytes, flow: Hash) -> N
 @inlined
 def _was_usual(lane: Row, sample: Row) -> bool:
     """Whether a row that is leaving the sample should be kept to show what the lane's traffic was like."""
-    age = lane.last_time - sample.time
-    if lane.role >= CLAIMED or age < _ONSET:
+    is_steady_stream = lane.usual_pps > _ROWS_A_SECOND and lane.earlier_taken >= EARLIER_ROWS
+    if lane.role >= CLAIMED or (is_steady_stream and lane.rows_taken % _KEPT_ONE_IN):
         return False
     if has_baseline(lane) and (sample.weight - 1) * _ROWS_A_SECOND > most_usual_pps(lane):
         return False
-    return bool(lane.earlier_taken < EARLIER_ROWS or age > _RARE or lane.rows_taken % _KEPT_ONE_IN == 0)
+    return bool(lane.last_time - sample.time >= _ONSET)
 
 
 @inlined

@@ -61,6 +61,9 @@ FEATURES = (
     Feature("same_protocol", "The same for the IP protocol"),
     Feature("same_name", "The same for the DNS name"),
     Feature("same_zone", "The same for the last two labels of the DNS name"),
+    Feature("lone_sources", "Share whose source is in the sample only once"),
+    Feature("packets_per_flow", "Packets in the last second from a typical packet's flow"),
+    Feature("bits_a_second", "The rate in bits", 1),
     Feature("packets_per_source", "Packets in the last second from a typical packet's source"),
 )
 FEATURE_NAMES = tuple(feature.name for feature in FEATURES)

@@ -43,6 +43,7 @@ from floodline.traffic.services import AMPLIFIERS, DNS_PORT, WEB_PORTS
 
 _YOUNG_FLOW_PACKETS = 8
 _STALL_TICKS = 15
+_LOOK_AHEAD = 16  # rows; their flows' entries are on their way from memory meanwhile
 _FRAGMENTS_FOLLOW_WITHIN_TICKS = 100
 _RANDOM_STEP = np.uint64(6364136223846793005)  # Knuth's linear congruential generator
 _LARGEST_REQUEST = 1200  # full segments are an upload
@@ -62,12 +63,15 @@ def sort_run(memory: FlowTables, clock: Row, rows: Rows, protected: Rows) -> Non
         packet.source = address_hash(row.source_high, row.source_low, seed)
         packet.destination = address_hash(row.destination_high, row.destination_low, seed)
         packet.flow = flow_hash(row, packet.source, packet.destination)
-        prefetch(memory.flows, bucket_of(packet.flow))
+        if number < _LOOK_AHEAD:
+            prefetch(memory.flows, bucket_of(packet.flow))
         packet.random = random = random * _RANDOM_STEP + np.uint64(1)
-        packet.counts = is_target(row.destination_high, row.destination_low, protected)
+        packet.row = number
+        packet.packets = row.packets * is_target(row.destination_high, row.destination_low, protected)
     clock.random = random
     for number in range(len(rows)):
         row, packet = rows[number], memory.run[number]
+        prefetch(memory.flows, bucket_of(memory.run[min(number + _LOOK_AHEAD, len(rows) - 1)]["flow"]))
         packet.heard, repeats = False, True
         if row.kind == CARRIER:
             _sort_carrier(clock, packet)
@@ -151,7 +155,7 @@ def _sort_datagram(row: Row, target_deeds: int, earlier_packets: int) -> Kind:
 def _sort_segment(row: Row, entry: Row, flow: Hash, tick: int) -> Kind:
     side, other = side_of(flow), other_side_of(flow)
     flags, own, target = row.tcp_flags, entry.deeds[side], entry.deeds[other]
-    if flags & SYN:
+    if flags & (SYN | RST | FIN) == SYN:
         if flags & ACK:
             entry.deeds[side] |= SPOKE | ACCEPTED
             return Kind.TCP_SESSION if target & OPENED else Kind.SYN_ACK

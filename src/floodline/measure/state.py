@@ -29,7 +29,7 @@ RECENT_ROWS = 96
 EARLIER_ROWS = 32
 SOURCE_REGISTERS = 1024  # a HyperLogLog sketch; its error is about 3%
 NAMES_KEPT, LONGEST_NAME = 8, 96
-RUN_ROWS = 256  # rows sorted at a time, while their flows' entries are on their way from memory
+RUN_ROWS = 512  # sorted and counted at a time
 
 # What the detector has made of a lane. In any but the first, the lane's baseline stands still.
 FREE = 0
@@ -42,6 +42,7 @@ LANE = np.dtype(
         ("tick", "i8"),  # the last one in which it was brought up to date
         ("packets", "i8"),  # in the window: the last ten ticks, the open one included
         ("last_time", "i8"),
+        ("packets_to_pass_on", "i8"),
         ("rows_taken", "i8"),
         ("role", "u1"),
         ("kind", "u1"),
@@ -121,9 +122,10 @@ SORTED = np.dtype(
         ("destination", "u8"),
         ("flow", "u8"),
         ("random", "u8"),
+        ("packets", "i8"),  # that it stands for; none if its destination is no target
+        ("row", "u2"),
         ("kind", "u1"),
         ("heard", "u1"),  # the destination has sent something in this flow
-        ("counts", "?"),  # in the next level of lanes
     ],
     align=True,
 )

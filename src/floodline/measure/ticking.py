@@ -4,7 +4,7 @@ Ticks align to the epoch and close on the rows' own times, so batches may be cut
 """
 
 from floodline.compiled import inlined, kernel, subroutine
-from floodline.measure.baselines import has_baseline
+from floodline.measure.baselines import has_baseline, is_rising
 from floodline.measure.counting import count_run
 from floodline.measure.features import Workbench, describe
 from floodline.measure.kinds import JUDGED_KINDS
@@ -31,7 +31,7 @@ _NEW_RECORDING_ROWS = 64
 LONGEST_SILENCE = 600 * SECOND  # after this, traffic is met as at the start of the input
 
 _FEWEST_PACKETS, _FEWEST_SLOW_PACKETS = 20, 50
-_RISING, _GROWN, _NOISE_PACKETS = 1.5, 1.3, 10
+_GROWN, _NOISE_PACKETS = 1.3, 10
 _STEADY_TICKS = 50
 
 
@@ -74,8 +74,9 @@ def advance(
             while stop < last and begin - _LATE <= rows[stop]["time"] < end:
                 stop += 1
         sort_run(memory, clock, rows[done:stop], protected)
+        entries = stop - done
         for level in range(_LEVELS):
-            count_run(tables, clock, rows[done:stop], memory.run, data, level)
+            entries = count_run(tables, clock, rows[done:stop], memory.run[:entries], data, level)
         done = stop
 
 
@@ -152,7 +153,7 @@ def _passes_screen(lane: Row) -> bool:
     waited = lane.tick - lane.judged_tick
     if lane.role == CLAIMED:
         return bool(waited >= TICKS_A_SECOND)
-    if has_baseline(lane) and lane.packets < _RISING * lane.usual_pps + _NOISE_PACKETS:
+    if has_baseline(lane) and not is_rising(lane):
         return bool(waited >= _STEADY_TICKS)
     lane.judged_packets = min(lane.judged_packets, lane.packets)
     return bool(waited >= TICKS_A_SECOND or lane.packets > _GROWN * lane.judged_packets + _NOISE_PACKETS)

@@ -193,6 +193,8 @@ def _within(field: str, ranges: Ranges) -> Iterator[_Term]:
 def _between(field: str, low: int, high: int) -> _Term:
     if low == high:
         return f"{field} = {low}"
+    if high == 0xFFFF and "+" not in field:  # the field holds no more
+        return f"{field} >= {low}"
     return _all(f"{field} >= {low}", f"{field} <= {high}") if low else f"{field} <= {high}"
 
 
