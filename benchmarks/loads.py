@@ -1,6 +1,7 @@
 """Captures of 60-byte packets at a steady rate, written in pieces so that any size fits in memory."""
 
 import struct
+import sys
 from collections.abc import Callable
 from pathlib import Path
 
@@ -42,7 +43,14 @@ Load = Callable[[np.random.Generator, int], np.ndarray]
 
 def _new_flows(rng: np.random.Generator, count: int) -> np.ndarray:
     frames = np.zeros(count, FRAME)
-    fixed = {"captured": 60, "length": 60, "ether_type": 0x0800, "version": 0x4500, "ip_length": 46, "ttl": 60}
+    fixed = {
+        "captured": 60,
+        "length": 60,
+        "ether_type": 0x0800,
+        "version": 0x4500,
+        "ip_length": 46,
+        "ttl": 60,
+    }
     for name, value in (fixed | {"udp_length": 26, "tcp_header": 0x50, "window": 512}).items():
         frames[name] = value
     frames["source"] = rng.integers(11 << 24, 127 << 24, count)
@@ -90,6 +98,13 @@ def write(load: Load, packets: int, path: Path) -> None:
         file.write(struct.pack("<IHHiIII", 0xA1B2C3D4, 2, 4, 0, 0, 65535, 1))
         for first in range(0, packets, _PIECE):
             frames = load(rng, min(_PIECE, packets - first))
-            seconds, frames["microseconds"] = np.divmod((first + np.arange(len(frames))) * 10**6 // PPS, 10**6)
+            seconds, frames["microseconds"] = np.divmod(
+                (first + np.arange(len(frames))) * 10**6 // PPS, 10**6
+            )
             frames["seconds"] = _START + seconds
             frames.tofile(file)
+
+
+if __name__ == "__main__":
+    name, packets, path = sys.argv[1:]
+    write(globals()[name], int(packets), Path(path))

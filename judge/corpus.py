@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from floodline.scenarios import ATTACKS, ORDINARY, Scene, generate, overlay, stage
+from floodline.traffic.addresses import within
 from judge.recordings import Recording, laid_over, listed, merged
 
 _BUDGET = 80_000  # packets in a simulated scene
@@ -18,11 +19,14 @@ _ATTACK_SCENES = {name: 8 if name.endswith("-amplification") else 110 for name i
     "amplification": 160,
     "dns-amplification": 60,
     "http-flood": 160,
+    "icmp-flood": 160,
     "carpet": 200,
     "demo": 0,
 }
 _ORDINARY_SCENES = dict.fromkeys(ORDINARY, 120) | {
     "proxy-backend": 240,
+    "web-server": 300,
+    "dns-server": 200,
     "nat-pool": 200,
     "flash-crowd": 200,
     "multicast-video": 0,
@@ -77,7 +81,27 @@ def _simulated(name: str, rng: np.random.Generator) -> Scene:
     scene = stage(name, seed=int(rng.integers(1 << 62)), target=target, ipv6=ipv6, budget=_BUDGET)
     if name in ORDINARY and not name.endswith("-scan") and rng.random() < 0.2:
         scene = scene.at_speed(_speed(rng, 1, 8))
+    if name in ORDINARY and rng.random() < 0.15:
+        return _monotonous(scene)
     return _with_evidence_removed(scene, rng)
+
+
+def _monotonous(scene: Scene) -> Scene:
+    """Every client sends the same, as in a load test or a rush on one name. Only the answers tell."""
+    rows = scene.rows.copy()
+    inbound = within(rows["destination_high"], rows["destination_low"], scene.targets[0])
+    plain = (
+        inbound
+        & (rows["payload_length"] > 0)
+        & (rows["fragment_field"] == 0)
+        & (rows["quoted_protocol"] == 0)
+    )
+    if len(rows) - inbound.sum() > inbound.sum() / 10:
+        for protocol in np.unique(rows["protocol"]):
+            chosen = np.flatnonzero(plain & (rows["protocol"] == protocol))
+            for field in ("payload_length", "content_start", "content_length"):
+                rows[field][chosen] = rows[field][chosen[len(chosen) // 2 :][:1]]
+    return replace(scene, rows=rows)
 
 
 def _ordinary(recordings: Sequence[Recording], rng: np.random.Generator) -> Scene:

@@ -12,6 +12,7 @@ from floodline.errors import InputError
 from floodline.output import check_output
 from floodline.traffic.addresses import Network
 from floodline.traffic.captures import read_captures
+from floodline.traffic.read_ahead import read_ahead
 from floodline.traffic.record import InputSummary
 
 
@@ -34,7 +35,8 @@ def detect(
     """Find the floods in capture files or folders, read as one stream in time order; "-" is standard input.
 
     `protect` limits the targets to some prefixes, `model` replaces the shipped judge, and `report`
-    names an HTML file to write. `progress` is called with the bytes read and, if known, their total.
+    names an HTML file to write. `progress` is called, from another thread,
+    with the bytes read and, if known, their total.
     Raises `InputError` for input that cannot be used.
     """
     paths = as_paths(inputs)
@@ -45,7 +47,7 @@ def detect(
     incidents: list[Incident] = []
     damage = None
     try:
-        for batch in read_captures(paths, summary, progress=progress):
+        for batch in read_ahead(read_captures(paths, summary, progress=progress)):
             incidents += detector.feed(batch)
     except InputError as error:
         if not summary.records:

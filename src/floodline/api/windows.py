@@ -20,6 +20,7 @@ from floodline.tables.window_labels import VECTORS, WindowTable, family_of, labe
 from floodline.tables.write import write_table
 from floodline.traffic.addresses import Network
 from floodline.traffic.captures import read_captures
+from floodline.traffic.read_ahead import read_ahead
 from floodline.traffic.record import InputSummary
 
 log = logging.getLogger(__name__)
@@ -67,7 +68,7 @@ def windows(
     detector = Detector(recorder, protect=as_networks(protect))
 
     def frames() -> Iterator[pl.DataFrame]:
-        for batch in read_captures(paths, summary, progress=progress):
+        for batch in read_ahead(read_captures(paths, summary, progress=progress)):
             detector.feed(batch)
             if len(recorder.table) >= _ROWS_AT_A_TIME:
                 yield recorder.table.take(paths[0].name)

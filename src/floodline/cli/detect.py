@@ -54,6 +54,7 @@ def detect(
     """
     if as_json and rules:
         raise InputError("choose --json or --rules; the JSON document already holds each incident's rules")
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin on the reader's core
     show = _print_json if as_json else _print_bpf if rules else _print_summary
     damage = None
     try:

@@ -65,7 +65,7 @@ class Detector:
         probabilities = self._judge(self._meter, tick)
         confirmed = []
         for number in np.flatnonzero(probabilities >= _GOING_ON * self._judge.threshold).tolist():
-            verdict = Verdict(*tick.windows[number].item(), float(probabilities[number]))
+            verdict = Verdict._make((*tick.windows[number].item(), float(probabilities[number])))
             if self._meter.roles[verdict.lane] == MUTED:
                 continue
             if verdict.lane in self._strands:

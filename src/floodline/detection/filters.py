@@ -78,10 +78,8 @@ def find_filter(
         broad = _tighten(rule, rows, part, keep)
         rule = _spare(broad, rows, part, ordinary, _LEAST_KEPT - strays[part.kind])
         if _is_unsafe_to_drop(rule, part.kind, *ordinary.collateral(matches(rule, ordinary.rows))):
-            rule = replace(
-                broad,
-                limit_pps=max(round(2 * ordinary.pps @ matches(broad, ordinary.rows)), _LEAST_LIMIT_PPS),
-            )
+            ordinary_pps = float(ordinary.pps @ matches(broad, ordinary.rows))
+            rule = replace(broad, limit_pps=max(round(2 * ordinary_pps), _LEAST_LIMIT_PPS))
         catches, hits = matches(rule, attack) & reachable, matches(rule, ordinary.rows)
         if len(rules) == MOST_RULES or (rules and shares @ (catches & ~caught) < _SMALLEST_GROUP):
             continue
@@ -149,9 +147,9 @@ def _tighten(rule: Rule, rows: Rows, part: Part, keep: float) -> Rule:
             changes[condition] = values
     if "lengths" not in changes and (shortest := _span(rows, "ip_length", keep)[0]) > _LARGE_PACKET:
         changes["lengths"] = ((shortest * 3 // 4, 0xFFFF),)
-    sources = top_sources(rows, _MOST_CONNECTED_SOURCES if is_connected else _MOST_SOURCES)
-    if sum(share for _, share in sources) >= keep and not _is_reflected(part):
-        changes["sources"] = tuple(ip_network(address) for address, _ in sources)
+    sources = _sources(rule, rows, part, _MOST_CONNECTED_SOURCES if is_connected else _MOST_SOURCES)
+    if sum(sources.values()) >= keep:
+        changes["sources"] = tuple(sources)
         if is_connected:  # their handshakes have to go too
             ports = changes.get("destination_ports", ())
             return replace(
@@ -160,16 +158,21 @@ def _tighten(rule: Rule, rows: Rows, part: Part, keep: float) -> Rule:
     return replace(rule, **changes)
 
 
-def _is_reflected(part: Part) -> bool:
-    """Reflectors are innocent, and the attacker has more of them."""
-    return part.name.endswith(("-amplification", "-reflection"))
+def _sources(rule: Rule, rows: Rows, part: Part, most: int) -> dict[Network, float]:
+    """The largest sources that a rule may name. Reflectors are innocent, and the attacker has more."""
+    if part.name.endswith(("-amplification", "-reflection")):
+        return {}
+    version = rule.destination.version
+    return {
+        ip_network(address): share for address, share in top_sources(rows, most) if address.version == version
+    }
 
 
 def _conditions_for(rule: Rule, rows: Rows) -> list[str]:
     conditions = ["lengths", "ttls"]
     if rule.fragment in ("later", "any") or (rows["known"] & KNOWN_PORTS).mean() < _LEAST_KEPT:
         return conditions
-    if rule.protocol in (ICMP, ICMPV6):
+    if rule.protocol == (ICMP if rule.destination.version == 4 else ICMPV6):
         conditions.append("icmp_types")
     if rule.protocol in (TCP, UDP):
         conditions += ["source_ports", "destination_ports"]
@@ -220,12 +223,9 @@ def _narrower_rules(rule: Rule, rows: Rows, least_kept: float, part: Part) -> It
             choices = []
         for ranges in [*choices, _few_values(rows, field, keep, 2 * _MOST_VALUES)]:
             if ranges:
-                yield replace(rule, **{condition: ranges})
-    if (
-        not rule.sources
-        and not _is_reflected(part)
-        and (sources := [ip_network(address) for address, _ in top_sources(rows, 64)])
-    ):
+                change: dict[str, Any] = {condition: ranges}
+                yield replace(rule, **change)
+    if not rule.sources and (sources := list(_sources(rule, rows, part, 64))):
         yield replace(rule, sources=(covering(*sources),))
         yield replace(rule, sources=tuple(sources[:_MOST_CONNECTED_SOURCES]))
 

@@ -18,7 +18,7 @@ def hit_range(rows: Rows, strays: float) -> Network:
     host_bits, first = min(
         ((addresses[first] ^ addresses[last]).bit_length(), first) for first, last in runs if last < len(rows)
     )
-    return network_of(*divmod(addresses[first], 1 << 64), host_bits)
+    return network_of(rows[first]["destination_high"], rows[first]["destination_low"], host_bits)
 
 
 def covering(*networks: Network) -> Network:

@@ -9,7 +9,7 @@ FOLDS = 5
 MIN_SCENES = 3
 
 # The threshold flags at most this share of held-out ordinary windows, each scene counting equally.
-FALSE_POSITIVE_BUDGET = 0.002
+FALSE_POSITIVE_BUDGET = 0.0015
 MIN_THRESHOLD = 0.5
 
 # In LightGBM's own terms. Row weights average 1.

@@ -6,9 +6,9 @@ and stands there for all since the last one, so prefixes cost next to nothing.
 
 import numpy as np
 
-from floodline.compiled import inlined, subroutine
+from floodline.compiled import inlined, prefetch, subroutine
 from floodline.measure.baselines import is_rising
-from floodline.measure.hashing import address_hash
+from floodline.measure.hashing import Hash, address_hash
 from floodline.measure.kinds import JUDGED_KINDS
 from floodline.measure.lanes import admit, apply_for_lane, find_lane, lane_key, wake
 from floodline.measure.samples import count_source, is_drawn, take
@@ -28,13 +28,22 @@ def count_run(tables: LaneTables, clock: Row, rows: Rows, run: Rows, data: Bytes
     """Count `run` at one level. Returns how many entries, moved to its front, go on to the next."""
     tick, shift, going_on = clock.tick, clock.shift, 0
     random_bits = np.uint64(48 - 16 * level)
-    for number in range(len(run)):
+    for number in range(len(run)):  # a pass of its own, so that the lanes are loaded many at a time
         packet: Row = run[number]
+        packet.key = lane_key(_target_of(packet, rows, level, clock.seed), packet.kind)
+        packet.lane = find_lane(tables, packet.key, level)
+        prefetch(tables.lanes, packet.lane)
+    admitted = False
+    for number in range(len(run)):
+        packet = run[number]
         if packet.packets == 0:
             continue
         row: Row = rows[packet.row]
         time = max(row.time + shift, tick * TICK)
-        index = _lane_for(tables, clock, packet, row, level, time)
+        index = find_lane(tables, packet.key, level) if admitted else packet.lane
+        if index < 0:
+            index = _new_lane(tables, clock, packet, row, level, time)
+            admitted |= index >= 0
         if index >= 0:
             lane: Row = tables.lanes[np.uint64(index)]
             lane.last_time = time
@@ -46,7 +55,8 @@ def count_run(tables: LaneTables, clock: Row, rows: Rows, run: Rows, data: Bytes
             lane.packets += packet.packets
             lane.packets_to_pass_on += packet.packets
             lane.heard |= packet.heard
-            if packet.kind < JUDGED_KINDS and (lane.role != FREE or is_rising(lane)):
+            is_of_interest = (packet.kind < JUDGED_KINDS) & ((lane.role != FREE) | is_rising(lane))
+            if is_of_interest & (packet.resumes | drawn):
                 count_source(tables, index, packet.source)
             if not drawn:
                 continue
@@ -60,17 +70,18 @@ def count_run(tables: LaneTables, clock: Row, rows: Rows, run: Rows, data: Bytes
 
 
 @inlined
-def _lane_for(tables: LaneTables, clock: Row, packet: Row, row: Row, level: int, time: int) -> int:
-    target = packet.destination
-    if level != HOST:
-        high, low = prefix_at(row.destination_high, row.destination_low, level)
-        target = address_hash(high, low, clock.seed)
-    key = lane_key(target, packet.kind)
-    index = find_lane(tables, key, level)
-    if index >= 0:
-        return index
-    earned = apply_for_lane(tables, key, level, packet.packets, clock.tick)
-    index = admit(tables, clock, key, level, packet.kind, earned) if earned else -1
+def _target_of(packet: Row, rows: Rows, level: int, seed: Hash) -> Hash:
+    if level == HOST:
+        return np.uint64(packet.destination)
+    row: Row = rows[packet.row]
+    high, low = prefix_at(row.destination_high, row.destination_low, level)
+    return address_hash(high, low, seed)
+
+
+@inlined
+def _new_lane(tables: LaneTables, clock: Row, packet: Row, row: Row, level: int, time: int) -> int:
+    earned = apply_for_lane(tables, packet.key, level, packet.packets, clock.tick)
+    index = admit(tables, clock, packet.key, level, packet.kind, earned) if earned else -1
     if index >= 0:
         lane: Row = tables.lanes[index]
         lane.high, lane.low = prefix_at(row.destination_high, row.destination_low, level)

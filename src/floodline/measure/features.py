@@ -22,8 +22,8 @@ from floodline.measure.flow_memory import (
     side_of,
     ticks_since,
 )
-from floodline.measure.hashing import address_hash
-from floodline.measure.kinds import JUDGED_KINDS, KINDS
+from floodline.measure.hashing import address_hash, combine
+from floodline.measure.kinds import JUDGED_KINDS, KINDS, Kind
 from floodline.measure.lanes import find_lane, lane_key
 from floodline.measure.samples import NAME_UNKNOWN, NOT_A_NAME
 from floodline.measure.schema import FEATURE_NAMES
@@ -48,6 +48,7 @@ _LONGEST_REACH = 10 * SECOND
 _SHORTEST_SPAN = SECOND // 50
 _IPV6_EXTRA_LENGTH = 20
 _LOW_PORTS = 1024
+_FEW_REQUESTS = 8
 _WHOLE = 1 << 24
 _SKIPPED = np.uint64(0)
 
@@ -93,6 +94,9 @@ def describe(tables: LaneTables, flows: Rows, clock: Row, bench: Workbench, inde
     _describe_flows(lane, sample, bench.weights, flows, clock.tick, features)
     if not _is_heard(tables, lane, clock):
         features.answered = features.refused = features.served = np.nan
+    features.client_requests = features.new_clients = np.nan
+    if lane.kind == Kind.REQUEST:
+        _describe_clients(sample, bench.weights, flows, clock, features)
     _describe_packets(sample, bench.weights, features)
     for field in range(_NARROWER_TARGET):
         bench.matrix[number, _FIRST_CONCENTRATION + field], alone = _concentration(sample, bench, field)
@@ -175,6 +179,23 @@ def _describe_flows(
         features.flow_packets += weight * np.log2(packets)
         bore_fruit = own & COMPLETED if row.protocol == TCP else target & SPOKE
         features.fruitless_packets += weight * lane.packets * (bore_fruit == 0)
+
+
+@inlined
+def _describe_clients(
+    sample: Rows, weights: NDArray[np.float64], flows: Rows, clock: Row, features: Row
+) -> None:
+    features.client_requests = features.new_clients = 0
+    for place in range(RECENT_ROWS):
+        if weights[place] == 0:
+            continue
+        row: Row = sample[place]
+        source = address_hash(row.source_high, row.source_low, clock.seed)
+        destination = address_hash(row.destination_high, row.destination_low, clock.seed)
+        found = find_flow(flows, combine(source, destination), clock.tick)
+        requests = max(flows[found]["packets"][0], 1) if found >= 0 else 1
+        features.client_requests += weights[place] * np.log2(requests)
+        features.new_clients += weights[place] * (requests < _FEW_REQUESTS)
 
 
 @inlined

@@ -105,7 +105,7 @@ class Meter:
         """The narrower lanes whose packets go on to this one."""
         row = self.lanes[lane]
         inside = self.lanes_inside(self.target(lane)) if row["level"] != state.HOST else np.zeros(0, np.intp)
-        return inside[(self.lanes["kind"][inside] == row["kind"]) & (inside != lane)]
+        return inside.compress((self.lanes["kind"][inside] == row["kind"]) & (inside != lane))
 
     def source_sketch(self, lane: int) -> NDArray[np.uint8]:
         """Of the sources since the lane was last free."""

@@ -131,4 +131,4 @@ def distinct_sources(registers: NDArray[np.uint8]) -> int:
     """The HyperLogLog estimate (Flajolet et al., 2007), by linear counting where that is better."""
     size, empty = len(registers), int(np.count_nonzero(registers == 0))
     estimate = 0.7213 / (1 + 1.079 / size) * size**2 / np.exp2(-registers.astype(float)).sum()
-    return round(size * np.log(size / empty) if empty and estimate <= 2.5 * size else estimate)
+    return round(float(size * np.log(size / empty) if empty and estimate <= 2.5 * size else estimate))

@@ -41,6 +41,10 @@ FEATURES = (
     Feature("flow_packets", "Mean base-2 logarithm of the packets that each packet's flow has sent"),
     Feature("flow_seconds", "Mean age of each packet's flow, up to 30"),
     Feature("fruitless_packets", "Packets in flows with neither an answer nor a completed handshake", 1),
+    Feature(
+        "client_requests", "Mean base-2 logarithm of the web requests that each packet's source has made"
+    ),
+    Feature("new_clients", "Share from sources that have made fewer than eight", -1),
     Feature("mean_length", "Mean IP length, counted as over IPv4"),
     Feature("length_spread", "Its standard deviation over its mean"),
     Feature("header_length", "Mean length before the payload, counted as over IPv4"),

@@ -43,6 +43,7 @@ from floodline.traffic.services import AMPLIFIERS, DNS_PORT, WEB_PORTS
 
 _YOUNG_FLOW_PACKETS = 8
 _STALL_TICKS = 15
+_WHILE_MASK = 0xFFFFFFF8  # the bits of a tick that change every 0.8 s
 _LOOK_AHEAD = 16  # rows; their flows' entries are on their way from memory meanwhile
 _FRAGMENTS_FOLLOW_WITHIN_TICKS = 100
 _RANDOM_STEP = np.uint64(6364136223846793005)  # Knuth's linear congruential generator
@@ -72,19 +73,31 @@ def sort_run(memory: FlowTables, clock: Row, rows: Rows, protected: Rows) -> Non
     for number in range(len(rows)):
         row, packet = rows[number], memory.run[number]
         prefetch(memory.flows, bucket_of(memory.run[min(number + _LOOK_AHEAD, len(rows) - 1)]["flow"]))
-        packet.heard, repeats = False, True
+        packet.heard, packet.resumes, repeats = False, True, True
         if row.kind == CARRIER:
             _sort_carrier(clock, packet)
         elif row.fragment != LATER_FRAGMENT:
             entry = remember_flow(memory.flows, packet.flow, tick)
             packet.heard = entry.packets[other_side_of(packet.flow)]
             repeats = (packet.heard | entry.packets[side_of(packet.flow)]) != 0
+            packet.resumes = (entry.packets[side_of(packet.flow)] == 0) | (
+                (entry.seen ^ tick) & _WHILE_MASK != 0
+            )
             packet.kind = _sort_packet(row, entry, packet.flow, tick).value
+            if packet.kind == Kind.REQUEST:
+                _count_request(memory, packet, tick)
         if row.fragment:
             _pair_fragment(memory, row, packet, tick)
         if row.tunnel_depth and row.kind != CARRIER:
             clock.inner_flow, clock.inner_destination = packet.flow, packet.destination
             clock.inner_is_familiar = _was_delivered_to(memory, row, seed) or repeats
+
+
+@inlined
+def _count_request(memory: FlowTables, packet: Row, tick: int) -> None:
+    """A bot may use a new connection for each request, so its requests are counted by address."""
+    client = remember_flow(memory.flows, combine(packet.source, packet.destination), tick)
+    client.packets[0], client.seen = min(client.packets[0] + 1, 255), tick
 
 
 @inlined
@@ -137,10 +150,10 @@ def _sort_packet(row: Row, entry: Row, flow: Hash, tick: int) -> Kind:
 def _sort_datagram(row: Row, target_deeds: int, earlier_packets: int) -> Kind:
     asked = target_deeds & SPOKE
     if row.protocol == UDP:
-        if row.destination_port == DNS_PORT and row.source_port != DNS_PORT:
-            return Kind.DNS_QUERY
         if IS_AMPLIFIER_PORT[row.source_port]:
             return Kind.ANSWER if asked else Kind.SERVICE
+        if row.destination_port == DNS_PORT:
+            return Kind.DNS_QUERY
     elif row.protocol == ICMP or row.protocol == ICMPV6:
         ping = row.icmp_type == (_ECHO_REQUEST if row.protocol == ICMP else _ECHO_REQUEST_V6)
         return Kind.SESSION if asked and not ping else Kind.ICMP

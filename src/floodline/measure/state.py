@@ -29,7 +29,7 @@ RECENT_ROWS = 96
 EARLIER_ROWS = 32
 SOURCE_REGISTERS = 1024  # a HyperLogLog sketch; its error is about 3%
 NAMES_KEPT, LONGEST_NAME = 8, 96
-RUN_ROWS = 512  # sorted and counted at a time
+RUN_ROWS = 256  # sorted and counted at a time
 
 # What the detector has made of a lane. In any but the first, the lane's baseline stands still.
 FREE = 0
@@ -39,28 +39,30 @@ MUTED = 3  # a wider lane reports for it
 
 LANE = np.dtype(
     [
+        # Every packet touches the first 64 bytes.
         ("tick", "i8"),  # the last one in which it was brought up to date
         ("packets", "i8"),  # in the window: the last ten ticks, the open one included
         ("last_time", "i8"),
         ("packets_to_pass_on", "i8"),
         ("rows_taken", "i8"),
+        ("usual_pps", "f8"),
+        ("earlier_taken", "i8"),
         ("role", "u1"),
         ("kind", "u1"),
         ("level", "u1"),
         ("heard", "u1"),  # the target was seen to answer in this lane
+        ("learned_seconds", "i4"),
         ("settled_packets", "i8"),  # in the window's closed ticks
         ("slow_packets", "f8"),
         ("woke_time", "i8"),  # of the first packet after an empty window
         ("born_tick", "i8"),
         ("judged_tick", "i8"),
         ("judged_packets", "i8"),
-        ("usual_pps", "f8"),
-        ("learned_seconds", "i8"),
         ("next_second_to_learn", "i8"),
-        ("earlier_taken", "i8"),
         ("high", "u8"),
         ("low", "u8"),
         ("ticks", "i8", TICKS_A_SECOND),
+        ("padding", "u1", 40),
     ],
     align=True,
 )
@@ -123,8 +125,11 @@ SORTED = np.dtype(
         ("flow", "u8"),
         ("random", "u8"),
         ("packets", "i8"),  # that it stands for; none if its destination is no target
+        ("key", "u8"),  # of its lane at the level being counted
+        ("lane", "i8"),
         ("row", "u2"),
         ("kind", "u1"),
+        ("resumes", "?"),  # it is its flow's first packet, or the first for a while
         ("heard", "u1"),  # the destination has sent something in this flow
     ],
     align=True,
@@ -175,7 +180,7 @@ def new_flow_tables() -> FlowTables:
         flows=_on_cache_lines(BUCKETS * WAYS, FLOW),
         first_fragments=np.zeros(FIRST_FRAGMENTS, FRAGMENTED_PAIR),
         tunnelled_blocks=np.zeros(TUNNELLED_BLOCKS, np.uint32),
-        run=np.zeros(RUN_ROWS, SORTED),
+        run=_on_cache_lines(RUN_ROWS, SORTED),
     )
 
 

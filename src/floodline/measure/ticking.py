@@ -3,16 +3,19 @@
 Ticks align to the epoch and close on the rows' own times, so batches may be cut anywhere.
 """
 
+import numpy as np
+
 from floodline.compiled import inlined, kernel, subroutine
 from floodline.measure.baselines import has_baseline, is_rising
 from floodline.measure.counting import count_run
 from floodline.measure.features import Workbench, describe
-from floodline.measure.kinds import JUDGED_KINDS
+from floodline.measure.kinds import JUDGED_KINDS, Kind
 from floodline.measure.lanes import settle, wake
 from floodline.measure.sorting import sort_run
 from floodline.measure.state import (
     CLAIMED,
     FREE,
+    HOST,
     LEVELS,
     MUTED,
     RUN_ROWS,
@@ -27,7 +30,7 @@ from floodline.traffic.record import SECOND, Bytes, Row, Rows
 _LEVELS = len(LEVELS)
 _LATE = SECOND  # rows out of order by less than this simply count in the open tick
 _NEW_RECORDING = 60 * SECOND  # a step back by more than this starts another recording
-_NEW_RECORDING_ROWS = 64
+_NEW_RECORDING_ROWS = 16  # too few to pass the screen at the wrong time
 LONGEST_SILENCE = 600 * SECOND  # after this, traffic is met as at the start of the input
 
 _FEWEST_PACKETS, _FEWEST_SLOW_PACKETS = 20, 50
@@ -71,7 +74,7 @@ def advance(
         if time >= begin - _LATE:
             clock.late_rows = 0
             last = min(done + RUN_ROWS, len(rows))
-            while stop < last and begin - _LATE <= rows[stop]["time"] < end:
+            while stop < last and begin - _LATE <= rows[np.uint64(stop)]["time"] < end:
                 stop += 1
         sort_run(memory, clock, rows[done:stop], protected)
         entries = stop - done
@@ -146,6 +149,8 @@ def _passes_screen(lane: Row) -> bool:
     """Each tick while a lane grows, each second while it is above its usual rate, else now and then."""
     if lane.kind >= JUDGED_KINDS or lane.role == MUTED or lane.packets == 0:
         return False
+    if lane.kind == Kind.REQUEST and lane.level != HOST:
+        return False  # requests to many servers are somebody browsing
     if lane.role == SUSPECT:
         return True
     if lane.packets < _FEWEST_PACKETS and lane.slow_packets < _FEWEST_SLOW_PACKETS:

@@ -193,9 +193,15 @@ def udp_flood(plan: Plan) -> Scene:
 def icmp_flood(plan: Plan) -> Scene:
     pingers = replace(LONG_FLOWS, sources=(1, 20_000), rates=(2000, 1e6))
     flows, pace = barrage(plan, ICMP, SPOOFED, SPOOFED, BOTNET, pingers, pingers, FEW)
-    rows, kind, reaction = flows.inbound, plan.pick("echo", "echo", "echo", "reply", "unreachable"), []
+    rows, kind, reaction = (
+        flows.inbound,
+        plan.pick("echo", "echo", "echo", "reply", "unreachable", "unreachable"),
+        [],
+    )
     if kind == "unreachable":
-        rows = unreachable(plan, put(rows, protocol=plan.pick(UDP, UDP, TCP)), plan.pick(0, 48))
+        by_router: int | Numbers = plan.rng.choice([0, 0, 20, 34, 48, 120], len(rows))
+        quoted: int | Numbers = plan.pick(0, 48, by_router)
+        rows = unreachable(plan, put(rows, protocol=plan.pick(UDP, UDP, TCP)), quoted)
         return plan.scene([rows], pace, "icmp-flood")
     put(rows, destination_port=rows["source_port"], icmp_type=ECHO_REQUEST if kind == "echo" else ECHO_REPLY)
     rows["payload_length"] = plan.pick(56, _sizes(plan, len(flows), UDP_HEADER))

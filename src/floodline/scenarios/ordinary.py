@@ -207,6 +207,7 @@ class Ordinary:
         return plan.scene(parts, pace)
 
 
+_CROWD, _NOBODY_STANDS_OUT = (1000, 500_000), (0, 0.6)
 _NOISE = (RADIATION, STRAY)
 _AS_CLIENT = (replace(bulk, outbound=0.8) for bulk in BULK_IN)
 
@@ -221,7 +222,10 @@ ORDINARY = {
     "flash-crowd": Ordinary(
         "Many new visitors at once",
         (1000, 1e5),
-        (PAGES, API_CALLS),
+        (
+            replace(PAGES, peers=_CROWD, skew=_NOBODY_STANDS_OUT),
+            replace(API_CALLS, peers=_CROWD, skew=_NOBODY_STANDS_OUT),
+        ),
         _NOISE,
         openings=("surge", "surge", "cold"),
     ),

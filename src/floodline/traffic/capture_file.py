@@ -62,7 +62,6 @@ class CaptureFile:
 
     def _decode(self, source: Source, batch_size: int) -> Generator[Batch, None, None]:
         layout, summary = self._layout, self._summary
-        rows = np.zeros(batch_size + FRAME_ROWS, RECORD)
         skipped = np.zeros(len(SKIP_REASONS), np.int64)
         at = 0
         found = blocks.HEADER
@@ -82,6 +81,7 @@ class CaptureFile:
                 if not self._advance(source, at):
                     return
                 at = 0
+            rows = np.empty(batch_size + FRAME_ROWS, RECORD)
             found, at, count, decoded, missed = blocks.read_frames(
                 source.window, at, layout.section, layout.interfaces, rows, batch_size, skipped
             )

@@ -3,7 +3,7 @@
 import os
 import stat
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from itertools import chain
@@ -18,6 +18,7 @@ from floodline.traffic.sources import STANDARD_INPUT, name_of
 
 _PROGRESS_INTERVAL = 0.25  # seconds
 _NAMES_SHOWN = 3
+_ROWS_OF_ALL_CAPTURES, _SMALL_BATCH = 1 << 18, 2048  # captures that overlap each hold a batch
 _WITHOUT_ROWS = LATEST_TIME + 1  # such a capture is read last, for its counts, notices or damage
 
 
@@ -32,9 +33,9 @@ def read_captures(
     inputs: Sequence[str | os.PathLike[str]],
     summary: InputSummary,
     *,
-    batch_size: int = 2048,
+    batch_size: int = 16384,
     progress: Callable[[int, int | None], None] | None = None,
-) -> Iterator[Batch]:
+) -> Generator[Batch, None, None]:
     """Read pcap and pcapng files, folders and pipes, compressed or not. `-` is standard input.
 
     A batch holds whole frames, and at most `batch_size` rows unless one frame alone has more.
@@ -49,6 +50,7 @@ def read_captures(
     records_before, notices_before = summary.records, len(summary.notices)
     found = _find_captures(paths, summary.notices)
     meter = _Meter(found, progress)
+    batch_size = min(batch_size, max(_ROWS_OF_ALL_CAPTURES // max(len(found), 1), _SMALL_BATCH))
     with ExitStack() as stack:
         readers = [
             stack.enter_context(closing(CaptureFile(each.path, summary, meter.add).batches(batch_size)))

@@ -51,7 +51,6 @@ class _Reading:
 def merge_by_time(captures: Sequence[Timed], batch_size: int) -> Iterator[Batch]:
     waiting = deque(sorted(captures, key=lambda capture: capture.start))
     reading: list[_Reading] = []
-    interleaver = _Interleaver()
     while (reading := [capture for capture in reading if capture.has_rows()]) or waiting:
         if waiting and all(waiting[0].start < capture.due[0] for capture in reading):
             if len(reading) == MAX_OVERLAPPING:
@@ -70,35 +69,22 @@ def merge_by_time(captures: Sequence[Timed], batch_size: int) -> Iterator[Batch]
         if len(parts) == 1:
             yield parts[0][0]
         else:
-            yield from _split(interleaver.interleave(parts), batch_size)
+            yield from _split(_interleave(parts), batch_size)
 
 
-class _Interleaver:
-    """Keeps its buffers, since fresh memory for each batch costs more than the copying."""
-
-    def __init__(self) -> None:
-        self._joined = self._sorted = np.empty(0, _OPAQUE_ROW)
-        self._data = np.empty(0, np.uint8)
-
-    def interleave(self, parts: list[tuple[Batch, NDArray[np.int64]]]) -> Batch:
-        order = np.concatenate([due for _, due in parts]).argsort(kind="stable")
-        if len(self._joined) < len(order):
-            self._joined, self._sorted = np.empty((2, 2 * len(order)), _OPAQUE_ROW)
-        pieces, row_count, byte_count = [], 0, 0
-        for batch, _ in parts:
-            rows = self._joined[row_count : row_count + len(batch.rows)]
-            rows[:] = batch.rows.view(_OPAQUE_ROW)
-            offsets = rows.view(RECORD)["offset"]
-            first, last = offsets.min(), offsets[-1] + batch.rows["captured"][-1]
-            pieces.append(batch.data[first:last])
-            offsets += byte_count - first
-            row_count, byte_count = row_count + len(rows), byte_count + last - first
-        if len(self._data) < byte_count:
-            self._data = np.empty(2 * byte_count, np.uint8)
-        data = np.concatenate(pieces, out=self._data[:byte_count])
-        data.flags.writeable = False
-        # Any mode but the default writes straight into `out`.
-        return Batch(self._joined.take(order, out=self._sorted[:row_count], mode="clip").view(RECORD), data)
+def _interleave(parts: list[tuple[Batch, NDArray[np.int64]]]) -> Batch:
+    order = np.concatenate([due for _, due in parts]).argsort(kind="stable")
+    joined = np.concatenate([batch.rows.view(_OPAQUE_ROW) for batch, _ in parts])
+    pieces, row_count, byte_count = [], 0, 0
+    for batch, _ in parts:
+        offsets = joined[row_count : row_count + len(batch.rows)].view(RECORD)["offset"]
+        first, last = offsets.min(), offsets[-1] + batch.rows["captured"][-1]
+        pieces.append(batch.data[first:last])
+        offsets += byte_count - first
+        row_count, byte_count = row_count + len(offsets), byte_count + last - first
+    data = np.concatenate(pieces)
+    data.flags.writeable = False
+    return Batch(joined.take(order).view(RECORD), data)
 
 
 def _split(batch: Batch, batch_size: int) -> Iterator[Batch]:

@@ -69,7 +69,7 @@ RECORD = np.dtype(
 
 @dataclass(frozen=True, slots=True)
 class Batch:
-    """Rows in arrival order and the bytes they point into. Valid until its reader is asked for the next."""
+    """Rows in arrival order and the bytes they point into."""
 
     rows: Rows
     data: Bytes  # always read-only, so that kernels compile for one array type

@@ -27,7 +27,7 @@ _GZIP_MAGIC = b"\x1f\x8b"
 
 
 class Source(ABC):
-    """A window that slides over an input. Moving it overwrites what it showed before."""
+    """A window that slides over an input. What it showed before stays valid."""
 
     def __init__(self) -> None:
         self.window: Bytes = np.frombuffer(b"", np.uint8)
@@ -136,8 +136,7 @@ class _Streamed(Source):
         self._at += used
         kept = self.window[used:]
         if len(self._buffer) - self._at - len(kept) < STREAM_STEP // 2:
-            if len(self._buffer) < len(kept) + STREAM_STEP:
-                self._buffer = np.empty(2 * len(kept) + STREAM_STEP, np.uint8)
+            self._buffer = np.empty(2 * len(kept) + STREAM_STEP, np.uint8)
             self._buffer[: len(kept)], self._at = kept, 0
         end = self._at + len(kept)
         added = self._read_into(self._buffer[end:].data)

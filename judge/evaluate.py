@@ -1,0 +1,140 @@
+"""Score the judge's recipe on data that its training did not see. Run it after `judge.build`."""
+
+from collections import Counter, defaultdict
+from functools import partial
+from itertools import product
+from pathlib import Path
+from zlib import crc32
+
+import numpy as np
+import polars as pl
+
+import floodline
+from floodline import Incident
+from floodline.scenarios import ATTACKS, START, Scene
+from floodline.tables.window_labels import VECTORS, family_of
+from floodline.traffic.captures import read_captures
+from floodline.traffic.record import SECOND, InputSummary
+from judge import corpus
+from judge.build import TABLE, WORK, in_parallel
+from judge.corpus import Recipe
+from judge.recordings import Recording, listed, merged
+from judge.trials import FAST_FLOODS, Trial, incidents_in, overlay_trial
+
+_TEST_SEED = 2027
+
+
+def train_without(name: str, rows: pl.Expr) -> Path:
+    table, model = WORK / "fold.parquet", WORK / f"without-{name.replace('/', '-')}.floodline"
+    pl.read_parquet(TABLE).filter(~rows.fill_null(False)).write_parquet(table)
+    floodline.train(table, model)
+    return model
+
+
+def is_right(recording: Recording, incidents: tuple[Incident, ...]) -> bool:
+    found = [(str(each.target.network_address), each.vectors[0].name) for each in incidents]
+    return found == ([(recording.target, recording.vector)] if recording.vector else [])
+
+
+def origins_left_out() -> None:
+    recipes, right, wrong = corpus.recorded(), Counter[str](), []
+    models = {
+        origin: train_without(
+            origin, pl.col("scene").is_in([f"{each.name}.pcap" for each in recipes if origin in each.origins])
+        )
+        for origin in sorted({origin for each in recipes for origin in each.origins})
+    }
+    for recording in listed("attacks") + listed("ordinary"):
+        model = models.get(recording.origin)  # the shipped judge saw nothing of the other origins
+        group = "required" if recording.is_required else "stretch" if recording.vector else "ordinary"
+        outcomes = {group: is_right(recording, floodline.detect(recording.path, model=model).incidents)}
+        if not recording.vector:
+            outcomes["ordinary at 20 times"] = not incidents_in(recording.scene().at_speed(20), model)
+            outcomes["ordinary one way"] = not incidents_in(recording.scene().one_way(), model)
+        for name, outcome in outcomes.items():
+            right[name] += outcome
+            wrong += [] if outcome else [f"{recording.name} ({name})"]
+    print(f"Each origin left out: {dict(right)} right; wrong: {wrong}")
+    together = merged(listed("ordinary"))
+    print("Merged, at 1 and 20 times:", [len(incidents_in(together.at_speed(speed))) for speed in (1, 20)])
+
+
+def busiest_second(recording: Recording) -> int:
+    packets: Counter[tuple[int, int, int]] = Counter()
+    for batch in read_captures([recording.path], InputSummary()):
+        columns = batch.rows["time"] // SECOND, batch.rows["destination_high"], batch.rows["destination_low"]
+        packets.update(zip(*(column.tolist() for column in columns), strict=True))
+    return max(packets.values())
+
+
+def best_rate_threshold() -> None:
+    """Chosen with all the answers in view, so it flatters the threshold."""
+    attacks = np.array([busiest_second(each) for each in listed("attacks") if each.is_required])
+    ordinary = np.array([busiest_second(each) for each in listed("ordinary")])
+    for threshold in sorted(attacks):
+        found, false_alarms = (attacks >= threshold).sum(), (ordinary >= threshold).sum()
+        print(f"  {threshold} pps: {found} found, {false_alarms} false alarms")
+
+
+def overlays() -> None:
+    floods = [each for each in listed("attacks") if each.name in FAST_FLOODS]
+    pairs = list(product(floods, [each for each in listed("ordinary") if not each.may_train][::4]))
+    trials = in_parallel(_overlay, pairs, "Laying floods over ordinary traffic")
+    for flood in floods:
+        own = [trial for (attack, _), trial in zip(pairs, trials, strict=True) if attack == flood]
+        found = [trial for trial in own if trial]
+        print(
+            f"{flood.name}: found alone in {len(found)} of {len(own)}; at worst after "
+            f"{max(each.seconds for each in found):.2f} s, "
+            f"{min(each.attack for each in found):.2%} of the attack, "
+            f"{max(each.ordinary for each in found):.2%} of ordinary packets, "
+            f"{max(each.connections for each in found):.2%} of new connections"
+        )
+
+
+def _overlay(pair: tuple[Recording, Recording]) -> Trial | None:
+    return overlay_trial(*pair, delay=crc32(pair[1].name.encode()) % 1200 / 100)
+
+
+def _outcome(model: Path | None, recipe: Recipe) -> tuple[str, float]:
+    scene: Scene = recipe.make(np.random.default_rng([_TEST_SEED, crc32(recipe.name.encode())]))
+    incidents = incidents_in(scene, model)
+    if not scene.labels or not incidents:
+        return "false alarm" if incidents else "missed" if scene.labels else "quiet", np.nan
+    first, *others = incidents
+    named = first.vectors[0].name in {label.vector for label in scene.labels}
+    is_exact = named and not others and first.target == scene.labels[0].target
+    return "right" if is_exact else "found", (first.detected - START).total_seconds() - scene.labels[0].start
+
+
+def simulated() -> None:
+    recipes = corpus.simulated(0.5)
+    by_scenario = defaultdict(list)
+    for recipe, result in zip(
+        recipes, in_parallel(partial(_outcome, None), recipes, "New scenes"), strict=True
+    ):
+        by_scenario[_family(recipe)].append(result)
+    for scenario, results in by_scenario.items():
+        outcomes, seconds = zip(*results, strict=True)
+        delay = f"median {np.nanmedian(seconds):.1f} s" if scenario in ATTACKS else ""
+        print(f"  {scenario}: {dict(Counter(outcomes))} {delay}")
+
+
+def vectors_left_out() -> None:
+    for vector in VECTORS:
+        recipes = [each for each in corpus.simulated(0.2) if _family(each) == vector]
+        if recipes:
+            has_it = pl.col("label").str.ends_with(vector).any().over("scene")
+            work = partial(_outcome, train_without(vector, has_it))
+            found = sum(outcome != "missed" for outcome, _ in in_parallel(work, recipes, vector))
+            print(f"  without {vector}: {found} of {len(recipes)} found")
+
+
+def _family(recipe: Recipe) -> str:
+    return family_of(recipe.name.split(".")[0])
+
+
+if __name__ == "__main__":
+    for part in origins_left_out, best_rate_threshold, overlays, simulated, vectors_left_out:
+        print(f"== {part.__name__.replace('_', ' ')}", flush=True)
+        part()
