@@ -15,7 +15,8 @@ _BUDGET = 80_000  # packets in a simulated scene
 # How many scenes each scenario gets. Cases that look alike get more.
 _ATTACK_SCENES = {name: 8 if name.endswith("-amplification") else 110 for name in ATTACKS} | {
     "syn-flood": 300,
-    "udp-flood": 300,
+    "udp-flood": 450,
+    "ack-flood": 160,
     "amplification": 160,
     "dns-amplification": 60,
     "http-flood": 160,

@@ -1,21 +1,22 @@
 """The detector: batches in, incidents out. It opens nothing and reads no clock."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
+from floodline.detection.companions import companions_of
 from floodline.detection.describe import describe
 from floodline.detection.episode import Episode, Strand, Verdict
 from floodline.detection.judge import Judge
+from floodline.detection.open_episodes import OpenEpisodes
 from floodline.detection.results import Incident
-from floodline.detection.spread import covering, hit_range, holds
+from floodline.detection.spread import SPREAD_HOSTS, hit_range, holds
 from floodline.measure.kinds import Kind
 from floodline.measure.meter import NEVER, Meter, Tick
 from floodline.measure.schema import FEATURE_NAMES
-from floodline.measure.state import BLOCK, CLAIMED, HOST, HOST_BITS, MUTED, REGION, SUSPECT, TICK
-from floodline.traffic.addresses import Network, halves, within
+from floodline.measure.state import BLOCK, CLAIMED, HOST, MUTED, REGION, SUSPECT, TICK
+from floodline.traffic.addresses import Network
 from floodline.traffic.record import SECOND, Batch, Rows
 
 HOLD = 60 * SECOND  # a pause shorter than this does not end an incident
@@ -25,9 +26,7 @@ HOLD = 60 * SECOND  # a pause shorter than this does not end an incident
 _SURE_TICKS, _DOUBTFUL_TICKS = 2, 8
 _SURE_DOUBT = 1 / 8  # of the doubt that the threshold allows
 _GOING_ON = 1 / 2  # of the threshold: enough for an attack that has been confirmed
-_TURN = {BLOCK: 0, HOST: 1, REGION: 2}
-_SPREAD_HOSTS = 6  # fewer hosts are attacks of their own
-_NEIGHBOURS_FILL = 1 / 4  # two spread attacks are one if they fill this much of the range around them
+_TURN = {BLOCK: 0, HOST: 1, REGION: 2}  # a block speaks for its hosts; a region only for what is left
 _REPLY_KINDS = {Kind.SYN_ACK, Kind.RST_FIN, Kind.ICMP, Kind.SERVICE, Kind.ACK, Kind.FRAGMENT}
 _HOUSEKEEPING_TICKS = 50
 _SAME_DESTINATION = FEATURE_NAMES.index("same_destination")
@@ -39,9 +38,7 @@ class Detector:
         self._meter = Meter(protect=protect, seed=seed)
         self._suspects: dict[int, list[Verdict]] = {}
         self._strands: dict[int, tuple[Strand, Episode]] = {}  # by lane
-        self._on_hosts: dict[tuple[int, int], Episode] = {}
-        self._on_ranges: list[Episode] = []
-        self._hosts_hit: Counter[Network] = Counter()  # by block
+        self._episodes = OpenEpisodes()
         self._housekeeping_tick = NEVER
 
     def feed(self, batch: Batch) -> list[Incident]:
@@ -51,10 +48,7 @@ class Detector:
     def finish(self) -> list[Incident]:
         """End the input. Returns the incidents that were left."""
         ended = [incident for tick in self._meter.finish() for incident in self._on_tick(tick)]
-        return ended + [self._close(episode, self._meter.now) for episode in self._episodes()]
-
-    def _episodes(self) -> list[Episode]:
-        return [*self._on_hosts.values(), *self._on_ranges]
+        return ended + [self._close(episode, self._meter.now) for episode in self._episodes]
 
     def _on_tick(self, tick: Tick) -> Iterator[Incident]:
         if tick.number >= self._housekeeping_tick:
@@ -91,7 +85,7 @@ class Detector:
         return is_sure or len(run) >= _DOUBTFUL_TICKS
 
     def _keep_house(self, tick: Tick) -> Iterator[Incident]:
-        for episode in self._episodes():
+        for episode in self._episodes:
             if tick.end - episode.ended > HOLD:
                 yield self._close(episode, tick.end)
             elif tick.end - episode.read_at > HOLD / 2:
@@ -100,7 +94,7 @@ class Detector:
         self._meter.wake_at(self._housekeeping_tick)
 
     def _close(self, episode: Episode, now: int) -> Incident:
-        self._unlist(episode)
+        self._episodes.remove(episode)
         for strand in episode.live_strands():
             del self._strands[strand.lane]
         episode.close(self._meter, now)
@@ -109,6 +103,7 @@ class Detector:
     def _go_on(self, verdict: Verdict, features: NDArray[np.float32], tick: Tick) -> None:
         strand, episode = self._strands[verdict.lane]
         strand.note(self._meter, verdict, features)
+        self._add_companions(strand, episode, verdict)
         if strand.level != HOST and not holds(episode.target, strand.target):  # the attack may be moving
             rows = self._meter.recent_rows(verdict.lane, verdict.began)
             is_clear = _is_spread(features) and len(rows) and _ordinary_share(verdict) < 1 / 4
@@ -118,49 +113,64 @@ class Detector:
     def _confirm(self, verdict: Verdict, features: NDArray[np.float32], tick: Tick) -> None:
         meter, lane = self._meter, verdict.lane
         kind, level, target = meter.kind(lane), meter.lanes[lane]["level"], meter.target(lane)
-        if meter.roles[lane] == MUTED:  # by a wider lane, earlier in this tick
+        if meter.roles[lane] in (MUTED, CLAIMED):  # by another lane, earlier in this tick
             return
-        around = self._episode_around(target)
+        around = self._episodes.around(target)
         if around and any(_reports_for(strand, kind, target) for strand in around.live_strands()):
             meter.roles[lane] = MUTED
             return
         rows = meter.recent_rows(lane, verdict.began)
-        if not len(rows) or (kind in _REPLY_KINDS and _is_mostly(rows, self._are_victims(rows, "source"))):
+        if not len(rows) or self._are_replies(kind, rows):
             return
         if level != HOST:
-            explained = self._are_victims(rows, "destination")
-            if not _is_spread(features) or (level == REGION and _is_mostly(rows, explained)):
+            if not _is_spread(features) or (level == REGION and self._is_explained(lane, rows)):
                 return
             target = hit_range(rows, _strays(verdict))
-            around = self._episode_around(target)
+            around = self._episodes.around(target)
         episode = around or Episode(meter, target, tick.end, tick.shift)
-        strand = Strand(meter, verdict, features, episode.first_second)
-        episode.strands.append(strand)
-        self._strands[lane] = strand, episode
+        self._add_companions(self._add_strand(episode, verdict, features), episode, verdict)
         if not around:
-            self._list(episode)
+            self._episodes.add(episode)
         if level != HOST:
             self._widen(episode, target, tick)
-        elif not around and self._hosts_hit[block := meter.target(lane, BLOCK)] >= _SPREAD_HOSTS:
-            hit = [each.target for each in self._on_hosts.values() if holds(block, each.target)]
-            self._widen(episode, covering(*hit), tick)
+        elif not around and (hit := self._episodes.range_hit_around(target)):
+            self._widen(episode, hit, tick)
         if not around:
             episode.read_meter(meter, tick.end)
         self._housekeeping_tick = min(self._housekeeping_tick, tick.number + _HOUSEKEEPING_TICKS)
         meter.wake_at(self._housekeeping_tick)
 
+    def _is_explained(self, region: int, rows: Rows) -> bool:
+        """Whether most of a region's traffic goes to hosts and blocks that are, or may be, incidents."""
+        lanes = self._meter.lanes
+        under = lanes[self._meter.lanes_under(region)]
+        suspected = under["packets"][under["role"] == SUSPECT].sum()
+        to_victims = self._episodes.are_victims(rows["destination_high"], rows["destination_low"])
+        return suspected > lanes[region]["packets"] / 4 or _is_mostly(rows, to_victims)
+
+    def _are_replies(self, kind: Kind, rows: Rows) -> bool:
+        """Whether a lane holds a victim's answers to its attacker."""
+        return kind in _REPLY_KINDS and _is_mostly(
+            rows, self._episodes.are_victims(rows["source_high"], rows["source_low"])
+        )
+
+    def _add_companions(self, leader: Strand, episode: Episode, verdict: Verdict) -> None:
+        for companion in companions_of(self._meter, leader, verdict):
+            if companion.lane in self._strands:
+                self._strands[companion.lane][0].note(self._meter, companion, leader.features)
+            else:
+                self._add_strand(episode, companion, leader.features)
+
+    def _add_strand(self, episode: Episode, verdict: Verdict, features: NDArray[np.float32]) -> Strand:
+        strand = Strand(self._meter, verdict, features, episode.first_second)
+        episode.strands.append(strand)
+        self._strands[verdict.lane] = strand, episode
+        self._suspects.pop(verdict.lane, None)
+        return strand
+
     def _widen(self, episode: Episode, hit: Network, tick: Tick) -> None:
-        """Make the episode cover a range, and take in the episodes that turn out to be the same attack."""
-        self._unlist(episode)
-        episode.target = covering(episode.target, hit)
-        while others := [
-            other for other in self._episodes() if _is_same_attack(episode.target, other.target)
-        ]:
-            for other in others:
-                self._unlist(other)
-                episode.target = covering(episode.target, other.target)
-                episode.absorb(other)
-        self._list(episode)
+        """Cover a range, and leave the reporting to the widest lanes."""
+        self._episodes.widen(episode, hit)
         wide = [strand for strand in episode.live_strands() if strand.level != HOST]
         for strand in list(episode.live_strands()):
             self._strands[strand.lane] = strand, episode
@@ -172,43 +182,13 @@ class Detector:
             under = np.intersect1d(self._meter.lanes_under(strand.lane), inside)
             self._meter.roles[under[self._meter.roles[under] != CLAIMED]] = MUTED
 
-    def _list(self, episode: Episode) -> None:
-        if episode.target.num_addresses > 1:
-            self._on_ranges.append(episode)
-        else:
-            self._on_hosts[halves(episode.target.network_address)] = episode
-            self._hosts_hit[_prefix_at(episode.target, BLOCK)] += 1
-
-    def _unlist(self, episode: Episode) -> None:
-        if episode.target.num_addresses > 1:
-            self._on_ranges.remove(episode)
-            return
-        del self._on_hosts[halves(episode.target.network_address)]
-        self._hosts_hit[block := _prefix_at(episode.target, BLOCK)] -= 1
-        if not self._hosts_hit[block]:
-            del self._hosts_hit[block]
-
-    def _episode_around(self, target: Network) -> Episode | None:
-        if target.num_addresses == 1 and (episode := self._on_hosts.get(halves(target.network_address))):
-            return episode
-        return next((episode for episode in self._on_ranges if holds(episode.target, target)), None)
-
-    def _are_victims(self, rows: Rows, end: str) -> NDArray[np.bool_]:
-        high, low = rows[f"{end}_high"], rows[f"{end}_low"]
-        found = np.array(
-            [address in self._on_hosts for address in zip(high.tolist(), low.tolist(), strict=True)]
-        )
-        for episode in self._on_ranges:
-            found |= within(high, low, episode.target)
-        return found
-
 
 def _is_mostly(rows: Rows, chosen: NDArray[np.bool_]) -> bool:
     return bool(rows["weight"] @ chosen > rows["weight"].sum() / 2)
 
 
 def _is_spread(features: NDArray[np.float32]) -> bool:
-    return bool(features[_SAME_DESTINATION] <= 1 / _SPREAD_HOSTS)
+    return bool(features[_SAME_DESTINATION] <= 1 / SPREAD_HOSTS)
 
 
 def _ordinary_share(verdict: Verdict) -> float:
@@ -223,19 +203,3 @@ def _strays(verdict: Verdict) -> float:
 
 def _reports_for(strand: Strand, kind: Kind, target: Network) -> bool:
     return strand.kind == kind and strand.target != target and holds(strand.target, target)
-
-
-def _prefix_at(network: Network, level: int) -> Network:
-    length = network.max_prefixlen - HOST_BITS[network.version][level]
-    return network.supernet(new_prefix=min(length, network.prefixlen))
-
-
-def _is_same_attack(spread: Network, other: Network) -> bool:
-    if holds(spread, other) or holds(other, spread):
-        return True
-    if other.version != spread.version or other.num_addresses == 1:
-        return False
-    around = covering(spread, other)
-    return holds(_prefix_at(spread, BLOCK), around) or (
-        spread.num_addresses + other.num_addresses >= around.num_addresses * _NEIGHBOURS_FILL
-    )

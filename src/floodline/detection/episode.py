@@ -16,6 +16,7 @@ from floodline.traffic.record import SECOND, Rows
 
 _MOST_SNAPSHOTS = 32
 _LEAD_IN_SECONDS = 60
+_LONGEST_DOUBT_SECONDS = 30
 _STEADY = 2  # times the usual rate
 
 
@@ -40,7 +41,7 @@ class Strand:
         self.kind, self.target = meter.kind(self.lane), meter.target(self.lane)
         self.level = int(meter.lanes[self.lane]["level"])
         self.usual_pps = None if math.isnan(verdict.usual_pps) else verdict.usual_pps
-        self.began = self.ended = verdict.began
+        self.began, self.ended = _onset(meter, verdict), verdict.began
         self.peak_packets, self.confidence, self.features = 0, 0.0, features
         self.snapshots: list[Rows] = []
         self.is_live = True
@@ -85,6 +86,15 @@ class Strand:
 
     def rows(self) -> Rows:
         return join_rows(self.snapshots)
+
+
+def _onset(meter: Meter, verdict: Verdict) -> int:
+    """When the surge began. The judge may have needed some seconds of it to be convinced."""
+    second, usual = verdict.began // SECOND, np.nan_to_num(verdict.usual_pps)
+    earlier = meter.history(np.array([verdict.lane]), second - _LONGEST_DOUBT_SECONDS, second)[0]
+    is_surging = earlier[::-1] > 1.5 * usual + (verdict.packets - usual) / 4
+    seconds = int(np.cumprod(is_surging).sum())
+    return max((second - seconds) * SECOND, meter.observed_from) if seconds else verdict.began
 
 
 class Background(NamedTuple):
@@ -157,11 +167,10 @@ def _background_of(meter: Meter, index: int, began: int) -> Background | None:
     kind, usual_pps = int(lane["kind"]), float(lane["usual_pps"])
     rows = join_rows([meter.earlier_rows(index), meter.recent_rows(index)])
     pps = max(float(lane["slow_packets"]) / SLOW_SECONDS, usual_pps)
-    is_certain = kind >= JUDGED_KINDS or (lane["role"] == FREE and pps < _STEADY * usual_pps)
-    if not is_certain:
-        before = rows.compress(rows["time"] < began - TICK)
-        if len(before) or lane["role"] != FREE:
-            rows, pps, is_certain = before, max(usual_pps, len(before) / _LEAD_IN_SECONDS), True
+    is_certain = kind >= JUDGED_KINDS or pps < _STEADY * usual_pps
+    before = rows.compress(rows["time"] < began - TICK)
+    if kind < JUDGED_KINDS and (len(before) or lane["role"] != FREE):
+        rows, pps, is_certain = before, max(usual_pps, len(before) / _LEAD_IN_SECONDS), True
     return Background(kind, pps, rows, is_certain) if len(rows) else None
 
 

@@ -7,6 +7,8 @@ import numpy as np
 from floodline.traffic.addresses import Network, network_of
 from floodline.traffic.record import Rows
 
+SPREAD_HOSTS = 6  # fewer hosts are attacks of their own
+
 
 def hit_range(rows: Rows, strays: float) -> Network:
     """The narrowest prefix that holds all of the rows' weight but a share of `strays`."""

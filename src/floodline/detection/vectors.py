@@ -77,8 +77,9 @@ def _name_rows(kind: Kind, rows: Rows, attack: Mapping[Kind, Rows], total: float
     if kind in _NAMES:
         return {_NAMES[kind]: rows}
     if kind == Kind.DNS_QUERY:
-        is_junk = weight_of(rows[rows["name"] == NOT_A_NAME]) > weight_of(rows) / 2
-        return {"udp-flood" if is_junk else "dns-query-flood": rows}
+        is_junk = (rows["name"] == NOT_A_NAME) | (rows["fragment"] != 0)
+        if weight_of(rows[is_junk]) < weight_of(rows) / 2:
+            return {"dns-query-flood": rows}
     if kind == Kind.SERVICE:
         return _name_services(rows, rows, total)
     if kind == Kind.FRAGMENT:

@@ -156,9 +156,8 @@ def _passes_screen(lane: Row) -> bool:
     if lane.packets < _FEWEST_PACKETS and lane.slow_packets < _FEWEST_SLOW_PACKETS:
         return False
     waited = lane.tick - lane.judged_tick
-    if lane.role == CLAIMED:
-        return bool(waited >= TICKS_A_SECOND)
-    if has_baseline(lane) and not is_rising(lane):
+    # A claimed lane keeps the same pace, or training would learn the verdict from when windows are taken.
+    if lane.role != CLAIMED and has_baseline(lane) and not is_rising(lane):
         return bool(waited >= _STEADY_TICKS)
     lane.judged_packets = min(lane.judged_packets, lane.packets)
     return bool(waited >= TICKS_A_SECOND or lane.packets > _GROWN * lane.judged_packets + _NOISE_PACKETS)

@@ -81,6 +81,8 @@ def barrage(plan: Plan, protocol: int, *crowds: Crowd, packets_each: float = 1) 
         peer_port=plan.pick(80, 1234, 6000, plan.count(1024, 65535)) if style == "fixed" else style,
         skew=0 if sources else plan.pick(0, 0, 0.6) * (not forged),
     )
+    if style == "counting" and plan.chance(0.35):  # a long flood comes round to its ports again
+        flows.inbound["source_port"] = 1024 + np.arange(len(times)) % plan.count(100, 5000)
     if forged and plan.chance(0.8):  # the TTL tells of the few true senders, or is forged too
         senders = plan.pick(64, 64, 128, 255) - plan.rng.integers(3, 25, plan.count(1, 30))
         flows.inbound["ttl"] = plan.rng.choice(
@@ -167,7 +169,7 @@ def syn_flood(plan: Plan) -> Scene:
 
 
 def ack_flood(plan: Plan) -> Scene:
-    flows, pace = barrage(plan, TCP, *_USUAL)
+    flows, pace = barrage(plan, TCP, *_USUAL, FEW)
     _crafted(plan, flows, plan.pick(ACK, ACK, ACK, PSH | ACK, PSH | ACK, PSH | ACK | URG))
     if plan.chance(0.5):
         flows.inbound["payload_length"] = _sizes(plan, len(flows), TCP_HEADER + 12)
@@ -185,7 +187,7 @@ def rst_fin_flood(plan: Plan) -> Scene:
 
 def udp_flood(plan: Plan) -> Scene:
     steady_sockets = replace(LONG_FLOWS, scatter=1), replace(LONG_FLOWS, sources=(1, 8))
-    flows, pace = barrage(plan, UDP, *_USUAL, LONG_FLOWS, LONG_FLOWS, *steady_sockets)
+    flows, pace = barrage(plan, UDP, *_USUAL, FEW, FEW, LONG_FLOWS, LONG_FLOWS, *steady_sockets)
     flows.inbound["payload_length"] = _sizes(plan, len(flows), UDP_HEADER)
     return plan.scene([flows.inbound, *refusing(plan, flows, pace, plan.victim())], pace, "udp-flood")
 
