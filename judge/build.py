@@ -37,8 +37,8 @@ def windows_of(recipe: Recipe) -> pl.DataFrame:
     logging.getLogger("floodline").setLevel(logging.ERROR)  # a cropped attack may leave no window
     with TemporaryDirectory() as folder:
         capture, table = Path(folder, f"{recipe.name}.pcap"), Path(folder, "windows.parquet")
-        labels = write(recipe.make(np.random.default_rng(crc32(recipe.name.encode()))), capture)
-        floodline.windows(capture, table, labels=labels)
+        scene = recipe.make(np.random.default_rng(crc32(recipe.name.encode())))
+        floodline.windows(capture, table, labels=write(scene, capture), sampling=scene.sampling)
         return pl.read_parquet(table)
 
 
@@ -46,13 +46,13 @@ def main() -> None:
     if not DATA.is_dir():
         sys.exit("The judge also trains on public recordings: set FLOODLINE_DATA to their folder.")
     WORK.mkdir(parents=True, exist_ok=True)
-    recipes = corpus.simulated() + corpus.recorded()
+    recipes = corpus.simulated() + corpus.sampled() + corpus.recorded()
     pl.concat(in_parallel(windows_of, recipes, "Measuring scenes")).write_parquet(TABLE)
     training = floodline.train(TABLE, SHIPPED_JUDGE)
     print(
         f"{training.rows:,} windows from {training.scenes:,} scenes; threshold {training.manifest.threshold}"
     )
-    print(training.manifest.scores)
+    print(training.manifest.scores and training.manifest.scores.metrics)
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from floodline.detection.vectors import CONNECTED_VECTORS
 from floodline.scenarios import ATTACKS, ORDINARY, Scene, generate, overlay, stage
 from floodline.traffic.addresses import within
 from judge.recordings import Recording, laid_over, listed, merged
@@ -15,9 +16,9 @@ _BUDGET = 80_000  # packets in a simulated scene
 # How many scenes each scenario gets. Cases that look alike get more.
 _ATTACK_SCENES = {name: 8 if name.endswith("-amplification") else 110 for name in ATTACKS} | {
     "syn-flood": 300,
-    "udp-flood": 450,
+    "udp-flood": 550,
     "ack-flood": 160,
-    "amplification": 160,
+    "amplification": 260,
     "dns-amplification": 60,
     "http-flood": 160,
     "icmp-flood": 160,
@@ -29,6 +30,7 @@ _ORDINARY_SCENES = dict.fromkeys(ORDINARY, 120) | {
     "web-server": 300,
     "dns-server": 200,
     "nat-pool": 200,
+    "vpn-gateway": 200,
     "flash-crowd": 200,
     "multicast-video": 0,
 }
@@ -47,6 +49,17 @@ def simulated(share: float = 2) -> list[Recipe]:
         Recipe(f"{name}.{number}", partial(_simulated, name))
         for name, count in counts.items()
         for number in range(int(np.ceil(count * share)))
+    ]
+
+
+def sampled(share: float = 0.5) -> list[Recipe]:
+    """As routers export them. What a sampled connection does is unknown, so attacks by those are left out."""
+    counts = _ATTACK_SCENES | _ORDINARY_SCENES
+    return [
+        Recipe(f"{name}.sampled.{number}", partial(_sampled, name))
+        for name, count in counts.items()
+        for number in range(int(np.ceil(count * share)))
+        if name not in CONNECTED_VECTORS
     ]
 
 
@@ -85,6 +98,19 @@ def _simulated(name: str, rng: np.random.Generator) -> Scene:
     if name in ORDINARY and rng.random() < 0.15:
         return _monotonous(scene)
     return _with_evidence_removed(scene, rng)
+
+
+def _sampled(name: str, rng: np.random.Generator) -> Scene:
+    """Too many packets to simulate: the scene is thinned a little, and stands for a busier one."""
+    scene = stage(name, seed=int(rng.integers(1 << 62)), ipv6=rng.random() < 0.15, budget=_BUDGET)
+    inbound = scene.one_way()
+    peak_pps = np.bincount((inbound.rows["time"] * 4).astype(int), minlength=1).max() * 4 + 1
+    scene = inbound if rng.random() < 0.5 else scene
+    one_in = int(_speed(rng, 8, max(9, peak_pps / 4)))
+    headroom = (ORDINARY[name].rates[1] if name in ORDINARY else 3e5) / peak_pps
+    busier = np.clip(headroom, 1, 1000) ** (rng.random() ** (0.5 if name in ORDINARY else 2))
+    thinned = scene.sampled(one_in, int(rng.integers(1 << 62)))
+    return replace(thinned, sampling=int(one_in * busier)) if len(thinned) else scene
 
 
 def _monotonous(scene: Scene) -> Scene:

@@ -1,5 +1,6 @@
 """Score the judge's recipe on data that its training did not see. Run it after `judge.build`."""
 
+import sys
 from collections import Counter, defaultdict
 from functools import partial
 from itertools import product
@@ -108,7 +109,14 @@ def _outcome(model: Path | None, recipe: Recipe) -> tuple[str, float]:
 
 
 def simulated() -> None:
-    recipes = corpus.simulated(0.5)
+    _score_new_scenes(corpus.simulated(0.3))
+
+
+def sampled() -> None:
+    _score_new_scenes(corpus.sampled(0.2))
+
+
+def _score_new_scenes(recipes: list[Recipe]) -> None:
     by_scenario = defaultdict(list)
     for recipe, result in zip(
         recipes, in_parallel(partial(_outcome, None), recipes, "New scenes"), strict=True
@@ -135,6 +143,7 @@ def _family(recipe: Recipe) -> str:
 
 
 if __name__ == "__main__":
-    for part in origins_left_out, best_rate_threshold, overlays, simulated, vectors_left_out:
+    parts = origins_left_out, best_rate_threshold, overlays, simulated, sampled, vectors_left_out
+    for part in (each for each in parts if each.__name__ in sys.argv or not sys.argv[1:]):
         print(f"== {part.__name__.replace('_', ' ')}", flush=True)
         part()

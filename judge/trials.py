@@ -33,7 +33,7 @@ class Trial(NamedTuple):
 def incidents_in(scene: Scene, model: Path | None = None) -> tuple[Incident, ...]:
     with TemporaryDirectory() as folder:
         write(scene, capture := Path(folder, "scene.pcap"))
-        return floodline.detect(capture, model=model).incidents
+        return floodline.detect(capture, model=model, sampling=scene.sampling).incidents
 
 
 def share_matched(expression: str, scene: Scene) -> float:

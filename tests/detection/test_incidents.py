@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from floodline.scenarios import generate, overlay
-from floodline.traffic.record import ACK, RST, SECOND, SYN, TCP, UDP
+from floodline.traffic.record import ACK, CARRIER, GRE, RST, SAMPLED, SECOND, SYN, TCP, UDP
 from judge.trials import incidents_in, share_matched
 from tests.needs import program
 from tests.plain_traffic import EPOCH, OPAQUE, RECORD, Net, detect_in, join, seconds_of, verdicts
@@ -143,6 +143,48 @@ def test_replies_that_match_no_flow_are_no_attack_either(net):
     flood = net.inbound(times, 1, 1, UDP, (net.ports(times), 9))
     errors = net.outbound(times + 1e-4, 1, 1, net.icmp, (net.ports(times), 0), 28, icmp_type=3)
     assert verdicts(detect_in(join(flood, errors))) == [(net.prefix(1), {"udp-flood"})]
+
+
+def test_one_answer_does_not_vouch_for_a_flood(net):
+    ends = 1, 1, UDP, (5555, 7777)
+    flood = net.inbound(net.times(50_000, 6, 8), *ends), net.outbound([6.001], *ends, 9)
+    assert verdicts(detect_in(join(net.visits(50, 0, 9, 1), *flood))) == [(net.prefix(1), {"udp-flood"})]
+
+
+@pytest.mark.parametrize("reflectors", [20, 3000])
+@pytest.mark.parametrize("sizes", [(200, 400), (600, 1200), (1200, 1450), (1400, 1401)])
+def test_amplification_is_found_whatever_its_size(sizes, reflectors):
+    net = Net()
+    flood = net.udp_flood(8000, 0, 3, 1, reflectors, 389, net.rng.integers(*sizes, 24_000))
+    assert verdicts(detect_in(flood)) == [(net.prefix(1), {"cldap-amplification"})]
+
+
+def test_random_flags_get_a_filter_for_all_of_them(net):
+    times = net.times(10_000, 0, 2)
+    ends = net.any_of(1 << 22, times), 1, TCP, (net.ports(times), 80)
+    [incident] = detect_in(net.inbound(times, *ends, 0, net.any_of(64, times)))
+    assert incident.filter.attack_share > 0.99
+
+
+def test_a_tunnel_to_the_victim_itself_counts_once():
+    net = Net()
+    inner = net.udp_flood(10_000, 0, 3, 1)
+    rows = np.repeat(inner.view(OPAQUE), 2).view(RECORD)
+    rows["tunnel_depth"][::2] = 1
+    rows["kind"][1::2], rows["protocol"][1::2] = CARRIER, GRE
+    [incident] = detect_in(rows)
+    assert incident.peak_pps == pytest.approx(10_000, rel=0.05)
+
+
+@pytest.mark.parametrize("one_in", [100, 1000])
+def test_sampled_traffic_is_judged_at_its_true_rate(one_in):
+    net = Net()
+    rows = join(net.visits(3000, 0, 20, 1), net.visits(3000, 0, 20, 2), net.syn_flood(80_000, 12, 20, 1))
+    rows = rows[net.rng.integers(one_in, size=len(rows)) == 0]
+    rows["packets"], rows["known"] = one_in, rows["known"] | SAMPLED
+    [incident] = detect_in(rows)
+    assert verdicts([incident]) == [(net.prefix(1), {"syn-flood"})]
+    assert incident.peak_pps == pytest.approx(80_000, rel=0.3)
 
 
 def test_only_protected_hosts_are_judged(net):

@@ -31,7 +31,7 @@ def test_folds_keep_scenes_whole_and_spread_the_rare_class(seed):
 
 def test_the_threshold_keeps_the_weighted_budget_and_the_floor():
     ordinary, weights = np.linspace(0, 0.9, 1000), np.ones(1000)
-    assert 1 <= (ordinary >= choose_threshold(ordinary, weights)).sum() <= 2
+    assert (ordinary >= choose_threshold(ordinary, weights)).sum() == 2
     assert choose_threshold(ordinary / 10, weights) == 0.5
     weights[-1] = 100
     assert choose_threshold(ordinary, weights) > 0.9

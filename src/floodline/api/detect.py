@@ -5,14 +5,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from floodline.api.arguments import AnyPath, Progress, as_networks, as_paths
+from floodline.api.inputs import read_traffic
 from floodline.detection.detector import Detector
 from floodline.detection.judge import ModelJudge
 from floodline.detection.results import Detection, Incident
 from floodline.errors import InputError
 from floodline.output import check_output
 from floodline.traffic.addresses import Network
-from floodline.traffic.captures import read_captures
-from floodline.traffic.read_ahead import read_ahead
 from floodline.traffic.record import InputSummary
 
 
@@ -30,13 +29,14 @@ def detect(
     protect: str | Network | Iterable[str | Network] = (),
     model: AnyPath | None = None,
     report: AnyPath | None = None,
+    sampling: int = 1,
     progress: Progress | None = None,
 ) -> Detection:
     """Find the floods in capture files or folders, read as one stream in time order; "-" is standard input.
 
     `protect` limits the targets to some prefixes, `model` replaces the shipped judge, and `report`
-    names an HTML file to write. `progress` is called, from another thread,
-    with the bytes read and, if known, their total.
+    names an HTML file to write. `sampling` says that the captures hold one packet in that many.
+    `progress` is called, from another thread, with the bytes read and, if known, their total.
     Raises `InputError` for input that cannot be used.
     """
     paths = as_paths(inputs)
@@ -47,13 +47,16 @@ def detect(
     incidents: list[Incident] = []
     damage = None
     try:
-        for batch in read_ahead(read_captures(paths, summary, progress=progress)):
+        for batch in read_traffic(paths, summary, sampling=sampling, progress=progress):
             incidents += detector.feed(batch)
     except InputError as error:
         if not summary.records:
             raise
         damage = str(error)
     incidents += detector.finish()
+    if not detector.target_packets:
+        where = "the protected prefixes" if protect else "a single host"
+        summary.notices.append(f"no packet went to {where}, so nothing was judged")
     incidents.sort(key=lambda incident: (incident.start, -incident.peak_pps))
     detection = Detection(summary, tuple(incidents))
     if report:

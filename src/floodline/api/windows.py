@@ -9,6 +9,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from floodline.api.arguments import AnyPath, Progress, as_networks, as_paths
+from floodline.api.inputs import read_traffic
 from floodline.detection.detector import Detector
 from floodline.detection.judge import ModelJudge
 from floodline.errors import InputError
@@ -19,8 +20,6 @@ from floodline.tables.labels import Label, read_labels
 from floodline.tables.window_labels import VECTORS, WindowTable, family_of, label_windows
 from floodline.tables.write import write_table
 from floodline.traffic.addresses import Network
-from floodline.traffic.captures import read_captures
-from floodline.traffic.read_ahead import read_ahead
 from floodline.traffic.record import InputSummary
 
 log = logging.getLogger(__name__)
@@ -55,6 +54,7 @@ def windows(
     *,
     labels: AnyPath | None = None,
     protect: str | Network | Iterable[str | Network] = (),
+    sampling: int = 1,
     progress: Progress | None = None,
 ) -> int:
     """Write every window that `detect` would put to its judge, as CSV or Parquet. Returns their number.
@@ -68,7 +68,7 @@ def windows(
     detector = Detector(recorder, protect=as_networks(protect))
 
     def frames() -> Iterator[pl.DataFrame]:
-        for batch in read_ahead(read_captures(paths, summary, progress=progress)):
+        for batch in read_traffic(paths, summary, sampling=sampling, progress=progress):
             detector.feed(batch)
             if len(recorder.table) >= _ROWS_AT_A_TIME:
                 yield recorder.table.take(paths[0].name)

@@ -11,7 +11,7 @@ import typer
 
 import floodline
 from floodline.cli.notes import note, progress_bar
-from floodline.cli.options import Captures, Protect
+from floodline.cli.options import Captures, Protect, Sampling
 from floodline.errors import InputError
 
 if TYPE_CHECKING:
@@ -31,6 +31,7 @@ def detect(
         Path | None,
         typer.Option(metavar="FILE", help="Judge with a model from 'floodline train', not the built-in one."),
     ] = None,
+    sampling: Sampling = 1,
     as_json: Annotated[bool, typer.Option("--json", help="Print the result as one JSON document.")] = False,
     report: Annotated[
         Path | None,
@@ -60,7 +61,12 @@ def detect(
     try:
         with progress_bar() as progress:
             detection = floodline.detect(
-                inputs, protect=protect or (), model=model, report=report, progress=progress
+                inputs,
+                protect=protect or (),
+                model=model,
+                report=report,
+                sampling=sampling,
+                progress=progress,
             )
     except floodline.DamagedCaptureError as error:
         detection, damage = error.partial, error

@@ -12,6 +12,7 @@ Captures = Annotated[
         help="pcap or pcapng files (also .gz, .zst or .xz), folders of them, or - for standard input.",
     ),
 ]
+Sampling = Annotated[int, typer.Option(metavar="N", help="The input holds one packet in N.")]
 Protect = Annotated[
     list[str] | None,
     typer.Option(

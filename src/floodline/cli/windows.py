@@ -7,7 +7,7 @@ import typer
 
 import floodline
 from floodline.cli.notes import note, progress_bar
-from floodline.cli.options import Captures, Protect
+from floodline.cli.options import Captures, Protect, Sampling
 
 
 def windows(
@@ -23,6 +23,7 @@ def windows(
         ),
     ] = None,
     protect: Protect = None,
+    sampling: Sampling = 1,
 ) -> None:
     """Turn captures into a table to train on.
 
@@ -32,5 +33,7 @@ def windows(
     from floodline.views.wording import counted
 
     with progress_bar() as progress:
-        rows = floodline.windows(inputs, output, labels=labels, protect=protect or (), progress=progress)
+        rows = floodline.windows(
+            inputs, output, labels=labels, protect=protect or (), sampling=sampling, progress=progress
+        )
     note(f"Wrote {counted(rows, 'window')} to {output}")

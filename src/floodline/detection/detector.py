@@ -1,5 +1,6 @@
 """The detector: batches in, incidents out. It opens nothing and reads no clock."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -21,10 +22,11 @@ from floodline.traffic.record import SECOND, Batch, Rows
 
 HOLD = 60 * SECOND  # a pause shorter than this does not end an incident
 
-# Ticks in a row that a lane must be judged an attack. Ordinary traffic can look like a flood until its
-# answers arrive, so the judge must be sure, or go on saying so. A region waits for its hosts and blocks.
-_SURE_TICKS, _DOUBTFUL_TICKS = 2, 8
-_SURE_DOUBT = 1 / 8  # of the doubt that the threshold allows
+# Ordinary traffic can look like a flood until its answers arrive, so the judge must be sure, or go on
+# saying so. Its log-odds add up over the ticks. A region waits for its hosts and blocks.
+_SURE_TICKS, _DOUBTFUL_TICKS = 2, 8  # the ticks that it takes if sure, and at the threshold
+_ENOUGH_LOG_ODDS = 4
+_LONGEST_RUN = 30
 _GOING_ON = 1 / 2  # of the threshold: enough for an attack that has been confirmed
 _TURN = {BLOCK: 0, HOST: 1, REGION: 2}  # a block speaks for its hosts; a region only for what is left
 _REPLY_KINDS = {Kind.SYN_ACK, Kind.RST_FIN, Kind.ICMP, Kind.SERVICE, Kind.ACK, Kind.FRAGMENT}
@@ -50,6 +52,11 @@ class Detector:
         ended = [incident for tick in self._meter.finish() for incident in self._on_tick(tick)]
         return ended + [self._close(episode, self._meter.now) for episode in self._episodes]
 
+    @property
+    def target_packets(self) -> int:
+        """How many packets so far went to addresses that are judged."""
+        return self._meter.target_packets
+
     def _on_tick(self, tick: Tick) -> Iterator[Incident]:
         if tick.number >= self._housekeeping_tick:
             yield from self._keep_house(tick)
@@ -65,11 +72,12 @@ class Detector:
             if verdict.lane in self._strands:
                 self._go_on(verdict, tick.features[number], tick)
                 continue
-            if verdict.probability < self._judge.threshold:
-                continue
             level = int(self._meter.lanes[verdict.lane]["level"])
-            run = [*suspects.get(verdict.lane, ()), verdict]
-            if not self._is_settled(run, level):
+            run = [*suspects.get(verdict.lane, ()), verdict][-_LONGEST_RUN:]
+            evidence = self._evidence_in(run)
+            if evidence <= 0:
+                continue
+            if evidence < _ENOUGH_LOG_ODDS or not self._may_settle(run, level):
                 self._suspects[verdict.lane] = run
                 self._meter.roles[verdict.lane] = SUSPECT
             else:
@@ -78,11 +86,15 @@ class Detector:
         for _, number, verdict in sorted(confirmed):
             self._confirm(verdict, tick.features[number], tick)
 
-    def _is_settled(self, run: list[Verdict], level: int) -> bool:
-        if len(run) < _SURE_TICKS or level == REGION:
-            return len(run) >= _DOUBTFUL_TICKS
-        is_sure = 1 - run[-1].probability <= _SURE_DOUBT * (1 - self._judge.threshold)
-        return is_sure or len(run) >= _DOUBTFUL_TICKS
+    def _evidence_in(self, run: list[Verdict]) -> float:
+        """No verdict counts for much more than the latest, so that a first impression cannot decide."""
+        neutral = _log_odds(self._judge.threshold) - _ENOUGH_LOG_ODDS / _DOUBTFUL_TICKS
+        latest = max(_log_odds(run[-1].probability), neutral + 2 * _ENOUGH_LOG_ODDS / _DOUBTFUL_TICKS)
+        return sum(min(_log_odds(each.probability), latest) - neutral for each in run)
+
+    def _may_settle(self, run: list[Verdict], level: int) -> bool:
+        ticks = _DOUBTFUL_TICKS if level == REGION else _SURE_TICKS
+        return len(run) >= ticks and run[-1].probability >= self._judge.threshold
 
     def _keep_house(self, tick: Tick) -> Iterator[Incident]:
         for episode in self._episodes:
@@ -181,6 +193,10 @@ class Detector:
         for strand in wide:
             under = np.intersect1d(self._meter.lanes_under(strand.lane), inside)
             self._meter.roles[under[self._meter.roles[under] != CLAIMED]] = MUTED
+
+
+def _log_odds(probability: float) -> float:
+    return math.log((probability + 1e-6) / (1 - probability + 1e-6))
 
 
 def _is_mostly(rows: Rows, chosen: NDArray[np.bool_]) -> bool:

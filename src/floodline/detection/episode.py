@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from floodline.measure.kinds import JUDGED_KINDS, KINDS
+from floodline.measure.kinds import JUDGED_KINDS, KINDS, Kind
 from floodline.measure.meter import Meter
 from floodline.measure.samples import kept_names
 from floodline.measure.state import CLAIMED, FREE, MUTED, SAMPLE, SLOW_SECONDS, TICK
@@ -171,7 +171,7 @@ def _background_of(meter: Meter, index: int, began: int) -> Background | None:
     before = rows.compress(rows["time"] < began - TICK)
     if kind < JUDGED_KINDS and (len(before) or lane["role"] != FREE):
         rows, pps, is_certain = before, max(usual_pps, len(before) / _LEAD_IN_SECONDS), True
-    return Background(kind, pps, rows, is_certain) if len(rows) else None
+    return Background(kind, pps, rows, is_certain) if len(rows) and kind != Kind.ABORTED else None
 
 
 _OPAQUE = np.dtype((np.void, SAMPLE.itemsize))

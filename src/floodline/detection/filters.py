@@ -132,6 +132,9 @@ def _groups(target: Network, part: Part) -> Iterator[tuple[Rule, Rows]]:
 
 def _groups_by_flags(rule: Rule, rows: Rows) -> Iterator[tuple[Rule, Rows]]:
     states = rows["tcp_flags"] & _STATE_FLAGS
+    if len(np.unique(states)) > _MOST_VALUES:  # random flags
+        yield rule, rows
+        return
     for state in np.unique(states).tolist():
         clear = ACK if state == SYN else _STATE_FLAGS & ~state
         yield replace(rule, flags_set=state, flags_clear=clear), rows[states == state]
@@ -233,6 +236,8 @@ def _narrower_rules(rule: Rule, rows: Rows, least_kept: float, part: Part) -> It
 def _is_unsafe_to_drop(rule: Rule, kind: Kind, packets: float | None, connections: float | None) -> bool:
     if max(packets or 0, connections or 0) > _MOST_COLLATERAL:
         return True
+    if rule.protocol == TCP and not (rule.sources or rule.flags_set or rule.flags_clear or rule.fragment):
+        return packets is None or kind in _KINDS_LIKE_CLIENTS
     if rule.sources or (rule.protocol is not None and kind not in _KINDS_LIKE_CLIENTS):
         return False
     if kind == Kind.SYN:

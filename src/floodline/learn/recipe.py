@@ -9,15 +9,15 @@ FOLDS = 5
 MIN_SCENES = 3
 
 # The threshold flags at most this share of held-out ordinary windows, each scene counting equally.
-FALSE_POSITIVE_BUDGET = 0.0015
+FALSE_POSITIVE_BUDGET = 0.0025
 MIN_THRESHOLD = 0.5
 
 # In LightGBM's own terms. Row weights average 1.
 BOOSTED_SETTINGS: dict[str, object] = {
     "num_iterations": 450,
-    "learning_rate": 0.07,
-    "num_leaves": 40,
-    "max_depth": 10,  # bounds the time of a prediction
+    "learning_rate": 0.12,
+    "num_leaves": 55,
+    "max_depth": 11,  # bounds the time of a prediction
     "feature_fraction": 0.4,  # no one feature can carry the verdict
     "min_data_in_leaf": 20,
     "min_sum_hessian_in_leaf": 0.5,  # stops splitting rows that are already certain

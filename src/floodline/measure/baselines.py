@@ -16,7 +16,7 @@ _MEMORY_SECONDS = 1800
 _RISING = 1.5
 
 # A second counts as at most this much, so that a ramp outruns the baseline instead of teaching it.
-_LARGEST_STEP, _LARGEST_STEP_PPS = 2.0, 10.0
+_LARGEST_STEP, _LARGEST_STEP_PPS, _LARGEST_STEP_ROWS = 2.0, 10.0, 3.0
 
 
 @inlined
@@ -31,7 +31,7 @@ def is_rising(lane: Row) -> bool:
 
 @inlined
 def most_usual_pps(lane: Row) -> float:
-    return float(lane.usual_pps * _LARGEST_STEP + _LARGEST_STEP_PPS)
+    return float(lane.usual_pps * _LARGEST_STEP + max(_LARGEST_STEP_PPS, _LARGEST_STEP_ROWS * lane.sampling))
 
 
 @subroutine

@@ -17,20 +17,21 @@ from floodline.measure.flow_memory import (
     REFUSED,
     SENT_DATA,
     SPOKE,
+    age_of,
     find_flow,
     other_side_of,
     side_of,
-    ticks_since,
 )
 from floodline.measure.hashing import address_hash, combine
 from floodline.measure.kinds import JUDGED_KINDS, KINDS, Kind
-from floodline.measure.lanes import find_lane, lane_key
+from floodline.measure.lanes import find_lane, lane_key, slow_packets_at
 from floodline.measure.samples import NAME_UNKNOWN, NOT_A_NAME
 from floodline.measure.schema import FEATURE_NAMES
 from floodline.measure.sorting import IS_WEB_PORT
 from floodline.measure.state import HOST, LANES, RECENT_ROWS, TICK, TICKS_A_SECOND, LaneTables
 from floodline.measure.targets import is_ipv4, prefix_at
 from floodline.traffic.record import KNOWN_PAYLOAD_LENGTH, KNOWN_PORTS, SECOND, TCP, UDP, Row, Rows
+from floodline.traffic.services import SESSION_PORTS
 
 FEATURE_ROW = np.dtype([(name, "f4") for name in FEATURE_NAMES])
 WINDOW = np.dtype(
@@ -49,6 +50,7 @@ _SHORTEST_SPAN = SECOND // 50
 _IPV6_EXTRA_LENGTH = 20
 _LOW_PORTS = 1024
 _FEW_REQUESTS = 8
+_SAMPLES_FOR_A_SPAN = 8
 _WHOLE = 1 << 24
 _SKIPPED = np.uint64(0)
 
@@ -105,6 +107,10 @@ def describe(tables: LaneTables, flows: Rows, clock: Row, bench: Workbench, inde
     features.packets_per_source = lane.packets * features.same_source
     features.packets_per_flow = lane.packets * features.same_flow
     features.bits_a_second = features.pps * features.mean_length * 8
+    features.answer_length = np.nan
+    if lane.kind == Kind.SERVICE:  # apart, so that a larger answer never looks more innocent
+        features.answer_length, features.mean_length = features.mean_length, np.nan
+    _describe_sampling(tables, lane, clock, features)
 
 
 @inlined
@@ -144,6 +150,8 @@ def _describe_rate(lane: Row, clock: Row, window: Row, features: Row) -> None:
     window.began = max(first * TICK, lane.woke_time)
     window.ended = max(min((last + 1) * TICK, lane.last_time), window.began)
     span = max(window.ended - window.began, _SHORTEST_SPAN) / SECOND
+    if lane.sampling > 1 and packets < _SAMPLES_FOR_A_SPAN * lane.sampling:
+        span = 1.0
     features.is_prefix = lane.level != HOST
     features.observed_seconds = min(((clock.tick + 1) * TICK - clock.observed_from) / SECOND, 2)
     features.active_seconds = span
@@ -166,7 +174,7 @@ def _describe_flows(
             entry: Row = flows[found]
             own, target = entry.deeds[side_of(row.flow)], entry.deeds[other_side_of(row.flow)]
             packets = max(entry.packets[side_of(row.flow)], 1)
-            features.flow_seconds += weight * min(ticks_since(entry.born, tick) / TICKS_A_SECOND, 30)
+            features.flow_seconds += weight * min(age_of(entry, tick) / TICKS_A_SECOND, 30)
         row.deeds = own
         lane.heard |= target != 0
         features.answered += weight * (target & SPOKE != 0)
@@ -210,6 +218,29 @@ def _is_heard(tables: LaneTables, lane: Row, clock: Row) -> bool:
 
 
 @inlined
+def _describe_sampling(tables: LaneTables, lane: Row, clock: Row, features: Row) -> None:
+    """Sampling hides what became of each flow. The mix of the target's traffic stands in for that."""
+    features.sampling = lane.sampling
+    features.samples = features.share_of_target = np.nan
+    if lane.sampling == 1:
+        return
+    features.served = features.completed = features.with_data = features.closed = np.nan
+    features.fruitless_packets = np.nan
+    target, all_packets = address_hash(lane.high, lane.low, clock.seed), 0.0
+    for kind in range(KINDS):
+        other = find_lane(tables, lane_key(target, kind), lane.level)
+        if other >= 0 and _is_tcp(kind) == _is_tcp(lane.kind):
+            all_packets += slow_packets_at(tables.lanes[other], clock.tick)
+    features.samples = lane.slow_packets / lane.sampling
+    features.share_of_target = lane.slow_packets / all_packets
+
+
+@inlined
+def _is_tcp(kind: int) -> bool:
+    return kind <= Kind.STALL or kind == Kind.TCP_SESSION
+
+
+@inlined
 def _has_ports(row: Row) -> bool:
     return bool(row.known & KNOWN_PORTS and (row.protocol == TCP or row.protocol == UDP))
 
@@ -237,6 +268,7 @@ def _describe_packets(sample: Rows, weights: NDArray[np.float64], features: Row)
             features.same_ports += weight * (row.source_port == row.destination_port)
             features.from_low_ports += weight * (row.source_port < _LOW_PORTS)
             features.from_web_ports += weight * IS_WEB_PORT[row.source_port]
+            features.from_session_ports += weight * (row.source_port in SESSION_PORTS)
             features.to_low_ports += weight * (row.destination_port < _LOW_PORTS)
             features.to_web_ports += weight * IS_WEB_PORT[row.destination_port]
     features.mean_length = mean
@@ -248,6 +280,7 @@ def _describe_packets(sample: Rows, weights: NDArray[np.float64], features: Row)
     features.same_ports /= with_ports
     features.from_low_ports /= with_ports
     features.from_web_ports /= with_ports
+    features.from_session_ports /= with_ports
     features.to_low_ports /= with_ports
     features.to_web_ports /= with_ports
 

@@ -23,8 +23,9 @@ ACCEPTED = 128  # sent a SYN-ACK
 FLOW = np.dtype(
     [
         ("tag", "u4"),
-        ("born", "u4"),  # ticks, compared modulo 2**32
-        ("seen", "u4"),
+        ("seen", "u4"),  # a tick, compared modulo 2**32
+        ("born", "u2"),  # the same modulo 2**16
+        ("streak", "u2"),  # twice the datagrams in a row from one side, plus that side
         ("deeds", "u1", 2),  # by side
         ("packets", "u1", 2),  # by side, up to 255
     ],
@@ -58,6 +59,11 @@ def ticks_since(then: int, tick: int) -> int:
 
 
 @inlined
+def age_of(entry: Row, tick: int) -> int:
+    return int((tick - entry.born) & 0xFFFF)
+
+
+@inlined
 def _tag_of(flow: Hash) -> np.uint32:
     return np.uint32(flow >> np.uint64(32))
 
@@ -75,7 +81,7 @@ def find_flow(flows: Rows, flow: Hash, tick: int) -> int:
 
 @inlined
 def restart_flow(entry: Row, tick: int) -> None:
-    entry.born = entry.seen = tick
+    entry.born, entry.seen, entry.streak = tick, tick, 0
     entry.deeds[0] = entry.deeds[1] = entry.packets[0] = entry.packets[1] = 0
 
 

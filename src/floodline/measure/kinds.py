@@ -23,6 +23,7 @@ class Kind(IntEnum):
     TCP_SESSION = 15
     SESSION = 16
     ANSWER = 17  # from the port of a known reflector, asked for
+    ABORTED = 18  # resets in answer to a SYN-ACK, as from an address that was forged
 
 
 JUDGED_KINDS = int(Kind.TCP_SESSION)

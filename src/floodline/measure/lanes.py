@@ -96,10 +96,15 @@ def _fading(ticks: int) -> float:
 
 
 @inlined
+def slow_packets_at(lane: Row, tick: int) -> float:
+    return float(lane.slow_packets * _fading(tick - lane.tick))
+
+
+@inlined
 def _recent_pps(lane: Row, tick: int) -> float:
     window_ticks = min(tick - lane.born_tick + 1, TICKS_A_SECOND)
     fast = lane.packets * TICKS_A_SECOND / window_ticks if tick - lane.tick < TICKS_A_SECOND else 0.0
-    return float(max(fast, lane.slow_packets * _fading(tick - lane.tick) / SLOW_SECONDS))
+    return float(max(fast, slow_packets_at(lane, tick) / SLOW_SECONDS))
 
 
 @subroutine
@@ -134,7 +139,7 @@ def _reset(tables: LaneTables, clock: Row, index: int, key: Hash, usual_pps: flo
     lane.tick = lane.born_tick = lane.judged_tick = clock.tick
     lane.packets = lane.settled_packets = lane.judged_packets = lane.slow_packets = 0
     lane.rows_taken = lane.packets_to_pass_on = lane.earlier_taken = lane.heard = 0
-    lane.role = FREE
+    lane.role, lane.sampling = FREE, 1
     for place in range(TICKS_A_SECOND):
         lane.ticks[place] = 0
     for second in range(HISTORY_SECONDS):

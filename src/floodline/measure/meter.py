@@ -115,6 +115,10 @@ class Meter:
         return self._tables.names[lane]  # type: ignore[no-any-return]
 
     @property
+    def target_packets(self) -> int:
+        return int(self._clock["target_packets"])
+
+    @property
     def observed_from(self) -> int:
         return int(self._clock["observed_from"])
 

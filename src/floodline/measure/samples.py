@@ -17,7 +17,7 @@ from floodline.measure.state import (
     SOURCE_REGISTERS,
     LaneTables,
 )
-from floodline.traffic.record import SECOND, Bytes, Row
+from floodline.traffic.record import SAMPLED, SECOND, Bytes, Row
 from floodline.traffic.services import DNS_PORT
 
 # A packet is taken with the chance ROWS / (ROWS + packets in the window): about this many rows a second
@@ -49,6 +49,7 @@ def take(tables: LaneTables, index: int, row: Row, data: Bytes, packet: Row) -> 
         tables.earlier[index, np.uint64(lane.earlier_taken) % np.uint64(EARLIER_ROWS)] = sample
         lane.earlier_taken += 1
     lane.rows_taken += 1
+    lane.sampling = max(row.packets, 2) if row.known & SAMPLED else 1
     sample.time, sample.flow = lane.last_time, packet.flow
     sample.weight = max(packet.packets, (lane.packets - packet.packets + _ROWS_A_SECOND) / _ROWS_A_SECOND)
     sample.source_high, sample.source_low = row.source_high, row.source_low

@@ -33,6 +33,7 @@ from floodline.traffic.record import (
     KNOWN_FLAGS,
     LATER_FRAGMENT,
     RST,
+    SAMPLED,
     SYN,
     TCP,
     UDP,
@@ -43,6 +44,8 @@ from floodline.traffic.services import AMPLIFIERS, DNS_PORT, WEB_PORTS
 
 _YOUNG_FLOW_PACKETS = 8
 _STALL_TICKS = 15
+_DATAGRAMS_FOR_AN_ANSWER = 2048  # after these, the target no longer counts as taking part
+_LARGEST_QUESTION = 128
 _WHILE_MASK = 0xFFFFFFF8  # the bits of a tick that change every 0.8 s
 _LOOK_AHEAD = 16  # rows; their flows' entries are on their way from memory meanwhile
 _FRAGMENTS_FOLLOW_WITHIN_TICKS = 100
@@ -55,10 +58,10 @@ IS_WEB_PORT = np.isin(np.arange(1 << 16), WEB_PORTS)
 
 
 @subroutine
-def sort_run(memory: FlowTables, clock: Row, rows: Rows, protected: Rows) -> None:
-    """Fill `memory.run` for rows of the open tick."""
-    seed, tick, random = clock.seed, clock.tick, clock.random
-    for number in range(len(rows)):
+def sort_run(memory: FlowTables, clock: Row, rows: Rows, count: int, protected: Rows) -> None:
+    """Fill `memory.run` for the first `count` rows, which are of the open tick."""
+    seed, tick, random, target_packets = clock.seed, clock.tick, clock.random, clock.target_packets
+    for number in range(count):
         row: Row = rows[number]
         packet: Row = memory.run[number]
         packet.source = address_hash(row.source_high, row.source_low, seed)
@@ -69,10 +72,11 @@ def sort_run(memory: FlowTables, clock: Row, rows: Rows, protected: Rows) -> Non
         packet.random = random = random * _RANDOM_STEP + np.uint64(1)
         packet.row = number
         packet.packets = row.packets * is_target(row.destination_high, row.destination_low, protected)
-    clock.random = random
-    for number in range(len(rows)):
+        target_packets += packet.packets
+    clock.random, clock.target_packets = random, target_packets
+    for number in range(count):
         row, packet = rows[number], memory.run[number]
-        prefetch(memory.flows, bucket_of(memory.run[min(number + _LOOK_AHEAD, len(rows) - 1)]["flow"]))
+        prefetch(memory.flows, bucket_of(memory.run[min(number + _LOOK_AHEAD, count - 1)]["flow"]))
         packet.heard, packet.resumes, repeats = False, True, True
         if row.kind == CARRIER:
             _sort_carrier(clock, packet)
@@ -91,6 +95,15 @@ def sort_run(memory: FlowTables, clock: Row, rows: Rows, protected: Rows) -> Non
         if row.tunnel_depth and row.kind != CARRIER:
             clock.inner_flow, clock.inner_destination = packet.flow, packet.destination
             clock.inner_is_familiar = _was_delivered_to(memory, row, seed) or repeats
+            if number + 1 < len(rows) and _go_to_one_host(row, rows[number + 1]):
+                packet.packets = 0  # the carrier counts there
+
+
+@inlined
+def _go_to_one_host(row: Row, other: Row) -> bool:
+    return bool(
+        row.destination_high == other.destination_high and row.destination_low == other.destination_low
+    )
 
 
 @inlined
@@ -139,6 +152,7 @@ def _sort_packet(row: Row, entry: Row, flow: Hash, tick: int) -> Kind:
     if row.protocol == TCP and row.known & KNOWN_FLAGS:
         kind = _sort_segment(row, entry, flow, tick)
     else:
+        _spend_answer(entry, flow)
         kind = _sort_datagram(row, entry.deeds[other_side_of(flow)], entry.packets[side])
         entry.deeds[side] |= REFUSED if row.quoted_protocol else SPOKE
     entry.packets[side] = min(entry.packets[side] + 1, 255)
@@ -147,12 +161,28 @@ def _sort_packet(row: Row, entry: Row, flow: Hash, tick: int) -> Kind:
 
 
 @inlined
+def _spend_answer(entry: Row, flow: Hash) -> None:
+    """One answer from the victim must not vouch for a whole flood."""
+    side = np.int64(side_of(flow))
+    if entry.streak & 1 != side:
+        entry.streak = side
+    elif entry.streak < 2 * _DATAGRAMS_FOR_AN_ANSWER:
+        entry.streak += 2
+    else:
+        entry.deeds[other_side_of(flow)] &= ~SPOKE
+
+
+@inlined
 def _sort_datagram(row: Row, target_deeds: int, earlier_packets: int) -> Kind:
     asked = target_deeds & SPOKE
     if row.protocol == UDP:
+        to_dns = row.destination_port == DNS_PORT
         if IS_AMPLIFIER_PORT[row.source_port]:
-            return Kind.ANSWER if asked else Kind.SERVICE
-        if row.destination_port == DNS_PORT:
+            if asked:
+                return Kind.ANSWER
+            if not (to_dns and row.source_port == DNS_PORT and row.ip_length <= _LARGEST_QUESTION):
+                return Kind.SERVICE
+        if to_dns:
             return Kind.DNS_QUERY
     elif row.protocol == ICMP or row.protocol == ICMPV6:
         ping = row.icmp_type == (_ECHO_REQUEST if row.protocol == ICMP else _ECHO_REQUEST_V6)
@@ -178,6 +208,8 @@ def _sort_segment(row: Row, entry: Row, flow: Hash, tick: int) -> Kind:
         return Kind.SYN
     if flags & (RST | FIN) or not flags & ACK:
         entry.deeds[side] |= REFUSED if flags & RST and not own & COMPLETED else CLOSED
+        if flags & RST and own & (OPENED | COMPLETED) == OPENED and target & ACCEPTED:
+            return Kind.ABORTED
         return Kind.TCP_SESSION if target & SPOKE or own & COMPLETED else Kind.RST_FIN
 
     # Data waits for data in return. A bare ACK shows that some came, even if only one way is captured.
@@ -187,7 +219,10 @@ def _sort_segment(row: Row, entry: Row, flow: Hash, tick: int) -> Kind:
     else:
         entry.deeds[side] = (own | SPOKE | COMPLETED) & ~WAITING
 
-    if own & OPENED or (not (target & OPENED or own & ACCEPTED) and row.destination_port < row.source_port):
+    is_client = own & OPENED or (
+        not (target & OPENED or own & ACCEPTED) and row.destination_port < row.source_port
+    )
+    if is_client and not row.known & SAMPLED:
         small = 0 < row.payload_length < _LARGEST_REQUEST
         trickles = small and own & WAITING and ticks_since(entry.seen, tick) >= _STALL_TICKS
         if trickles or (row.window == 0 and own & OPENED):

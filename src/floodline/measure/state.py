@@ -62,7 +62,8 @@ LANE = np.dtype(
         ("high", "u8"),
         ("low", "u8"),
         ("ticks", "i8", TICKS_A_SECOND),
-        ("padding", "u1", 40),
+        ("sampling", "i8"),  # its latest row was one packet in this many
+        ("padding", "u1", 32),
     ],
     align=True,
 )
@@ -111,6 +112,7 @@ CLOCK = np.dtype(
         ("wake_tick", "i8"),  # the caller wants to hear when this tick has closed
         ("awake", "i8"),  # how many lanes the open tick has touched
         ("screened", "i8"),
+        ("target_packets", "i8"),  # all so far whose destination can be a target
         ("inner_flow", "u8"),  # of the last row, for the carrier that may follow it
         ("inner_destination", "u8"),
         ("inner_is_familiar", "?"),

@@ -34,6 +34,7 @@ _NEW_RECORDING_ROWS = 16  # too few to pass the screen at the wrong time
 LONGEST_SILENCE = 600 * SECOND  # after this, traffic is met as at the start of the input
 
 _FEWEST_PACKETS, _FEWEST_SLOW_PACKETS = 20, 50
+_FEWEST_SAMPLES = 12
 _GROWN, _NOISE_PACKETS = 1.3, 10
 _STEADY_TICKS = 50
 
@@ -76,8 +77,8 @@ def advance(
             last = min(done + RUN_ROWS, len(rows))
             while stop < last and begin - _LATE <= rows[np.uint64(stop)]["time"] < end:
                 stop += 1
-        sort_run(memory, clock, rows[done:stop], protected)
         entries = stop - done
+        sort_run(memory, clock, rows[done:], entries, protected)
         for level in range(_LEVELS):
             entries = count_run(tables, clock, rows[done:stop], memory.run[:entries], data, level)
         done = stop
@@ -133,8 +134,9 @@ def _open_tick(tables: LaneTables, clock: Row, time: int) -> None:
 def _close_tick(tables: LaneTables, flows: Rows, clock: Row, bench: Workbench) -> None:
     clock.is_open = False
     for place in range(clock.awake):
+        settle(tables, tables.awake[place])
+    for place in range(clock.awake):
         index = tables.awake[place]
-        settle(tables, index)
         lane: Row = tables.lanes[index]
         passes = _passes_screen(lane)
         if lane.role == SUSPECT:
@@ -155,9 +157,12 @@ def _passes_screen(lane: Row) -> bool:
         return True
     if lane.packets < _FEWEST_PACKETS and lane.slow_packets < _FEWEST_SLOW_PACKETS:
         return False
+    if lane.slow_packets < _FEWEST_SAMPLES * lane.sampling:
+        return False
     waited = lane.tick - lane.judged_tick
     # A claimed lane keeps the same pace, or training would learn the verdict from when windows are taken.
     if lane.role != CLAIMED and has_baseline(lane) and not is_rising(lane):
         return bool(waited >= _STEADY_TICKS)
     lane.judged_packets = min(lane.judged_packets, lane.packets)
-    return bool(waited >= TICKS_A_SECOND or lane.packets > _GROWN * lane.judged_packets + _NOISE_PACKETS)
+    noise = _NOISE_PACKETS * lane.sampling
+    return bool(waited >= TICKS_A_SECOND or lane.packets > _GROWN * lane.judged_packets + noise)

@@ -47,6 +47,7 @@ BOTNET = Crowd((20, 200_000), (500, 1e6), ("random", "random", "counting", "ephe
 FEW = Crowd((1, 1), (1000, 3e5), ("random", "counting", "ephemeral"), scatter=0)
 FEW_SCATTERED = Crowd((1, 1), (8000, 3e5), ("random", "counting"), scatter=1)
 LONG_FLOWS = Crowd((1, 2000), (5000, 1e6), ("one-each",), scatter=0)
+BOT_SOCKETS = Crowd((20, 3000), (4000, 2e5), ("one-each",), scatter=0)
 _USUAL = (
     SPOOFED,
     SPOOFED,
@@ -169,7 +170,7 @@ def syn_flood(plan: Plan) -> Scene:
 
 
 def ack_flood(plan: Plan) -> Scene:
-    flows, pace = barrage(plan, TCP, *_USUAL, FEW)
+    flows, pace = barrage(plan, TCP, *_USUAL, FEW, LONG_FLOWS)
     _crafted(plan, flows, plan.pick(ACK, ACK, ACK, PSH | ACK, PSH | ACK, PSH | ACK | URG))
     if plan.chance(0.5):
         flows.inbound["payload_length"] = _sizes(plan, len(flows), TCP_HEADER + 12)
@@ -177,7 +178,7 @@ def ack_flood(plan: Plan) -> Scene:
 
 
 def rst_fin_flood(plan: Plan) -> Scene:
-    flows, pace = barrage(plan, TCP, *_USUAL)
+    flows, pace = barrage(plan, TCP, *_USUAL, LONG_FLOWS)
     usual = (RST, RST | ACK, FIN, FIN | ACK)
     odd = (0, FIN | PSH | URG, RST | FIN, FIN | SYN | RST | PSH | ACK | URG)
     flags = plan.rng.choice(usual, len(flows)) if plan.chance(0.1) else plan.pick(*usual, *usual, *odd)
@@ -186,7 +187,7 @@ def rst_fin_flood(plan: Plan) -> Scene:
 
 
 def udp_flood(plan: Plan) -> Scene:
-    steady_sockets = replace(LONG_FLOWS, scatter=1), replace(LONG_FLOWS, sources=(1, 8))
+    steady_sockets = replace(LONG_FLOWS, scatter=1), replace(LONG_FLOWS, sources=(1, 8)), *[BOT_SOCKETS] * 3
     flows, pace = barrage(plan, UDP, *_USUAL, FEW, FEW, LONG_FLOWS, LONG_FLOWS, *steady_sockets)
     flows.inbound["payload_length"] = _sizes(plan, len(flows), UDP_HEADER)
     return plan.scene([flows.inbound, *refusing(plan, flows, pace, plan.victim())], pace, "udp-flood")

@@ -85,7 +85,7 @@ NTP = Queries(
     skew=(0.1, 0.8),
 )
 SNMP_POLLS = Queries(
-    peers=(5, 3000), ports=(161,), ask=(40, 120), reply=(50, 1400), outbound=0.8, nearby=0.8, skew=_EVEN
+    peers=(5, 3000), ports=(161,), ask=(40, 120), reply=(50, 600), outbound=0.8, nearby=0.8, skew=_EVEN
 )
 PINGS = Queries(
     peers=(1, 2000),
@@ -154,6 +154,10 @@ TUNNEL = Streams(
 TUNNELS = (
     TUNNEL,
     replace(TUNNEL, sizes=(80, 1560), returned=(80, 1560), fragments=True),
+    replace(
+        TUNNEL, peers=(1, 8), ports=(4500, 1194, 1194, 3389, 3478, 1701), outbound=1, client_ports=_SOCKET
+    ),
+    replace(TUNNEL, client_ports=(4500,), ports=(4500,)),
     replace(TUNNEL, protocol=_ESP),
     replace(TUNNEL, protocol=GRE, peers=(1, 8)),
 )

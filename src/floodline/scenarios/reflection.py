@@ -27,7 +27,7 @@ REPLIES = {
     "ard": Reply((32, 1006)),
     "bacnet": Reply((20, 1476)),
     "chargen": Reply((200, 7000)),
-    "cldap": Reply((1400, 3600)),
+    "cldap": Reply((900, 3600)),
     "coap": Reply((20, 1200)),
     "dhdiscover": Reply((580, 900)),
     "dns": Reply((500, 4096)),
@@ -75,8 +75,11 @@ def amplification(plan: Plan, service: str | None) -> Scene:
     ports = [port for port, name in AMPLIFIERS.items() if name == service]
     port = plan.pick(*ports or np.setdiff1d(rng.integers(1025, 65536, 8), list(AMPLIFIERS)))
     kinds = plan.count(1, 300)  # of reflector, each with its own answer
-    smallest = max(reply.sizes[0], (largest := rng.uniform(*reply.sizes)) * rng.random())
-    sizes = rng.uniform(smallest, largest, kinds).round().astype(np.int64)
+    largest = rng.uniform(*reply.sizes)
+    if plan.chance(0.3):  # chosen to fit in one packet, or the later fragments were filtered on the way
+        largest = min(largest, MTU - plan.ip_header - UDP_HEADER)
+    smallest = max(reply.sizes[0], largest * rng.random())
+    sizes = rng.uniform(min(smallest, largest), largest, kinds).round().astype(np.int64)
     bursts = (
         np.maximum(plan.scale(*reply.datagrams) * rng.uniform(0.5, 1.2, kinds), 1).round().astype(np.int64)
     )
@@ -88,6 +91,8 @@ def amplification(plan: Plan, service: str | None) -> Scene:
     flows = _reflected(plan, pace, UDP, port, float((bursts * pieces)[usual].mean()))
     kind = usual[flows.inbound["source_low"] % 997]
     flows.inbound["payload_length"] = sizes[kind]
+    if service != "dns" and plan.chance(0.3):  # each answer has a size of its own
+        flows.inbound["payload_length"] = rng.uniform(sizes.min(), sizes.max() + 1, len(kind))
     if service == "dns":
         answers = Names(plan, kinds, 1, hosts=plan.count(1, 3)).answers(plan.pick(_ANY, _ANY, _TXT), sizes)
         put(flows.inbound, **answers.fields(kind))
@@ -129,7 +134,12 @@ def _reflected(plan: Plan, pace: Pace, protocol: int, service_port: int | None, 
     """One flow entry for each forged request. With no service port, web and other servers are mixed."""
     times = pace.arrivals(packets_each)
     one_port = "port" in plan.knobs or plan.chance(0.4)
-    port: int | Numbers = plan.port(80, 443, 53, 0, 0) if one_port else any_ports(plan, len(times))
-    reflectors, skew = plan.sources(5, 20_000), plan.pick(0, 0.4, 0.9)
+    port: int | Numbers = (
+        plan.port(80, 443, 53, 0, 0, service_port or 0) if one_port else any_ports(plan, len(times))
+    )
+    reflectors, skew = (
+        plan.sources(1 if protocol == UDP and pace.pps > 5000 else 5, 20_000),
+        plan.pick(0, 0.4, 0.9),
+    )
     peer_port = service_port or plan.rng.choice([80, 80, 443, 443, 443, 22, 8080], len(times))
     return connect(plan, times, protocol, reflectors, port=port, peer_port=peer_port, skew=skew)

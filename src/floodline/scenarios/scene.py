@@ -35,6 +35,7 @@ class Scene:
     data: Bytes  # what the rows' contents point into
     targets: tuple[Network, ...]  # whose traffic this is, attacked or not
     labels: tuple[Label, ...] = ()
+    sampling: int = 1  # each row is one packet in this many
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -71,7 +72,7 @@ class Scene:
     def sampled(self, one_in: int, seed: int = 0) -> Self:
         check_range("sample", one_in, 1, MAX_PACKETS)
         kept = np.random.default_rng(seed).integers(one_in, size=len(self)) == 0
-        return replace(self, rows=self.rows.compress(kept))
+        return replace(self, rows=self.rows.compress(kept), sampling=self.sampling * one_in)
 
     def tunnelled(self, tunnel: str) -> Self:
         check_choice("tunnel", tunnel, TUNNELS)

@@ -29,6 +29,7 @@ KNOWN_PORTS = 1  # or the ICMP type and code
 KNOWN_FLAGS = 2  # and the window
 KNOWN_TTL = 4
 KNOWN_PAYLOAD_LENGTH = 8
+SAMPLED = 16  # the rest of its flow was mostly not seen
 
 # `wrapping`: what lies between the link header and the outermost IP header. Counts stop at 7.
 VLAN_TAG, MPLS_LABEL, PPPOE_SESSION = 1, 8, 64

@@ -4,6 +4,9 @@ DNS_PORT = 53
 
 WEB_PORTS = (80, 443, 3000, 5000, 8000, 8008, 8080, 8081, 8443, 8888)
 
+# Reflector ports that also carry long, fast sessions: VPNs, remote desktops, calls and games.
+SESSION_PORTS = (1194, 1701, 3389, 3478, 4500, 27015)
+
 # UDP services that have been used as reflectors, by the port they answer from.
 AMPLIFIERS = {
     7: "echo",

@@ -34,7 +34,7 @@ def traffic_chart(incident: Incident) -> Figure:
             "hovertemplate": "%{y:,.0f} pps",
         }
         for name, rates, colour in (
-            ("Ordinary", timeline.other_pps, _OTHER),
+            ("Other traffic", timeline.other_pps, _OTHER),
             ("Attack", timeline.attack_pps, _ATTACK),
         )
     ]
