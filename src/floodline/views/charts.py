@@ -1,20 +1,13 @@
-"""Plotly figures as plain data, ready for `Plotly.newPlot`.
-
-Plotly reads its labels as a kind of HTML, so only numbers, times and addresses go into a figure.
-Backgrounds are clear and the greys are mid-tones, so one figure suits light and dark pages.
-"""
+"""The figures of a detection. Only numbers, times and addresses go into them."""
 
 from collections.abc import Sequence
 from datetime import datetime, timedelta
-from typing import Any, TypeAlias
+from typing import Any
 
 from floodline.detection.results import Incident
 from floodline.rules.words import network_in_words
 from floodline.views import wording
-
-Figure: TypeAlias = dict[str, Any]
-
-_ATTACK, _OTHER, _GREY = "222, 70, 58", "56, 132, 214", "124, 132, 144"
+from floodline.views.figure import BLUE, GREY, RED, Figure, colour, figure
 
 
 def traffic_chart(incident: Incident) -> Figure:
@@ -30,12 +23,12 @@ def traffic_chart(incident: Incident) -> Figure:
             "mode": "lines",
             "stackgroup": "traffic",
             "line": {"shape": "hv", "width": 0},
-            "fillcolor": _colour(colour, 0.8),
+            "fillcolor": colour(hue, 0.8),
             "hovertemplate": "%{y:,.0f} pps",
         }
-        for name, rates, colour in (
-            ("Other traffic", timeline.other_pps, _OTHER),
-            ("Attack", timeline.attack_pps, _ATTACK),
+        for name, rates, hue in (
+            ("Other traffic", timeline.other_pps, BLUE),
+            ("Attack", timeline.attack_pps, RED),
         )
     ]
     first = min(timeline.start, incident.start)
@@ -50,16 +43,16 @@ def traffic_chart(incident: Incident) -> Figure:
         "yref": "paper",
         "y0": 0,
         "y1": 1,
-        "fillcolor": _colour(_GREY, 0.12),
+        "fillcolor": colour(GREY, 0.12),
         "line": {
             "width": 1,
             "dash": "dot",
-            "color": _colour(_GREY),
+            "color": colour(GREY),
         },  # shows even if the span is no pixel wide
     }
-    figure = _figure(areas, {"range": [_time(first), _time(last)]}, {"rangemode": "tozero"})
-    figure["layout"] |= {"shapes": [mark], "hovermode": "x unified"}
-    return figure
+    chart = _figure(areas, {"range": [_time(first), _time(last)]}, {"rangemode": "tozero"})
+    chart["layout"] |= {"shapes": [mark], "hovermode": "x unified"}
+    return chart
 
 
 def overview_chart(incidents: Sequence[Incident]) -> Figure:
@@ -72,39 +65,18 @@ def overview_chart(incidents: Sequence[Incident]) -> Figure:
             for incident in incidents
         ],
         "mode": "markers",
-        "marker": {"size": 9, "color": _colour(_ATTACK, 0.65)},
+        "marker": {"size": 9, "color": colour(RED, 0.65)},
         "hovertemplate": "%{text}<br>%{y:,.0f} pps<extra></extra>",
     }
     return _figure([dots], {}, {"type": "log", "nticks": 6})
 
 
 def _figure(traces: list[dict[str, Any]], time_axis: dict[str, Any], rate_axis: dict[str, Any]) -> Figure:
-    axis = {"gridcolor": _colour(_GREY, 0.18), "zeroline": False, "automargin": True}
-    return {
-        "data": traces,
-        "layout": {
-            "xaxis": {
-                **axis,
-                "type": "date",
-                "showgrid": False,
-                "ticks": "outside",
-                "tickangle": 0,
-                **time_axis,
-            },
-            "yaxis": {**axis, "tickformat": "~s", "fixedrange": True, "ticklabelstandoff": 4, **rate_axis},
-            "margin": {"l": 0, "r": 12, "t": 8, "b": 0},
-            "legend": {"orientation": "h", "x": 0, "y": 1.02, "yanchor": "bottom", "traceorder": "reversed"},
-            "font": {"family": "system-ui, sans-serif", "color": _colour(_GREY)},
-            "hoverlabel": {"bgcolor": "#20252d", "font": {"color": "#fff"}},
-            "paper_bgcolor": "rgba(0, 0, 0, 0)",
-            "plot_bgcolor": "rgba(0, 0, 0, 0)",
-        },
-        "config": {"responsive": True, "displayModeBar": False},
-    }
-
-
-def _colour(rgb: str, opacity: float = 1) -> str:
-    return f"rgba({rgb}, {opacity})"
+    return figure(
+        traces,
+        {"type": "date", "showgrid": False, "ticks": "outside", **time_axis},
+        {"tickformat": "~s", "fixedrange": True, **rate_axis},
+    )
 
 
 def _time(time: datetime) -> str:

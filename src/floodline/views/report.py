@@ -2,35 +2,24 @@
 
 from pathlib import Path
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
-from plotly.offline import get_plotlyjs
-
 from floodline.detection.results import Detection
-from floodline.output import whole_file
 from floodline.rules.words import in_words, network_in_words
 from floodline.views import charts, wording
-from floodline.views.text import printable
+from floodline.views.page import write_page
 
 
 def write_report(detection: Detection, path: Path, title: str) -> None:
     """Write the report. `title` names what was read, and is shown as text whatever it holds."""
-    templates = Environment(
-        loader=PackageLoader("floodline.views"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    page = templates.get_template("report.html").render(
+    write_page(
+        "report.html",
+        path,
         title=title,
+        headline=wording.headline(detection),
+        charted=bool(detection.incidents),
         detection=detection,
         incidents=wording.largest_first(detection.incidents),
         wording=wording,
         charts=charts,
-        printable=printable,
         in_words=in_words,
         network_in_words=network_in_words,
-        plotly_script=get_plotlyjs,
     )
-    with whole_file(path) as draft:
-        draft.write_text(page, encoding="utf-8")

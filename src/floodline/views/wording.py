@@ -1,11 +1,16 @@
 """Numbers, times and results in the words that every view uses."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable
 from datetime import datetime, timedelta
+from typing import TYPE_CHECKING
 
-from floodline.detection.results import Detection, Effect, Incident
-from floodline.traffic.record import InputSummary
 from floodline.views.text import printable
+
+if TYPE_CHECKING:  # the views of learning use these words too, and should not load the detector
+    from floodline.detection.results import Detection, Effect, Incident
+    from floodline.traffic.record import InputSummary
 
 NO_FILTER = "No rule was found that separates this attack from ordinary traffic."
 

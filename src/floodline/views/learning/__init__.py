@@ -1,0 +1,1 @@
+"""What people and programs see of a training, an evaluation or a comparison."""

@@ -1,0 +1,141 @@
+"""A training, an evaluation or a comparison for a terminal.
+
+Rich reads markup in a plain string, so whatever may come from a user's file goes through `_text`.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from rich.console import Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from floodline.learn.results import Assessment, Comparison, Evaluation, Outcome, Training
+from floodline.views.learning import wording
+from floodline.views.learning.outcomes import (
+    LabelRow,
+    label_rows,
+    methods_and_floors,
+    outcomes_of,
+    top_features,
+)
+from floodline.views.text import printable
+
+MOST_NAMES = 3
+MOST_FEATURES = 8
+MOST_CLASSES = 4  # a wider confusion matrix does not fit 80 columns
+_BAR_WIDTH = 16
+
+
+def result_summary(result: Training | Evaluation | Comparison) -> RenderableType:
+    """Without warnings and notes, which belong on standard error."""
+    facts = [*wording.data_facts(result.data, MOST_NAMES), *wording.model_facts(result)]
+    parts: list[RenderableType] = [_text(wording.headline(result), "bold"), facts_table(facts)]
+    sections = _comparison(result) if isinstance(result, Comparison) else _outcome(outcomes_of(result)[0])
+    for section in sections:
+        parts += ["", section]
+    return Group(*parts)
+
+
+def facts_table(facts: Iterable[wording.Fact]) -> Table:
+    table = Table.grid(padding=(0, 2))
+    table.add_column(style="dim", overflow="fold")
+    table.add_column(overflow="fold")
+    for heading, text in facts:
+        table.add_row(_text(heading), _text(text))
+    return table
+
+
+def score_table(first: str, headings: Iterable[str]) -> Table:
+    """A column of names, then columns of figures. Cells fold, as a cut figure would mislead."""
+    table = Table(box=None, pad_edge=False, padding=(0, 0, 0, 2))
+    table.add_column(_text(first), overflow="fold")
+    for heading in headings:
+        table.add_column(_text(heading), justify="right", overflow="fold")
+    return table
+
+
+def _outcome(outcome: Outcome) -> Iterator[RenderableType]:
+    assessment = outcome.assessment
+    if assessment is None:
+        yield _text(outcome.failure or wording.NO_SCORE, "yellow")
+        return
+    yield _metrics(assessment)
+    yield _labels(assessment)
+    if features := top_features(assessment, MOST_FEATURES):
+        yield _features(features)
+
+
+def _metrics(assessment: Assessment) -> Table:
+    table = score_table("Metric", ["Score"])
+    table.add_column("95% interval", style="dim", overflow="fold")
+    for name, heading in wording.METRICS.items():
+        table.add_row(
+            heading, _text(wording.metric(assessment, name), "bold"), wording.interval(assessment, name)
+        )
+    for heading, text in wording.further_scores(assessment):
+        table.add_row(heading, _text(text, "bold"))
+    return table
+
+
+def _labels(assessment: Assessment) -> Table:
+    """Recall by label, beside the confusion matrix or, of a wide one, its largest errors."""
+    classes = assessment.confusion.classes
+    whole = len(classes) <= MOST_CLASSES
+    table = score_table("Label", ["Rows", "Recall", *(f"as {name}" for name in classes if whole)])
+    if not whole:
+        table.add_column("Most often mistaken for", overflow="fold")
+    for row in label_rows(assessment):
+        verdicts = [f"{count:,}" for count in row.judged_as.values()] if whole else [_mistakes(row)]
+        table.add_row(
+            _text(row.label),
+            f"{row.rows:,}",
+            _text(wording.percent(row.recall), "bold yellow" if row.weak else "bold"),
+            *map(_text, verdicts),
+        )
+    return table
+
+
+def _mistakes(row: LabelRow) -> str:
+    wrong = [(name, count) for name, count in row.judged_as.items() if count and name != row.label]
+    return ", ".join(f"{name} {count:,}" for name, count in sorted(wrong, key=lambda each: -each[1])[:2])
+
+
+def _features(features: Sequence[tuple[str, float, float]]) -> Table:
+    table = score_table("Features that matter", ["Effect of shuffling"])
+    table.add_column(style="cyan", no_wrap=True)
+    for column, effect, share in features:
+        table.add_row(_text(column), wording.fraction(effect), "━" * round(share * _BAR_WIDTH))
+    return table
+
+
+def _comparison(comparison: Comparison) -> Iterator[RenderableType]:
+    headings = ["FPR" if name == "fpr" else wording.METRICS[name] for name in wording.COMPARED]
+    table = score_table("Method", [*headings, "Fit", "Rows/s"])
+    table.padding = (0, 0, 0, 1)  # nine columns in 80
+    for figures in table.columns[1:]:
+        figures.no_wrap = True
+    methods, floors = methods_and_floors(comparison)
+    for outcome in methods:
+        table.add_row(*_compared(outcome))
+    if floors:
+        table.add_row()
+        table.add_row("Floors", style="bold")
+    for outcome in floors:
+        table.add_row(*_compared(outcome), style="dim")
+    yield table
+    failed = [outcome for outcome in comparison.outcomes if outcome.failure is not None]
+    if failed:
+        yield Group(*(_text(f"{outcome.method} failed: {outcome.failure}", "red") for outcome in failed))
+    yield _text("FPR: false positives. --report and --json hold intervals and recall by label.", "dim")
+
+
+def _compared(outcome: Outcome) -> list[RenderableType]:
+    method, assessment = _text(outcome.method), outcome.assessment
+    if assessment is None:
+        return [method, _text(wording.unscored(outcome), "red" if outcome.failure else "")]
+    scores = [wording.metric(assessment, name) for name in wording.COMPARED]
+    return [method, *scores, wording.training_time(outcome), wording.speed(assessment)]
+
+
+def _text(text: str, style: str = "") -> Text:
+    return Text(printable(text), style)

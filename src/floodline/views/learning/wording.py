@@ -1,0 +1,149 @@
+"""Scores and data in the words that the terminal and the page share. Each view makes them printable."""
+
+import math
+from collections.abc import Iterator, Sequence
+from datetime import timedelta
+
+from floodline.learn.results import Assessment, Comparison, Data, Outcome, Training
+from floodline.views.learning.outcomes import Result, methods_and_floors, outcomes_of
+from floodline.views.wording import counted, duration, rate
+
+Fact = tuple[str, str]  # a heading, empty to go on under the last one, and its text
+
+UNDEFINED = "n/a"
+NO_SCORE = "These data allow no honest score."
+METRICS = {
+    "recall": "Recall",
+    "fpr": "False positives",
+    "precision": "Precision",
+    "f1": "F1",
+    "accuracy": "Accuracy",
+    "auroc": "AUROC",
+    "fnr": "False negatives",
+    "tnr": "True negatives",
+}
+COMPARED = tuple(METRICS)[:6]  # the other two follow from these
+
+
+def percent(share: float | None) -> str:
+    """Finer than a share of traffic, as models differ in the second decimal."""
+    return _decimal(share, whole=100, places=2, unit="%")
+
+
+def fraction(value: float | None) -> str:
+    return _decimal(value, whole=1, places=4)
+
+
+def score(metric: str, value: float | None) -> str:
+    return fraction(value) if metric == "auroc" else percent(value)
+
+
+def _decimal(share: float | None, *, whole: int, places: int, unit: str = "") -> str:
+    """Says none or all only when that is exact."""
+    if share is None or not math.isfinite(share):
+        return UNDEFINED
+    value = whole * share
+    for shown in (places, places + 1):
+        if share in (0, 1) or 0 < round(value, shown) < whole:
+            return f"{value:.{shown}f}{unit}"
+    step = 10**-shown
+    return f"<{step:.{shown}f}{unit}" if share < 0.5 else f">{whole - step:.{shown}f}{unit}"
+
+
+def metric(assessment: Assessment, name: str) -> str:
+    return score(name, getattr(assessment.metrics, name))
+
+
+def interval(assessment: Assessment, name: str) -> str:
+    return " to ".join(score(name, end) for end in assessment.intervals.get(name, ()))
+
+
+def further_scores(assessment: Assessment) -> Iterator[Fact]:
+    """Those without an interval."""
+    if assessment.mean_attack_recall is not None:
+        yield "Mean recall of attack labels", percent(assessment.mean_attack_recall)
+    if assessment.kinds:
+        yield "Accuracy on the kind", percent(assessment.kinds.accuracy)
+        yield "Macro F1 on the kind", percent(assessment.kinds.macro_f1)
+
+
+def unscored(outcome: Outcome) -> str:
+    return "no score" if outcome.failure is None else "failed"
+
+
+def settings(outcome: Outcome) -> str:
+    return ", ".join(f"{name} = {value}" for name, value in outcome.settings.items())
+
+
+def training_time(outcome: Outcome) -> str:
+    return duration(timedelta(seconds=outcome.training_seconds))
+
+
+def speed(assessment: Assessment) -> str:
+    speed = assessment.rows_a_second
+    return rate(speed, "").strip() if math.isfinite(speed) else UNDEFINED
+
+
+def headline(result: Result) -> str:
+    if isinstance(result, Comparison):
+        methods, floors = methods_and_floors(result)
+        failed = sum(outcome.failure is not None for outcome in result.outcomes)
+        compared = f"Compared {counted(len(methods), 'method')} with {counted(len(floors), 'floor')}"
+        return f"{compared}; {failed} failed" if failed else compared
+    return f"{'Trained' if isinstance(result, Training) else 'Evaluated'} {result.manifest.method}"
+
+
+def listed(names: Sequence[str], most: int | None) -> str:
+    if most is None or len(names) <= most + 1:
+        return ", ".join(names)
+    return f"{', '.join(names[:most])} and {len(names) - most:,} more"
+
+
+def data_facts(data: Data, most: int | None = None) -> Iterator[Fact]:
+    """What was read and left out. Lists of names are cut after `most`."""
+    dialects = f" ({', '.join(data.dialects)})" if data.dialects else ""
+    files = listed([file.name for file in data.files], most)
+    yield "Read", f"{counted(data.rows_read, 'row')} from {files}{dialects}"
+    scenes = "" if data.scenes is None else f" of {counted(data.scenes, 'scene')}"
+    shape = f"{counted(len(data.columns), 'column')}, {counted(len(data.labels), 'label')}"
+    yield "Used", f"{counted(data.rows, 'row')}{scenes}, {shape}"
+
+    by_reason: dict[str, list[str]] = {}
+    for column, reason in data.columns_left_out.items():
+        by_reason.setdefault(reason, []).append(column)
+    rows = [f"{counted(count, 'row')}: {reason}" for reason, count in data.rows_left_out.items() if count]
+    columns = [f"{listed(names, most)}: {reason}" for reason, names in by_reason.items()]
+    yield from _under("Left out", rows + columns)
+    yield from _under("Handled", [f"{kind}: {count:,}" for kind, count in data.faults.items() if count])
+    yield from _under("Repaired", data.repairs)
+
+
+def label_counts(data: Data) -> str:
+    return ", ".join(f"{label} ({count:,})" for label, count in data.labels.items())
+
+
+def model_facts(result: Result) -> Iterator[Fact]:
+    if not isinstance(result, Comparison):
+        yield "Model", f"{result.model} (seed {result.manifest.seed})"
+        yield from outcome_facts(outcomes_of(result)[0])
+        return
+    scored = (scored_on(outcome.assessment) for outcome in result.outcomes if outcome.assessment)
+    yield from _under("Scored on", list(dict.fromkeys(scored)))
+
+
+def outcome_facts(outcome: Outcome) -> Iterator[Fact]:
+    if outcome.threshold is not None:
+        yield "Threshold", fraction(outcome.threshold)
+    if outcome.training_seconds:
+        yield "Training", f"{training_time(outcome)} for one fit"
+    if outcome.assessment:
+        yield "Speed", f"{speed(outcome.assessment)} rows scored a second"
+        yield "Scored on", scored_on(outcome.assessment)
+
+
+def scored_on(assessment: Assessment) -> str:
+    return f"{counted(assessment.metrics.rows, 'row')}: {assessment.validation}"
+
+
+def _under(heading: str, texts: Sequence[str]) -> Iterator[Fact]:
+    return (("" if place else heading, text) for place, text in enumerate(texts))

@@ -1,0 +1,34 @@
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests.needs import program
+
+PHONE = {"width": 360, "height": 740}
+
+
+@pytest.fixture(scope="module")
+def browser():
+    expect.set_options(timeout=30_000)
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program("chromium"))
+
+
+@pytest.fixture
+def visit(browser):
+    """Opens a report on a phone. After the test it must still fit, and have run and requested nothing."""
+    page = browser.new_page(viewport=PHONE, offline=True)
+    visited, requests, complaints = [], [], []
+    page.on("request", lambda request: requests.append(request.url))
+    page.on("pageerror", lambda error: complaints.append(error))
+    page.on("console", lambda message: complaints.append(message.text))  # a blocked request shows here
+
+    def go_to(path):
+        visited.append(path.as_uri())
+        page.goto(path.as_uri())
+        return page
+
+    yield go_to
+    assert page.evaluate("window.hacked") is None
+    assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
+    assert (requests, complaints) == (visited, [])
+    page.close()
