@@ -57,7 +57,9 @@ class _KernelCache(caching.FunctionCache):  # type: ignore[misc]
 @cache
 def _cache_folder(package: Path) -> Path | None:
     # Numba checks only a kernel's own file for changes, not the helpers and constants it took from others.
-    sources = {Path(__file__), *package.glob("*.py"), *(Path(__file__).parent / "traffic").glob("*.py")}
+    root = Path(__file__).parent
+    folders = {package, root / "traffic", *(above for above in package.parents if root in above.parents)}
+    sources = {Path(__file__), *(source for folder in folders for source in folder.glob("*.py"))}
     digest = hashlib.sha256(os.environ.get("NUMBA_BOUNDSCHECK", "").encode())
     for source in sorted(sources):
         digest.update(source.read_bytes())
