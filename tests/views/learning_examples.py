@@ -45,7 +45,7 @@ def assessment(labels=LABELS, *, kinds=False, miss=0.002):
     scores = dict.fromkeys(("accuracy", "precision", "recall", "f1", "tnr"), 1 - miss)
     scores |= {"fpr": miss, "fnr": miss, "auroc": 1 - miss / 10}
     rates = [10 ** (step / 10) for step in range(-40, 1)]
-    roc = ((0, 0), *((rate, min(1, 1 - miss * (miss / rate) ** 0.4 + miss**2)) for rate in rates))
+    roc = ((0, 0), *((rate, max(0, 1 - miss * (miss / rate) ** 0.4)) for rate in rates))
     return Assessment(
         validation="a stratified fifth, without duplicates",
         metrics=Metrics(rows=10_000 * len(labels), **scores),
@@ -55,7 +55,7 @@ def assessment(labels=LABELS, *, kinds=False, miss=0.002):
         kinds=KindScores(0.97, 0.91) if kinds else None,
         confusion=Confusion(labels, classes, tuple(map(tuple, counts))),
         roc=roc,
-        precision_recall=tuple((recall, 3 * recall / (3 * recall + rate)) for rate, recall in roc[1:]),
+        precision_recall=tuple((recall, 3 * recall / (3 * recall + rate)) for rate, recall in roc if recall),
         rows_a_second=1_234_567,
         importance={"packets": 0.31, labels[-1]: 0.08, "bytes": 0.0},
     )

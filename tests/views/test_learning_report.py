@@ -53,7 +53,7 @@ def test_a_comparison_of_18_methods_draws_details_when_opened(visit, tmp_path):
 def test_a_perfect_roc_curve_shows_on_the_logarithmic_axis():
     perfect = replace(assessment(), roc=((0, 0), (0, 1), (1, 1)))
     line = score_charts([outcome(assessment=perfect)])[0].figure["data"][0]
-    assert (line["x"], line["customdata"], line["y"]) == ([0.001, 1], [0, 1], [1, 1])
+    assert (line["x"], line["customdata"], line["y"]) == ([0.001, 1], [(0, 1), (1, 1)], [1, 1])
 
 
 @pytest.mark.parametrize(

@@ -18,6 +18,11 @@ def test_a_large_hostile_report_works_on_a_phone_and_requests_nothing(visit, tmp
     page.select_option("#order", "seconds")
     expect(page.locator(".incident h2").last).to_contain_text("2001:db8")
 
+    page.locator("#overview .chart").evaluate(
+        "chart => chart.emit('plotly_click', {points: [{pointIndex: 0}]})"
+    )
+    expect(page.locator(".incident[open] h2")).to_have_text("10.0.1.242")
+
     page.fill("#search", "2001:DB8")
     card = page.locator(".incident:not([hidden])")
     card.locator("summary").click()

@@ -54,32 +54,47 @@ def score_charts(outcomes: Sequence[Outcome]) -> list[Chart]:
     ]
     charts = []
     if roc := [curve for curve in curves if curve.assessment.roc]:
-        charts.append(Chart("ROC", "a dot marks the threshold; the left edge stands for none", _roc(roc)))
+        charts.append(
+            Chart("ROC", "a dot marks the threshold; false positives on a logarithmic scale", _roc(roc))
+        )
     if precise := [curve for curve in curves if curve.assessment.precision_recall]:
         charts.append(Chart("Precision and recall", "a dot marks the threshold", _precision_recall(precise)))
+    if len(roc) > 1:
+        caption = "both on logarithmic scales; lower left is better; double-click a name to see it alone"
+        charts.insert(0, Chart("The two errors", caption, _roc(roc, misses=True)))
     return charts
 
 
-def _roc(curves: Sequence[_Curve]) -> Figure:
-    # Good models differ only at the smallest rates, so the axis is logarithmic, and has no place for zero.
-    smallest = min((x for curve in curves for x, _ in curve.assessment.roc if x > 0), default=1)
-    edge = min(math.ceil(math.log10(smallest)) - 1, -3)
+def _roc(curves: Sequence[_Curve], *, misses: bool = False) -> Figure:
+    """With `misses`, the attacks missed in place of those found, which parts curves that hug 100%."""
     traces = []
     for curve in curves:
         metrics = curve.assessment.metrics
+        best = dict(sorted(curve.assessment.roc))  # the highest recall at each rate
+        points = [(rate, 1 - recall if misses else recall) for rate, recall in best.items()]
         # Steps show what a threshold reaches. A slope between two points would promise more.
-        points = sorted(dict(sorted(curve.assessment.roc)).items())
-        for trace in _traces(curve, points, "hv", (metrics.fpr, metrics.recall)):
-            trace["customdata"], trace["x"] = trace["x"], [max(x, 10**edge) for x in trace["x"]]
-            traces.append(trace | {"hovertemplate": "%{y:.3%} at %{customdata:.4~%} false positives"})
+        traces += _traces(curve, points, "hv", (metrics.fpr, metrics.fnr if misses else metrics.recall))
+    for trace in traces:
+        trace["customdata"] = list(zip(trace["x"], trace["y"], strict=True))
+        trace["hovertemplate"] = "%{customdata[1]:.4~%} at %{customdata[0]:.4~%} false positives"
+    x_axis = _axis("False positives", _logarithmic(traces, "x"))
+    y_axis = _axis("False negatives", _logarithmic(traces, "y")) if misses else _axis("Recall", _PERCENT)
+    return _figure(traces, x_axis, y_axis, legend=len(curves) > 1)
+
+
+def _logarithmic(traces: Sequence[_Settings], axis: str) -> _Settings:
+    """An axis for the small rates at which good models differ. Moves the traces' zeros to its edge."""
+    smallest = min((rate for trace in traces for rate in trace[axis] if rate > 0), default=1)
+    edge = min(math.ceil(math.log10(smallest)) - 1, -3)
+    for trace in traces:
+        trace[axis] = [max(rate, 10**edge) for rate in trace[axis]]
     decades = range(0, edge, -1 if edge > -6 else -2)
-    rates = {
+    return {
         "type": "log",
         "range": [edge - 0.08, 0.08],
         "tickvals": [10**edge, *(10**power for power in decades)],
         "ticktext": ["0", *(f"{10 ** (power + 2):.{max(0, -power - 2)}f}%" for power in decades)],
     }
-    return _figure(traces, _axis("False positives", rates), _axis("Recall", _PERCENT), legend=len(curves) > 1)
 
 
 def _precision_recall(curves: Sequence[_Curve]) -> Figure:
@@ -118,7 +133,9 @@ def _learning_charts(outcome: Outcome) -> list[Chart]:
         Chart("Loss by round", overfitting, _learning(losses, by_round, loss)),
         Chart("Accuracy by round", overfitting, _learning(accuracies, by_round, accuracy)),
         Chart(
-            "Accuracy by training size", "still rising: more rows help", _learning(growth, by_size, accuracy)
+            "Accuracy by training size",
+            "more rows help while validation still rises",
+            _learning(growth, by_size, accuracy),
         ),
     ]
     return [chart for chart in charts if chart.figure["data"]]
