@@ -7,8 +7,11 @@ from floodline.errors import InputError
 
 if TYPE_CHECKING:
     from floodline.api.detect import DamagedCaptureError, detect
+    from floodline.api.evaluate import evaluate
+    from floodline.api.flows import flows
+    from floodline.api.score import score
     from floodline.api.simulate import simulate
-    from floodline.api.train import train
+    from floodline.api.train import compare, train
     from floodline.api.windows import windows
     from floodline.detection.results import Detection, Incident
 
@@ -17,7 +20,11 @@ __all__ = [
     "Detection",
     "Incident",
     "InputError",
+    "compare",
     "detect",
+    "evaluate",
+    "flows",
+    "score",
     "simulate",
     "train",
     "windows",
@@ -29,8 +36,12 @@ _HOMES = {
     "Detection": "detection.results",
     "Incident": "detection.results",
     "detect": "api.detect",
+    "flows": "api.flows",
     "simulate": "api.simulate",
     "train": "api.train",
+    "compare": "api.train",
+    "evaluate": "api.evaluate",
+    "score": "api.score",
     "windows": "api.windows",
 }
 

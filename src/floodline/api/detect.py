@@ -10,6 +10,7 @@ from floodline.detection.detector import Detector
 from floodline.detection.judge import ModelJudge
 from floodline.detection.results import Detection, Incident
 from floodline.errors import InputError
+from floodline.model.file import load_model
 from floodline.output import check_output
 from floodline.traffic.addresses import Network
 from floodline.traffic.record import InputSummary
@@ -34,15 +35,16 @@ def detect(
 ) -> Detection:
     """Find the floods in capture files or folders, read as one stream in time order; "-" is standard input.
 
-    `protect` limits the targets to some prefixes, `model` replaces the shipped judge, and `report`
-    names an HTML file to write. `sampling` says that the captures hold one packet in that many.
+    `protect` limits the targets to some prefixes, and `report` names an HTML file to write.
+    A `model` trained on windows replaces the shipped judge, and one trained on flows works beside it.
+    `sampling` says that the captures hold one packet in that many.
     `progress` is called, from another thread, with the bytes read and, if known, their total.
     Raises `InputError` for input that cannot be used.
     """
     paths = as_paths(inputs)
     if report:
         check_output(Path(report), [*paths, *([Path(model)] if model else [])])
-    detector = Detector(ModelJudge(Path(model) if model else None), protect=as_networks(protect))
+    detector = _detector_with(Path(model) if model else None, as_networks(protect), sampling)
     summary = InputSummary()
     incidents: list[Incident] = []
     damage = None
@@ -67,3 +69,15 @@ def detect(
     if damage:
         raise DamagedCaptureError(damage, detection)
     return detection
+
+
+def _detector_with(path: Path | None, protect: list[Network], sampling: int) -> Detector:
+    if path is None or (model := load_model(path)).manifest.table != "flows":
+        return Detector(ModelJudge(path), protect=protect)
+    if sampling > 1:
+        raise InputError(
+            f"{path}: a flow model needs every packet of a flow, so it cannot judge sampled traffic"
+        )
+    from floodline.detection.flow_judge import FlowJudge
+
+    return Detector(ModelJudge(), flow_judge=FlowJudge(model), protect=protect)

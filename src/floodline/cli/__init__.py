@@ -11,9 +11,10 @@ from typing import Annotated
 import typer
 
 from floodline.cli.detect import detect
+from floodline.cli.flows import flows
+from floodline.cli.learning import compare, evaluate, score, train
 from floodline.cli.notes import NoteHandler, note
 from floodline.cli.simulate import simulate
-from floodline.cli.train import train
 from floodline.cli.windows import windows
 from floodline.errors import InputError
 
@@ -26,7 +27,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (detect, simulate, windows, train):
+for command in (detect, simulate, windows, flows, train, evaluate, score, compare):
     app.command()(command)
 
 

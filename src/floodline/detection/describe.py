@@ -11,6 +11,7 @@ from floodline.detection.evidence import Finding, explain
 from floodline.detection.filters import find_filter
 from floodline.detection.ordinary import Ordinary
 from floodline.detection.results import Incident, Timeline, Vector
+from floodline.detection.testimony import about_flows
 from floodline.detection.vectors import split_into_vectors, weight_of
 from floodline.measure.kinds import KINDS, Kind
 from floodline.measure.samples import distinct_sources
@@ -63,7 +64,10 @@ def describe(episode: Episode) -> Incident:
         peak_bps=round(8 * peak_pps * float(attack["weight"] @ attack["ip_length"]) / weight_of(attack)),
         sources=sources,
         confidence=round(max(strand.confidence for strand in episode.strands), 4),
-        evidence=tuple(explain(episode.target, findings, attack, sources)),
+        evidence=(
+            *explain(episode.target, findings, attack, sources),
+            *about_flows([strand.testimony for strand in episode.strands]),
+        ),
         filter=find_filter(episode.target, parts, Ordinary(episode.background.values(), parts), strays),
         timeline=_timeline(episode, series),
     )

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +21,9 @@ from floodline.measure.state import BLOCK, CLAIMED, HOST, MUTED, REGION, SUSPECT
 from floodline.traffic.addresses import Network
 from floodline.traffic.record import SECOND, Batch, Rows
 
+if TYPE_CHECKING:
+    from floodline.detection.flow_judge import FlowJudge
+
 HOLD = 60 * SECOND  # a pause shorter than this does not end an incident
 
 # Ordinary traffic can look like a flood until its answers arrive, so the judge must be sure, or go on
@@ -35,8 +39,15 @@ _SAME_DESTINATION = FEATURE_NAMES.index("same_destination")
 
 
 class Detector:
-    def __init__(self, judge: Judge, *, protect: Sequence[Network] = (), seed: int = 0) -> None:
-        self._judge = judge
+    def __init__(
+        self,
+        judge: Judge,
+        *,
+        flow_judge: "FlowJudge | None" = None,
+        protect: Sequence[Network] = (),
+        seed: int = 0,
+    ) -> None:
+        self._judge, self._flow_judge = judge, flow_judge
         self._meter = Meter(protect=protect, seed=seed)
         self._suspects: dict[int, list[Verdict]] = {}
         self._strands: dict[int, tuple[Strand, Episode]] = {}  # by lane
@@ -45,6 +56,8 @@ class Detector:
 
     def feed(self, batch: Batch) -> list[Incident]:
         """Take the next rows. Returns the incidents that have ended."""
+        if self._flow_judge:
+            self._flow_judge.follow(batch)
         return [incident for tick in self._meter.feed(batch) for incident in self._on_tick(tick)]
 
     def finish(self) -> list[Incident]:
@@ -63,9 +76,14 @@ class Detector:
         suspects, self._suspects = self._suspects, {}
         if not len(tick.windows):
             return
-        probabilities = self._judge(self._meter, tick)
+        judged = probabilities = self._judge(self._meter, tick)
+        threshold = self._judge.threshold
+        if self._flow_judge:  # it can add a suspicion, and take none away
+            alarms = self._flow_judge(self._meter, tick, suspected=judged >= _GOING_ON * threshold)
+            probabilities = np.maximum(judged, np.where(alarms, threshold, 0.0))
+        suspected = np.flatnonzero(probabilities >= _GOING_ON * threshold).tolist()
         confirmed = []
-        for number in np.flatnonzero(probabilities >= _GOING_ON * self._judge.threshold).tolist():
+        for number in suspected:
             verdict = Verdict._make((*tick.windows[number].item(), float(probabilities[number])))
             if self._meter.roles[verdict.lane] == MUTED:
                 continue
@@ -85,6 +103,15 @@ class Detector:
                 confirmed.append((turn, number, verdict._replace(began=min(each.began for each in run))))
         for _, number, verdict in sorted(confirmed):
             self._confirm(verdict, tick.features[number], tick)
+        if self._flow_judge:
+            self._hear(self._flow_judge, tick.windows["lane"][suspected], judged[suspected] >= threshold)
+
+    def _hear(
+        self, flow_judge: "FlowJudge", lanes: NDArray[np.int64], is_judged_attack: NDArray[np.bool_]
+    ) -> None:
+        for lane, judge_agrees in zip(lanes.tolist(), is_judged_attack.tolist(), strict=True):
+            if lane in self._strands:
+                self._strands[lane][0].testimony.add(flow_judge.opinion_of(lane), judge_agrees)
 
     def _evidence_in(self, run: list[Verdict]) -> float:
         """No verdict counts for much more than the latest, so that a first impression cannot decide."""

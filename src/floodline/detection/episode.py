@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from floodline.detection.testimony import Testimony
 from floodline.measure.kinds import JUDGED_KINDS, KINDS, Kind
 from floodline.measure.meter import Meter
 from floodline.measure.samples import kept_names
@@ -44,7 +45,7 @@ class Strand:
         self.began, self.ended = _onset(meter, verdict), verdict.began
         self.peak_packets, self.confidence, self.features = 0, 0.0, features
         self.snapshots: list[Rows] = []
-        self.is_live = True
+        self.is_live, self.testimony = True, Testimony()
         self.first_second, self.history = first_second, np.zeros(0, np.float32)
         self.sources, self.names = meter.source_sketch(self.lane), kept_names(meter.names(self.lane))
         self._verdicts, self._snapshot_every, self._sampled_from = 0, 1, verdict.began

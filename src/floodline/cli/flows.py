@@ -1,0 +1,32 @@
+"""`floodline flows`"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import floodline
+from floodline.cli.notes import note, progress_bar
+from floodline.cli.options import Captures
+
+
+def flows(
+    inputs: Captures,
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="FILE", help="The table to write: .csv or .parquet.")
+    ],
+    labels: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Label the flows from a CSV of target,start,end,vector."),
+    ] = None,
+) -> None:
+    """Turn captures into a table of flows.
+
+    Each row is one two-way flow, with CICFlowMeter's features by their intended definitions.
+    With --labels, the table is ready for 'floodline train'.
+    """
+    from floodline.views.wording import counted
+
+    with progress_bar() as progress:
+        rows = floodline.flows(inputs, output, labels=labels, progress=progress)
+    note(f"Wrote {counted(rows, 'flow')} to {output}")

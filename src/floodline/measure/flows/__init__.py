@@ -1,0 +1,1 @@
+"""The flow meter: two-way flows, and the features of `flow_schema` for each."""
