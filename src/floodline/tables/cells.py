@@ -14,9 +14,11 @@ PLACE = "#place"  # a row's line in a CSV file, or its number in a Parquet file
 UNKNOWN = ("", "-", "na", "n/a", "#n/a", "nan", "null", "none", "\\n")
 
 _UNREADABLE, _HAS_COMMA, _HAS_POINT = "#unreadable", "#comma", "#point"
-_LINE, _ROW = "line", "row"
+LINE, ROW = "line", "row"
 _PADDING = " \t\r\n\xa0\0"
-_READ_ERRORS = (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError)
+READ_ERRORS = (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError)
+# Polars notices a CSV row with too many cells, whose values may have shifted, only if it reads all.
+_READ_ALL = pl.QueryOptFlags(projection_pushdown=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,54 +34,56 @@ class Cells:
         rows = self.rows.select(PLACE, *(pl.nth(place).alias(name) for name, place in places.items()))
         types = rows.collect_schema()
         spelled = [name for name in numbers if not types[name].is_numeric()]
-        rows = rows.with_columns(_text(name) for name in (*texts, *spelled))
+        rows = rows.with_columns(clean_text(name) for name in (*texts, *spelled))
         if spelled:
             header = pl.col(spelled[0]).str.to_lowercase().str.replace_all(r"[\s-]+", "_")
             rows = rows.filter(header.ne_missing(spelled[0]))
         rows = rows.filter(pl.any_horizontal(pl.col(*places).is_not_null()))
-        table = self._parse(rows, spelled) if spelled else self._collect(rows)
+        try:
+            table = parse_numbers(rows, spelled, f"{self.path}, {self.unit}") if spelled else rows.collect()
+        except READ_ERRORS as error:
+            raise damaged(self.path, error) from error
         values = pl.col(numbers).cast(pl.Float32)
         return table.select(PLACE, *texts, pl.when(values.is_finite()).then(values))
 
     def error(self, place: int, cause: str) -> InputError:
         return InputError(f"{self.path}, {self.unit} {place}: {cause}")
 
-    def _parse(self, rows: pl.LazyFrame, names: list[str]) -> pl.DataFrame:
-        """Numbers may have decimal points or decimal commas. With both, one of them groups thousands."""
-        text = pl.col(names)
-        number = text.str.replace(",", ".", literal=True).cast(pl.Float32, strict=False)
-        unreadable = [
-            pl.when(pl.col(f"#{name}").is_not_null() & pl.col(name).is_null()).then(
-                pl.format("{} in column {}", pl.col(f"#{name}"), pl.lit(name))
-            )
-            for name in names
-        ]
-        table = self._collect(
-            rows.with_columns(
-                number,
-                text.name.prefix("#"),
-                pl.any_horizontal(text.str.contains(",", literal=True)).alias(_HAS_COMMA),
-                pl.any_horizontal(text.str.contains(".", literal=True)).alias(_HAS_POINT),
-            )
-            .with_columns(pl.coalesce(unreadable).alias(_UNREADABLE))
-            .drop(f"#{name}" for name in names)
-        )
-        if (bad := table.drop_nulls(_UNREADABLE)).height:
-            raise self.error(bad[PLACE][0], f"{bad[_UNREADABLE][0]} is not a plain number such as 1234.5")
-        if table[_HAS_COMMA].any() and table[_HAS_POINT].any():
-            raise self.error(
-                table.filter(_HAS_COMMA)[PLACE][0],
-                "numbers hold both commas and points; save them without thousands separators",
-            )
-        return table
 
-    def _collect(self, rows: pl.LazyFrame) -> pl.DataFrame:
-        # Polars notices a CSV row with too many cells, whose values may have shifted, only if it reads all.
-        flags = pl.QueryOptFlags(projection_pushdown=self.unit != _LINE)
-        try:
-            return rows.collect(engine="streaming", optimizations=flags)
-        except _READ_ERRORS as error:
-            raise _damaged(self.path, error) from error
+def parse_numbers(rows: pl.LazyFrame, names: Sequence[str], where: str) -> pl.DataFrame:
+    """Numbers may have decimal points or decimal commas. With both, one of them groups thousands."""
+    text = pl.col(names)
+    unreadable = [
+        pl.when(clean_text(f"#{name}").is_not_null() & pl.col(name).is_null()).then(
+            pl.format("{} in column {}", pl.col(f"#{name}"), pl.lit(name))
+        )
+        for name in names
+    ]
+    table = (
+        rows.with_columns(
+            as_number(text.str.strip_chars(_PADDING)),
+            text.name.prefix("#"),
+            pl.any_horizontal(text.str.contains(",", literal=True)).alias(_HAS_COMMA),
+            pl.any_horizontal(text.str.contains(".", literal=True)).alias(_HAS_POINT),
+        )
+        .with_columns(pl.coalesce(unreadable).alias(_UNREADABLE))
+        .drop(f"#{name}" for name in names)
+        .collect(engine="streaming", optimizations=_READ_ALL)
+    )
+    if (bad := table.drop_nulls(_UNREADABLE)).height:
+        raise InputError(
+            f"{where} {bad[PLACE][0]}: {bad[_UNREADABLE][0]} is not a plain number such as 1234.5"
+        )
+    if table[_HAS_COMMA].any() and table[_HAS_POINT].any():
+        raise InputError(
+            f"{where} {table.filter(_HAS_COMMA)[PLACE][0]}: "
+            "numbers hold both commas and points; save them without thousands separators"
+        )
+    return table
+
+
+def as_number(text: pl.Expr, kind: pl.DataType | None = None) -> pl.Expr:
+    return text.str.replace(",", ".", literal=True).cast(kind or pl.Float32, strict=False)
 
 
 def scan_cells(path: Path, known: Collection[str]) -> Cells | None:
@@ -92,7 +96,7 @@ def scan_cells(path: Path, known: Collection[str]) -> Cells | None:
     try:
         if is_parquet:
             rows = pl.scan_parquet(path.absolute(), glob=False)
-            return Cells(path, [*map(column_name, rows.collect_schema())], _numbered(rows, 1), _ROW)
+            return Cells(path, [*map(column_name, rows.collect_schema())], _numbered(rows, 1), ROW)
         if header is None:
             return None
         rows = pl.scan_csv(
@@ -104,21 +108,21 @@ def scan_cells(path: Path, known: Collection[str]) -> Cells | None:
             infer_schema=False,
             encoding="utf8-lossy",
         )
-        return Cells(path, header.names, _numbered(rows, header.line + 1), _LINE)
-    except _READ_ERRORS as error:
-        raise _damaged(path, error) from error
+        return Cells(path, header.names, _numbered(rows, header.line + 1), LINE)
+    except READ_ERRORS as error:
+        raise damaged(path, error) from error
 
 
 def _numbered(rows: pl.LazyFrame, first: int) -> pl.LazyFrame:
     return rows.with_row_index(PLACE, first).select(pl.exclude(PLACE), PLACE)
 
 
-def _text(name: str) -> pl.Expr:
+def clean_text(name: str) -> pl.Expr:
     text = pl.col(name).cast(pl.String).str.strip_chars(_PADDING).str.replace(f"^'{FORMULA_START}", "$1")
     return pl.when(~text.str.to_lowercase().is_in(UNKNOWN)).then(text)
 
 
-def _damaged(path: Path, error: BaseException) -> InputError:
+def damaged(path: object, error: BaseException) -> InputError:
     cause = str(error).partition("\n")[0]
     if "more fields" in cause:
         cause = "a row has more cells than the header"

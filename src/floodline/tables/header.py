@@ -38,16 +38,19 @@ def open_text(path: Path) -> Iterator[TextIO]:
         raise InputError(f"{path}: not a CSV file: {error}") from error
 
 
-def read_header(file: TextIO, known: Collection[str]) -> Header | None:
-    """Read up to the first line that names more than half of the known columns."""
+def possible_headers(file: TextIO) -> Iterator[Header]:
+    """Each of the first lines, split by each separator."""
     lines = iter(lambda: file.readline(MAX_HEADER_LENGTH), "")
     for number, line in enumerate(islice(lines, MAX_HEADER_LINE), start=1):
         for separator in SEPARATORS:
             cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-            names = [column_name(cell) for cell in cells]
-            if 2 * len(set(known).intersection(names)) > len(known):
-                return Header(number, separator, "\r" if line.endswith("\r") else "\n", names)
-    return None
+            yield Header(number, separator, "\r" if line.endswith("\r") else "\n", [*map(column_name, cells)])
+
+
+def read_header(file: TextIO, known: Collection[str]) -> Header | None:
+    """Read up to the first line that names more than half of the known columns."""
+    headers = possible_headers(file)
+    return next((header for header in headers if 2 * len({*known} & {*header.names}) > len(known)), None)
 
 
 def column_places(path: Path, names: list[str], wanted: Collection[str]) -> dict[str, int]:

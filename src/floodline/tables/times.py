@@ -3,6 +3,8 @@
 import re
 from datetime import UTC, datetime, timedelta
 
+import polars as pl
+
 from floodline.errors import InputError
 
 SECOND = 10**9
@@ -45,3 +47,28 @@ def _calendar_time(text: str) -> int:
 
 def _nanoseconds(fraction: str) -> int:
     return int(fraction[:9].ljust(9, "0"))
+
+
+def time_reader(text: pl.Expr, sample: pl.DataFrame) -> pl.Expr | None:
+    """Reads a column of times in the form that its first rows have. None if they have no clear one."""
+    year_first = text.str.replace("T", " ").str.replace_all("/", "-").str.replace(r"\s*(Z|UTC)$", "+00:00")
+    number = text.cast(pl.Float64, strict=False)
+    readers = [
+        *(
+            pl.when(year_first.str.contains(r"^\d{4}-")).then(_spelled(year_first, f"%Y-%m-%d {clock}"))
+            for clock in ("%H:%M:%S%.f", "%H:%M:%S%.f%#z", "%H:%M")
+        ),
+        _spelled(text, "%d/%m/%Y %I:%M:%S %p"),  # CICFlowMeter 4; older ones omit AM and PM
+        *(
+            pl.when((number / unit).is_between(1e8, 1e10))
+            .then((number * (1e6 / unit)).round().cast(pl.Int64, strict=False))
+            .cast(pl.Datetime("us", "UTC"))
+            for unit in (1, 1e3, 1e6, 1e9)
+        ),
+    ]
+    given = sample.select(text.count()).item()
+    return next((time for time in readers if sample.select(time.count()).item() == given), None)
+
+
+def _spelled(text: pl.Expr, form: str) -> pl.Expr:
+    return text.str.to_datetime(form, time_unit="us", time_zone="UTC", strict=False)

@@ -1,6 +1,5 @@
 """Reads labelled window tables into the arrays that training needs."""
 
-import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,7 +19,7 @@ from floodline.measure.schema import (
     Feature,
 )
 from floodline.tables.cells import PLACE, Cells, scan_cells
-from floodline.tables.write import CSV, PARQUET
+from floodline.tables.files import table_files
 
 SCENE, VERSION = "scene", "feature_version"
 _REMEDY = "write the table with `floodline windows CAPTURE --labels FILE`"
@@ -50,21 +49,16 @@ class WindowTable:
         return np.array([name != ORDINARY_LABEL for name in self.label_names], np.bool_)[self.labels]
 
 
-def table_files(paths: Iterable[Path]) -> list[Path]:
-    """The files named, and the tables directly inside the folders named, each once."""
-    files: dict[str, Path] = {}
-    for path in paths:
-        found = [path]
-        if path.is_dir():
-            inside = sorted(path.glob("[!.]*"))
-            found = [file for file in inside if file.suffix.lower() in (CSV, PARQUET) and file.is_file()]
-            if not found:
-                raise InputError(f"{path}: no {CSV} or {PARQUET} file in this folder")
-        for file in found:
-            files.setdefault(os.path.realpath(file), file)
-    if not files:
-        raise InputError("no table was given")
-    return list(files.values())
+def is_window_table(path: Path) -> bool:
+    """Whether this file, or a file in this folder, is a table that `floodline windows` wrote."""
+    scans = (
+        scan_cells(file, (*ROW_COLUMNS, LABEL_COLUMN)) for file in table_files([path]) if _is_plain(file)
+    )
+    return any(cells and {SCENE, VERSION} <= set(cells.names) for cells in scans)
+
+
+def _is_plain(path: Path) -> bool:
+    return path.suffix.lower() not in (".gz", ".zst", ".xz", ".bz2", ".zip")
 
 
 def read_windows(paths: Iterable[Path]) -> WindowTable:

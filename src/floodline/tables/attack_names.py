@@ -1,0 +1,98 @@
+"""One lower-case vocabulary for the labels of every data set."""
+
+import re
+from collections.abc import Collection
+
+from floodline.measure.schema import ORDINARY_LABEL
+from floodline.tables.cells import UNKNOWN
+
+ATTACK = "attack"  # of no stated kind
+
+_ORDINARY = frozenset(
+    [
+        "benign",
+        "benigntraffic",
+        "benign-traffic",
+        "benign-final",
+        "normal",
+        "normal-traffic",
+        "legitimate",
+        "legit",
+        "ordinary",
+        "non-attack",
+        "no-attack",
+        "not-attack",
+        "0",
+        "false",
+        "no",
+    ]
+)
+_PLACEHOLDERS = ("needmanuallabel", "no-label", "unlabeled", "unlabelled")
+_RESPELLINGS = (
+    (r"^drdos-", ""),
+    (r"^(d?dos)-attacks?-", r"\1-"),
+    (r"^udplag$", "udp-lag"),
+    (r"^(ftp|ssh)-patator$", r"\1-bruteforce"),
+    (r"^brute-force-web$", "web-attack-brute-force"),
+    (r"^brute-force-xss$", "web-attack-xss"),
+    (r"^(web-attack-sql-|sql)injection$", "sql-injection"),
+    (r"^infilteration$", "infiltration"),
+    (r"^botnet$", "bot"),
+    (r"^backdoors$", "backdoor"),
+    (r"^(1|true|yes)$", ATTACK),
+)
+_DDOS_2019 = [
+    "chargen",
+    "dns",
+    "ldap",
+    "mssql",
+    "netbios",
+    "ntp",
+    "portmap",
+    "snmp",
+    "ssdp",
+    "syn",
+    "tftp",
+    "udp",
+    "udp-lag",
+    "webddos",
+]
+_DENIAL = re.compile(r"(^|-)(d?dos|drdos|mirai|slowloris|amplification|reflection)(-|$)|flood")
+
+# The classes of CICIoT2023, whose files are named after them.
+_IOT_CLASS = re.compile(
+    r"benign(traffic|-final)?|(d?dos|mirai|recon|mitm)-[a-z-]+|backdoor-malware|browserhijacking|xss"
+    r"|commandinjection|dictionarybruteforce|dns-spoofing|sqlinjection|uploading-attack|vulnerabilityscan"
+)
+
+
+def label_name(text: str, benign: Collection[str] = ()) -> str | None:
+    """None for a missing label. `benign` replaces the usual spellings of an ordinary row."""
+    name = _plain(text)
+    ordinary = {*map(_plain, benign)} or _ORDINARY
+    # The corrected CIC releases count an attempt that sent no attack as benign.
+    if name in ordinary or name.endswith("-attempted"):
+        return ORDINARY_LABEL
+    if not name or text.strip().lower() in UNKNOWN or name in _PLACEHOLDERS:
+        return None
+    for pattern, spelling in _RESPELLINGS:
+        name = re.sub(pattern, spelling, name)
+    return name
+
+
+def label_of_file(name: str) -> str | None:
+    """The CICIoT2023 class in a name such as DDoS-ICMP_Flood12.pcap.csv."""
+    stem = _plain(name.partition(".")[0]).rstrip("-0123456789")
+    return label_name(stem) if _IOT_CLASS.fullmatch(stem) else None
+
+
+def is_denial_of_service(label: str) -> bool:
+    name = label_name(label) or ""
+    return name in _DDOS_2019 or bool(_DENIAL.search(name))
+
+
+def _plain(text: str) -> str:
+    if number := re.fullmatch(r"\s*(-?\d+)(?:[.,]0*)?\s*", text):
+        return number[1]
+    # The dash in the labels of CICIDS2017 has been through several encodings.
+    return re.sub(r"(?:ï¿½|â€“|[\W_])+", "-", text.lower()).strip("-")

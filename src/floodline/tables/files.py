@@ -1,0 +1,115 @@
+"""Finds table files, and opens them whether plain, compressed or zipped."""
+
+import lzma
+import os
+import re
+import zipfile
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, NamedTuple
+
+from xopen import xopen
+
+from floodline.errors import InputError
+from floodline.tables.header import SEPARATORS
+
+PARQUET_MAGIC = b"PAR1"
+_ZIP_MAGIC = b"PK\3\4"
+_TABLE_NAME = re.compile(r"\.(?:(?:csv|tsv|parquet)(?:\.(?:gz|zst|xz|bz2))?|zip)$", re.IGNORECASE)
+
+
+class Part(NamedTuple):
+    """A file, or one member of a zip file."""
+
+    path: Path
+    member: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.path}, member {self.member}" if self.member else str(self.path)
+
+    @property
+    def name(self) -> str:
+        return Path(self.member or self.path).name
+
+    @contextmanager
+    def open(self) -> Iterator[IO[bytes]]:
+        with _reading(self):
+            if self.member is None:
+                with xopen(self.path, "rb", threads=0) as file:
+                    yield file
+            else:
+                with zipfile.ZipFile(self.path) as archive, archive.open(self.member) as member:
+                    yield xopen(member, "rb", threads=0)
+
+    def head(self, size: int) -> bytes:
+        with self.open() as file:
+            return file.read(size)
+
+
+@contextmanager
+def _reading(part: Part) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"{part}: cannot read: {error.strerror or error}") from error
+    except Exception as error:
+        # Each of the decoders that xopen may choose has an error class of its own.
+        is_decoder = type(error).__name__ in ("ZstdError", "IsalError", "error")
+        known = EOFError | RuntimeError | lzma.LZMAError | zlib.error | zipfile.BadZipFile
+        if not is_decoder and not isinstance(error, known):
+            raise
+        raise InputError(f"{part}: cannot unpack: {error}") from error
+
+
+def table_files(paths: Iterable[Path]) -> list[Path]:
+    """The files named, and the tables anywhere below the folders named, each once."""
+    files: dict[str, Path] = {}
+    for path in paths:
+        found = _tables_below(path) if path.is_dir() else [path]
+        if not found:
+            raise InputError(f"{path}: no .csv or .parquet file in this folder")
+        for file in found:
+            files.setdefault(os.path.realpath(file), file)
+    if not files:
+        raise InputError("no table was given")
+    return list(files.values())
+
+
+def parts_of(path: Path) -> list[Part]:
+    with _reading(Part(path)):
+        path.stat()
+        if not path.is_file():
+            raise InputError(f"{path}: a table must be a regular file, as it is read more than once")
+        with path.open("rb") as file:
+            if file.read(len(_ZIP_MAGIC)) != _ZIP_MAGIC:
+                return [Part(path)]
+        with zipfile.ZipFile(path) as archive:
+            members = [name for name in archive.namelist() if _names_a_table(Path(name))]
+    if not members:
+        raise InputError(f"{path}: no .csv or .parquet file in this zip file")
+    return [Part(path, member) for member in sorted(members)]
+
+
+def is_table(path: Path) -> bool:
+    """A table, or a folder of tables, rather than a capture. Nothing is read from a pipe."""
+    if path.is_dir():
+        return bool(_tables_below(path)) and not any(path.glob("*.pcap*"))
+    if _TABLE_NAME.search(path.name):
+        return True
+    try:
+        head = Part(path).head(1 << 12) if path.is_file() else b""
+    except InputError:
+        return False
+    is_text = b"\0" not in head and any(separator in head for separator in SEPARATORS.encode())
+    return is_text or head.startswith((PARQUET_MAGIC, _ZIP_MAGIC))
+
+
+def _tables_below(folder: Path) -> list[Path]:
+    below = sorted(folder.rglob("*"))
+    return [file for file in below if _names_a_table(file.relative_to(folder)) and file.is_file()]
+
+
+def _names_a_table(path: Path) -> bool:
+    return bool(_TABLE_NAME.search(path.name)) and not any(name.startswith(".") for name in path.parts)

@@ -1,0 +1,140 @@
+"""Opens flow tables of any known dialect, or of the user's own, as one stream of repaired rows."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+import polars as pl
+
+from floodline.errors import InputError
+from floodline.tables.blocks import Rows
+from floodline.tables.custom import CUSTOM, survey
+from floodline.tables.dialects.dialect import ADDRESSES, IDENTIFIES, LABEL, PORTS, TIME, Dialect
+from floodline.tables.files import parts_of, table_files
+from floodline.tables.flow_file import FlowFile
+from floodline.tables.recognise import NoFlowTableError, recognise
+
+
+class FlowTable:
+    """Files of one family. A column means the same in all of them."""
+
+    def __init__(
+        self, parts: Sequence[FlowFile], keep: Sequence[str], drop: Sequence[str], notes: Sequence[str]
+    ) -> None:
+        self._parts = parts
+        self._faults: Counter[str] = Counter()
+        first = parts[0]
+        self.files = tuple(dict.fromkeys(part.rows.part.path for part in parts))
+        self.family = first.dialect.family
+        self.dialects = tuple(dict.fromkeys(part.dialect.name for part in parts))
+        kept, dropped = self._named(keep, "--keep"), self._named(drop, "--drop")
+        self._require(kept)
+        defaults = (*first.dialect.numbers, *first.dialect.texts)
+        features = [
+            name for name in dict.fromkeys((*defaults, *kept)) if name not in dropped and self.has(name)
+        ]
+        self.texts = tuple(name for name in features if self._is_text(name))
+        self.numbers = tuple(name for name in features if name not in self.texts)
+        self.left_out = {
+            name: _why_left_out(name, part.dialect, dropped)
+            for part in parts
+            for name in part.columns
+            if name not in features and (name in part.rows.names or name in defaults)
+        }
+        made = (repair for part in parts for repair in part.repairs if any(map(part.has, repair.columns)))
+        self.repairs = tuple(dict.fromkeys((*notes, *(repair.sentence for repair in made))))
+        if not features:
+            raise InputError(f"{first.rows.part}: no column is left to learn from")
+
+    @property
+    def faults(self) -> dict[str, int]:
+        """What the latest call of `batches` has met so far, in the columns that it read."""
+        return dict(self._faults)
+
+    def has(self, column: str) -> bool:
+        return all(part.has(column) for part in self._parts)
+
+    def batches(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
+        """Every real row, in order. Ports are whole numbers, unless they are kept as features."""
+        self._require(columns)
+        self._faults.clear()
+        texts = [name for name in columns if name not in (LABEL, TIME) and self._is_text(name)]
+        ports = {name: pl.Float32 for name in PORTS if name in columns and name in self.numbers}
+        frames = (frame for part in self._parts for frame in part.batches(columns, texts, self._faults))
+        return (frame.cast(ports) if ports else frame for frame in frames if frame.height)
+
+    def _is_text(self, column: str) -> bool:
+        return any(part.is_text(column) for part in self._parts)
+
+    def _require(self, columns: Sequence[str]) -> None:
+        for part in self._parts:
+            if missing := [*dict.fromkeys(cell for name in columns for cell in part.lacks(name))]:
+                plural = "s" if missing[1:] else ""
+                raise InputError(f"{part.rows.part}: missing column{plural}: {', '.join(missing)}")
+            if TIME in columns and not part.has(TIME):
+                raise InputError(
+                    f"{part.rows.part}: the times cannot be put in order: they need a year-first date, "
+                    "or AM and PM, or to be seconds since 1970"
+                )
+
+    def _named(self, spelled: Sequence[str], option: str) -> list[str]:
+        names = []
+        for text in spelled:
+            found = [part.name_of(text) for part in self._parts if part.name_of(text) in part.columns]
+            if not found or (found[0] == TIME and option == "--keep"):
+                raise InputError(f"{self.files[0]}: {option} {text}: no such feature column")
+            names.append(found[0])
+        return names
+
+
+def _why_left_out(name: str, dialect: Dialect, dropped: Sequence[str]) -> str:
+    if name in dropped:
+        return "dropped on request"
+    if name in (TIME, *ADDRESSES, *PORTS):
+        return IDENTIFIES
+    if name in (*dialect.numbers, *dialect.texts):
+        return "not in every file"
+    return dialect.left_out.get(name, "not a feature that all tables of this family have")
+
+
+def open_flow_table(
+    paths: Iterable[Path],
+    *,
+    label: str | None = None,
+    benign: Sequence[str] = (),
+    keep: Sequence[str] = (),
+    drop: Sequence[str] = (),
+    expect: Sequence[str] = (),
+) -> FlowTable:
+    """`label` names the label column and `benign` its ordinary values. `expect` is a model's columns."""
+    found, notes = _recognise_all(list(paths), label, expect)
+    families = {dialect.family if dialect else CUSTOM: rows.part for rows, dialect in reversed(found)}
+    if len(families) > 1:
+        examples = "; ".join(f"{part} is {family}" for family, part in reversed(families.items()))
+        raise InputError(f"these tables measure different things, and cannot be read as one: {examples}")
+    notes += [
+        f"{rows.part.name} has no header, and is read as {dialect.name}."
+        for rows, dialect in found
+        if dialect and rows.header and not rows.header.line
+    ]
+    own = survey([rows for rows, _ in found], label, benign, expect) if CUSTOM in families else None
+    parts = [FlowFile(rows, dialect, label, benign) for rows, known in found if (dialect := known or own)]
+    return FlowTable(parts, keep, drop, notes)
+
+
+def _recognise_all(
+    paths: list[Path], label: str | None, expect: Sequence[str]
+) -> tuple[list[tuple[Rows, Dialect | None]], list[str]]:
+    """A folder or zip file may hold other files beside its flow tables."""
+    found, refusals = [], {}
+    for file in table_files(paths):
+        for part in parts_of(file):
+            try:
+                found.append(recognise(part, label, expect))
+            except NoFlowTableError as refusal:
+                if file in paths and not part.member:
+                    raise
+                refusals[part] = refusal
+    if not found:
+        raise next(iter(refusals.values()))
+    return found, [f"Passed over {refusal}." for refusal in refusals.values()]
