@@ -1,16 +1,127 @@
-"""What training reports."""
+"""What training, evaluation and comparison report."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from floodline.model.manifest import Manifest
+from floodline.model.manifest import Manifest, Metrics
+
+Points = tuple[tuple[float, float], ...]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Data:
+    """What was read, and what became of it."""
+
+    files: tuple[Path, ...]
+    dialects: tuple[str, ...]
+    rows_read: int
+    rows: int  # that were used
+    rows_left_out: dict[str, int]  # by reason
+    faults: dict[str, int]  # that were met and handled, such as infinite values, by kind
+    labels: dict[str, int]  # of the rows used
+    scenes: int | None  # for window tables
+    columns: tuple[str, ...]  # that were used
+    columns_left_out: dict[str, str]  # with the reason
+    repairs: tuple[str, ...]  # sentences
+
+
+@dataclass(frozen=True, slots=True)
+class Confusion:
+    labels: tuple[str, ...]  # the true ones, benign first
+    classes: tuple[str, ...]  # the predicted ones, benign first
+    counts: tuple[tuple[int, ...], ...]  # by label, then by class
+
+
+@dataclass(frozen=True, slots=True)
+class KindScores:
+    """For a model that names the kind of attack."""
+
+    accuracy: float
+    macro_f1: float
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Assessment:
+    """A model's verdicts beside the labels."""
+
+    validation: str  # how the rows were kept out of training
+    metrics: Metrics
+    intervals: dict[str, tuple[float, float]]  # 95%, for each metric that is defined
+    by_label: dict[str, float]  # the share of each label's rows that got the right verdict, attack or not
+    mean_attack_recall: float | None  # each attack label counting the same
+    kinds: KindScores | None
+    confusion: Confusion
+    roc: Points  # false-positive rate, recall
+    precision_recall: Points  # recall, precision
+    rows_a_second: float
+    # Largest first: how far shuffling a column moves the probability on average
+    importance: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Round:
+    """After a round of boosting or an epoch."""
+
+    number: int
+    loss: float
+    validation_loss: float | None = None
+    accuracy: float | None = None
+    validation_accuracy: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class SizePoint:
+    """After training on fewer rows."""
+
+    rows: int
+    accuracy: float
+    validation_accuracy: float
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Outcome:
+    """One method on one table."""
+
+    method: str
+    assessment: Assessment | None = None  # None if it failed, or the data allow no honest score
+    failure: str | None = None
+    threshold: float | None = None
+    settings: dict[str, object] = field(default_factory=dict)
+    training_seconds: float = 0  # of one fit
+    rounds: tuple[Round, ...] = ()
+    sizes: tuple[SizePoint, ...] = ()
+    notes: tuple[str, ...] = ()  # sentences on what limits this model or its scores
 
 
 @dataclass(frozen=True, slots=True)
 class Training:
     model: Path
-    manifest: Manifest  # with the threshold and the held-out scores
+    manifest: Manifest
+    data: Data
+    outcome: Outcome
+    warnings: tuple[str, ...]  # sentences on the data, such as a column that gives the label away
+
+
+@dataclass(frozen=True, slots=True)
+class Evaluation:
+    model: Path
+    manifest: Manifest
+    data: Data
+    assessment: Assessment
+    warnings: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Comparison:
+    data: Data
+    outcomes: tuple[Outcome, ...]  # in the order asked for, then the floors `one-rule` and `majority`
+    warnings: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Scoring:
+    output: Path
     rows: int
-    scenes: int
-    unlabelled_rows: int  # left out as ambiguous
-    notes: tuple[str, ...]  # sentences on what limits this model or its scores
+    attacks: int
+    seconds: float
+    notes: tuple[str, ...]

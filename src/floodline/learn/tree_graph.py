@@ -8,45 +8,35 @@ from collections import defaultdict
 from typing import Any
 
 import numpy as np
-from onnx import TensorProto, helper
+from onnx import helper
 
+from floodline.learn.graphs import ML_DOMAIN, serialised
 from floodline.model.graph import INPUT, OUTPUT
 
-_ML_DOMAIN = "ai.onnx.ml"
-_OPERATOR_SETS = {"": 15, _ML_DOMAIN: 3}
-_IR_VERSION = 8
 
-
-def tree_graph(trees: list[dict[str, Any]], columns: int) -> bytes:
-    """`trees` are the root nodes of a binary model's dump, with numeric splits only."""
+def tree_graph(trees: list[dict[str, Any]], columns: int, classes: int) -> bytes:
+    """`trees` are the root nodes of a model's dump, with numeric splits only."""
+    targets = 1 if classes == 2 else classes  # for two, the softmax takes zero beside the log-odds
     attributes: dict[str, Any] = defaultdict(list)
     for tree_id, root in enumerate(trees):
         nodes = [root]
         for node_id, node in enumerate(nodes):  # the list grows as children are found
             entry: dict[str, object] = {"nodes_treeids": tree_id, "nodes_nodeids": node_id}
             if "leaf_value" in node:
-                entry |= _leaf(node, tree_id, node_id)
+                entry |= _leaf(node, tree_id, node_id, tree_id % targets)
             else:
                 entry |= _split(node, left_id=len(nodes))
                 nodes += [node["left_child"], node["right_child"]]
             for name, value in entry.items():
                 attributes[name].append(value)
-    graph = helper.make_graph(
-        [
-            helper.make_node(
-                "TreeEnsembleRegressor", [INPUT], ["sums"], domain=_ML_DOMAIN, n_targets=1, **attributes
-            ),
-            helper.make_node("Squeeze", ["sums", "last_axis"], ["log_odds"]),
-            helper.make_node("Sigmoid", ["log_odds"], [OUTPUT]),
-        ],
-        "trees",
-        [helper.make_tensor_value_info(INPUT, TensorProto.FLOAT, ["rows", columns])],
-        [helper.make_tensor_value_info(OUTPUT, TensorProto.FLOAT, ["rows"])],
-        [helper.make_tensor("last_axis", TensorProto.INT64, [1], [1])],
-    )
-    operator_sets = [helper.make_opsetid(domain, version) for domain, version in _OPERATOR_SETS.items()]
-    model = helper.make_model(graph, ir_version=_IR_VERSION, opset_imports=operator_sets)
-    return bytes(model.SerializeToString(deterministic=True))
+    steps = [
+        helper.make_node(
+            "TreeEnsembleRegressor", [INPUT], ["sums"], domain=ML_DOMAIN, n_targets=targets, **attributes
+        ),
+        helper.make_node("Pad", ["sums", "padding"], ["logits"]),
+        helper.make_node("Softmax", ["logits"], [OUTPUT], axis=1),
+    ]
+    return serialised(steps, {"padding": np.array([0, classes - targets, 0, 0])}, columns, classes)
 
 
 def _split(node: dict[str, Any], left_id: int) -> dict[str, object]:
@@ -62,7 +52,7 @@ def _split(node: dict[str, Any], left_id: int) -> dict[str, object]:
     }
 
 
-def _leaf(node: dict[str, Any], tree_id: int, node_id: int) -> dict[str, object]:
+def _leaf(node: dict[str, Any], tree_id: int, node_id: int, target: int) -> dict[str, object]:
     return {
         "nodes_modes": "LEAF",
         "nodes_featureids": 0,
@@ -72,7 +62,7 @@ def _leaf(node: dict[str, Any], tree_id: int, node_id: int) -> dict[str, object]
         "nodes_missing_value_tracks_true": 0,
         "target_treeids": tree_id,
         "target_nodeids": node_id,
-        "target_ids": 0,
+        "target_ids": target,
         "target_weights": float(node["leaf_value"]),
     }
 

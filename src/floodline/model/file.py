@@ -2,15 +2,15 @@
 
 import zipfile
 import zlib
-from functools import cached_property
+from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from floodline.errors import InputError
-from floodline.model.graph import GraphError, Session, has_external_data
+from floodline.model.graph import GraphError, has_external_data
 from floodline.model.manifest import (
     ForeignManifestError,
     Manifest,
@@ -18,6 +18,7 @@ from floodline.model.manifest import (
     dump_manifest,
     parse_manifest,
 )
+from floodline.model.predictor import Predictor, Probabilities, attack_probability
 from floodline.output import whole_file
 
 MANIFEST_MEMBER = "manifest.json"
@@ -34,29 +35,35 @@ _UNIX = 3
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError)
 
 
+@dataclass(frozen=True)
 class Model:
-    """A checked model file. ONNX Runtime is loaded at the first prediction, so quiet traffic never pays."""
+    """A checked model file."""
 
-    def __init__(self, path: Path, manifest: Manifest, graph: bytes) -> None:
-        self.path = path
-        self.manifest = manifest
-        self._graph = graph
+    path: Path
+    manifest: Manifest
+    predictor: Predictor
 
-    def predict(self, features: NDArray[np.float32]) -> NDArray[np.float32]:
+    def predict(self, features: ArrayLike) -> NDArray[np.floating]:
         """Each row's attack probability. Columns are in the manifest's order, with NaN for unknown."""
-        rows = np.ascontiguousarray(features, dtype=np.float32)
-        if rows.shape[1:] != (len(self.manifest.columns),):
-            raise ValueError(f"expected rows of {len(self.manifest.columns)} features, not {rows.shape}")
+        return attack_probability(self.probabilities(features))
+
+    def probabilities(self, features: ArrayLike) -> Probabilities:
+        """Of each of the manifest's classes. A model of sequences takes rows by steps by columns."""
+        rows, manifest = np.asarray(features, np.float32), self.manifest
+        steps = (manifest.sequence_length,) if manifest.sequence_length > 1 else ()
+        if rows.shape[1:] != (*steps, len(manifest.columns)):
+            raise ValueError(
+                f"expected rows of shape {(*steps, len(manifest.columns))}, not {rows.shape[1:]}"
+            )
         if not len(rows):
-            return np.empty(0, np.float32)
+            return np.empty((0, len(manifest.classes)), np.float32)
         try:
-            return self._session.run(rows)
+            answer = self.predictor(rows)
+            if answer.shape[1] != len(manifest.classes) or not np.isfinite(answer).all():
+                raise GraphError("it does not give a probability for each class")
         except GraphError as error:
             raise InputError(f"{self.path}: the model's graph cannot be run: {error}") from error
-
-    @cached_property
-    def _session(self) -> Session:
-        return Session(self._graph)
+        return answer
 
 
 def load_model(path: str | PathLike[str]) -> Model:
@@ -81,11 +88,11 @@ def load_model(path: str | PathLike[str]) -> Model:
         raise InputError(f"{path}: the model file is damaged: {error}") from error
     if has_external_data(graph):
         raise InputError(f"{path}: the model's graph refers to data in other files, which is not allowed")
-    return Model(path, manifest, graph)
+    return Model(path, manifest, Predictor(manifest.preparation, graph))
 
 
 def save_model(
-    path: Path, manifest: Manifest, graph: bytes, *, rows: NDArray[np.float32], expected: NDArray[np.float64]
+    path: Path, manifest: Manifest, graph: bytes, *, rows: NDArray[np.float32], expected: Probabilities
 ) -> None:
     """Write the file, if it then gives `rows` the `expected` probabilities of the trained model."""
     with whole_file(path) as draft:
@@ -95,7 +102,7 @@ def save_model(
                 member.create_system = _UNIX
                 member.external_attr = 0o644 << 16
                 archive.writestr(member, content, zipfile.ZIP_DEFLATED)
-        difference = np.abs(load_model(draft).predict(rows) - expected).max()
+        difference = np.abs(load_model(draft).probabilities(rows) - expected).max()
         if not difference <= SAVING_TOLERANCE:
             raise InputError(
                 f"{path}: not saved: its probabilities differ from the trained model's by {difference:.2g}"

@@ -8,8 +8,9 @@ from numpy.typing import NDArray
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read when ONNX Runtime is first imported
 
-INPUT = "features"  # float32, rows by columns
-OUTPUT = "probability"  # float32, one for each row
+INPUT = "features"  # float32: rows by columns, or rows by steps by columns
+PRESENT = "present"  # float32, rows by steps; a graph of sequences may ask for it
+OUTPUT = "probabilities"  # float32, rows by classes
 
 # A tensor kept in another file names that file under the key "location". However deep the tensor lies,
 # Protocol Buffers store the key in one piece, right after its length: the byte 8, or 0 if that is padded.
@@ -18,7 +19,7 @@ _FATAL_ONLY = 4
 
 
 class GraphError(Exception):
-    """ONNX Runtime cannot load or run the graph, or its answer is no probability for each row."""
+    """ONNX Runtime cannot load or run the graph, or its answer has the wrong shape."""
 
 
 def has_external_data(graph: bytes) -> bool:
@@ -41,12 +42,16 @@ class Session:
             )
         except Exception as error:  # its errors have no narrower base class
             raise GraphError(str(error)) from error
+        self._asks_present = any(each.name == PRESENT for each in self._session.get_inputs())
 
-    def run(self, features: NDArray[np.float32]) -> NDArray[np.float32]:
+    def run(
+        self, features: NDArray[np.float32], present: NDArray[np.float32] | None = None
+    ) -> NDArray[np.float32]:
+        inputs = {INPUT: features, PRESENT: present} if self._asks_present else {INPUT: features}
         try:
-            probability = self._session.run([OUTPUT], {INPUT: features})[0]
+            answer = self._session.run([OUTPUT], inputs)[0]
         except Exception as error:
             raise GraphError(str(error)) from error
-        if not isinstance(probability, np.ndarray) or probability.shape != (len(features),):
-            raise GraphError("it does not give one probability for each row")
-        return probability
+        if not isinstance(answer, np.ndarray) or answer.ndim != 2 or len(answer) != len(features):
+            raise GraphError("it does not give a row of probabilities for each row")
+        return answer

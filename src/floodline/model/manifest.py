@@ -4,12 +4,15 @@ Plain dataclasses, checked by hand: importing Pydantic would cost `detect` a ten
 """
 
 import json
-from dataclasses import asdict, dataclass, is_dataclass
+from dataclasses import asdict, dataclass, field, is_dataclass
 from types import NoneType, UnionType
 from typing import Any, get_args, get_origin, get_type_hints
 
+from floodline.model.preparation import STEPS, Step
+
 FORMAT = "floodline-model"
 FORMAT_VERSION = 1
+MAX_SEQUENCE_LENGTH = 256
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,17 +25,17 @@ class Source:
 
 @dataclass(frozen=True, slots=True)
 class Metrics:
-    """Fractions of rows, with attack as the positive class."""
+    """Fractions of rows, with attack as the positive class. None where no row is there to count."""
 
     rows: int
     accuracy: float
-    precision: float
-    recall: float
-    f1: float
-    fpr: float
-    fnr: float
-    tnr: float
-    auroc: float
+    precision: float | None
+    recall: float | None
+    f1: float | None
+    fpr: float | None
+    fnr: float | None
+    tnr: float | None
+    auroc: float | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,16 +45,30 @@ class Scores:
     by_label: dict[str, float]  # the share of each label's rows that got the right verdict
 
 
+@dataclass(frozen=True, slots=True)
+class Labelling:
+    """How the training tables' labels were read, so that `evaluate` reads others alike."""
+
+    column: str | None = None  # where the user named one
+    benign: tuple[str, ...] = ()  # the same
+    dos_only: bool = False
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Manifest:
     format_version: int = FORMAT_VERSION
     method: str
     seed: int
-    table: str  # the kind of table whose rows the model judges
+    settings: dict[str, str] = field(default_factory=dict)  # the method's, for people to read
+    table: str  # the kind of table whose rows the model judges: "windows" or "flows"
+    family: str  # tables of one family mean the same by each column
     feature_version: int
     columns: tuple[str, ...]
-    preparation: tuple[str, ...]  # steps between the columns and the graph
-    classes: tuple[str, ...]
+    usual: tuple[float | None, ...]  # each column's median in ordinary rows
+    sequence_length: int = 1  # rows of one target that the graph takes at once, oldest first
+    preparation: tuple[Step, ...] = ()
+    labelling: Labelling = Labelling()
+    classes: tuple[str, ...]  # ordinary traffic first
     threshold: float  # a row is an attack from this probability on
     training_data: tuple[Source, ...]
     scores: Scores | None  # None where the data allowed no honest score
@@ -61,6 +78,10 @@ class Manifest:
             raise ValueError(f"its threshold, {self.threshold}, is not a probability")
         if not self.columns or len(set(self.columns)) < len(self.columns):
             raise ValueError("its columns are missing or repeated")
+        if len(self.usual) != len(self.columns) or len(self.classes) < 2:
+            raise ValueError("it lacks usual values or classes")
+        if not 1 <= self.sequence_length <= MAX_SEQUENCE_LENGTH:
+            raise ValueError(f"its sequences are not of 1 to {MAX_SEQUENCE_LENGTH} steps")
 
 
 class ForeignManifestError(ValueError):
@@ -84,8 +105,8 @@ def parse_manifest(text: bytes) -> Manifest:
     if version > FORMAT_VERSION:
         raise NewerManifestError(f"has format version {version}, and this release reads {FORMAT_VERSION}")
     manifest: Manifest = _typed(document, Manifest, "manifest")
-    if manifest.preparation:
-        raise NewerManifestError(f"needs the unknown preparation step {manifest.preparation[0]!r}")
+    if unknown := [step.name for step in manifest.preparation if step.name not in STEPS]:
+        raise NewerManifestError(f"needs the unknown preparation step {unknown[0]!r}")
     return manifest
 
 
@@ -100,7 +121,7 @@ def _typed(value: object, kind: Any, name: str) -> Any:
         return {key: _typed(item, arguments[1], name) for key, item in value.items()}
     if isinstance(kind, type) and is_dataclass(kind) and isinstance(value, dict):
         fields = get_type_hints(kind).items()
-        return kind(**{field: _typed(value.get(field), declared, field) for field, declared in fields})
+        return kind(**{key: _typed(value.get(key), declared, key) for key, declared in fields})
     if type(value) is kind or (kind is float and type(value) is int):
         return value
     raise ValueError(f"{name!r} is missing or of the wrong type")

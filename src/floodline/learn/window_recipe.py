@@ -3,11 +3,6 @@
 # Share of the training rows that lose their baseline features, since a capture may have no quiet start.
 NO_BASELINE_SHARE = 0.2
 
-# Scenes are held out in this many groups, or one by one where there are fewer.
-FOLDS = 5
-# No score is given unless this many scenes have attack rows, and this many have ordinary rows.
-MIN_SCENES = 3
-
 # The threshold flags at most this share of held-out ordinary windows, each scene counting equally.
 FALSE_POSITIVE_BUDGET = 0.0025
 MIN_THRESHOLD = 0.5

@@ -1,0 +1,106 @@
+"""`floodline.evaluate`: a saved model's scores on labelled tables."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from floodline.api.applying import flow_table_for, window_table_for
+from floodline.api.arguments import AnyPath, as_paths
+from floodline.api.reports import check_report, write_report
+from floodline.errors import InputError
+from floodline.learn.examples import WINDOWS, spread_over
+from floodline.learn.gathering import (
+    LABEL,
+    flow_data,
+    gather_windows,
+    labelled_batches,
+    numbered_labels,
+    values_of,
+)
+from floodline.learn.influence import PROBED_ROWS, importance, rows_a_second
+from floodline.learn.results import Data, Evaluation
+from floodline.learn.saving import source_of
+from floodline.learn.scores import Verdicts, assess
+from floodline.model.file import Model, load_model
+from floodline.model.predictor import attack_probability, predicted_classes
+from floodline.model.preparation import Values
+from floodline.tables.files import table_files
+
+_ROWS_AT_A_TIME = 1 << 15
+_SAMPLED_ROWS = 16 * PROBED_ROWS
+
+
+def evaluate(
+    model: AnyPath,
+    tables: AnyPath | Iterable[AnyPath],
+    *,
+    label: str | None = None,
+    benign: Sequence[str] = (),
+    dos_only: bool | None = None,
+    report: AnyPath | None = None,
+) -> Evaluation:
+    """Score a model on every labelled row of the tables. Labels are read as they were in training."""
+    loaded, paths = load_model(model), as_paths(tables)
+    check_report(report, [loaded.path, *table_files(paths)])
+    manifest, tally = loaded.manifest, _Tally(loaded)
+    if manifest.table == WINDOWS:
+        examples, data = gather_windows(window_table_for(loaded, paths), np.random.default_rng(0))
+        for first in range(0, len(examples), _ROWS_AT_A_TIME):
+            tally.add(examples.inputs(np.arange(first, min(first + _ROWS_AT_A_TIME, len(examples)))))
+        labels, label_names, groups = examples.labels, examples.label_names, examples.groups
+    else:
+        labelling, left_out, names = manifest.labelling, Counter[str](), [pl.Series([], dtype=pl.Categorical)]
+        table = flow_table_for(
+            loaded, paths, label=label or labelling.column, benign=benign or labelling.benign
+        )
+        if not table.has(LABEL):
+            raise InputError(
+                f"{table.files[0]}: no label column was found; name it with --label, or use `score`"
+            )
+        dos_only = labelling.dos_only if dos_only is None else dos_only
+        for batch in labelled_batches(table, manifest.columns, left_out, dos_only=dos_only):
+            tally.add(values_of(batch, manifest.columns))
+            names.append(batch[LABEL].cast(pl.Categorical))
+        (labels, label_names), groups = numbered_labels(pl.concat(names)), None
+        data = flow_data([table], manifest.columns, labels, label_names, left_out)
+    if not data.rows:
+        raise InputError(f"{data.files[0]}: no row has a label")
+    verdicts = Verdicts(labels, np.concatenate(tally.classes), np.concatenate(tally.probabilities), groups)
+    sample = np.concatenate(tally.samples)
+    rate = rows_a_second(loaded.probabilities, sample)
+    assessment = replace(
+        assess(verdicts, label_names, manifest.classes, "every labelled row of the tables", rate),
+        importance=importance(loaded.probabilities, sample, manifest.columns, rate),
+    )
+    return write_report(
+        Evaluation(loaded.path, manifest, data, assessment, tuple(_warnings(loaded, data))), report
+    )
+
+
+class _Tally:
+    """The verdicts so far, and an even sample of the rows."""
+
+    def __init__(self, model: Model) -> None:
+        self._model, self._one_in = model, 1
+        self.classes: list[np.typing.NDArray[np.int16]] = []
+        self.probabilities: list[np.typing.NDArray[np.floating]] = []
+        self.samples: list[Values] = []
+
+    def add(self, values: Values) -> None:
+        probabilities = self._model.probabilities(values)
+        self.classes.append(predicted_classes(probabilities, self._model.manifest.threshold))
+        self.probabilities.append(attack_probability(probabilities))
+        self.samples.append(values[spread_over(np.arange(len(values)), -(-len(values) // self._one_in))])
+        while sum(map(len, self.samples)) > _SAMPLED_ROWS:
+            self.samples, self._one_in = [np.concatenate(self.samples)[::2]], 2 * self._one_in
+
+
+def _warnings(model: Model, data: Data) -> Iterator[str]:
+    trained_on = {source.sha256 for source in model.manifest.training_data}
+    if seen := [file.name for file in data.files if source_of(file).sha256 in trained_on]:
+        yield f"The model was trained on {', '.join(seen[:3])}, so these scores flatter it."
+    if len(data.labels) == 1 or "benign" not in data.labels:
+        yield "The rows are of one class, so some metrics are not defined."

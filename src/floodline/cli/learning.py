@@ -1,0 +1,129 @@
+"""`floodline train`, `evaluate`, `compare` and `score`"""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+import floodline
+from floodline.cli.notes import note, progress_bar
+from floodline.cli.study import Benign, Label, given, with_study_options
+
+if TYPE_CHECKING:
+    from rich.status import Status
+
+    from floodline.learn.results import Comparison, Evaluation, Training
+
+Tables = Annotated[
+    list[Path],
+    typer.Argument(
+        metavar="TABLE...",
+        help="Labelled flow or window tables: CSV or Parquet, compressed or not, or folders.",
+    ),
+]
+ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file from 'floodline train'.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print the result as one JSON document.")]
+Report = Annotated[
+    Path | None, typer.Option(metavar="FILE.html", help="Also write a report with charts, as one HTML file.")
+]
+
+
+@with_study_options
+def train(
+    tables: Tables,
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="MODEL", help="The model file to write.")],
+    method: Annotated[str, typer.Option(metavar="NAME", help="The method to train.")] = "boosted",
+    as_json: AsJson = False,
+    report: Report = None,
+    **options: Any,
+) -> None:
+    """Train a model on labelled tables, and score it on rows that it did not see."""
+    with _status("Training"):
+        training = floodline.train(tables, output, method=method, report=report, **given(options))
+    _show(training, as_json, report, training.outcome.notes)
+
+
+@with_study_options
+def compare(
+    tables: Tables,
+    method: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="A method to compare; can be repeated.")
+    ] = None,
+    as_json: AsJson = False,
+    report: Report = None,
+    **options: Any,
+) -> None:
+    """Score methods on the same split, beside a one-feature rule and the majority class."""
+    with _status("Reading") as status:
+        comparison = floodline.compare(
+            tables,
+            report=report,
+            on_method=lambda name: status.update(f"Training {name}"),
+            **given(options | {"methods": method}),
+        )
+    notes = tuple(f"{each.method}: {sentence}" for each in comparison.outcomes for sentence in each.notes)
+    _show(comparison, as_json, report, notes)
+
+
+def evaluate(
+    model: ModelFile,
+    tables: Tables,
+    label: Label = None,
+    benign: Benign = None,
+    dos_only: Annotated[
+        bool | None,
+        typer.Option("--dos-only/--all-attacks", help="Which attacks to score on. Default: as in training."),
+    ] = None,
+    as_json: AsJson = False,
+    report: Report = None,
+) -> None:
+    """Score a saved model on every labelled row of some tables."""
+    with _status("Scoring"):
+        evaluation = floodline.evaluate(
+            model, tables, label=label, benign=benign or (), dos_only=dos_only, report=report
+        )
+    _show(evaluation, as_json, report, ())
+
+
+def score(
+    model: ModelFile,
+    inputs: Annotated[list[Path], typer.Argument(metavar="INPUT...", help="Tables or captures, or folders.")],
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="FILE", help="The table to write: .csv or .parquet.")
+    ],
+    why: Annotated[
+        bool, typer.Option("--why", help="Add the values that got each row flagged. Slower.")
+    ] = False,
+) -> None:
+    """Write a model's verdict on each row of a table, or on each flow of a capture."""
+    with progress_bar() as progress:
+        scoring = floodline.score(model, inputs, output, why=why, progress=progress)
+    for sentence in scoring.notes:
+        note(f"Note: {sentence}")
+    note(f"Flagged {scoring.attacks:,} of {scoring.rows:,} rows in {scoring.seconds:.1f} s; wrote {output}")
+
+
+def _status(text: str) -> "Status":
+    from rich.console import Console
+
+    return Console(stderr=True).status(text)
+
+
+def _show(
+    result: "Training | Evaluation | Comparison", as_json: bool, report: Path | None, notes: tuple[str, ...]
+) -> None:
+    if as_json:
+        from floodline.views.learning.document import result_document
+
+        typer.echo(json.dumps(result_document(result), indent=2))
+    else:
+        from rich.console import Console
+
+        from floodline.views.learning.terminal import result_summary
+
+        Console().print(result_summary(result))
+    for sentence in (*(f"Warning: {each}" for each in result.warnings), *notes):
+        note(sentence)
+    if report:
+        note(f"Wrote the report to {report}")

@@ -1,0 +1,69 @@
+"""The options that `train` and `compare` share, declared once."""
+
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+Label = Annotated[
+    str | None, typer.Option(metavar="COLUMN", help="The label column, for a table of unknown layout.")
+]
+Benign = Annotated[
+    list[str] | None,
+    typer.Option(metavar="VALUE", help="A label that means ordinary traffic; can be repeated."),
+]
+
+
+def _options(
+    seed: Annotated[
+        int, typer.Option(metavar="N", help="The same tables and seed give the same result.")
+    ] = 0,
+    kinds: Annotated[bool, typer.Option("--kinds", help="Learn to name the kind of attack.")] = False,
+    dos_only: Annotated[
+        bool, typer.Option("--dos-only", help="Leave out attacks that are not denial of service.")
+    ] = False,
+    split: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="What to score on: stratified (a random fifth), kfold, time (the latest fifth), "
+            "or attack (each left out in turn).",
+        ),
+    ] = None,
+    folds: Annotated[int, typer.Option(metavar="N", help="For --split kfold.")] = 5,
+    test: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="TABLE", help="Score on these tables instead; can be repeated."),
+    ] = None,
+    max_fpr: Annotated[
+        float | None,
+        typer.Option(metavar="FRACTION", help="Choose the threshold for this false-positive rate."),
+    ] = None,
+    best_f1: Annotated[bool, typer.Option("--best-f1", help="Choose the threshold for the best F1.")] = False,
+    label: Label = None,
+    benign: Benign = None,
+    keep: Annotated[
+        list[str] | None, typer.Option(metavar="COLUMN", help="Use a column that is left out by default.")
+    ] = None,
+    drop: Annotated[list[str] | None, typer.Option(metavar="COLUMN", help="Leave a column out.")] = None,
+    max_rows: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="Sample a flow table down to this many rows. Default: 2 million."),
+    ] = None,
+) -> None:
+    """Only its signature is used."""
+
+
+def with_study_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Declare the shared options on a command that takes them as `**options`."""
+    own = [each for each in inspect.signature(command).parameters.values() if each.kind != each.VAR_KEYWORD]
+    shared = inspect.signature(_options).parameters.values()
+    command.__signature__ = inspect.Signature([*own, *shared])  # type: ignore[attr-defined]
+    command.__annotations__ = command.__annotations__ | _options.__annotations__
+    return command
+
+
+def given(options: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}

@@ -1,0 +1,79 @@
+"""Labelled rows in memory, and which of them belong together."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from floodline.model.preparation import Values
+
+Indexes: TypeAlias = NDArray[np.intp]
+
+WINDOWS, FLOWS = "windows", "flows"
+BENIGN, ATTACK = "benign", "attack"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Layout:
+    """What the columns are."""
+
+    table: str = FLOWS
+    family: str = "custom"
+    feature_version: int = 1
+    columns: tuple[str, ...] = ()
+    texts: tuple[int, ...] = ()  # the columns whose numbers are codes for words
+    trends: tuple[int, ...] = ()  # if given: 1 where more speaks only for an attack, -1 only against
+    baselines: tuple[int, ...] = ()  # the columns that are unknown without a quiet start
+
+
+@dataclass(frozen=True, kw_only=True)
+class Examples:
+    layout: Layout
+    values: Values
+    labels: Indexes  # places in label_names
+    label_names: tuple[str, ...]  # BENIGN first
+    groups: Indexes  # numbered from 0. No split parts a group: it is one scene, or rows with equal values
+    weights: NDArray[np.float64] | None = None
+    times: NDArray[np.int64] | None = None
+    is_test: NDArray[np.bool_] | None = None  # from the files that were set aside for the test
+    lacks_baseline: NDArray[np.bool_] | None = None  # when it is trained on
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    @cached_property
+    def attack(self) -> NDArray[np.bool_]:
+        return np.asarray(self.labels != 0)
+
+    def inputs(self, rows: Indexes, *, training: bool = False) -> Values:
+        values = self.values[rows]
+        if training and self.lacks_baseline is not None:
+            for column in self.layout.baselines:
+                values[self.lacks_baseline[rows], ..., column] = np.nan
+        return values
+
+    def weights_of(self, rows: Indexes) -> NDArray[np.float64] | None:
+        return None if self.weights is None else self.weights[rows]
+
+    def usual(self, rows: Indexes) -> tuple[float | None, ...]:
+        """Each column's median in the ordinary ones of these rows: a value that occurs, as codes must."""
+        ordinary = spread_over(rows[~self.attack[rows]], 20_000)
+        known = (np.sort(column[~np.isnan(column)]) for column in self.values[ordinary].T)
+        return tuple(float(column[len(column) // 2]) if len(column) else None for column in known)
+
+
+def spread_over(rows: Indexes, most: int) -> Indexes:
+    """At most so many of the rows, evenly spaced."""
+    return rows if len(rows) <= most else rows[np.arange(most) * len(rows) // most]
+
+
+def fair_share(sizes: NDArray[np.integer], total: int) -> int:
+    """The most that each may keep for all to fit in a total. Small ones keep all they have."""
+    ordered = np.sort(sizes)
+    for place, size in enumerate(ordered.tolist()):
+        if size * (len(ordered) - place) > total:
+            return max(total // (len(ordered) - place), 1)
+        total -= size
+    return int(ordered.max(initial=0))

@@ -1,0 +1,123 @@
+"""One method through one split: fitted on some rows, and scored on the others."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from time import perf_counter
+
+import numpy as np
+
+from floodline.learn.estimator import Method
+from floodline.learn.examples import WINDOWS, Indexes, spread_over
+from floodline.learn.fitting import Fit, Task, fit, fit_on
+from floodline.learn.influence import importance, rows_a_second
+from floodline.learn.results import Assessment, Outcome, SizePoint
+from floodline.learn.scores import Verdicts, assess
+from floodline.learn.splits import KFOLD, Split
+from floodline.model.predictor import Predictor, Probabilities, attack_probability, predicted_classes
+
+_TIMED_ROWS = 16_384
+_SIZES = (0.02, 0.08, 0.3)  # of the training rows, for the learning curve
+_FEWEST_OF_A_CLASS = 10
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    outcome: Outcome
+    fit: Fit  # the one to save
+    predictor: Predictor
+
+
+def run(
+    name: str, method: Method, task: Task, split: Split, *, to_save: bool, by_size: bool = False
+) -> Result:
+    """With one test part, the model to save is the one scored. With more, it is fitted on all rows."""
+    # The folds of a k-fold split choose thresholds for each other, and need no validation rows for that.
+    validates = bool(split.parts) and split.name != KFOLD
+    trainings = [part.train for part in split.parts]
+    if (to_save and len(trainings) > 1) or not trainings:
+        trainings.append(np.arange(len(task.examples)))
+    cores = os.cpu_count() or 1
+    workers = min(cores, len(trainings)) if method.is_quick else 1
+    with ThreadPoolExecutor(workers) as pool:
+        fits = list(
+            pool.map(
+                lambda rows: fit(method, task, rows, validates=validates, threads=cores // workers), trainings
+            )
+        )
+        answers = list(pool.map(lambda each, part: each.probabilities(part.test), fits, split.parts))
+    if split.name == KFOLD and split.parts:
+        fits = _with_thresholds_from_other_folds(fits, answers, split)
+    for each in fits:
+        each.check()
+    final, predictor = fits[-1], fits[-1].method.export()
+    notes = list(final.method.notes_)
+    if not split.parts:
+        notes.append(
+            f"No honest score exists: {split.description}. The threshold stays at {final.threshold}."
+        )
+    outcome = Outcome(
+        method=name,
+        assessment=_assessment(fits, answers, split, predictor) if split.parts else None,
+        threshold=final.threshold,
+        settings={key: value for key, value in final.method.get_params().items() if value is not None},
+        training_seconds=final.seconds,
+        rounds=tuple(final.method.rounds_),
+        sizes=_by_size(fits[0], split.parts[0].test, cores) if by_size and split.parts else (),
+        notes=tuple(notes),
+    )
+    return Result(outcome, final, predictor)
+
+
+def _with_thresholds_from_other_folds(
+    fits: list[Fit], answers: list[Probabilities], split: Split
+) -> list[Fit]:
+    """No fold is scored by a threshold that it helped to choose. The fit on all rows hears every fold."""
+    chosen = []
+    for number, each in enumerate(fits):
+        others = [place for place in range(len(answers)) if place != number]
+        probabilities = np.concatenate([answers[place] for place in others])
+        rows = np.concatenate([split.parts[place].test for place in others])
+        chosen.append(replace(each, threshold=each.task.threshold(each.method, probabilities, rows)))
+    return chosen
+
+
+def _assessment(
+    fits: list[Fit], answers: list[Probabilities], split: Split, predictor: Predictor
+) -> Assessment:
+    task, examples = fits[0].task, fits[0].task.examples
+    rows = np.concatenate([part.test for part in split.parts])
+    is_dependent = examples.layout.table == WINDOWS or len(np.unique(rows)) < len(rows)
+    verdicts = Verdicts(
+        examples.labels[rows],
+        np.concatenate(
+            [predicted_classes(answer, each.threshold) for each, answer in zip(fits, answers, strict=False)]
+        ),
+        attack_probability(np.concatenate(answers)),
+        examples.groups[rows] if is_dependent else None,
+    )
+    values = examples.inputs(spread_over(rows, _TIMED_ROWS))
+    rate = rows_a_second(predictor, values)
+    assessment = assess(verdicts, examples.label_names, task.classes, split.description, rate)
+    return replace(assessment, importance=importance(predictor, values, examples.layout.columns, rate))
+
+
+def _by_size(whole: Fit, test: Indexes, threads: int) -> tuple[SizePoint, ...]:
+    """For the report alone: nothing is chosen by it."""
+    task, fits = whole.task, []
+    shuffled = np.random.default_rng(task.seed).permutation(whole.train)
+    for share in _SIZES:
+        rows = np.sort(shuffled[: int(share * len(shuffled))])
+        if np.bincount(task.examples.attack[rows], minlength=2).min() >= _FEWEST_OF_A_CLASS:
+            fits.append(fit_on(whole.method, task, rows, whole.validation, threads, perf_counter()))
+
+    def accuracy(each: Fit, rows: Indexes) -> float:
+        rows = spread_over(rows, _TIMED_ROWS)
+        return float(
+            (predicted_classes(each.probabilities(rows), each.threshold) == task.classes_of(rows)).mean()
+        )
+
+    return tuple(
+        SizePoint(len(each.train), accuracy(each, each.train), accuracy(each, test))
+        for each in [*fits, whole]
+    )

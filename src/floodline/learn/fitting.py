@@ -1,0 +1,110 @@
+"""One fit of one method, on the rows that it is given and no others."""
+
+from dataclasses import dataclass, replace
+from time import perf_counter
+
+import numpy as np
+from sklearn.base import clone
+
+from floodline.learn import flow_recipe, window_recipe
+from floodline.learn.estimator import Context, Method, MethodFailedError, Rows
+from floodline.learn.examples import ATTACK, BENIGN, WINDOWS, Examples, Indexes, spread_over
+from floodline.learn.splits import validation_rows
+from floodline.learn.thresholds import EVEN, ThresholdRule
+from floodline.model.predictor import Probabilities, attack_probability
+
+_ROWS_AT_A_TIME = 1 << 15
+_ROWS_TO_CHECK = 4000
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Task:
+    """What is to be learned."""
+
+    examples: Examples
+    names_kinds: bool = False
+    threshold_rule: ThresholdRule | None = None  # None leaves it to the method
+    seed: int = 0
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self.examples.label_names if self.names_kinds else (BENIGN, ATTACK)
+
+    def classes_of(self, rows: Indexes) -> Indexes:
+        labels = self.examples.labels[rows]
+        return labels if self.names_kinds else np.minimum(labels, 1)
+
+    def rows(self, rows: Indexes, *, training: bool = False) -> Rows:
+        examples = self.examples
+        return Rows(
+            examples.inputs(rows, training=training), self.classes_of(rows), examples.weights_of(rows)
+        )
+
+    def threshold(self, method: Method, probabilities: Probabilities, rows: Indexes) -> float:
+        """From the probabilities of rows that the method was not fitted on."""
+        if method.threshold_rule == "even":
+            return EVEN
+        is_windows = self.examples.layout.table == WINDOWS
+        recipe = window_recipe if is_windows else flow_recipe
+        usual = ThresholdRule(None)
+        if is_windows or method.threshold_rule == "budget":
+            usual = ThresholdRule(recipe.FALSE_POSITIVE_BUDGET, recipe.MIN_THRESHOLD)
+        return (self.threshold_rule or usual).choose(
+            attack_probability(probabilities), self.examples.attack[rows], self.examples.weights_of(rows)
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Fit:
+    task: Task
+    method: Method
+    train: Indexes
+    validation: Indexes
+    threshold: float
+    seconds: float
+
+    def probabilities(self, rows: Indexes) -> Probabilities:
+        """Of all the task's classes, though the method may not have met them all."""
+        answer = np.zeros((len(rows), len(self.task.classes)))
+        for first in range(0, len(rows), _ROWS_AT_A_TIME):
+            part = slice(first, first + _ROWS_AT_A_TIME)
+            answer[part, self.method.classes_] = self.method.predict_proba(
+                self.task.examples.inputs(rows[part])
+            )
+        if not np.isfinite(answer).all():
+            raise MethodFailedError("it diverged: its probabilities are not numbers")
+        return answer
+
+    def check(self) -> None:
+        some = np.concatenate([spread_over(rows, _ROWS_TO_CHECK) for rows in (self.train, self.validation)])
+        probability = attack_probability(self.probabilities(some))
+        tells_apart = any(probability.min() < bar <= probability.max() for bar in (self.threshold, EVEN))
+        if not tells_apart and not self.method.is_floor:
+            raise MethodFailedError(
+                f"it predicts one class: nothing could be learned from {len(self.train):,} rows"
+            )
+
+
+def fit(method: Method, task: Task, rows: Indexes, *, validates: bool, threads: int) -> Fit:
+    """If it `validates`, a fifth of the rows is kept from the method, and chooses the threshold."""
+    start, is_held = perf_counter(), np.zeros(len(rows), bool)
+    if validates:
+        examples = task.examples
+        is_held = validation_rows(
+            examples.groups[rows], examples.labels[rows], np.random.default_rng(task.seed)
+        )
+    return fit_on(method, task, rows[~is_held], rows[is_held], threads, start)
+
+
+def fit_on(
+    method: Method, task: Task, train: Indexes, validation: Indexes, threads: int, start: float
+) -> Fit:
+    context = Context(
+        layout=task.examples.layout,
+        validation=task.rows(validation) if len(validation) else None,
+        threads=threads,
+    )
+    fitted = clone(method).fit(*task.rows(train, training=True), context=context)
+    result = Fit(task, fitted, train, validation, EVEN, 0)
+    threshold = task.threshold(method, result.probabilities(validation), validation)
+    return replace(result, threshold=threshold, seconds=perf_counter() - start)

@@ -1,0 +1,67 @@
+"""The steps between a table's columns and a model's graph. Training fits them; this applies them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Values: TypeAlias = NDArray[np.float32]  # the last axis runs over the columns; NaN is unknown
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    name: str  # one of STEPS
+    columns: tuple[int, ...]  # that it acts on, as the step before left them
+    numbers: tuple[tuple[float, ...], ...] = ()  # for each of them
+
+
+def prepare(steps: Sequence[Step], values: Values) -> Values:
+    for step in steps:
+        values = STEPS[step.name](values, step)
+    return np.ascontiguousarray(values, np.float32)
+
+
+def _select(values: Values, step: Step) -> Values:
+    return values.take(step.columns, axis=-1)
+
+
+def _in_place(change: Callable[..., Values]) -> Callable[[Values, Step], Values]:
+    def apply(values: Values, step: Step) -> Values:
+        numbers = np.array(step.numbers, np.float32).T
+        if step.columns == tuple(range(values.shape[-1])):
+            return change(values, *numbers)
+        changed = values.copy()
+        changed[..., list(step.columns)] = change(_select(values, step), *numbers)
+        return changed
+
+    return apply
+
+
+def _one_hot(values: Values, step: Step) -> Values:
+    """The columns give way to one at the end for each of their listed values."""
+    pairs = zip(step.columns, step.numbers, strict=True)
+    marks = [values[..., [column]] == np.array(codes, np.float32) for column, codes in pairs]
+    return np.concatenate([np.delete(values, step.columns, axis=-1), *marks], axis=-1, dtype=np.float32)
+
+
+def _bands(values: Values, step: Step) -> Values:
+    """For each column, one more at the end: how many of its edges the value lies above."""
+    pairs = zip(step.columns, step.numbers, strict=True)
+    bands = [
+        (values[..., [column]] > np.array(edges, np.float32)).sum(axis=-1, keepdims=True)
+        for column, edges in pairs
+    ]
+    return np.concatenate([values, *bands], axis=-1, dtype=np.float32)
+
+
+STEPS: dict[str, Callable[[Values, Step], Values]] = {
+    "select": _select,
+    "fill": _in_place(lambda values, filler: np.where(np.isnan(values), filler, values)),
+    "clip": _in_place(np.clip),
+    "log": _in_place(lambda values: np.copysign(np.log1p(np.abs(values)), values)),
+    "scale": _in_place(lambda values, centre, spread: (values - centre) / spread),
+    "one_hot": _one_hot,
+    "bands": _bands,
+}
