@@ -18,7 +18,9 @@ MANIFEST = Manifest(
     method="linear",
     seed=0,
     table="windows",
+    family="windows",
     feature_version=1,
+    usual=(0.0, None),
     columns=("a", "b"),
     preparation=(),
     classes=("benign", "attack"),
@@ -26,20 +28,20 @@ MANIFEST = Manifest(
     training_data=(Source("windows.csv", "00" * 32),),
     scores=Scores("held out", Metrics(9, 1.0, 1.0, 1.0, 1.0, 0.0, 0.0, 1.0, 1.0), {"benign": 1.0}),
 )
-WEIGHTS = np.array([1, -2], np.float32)
+WEIGHTS = np.array([[0, 1], [0, -2]], np.float32)
 ROWS = np.array([[0, 0], [3, 1], [-1, 2]], np.float32)
-EXPECTED = 1 / (1 + np.exp(-ROWS @ WEIGHTS))
+EXPECTED = np.exp(ROWS @ WEIGHTS) / np.exp(ROWS @ WEIGHTS).sum(axis=1, keepdims=True)
 
 
 def linear_model():
     graph = helper.make_graph(
         [
             helper.make_node("MatMul", ["features", "weights"], ["allocation"]),
-            helper.make_node("Sigmoid", ["allocation"], ["probability"]),
+            helper.make_node("Softmax", ["allocation"], ["probabilities"]),
         ],
         "linear",
         [helper.make_tensor_value_info("features", TensorProto.FLOAT, [None, 2])],
-        [helper.make_tensor_value_info("probability", TensorProto.FLOAT, [None])],
+        [helper.make_tensor_value_info("probabilities", TensorProto.FLOAT, [None, 2])],
         [numpy_helper.from_array(WEIGHTS, "weights")],
     )
     return helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 15)])
@@ -49,7 +51,7 @@ GRAPH = linear_model().SerializeToString()
 
 
 def external_weights():
-    tensor = TensorProto(name="weights", dims=[2], data_type=TensorProto.FLOAT, data_location="EXTERNAL")
+    tensor = TensorProto(name="weights", dims=[2, 2], data_type=TensorProto.FLOAT, data_location="EXTERNAL")
     tensor.external_data.add(key="location", value="weights.bin")
     return tensor
 
@@ -70,9 +72,9 @@ def rewrite(path, graph=GRAPH, method=zipfile.ZIP_DEFLATED, **changes):
 def test_a_saved_model_keeps_its_manifest_and_its_answers(path):
     model = load_model(path)
     assert model.manifest == MANIFEST
-    assert model.predict(ROWS) == pytest.approx(EXPECTED, abs=1e-6)
+    assert model.predict(ROWS) == pytest.approx(EXPECTED[:, 1], abs=1e-6)
     assert model.predict(ROWS[:0]).shape == (0,)
-    with pytest.raises(ValueError, match="rows of 2 features"):
+    with pytest.raises(ValueError, match="rows of shape"):
         model.predict(ROWS.T)
 
 
@@ -107,7 +109,7 @@ def test_other_files_are_foreign(path, content):
     [
         ({"format": "other"}, "not a Floodline model"),
         ({"format_version": 2, "columns": None}, "format version 2.*upgrade"),
-        ({"preparation": ["scale"]}, "'scale'.*upgrade"),
+        ({"preparation": [{"name": "warp", "columns": [], "numbers": []}]}, "'warp'.*upgrade"),
         ({"columns": "ab"}, "'columns' is missing or of the wrong type"),
         ({"columns": ["a", "a"]}, "repeated"),
         ({"threshold": float("nan")}, "not a probability"),
@@ -129,14 +131,18 @@ def test_damage_to_any_byte_is_refused_on_loading_or_harmless(path):
                 model = load_model(path)
             except InputError:
                 continue
-            assert (model.manifest, model._graph) == (MANIFEST, GRAPH)
+            assert (model.manifest, model.predictor.graph) == (MANIFEST, GRAPH)
 
 
 def test_a_graph_that_cannot_run_is_an_input_error(path):
     with pytest.raises(InputError, match="graph cannot be run"):
         load_model(rewrite(path, b"no graph")).predict(ROWS)
     with pytest.raises(InputError, match="graph cannot be run"):
-        load_model(rewrite(path, columns=["a"])).predict(ROWS[:, :1])
+        load_model(rewrite(path, columns=["a"], usual=[0])).predict(ROWS[:, :1])
+    with pytest.raises(InputError, match="preparation does not fit"):
+        load_model(rewrite(path, preparation=[{"name": "select", "columns": [7], "numbers": []}])).predict(
+            ROWS
+        )
 
 
 @pytest.mark.parametrize("place", ["initializer", "sparse", "attribute", "subgraph", "function"])

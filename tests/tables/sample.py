@@ -1,6 +1,6 @@
 """Window tables in which the first rising feature marks an attack and the others are noise."""
 
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import numpy as np
 import polars as pl
@@ -23,7 +23,7 @@ def window_frame(scenes=8, rows=60, seed=0):
             "scene": [f"scene-{number}" for number in scene],
             "target": "192.0.2.10/32",
             "kind": "udp",
-            "time": datetime(2024, 5, 15, 14, 50, 40, tzinfo=UTC),
+            "time": [datetime(2024, 5, 15, tzinfo=UTC) + timedelta(seconds=int(each)) for each in tick],
             "feature_version": FEATURE_VERSION,
             **dict(zip(FEATURE_NAMES, values.T, strict=True)),
             "label": np.where(attack, np.where(scene % 4, "syn-flood", "udp-flood"), "benign"),

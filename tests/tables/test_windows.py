@@ -14,9 +14,8 @@ CSV = FRAME.write_csv()
 
 def assert_is_the_frame(table):
     np.testing.assert_array_equal(table.values, FRAME.select(FEATURE_NAMES).to_numpy(), strict=True)
-    assert table.scenes.tolist() == [0] * 4 + [1] * 4
-    assert [table.label_names[label] for label in table.labels] == FRAME["label"].to_list()
-    assert table.attack.tolist() == (FRAME["label"] != "benign").to_list()
+    assert table.previous.tolist() == [-1, 0, 1, 2, -1, 4, 5, 6]
+    assert table.keys["label"].to_list() == FRAME["label"].to_list()
 
 
 def with_cell(name, text):
@@ -49,11 +48,15 @@ def test_a_csv_saved_another_way_gives_the_same_table(tmp_path, text):
 
 
 @pytest.mark.parametrize("name", ["table.csv", "table.parquet"])
-def test_rows_without_a_label_are_left_out_and_counted(tmp_path, name):
+def test_an_empty_label_is_none(tmp_path, name):
     write_table([FRAME[:3].with_columns(label=pl.Series([None, "", " "])), FRAME], tmp_path / name)
-    table = read_windows([tmp_path / name])
-    assert_is_the_frame(table)
-    assert table.unlabelled_rows == 3
+    assert read_windows([tmp_path / name]).keys["label"].is_null().to_list() == [True] * 3 + [False] * 8
+
+
+def test_sequences_follow_time_and_not_the_order_of_rows(tmp_path):
+    late = FRAME[3:4].with_columns(pl.col("time").dt.offset_by("1m"))
+    write_table([late, FRAME[:3].reverse()], tmp_path / "table.csv")
+    assert read_windows([tmp_path / "table.csv"]).previous.tolist() == [-1, 2, 3, -1]
 
 
 BAD = {

@@ -11,6 +11,8 @@ from floodline.tables.files import table_files
 from floodline.tables.flow_table import FlowTable, open_flow_table
 from floodline.tables.windows import WindowTable, is_window_table, read_windows
 
+ROWS_AT_A_TIME = 1 << 14  # of sequences, which repeat each row many times
+
 
 def flow_table_for(
     model: Model, paths: Sequence[Path], *, label: str | None = None, benign: Sequence[str] = ()

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from floodline.api.applying import flow_table_for, window_table_for
+from floodline.api.applying import ROWS_AT_A_TIME, flow_table_for, window_table_for
 from floodline.api.arguments import AnyPath, as_paths
 from floodline.api.reports import check_report, write_report
 from floodline.errors import InputError
@@ -29,7 +29,6 @@ from floodline.model.predictor import attack_probability, predicted_classes
 from floodline.model.preparation import Values
 from floodline.tables.files import table_files
 
-_ROWS_AT_A_TIME = 1 << 15
 _SAMPLED_ROWS = 16 * PROBED_ROWS
 
 
@@ -48,8 +47,9 @@ def evaluate(
     manifest, tally = loaded.manifest, _Tally(loaded)
     if manifest.table == WINDOWS:
         examples, data = gather_windows(window_table_for(loaded, paths), np.random.default_rng(0))
-        for first in range(0, len(examples), _ROWS_AT_A_TIME):
-            tally.add(examples.inputs(np.arange(first, min(first + _ROWS_AT_A_TIME, len(examples)))))
+        for first in range(0, len(examples), ROWS_AT_A_TIME):
+            rows = np.arange(first, min(first + ROWS_AT_A_TIME, len(examples)))
+            tally.add(examples.inputs(rows, manifest.sequence_length))
         labels, label_names, groups = examples.labels, examples.label_names, examples.groups
     else:
         labelling, left_out, names = manifest.labelling, Counter[str](), [pl.Series([], dtype=pl.Categorical)]

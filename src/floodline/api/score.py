@@ -1,16 +1,17 @@
 """`floodline.score`: a saved model's verdict on each row of a table, or on each flow of a capture."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 from time import perf_counter
 
 import numpy as np
 import polars as pl
 
-from floodline.api.applying import flow_table_for
+from floodline.api.applying import ROWS_AT_A_TIME, flow_table_for, window_table_for
 from floodline.api.arguments import AnyPath, Progress, as_paths
 from floodline.errors import InputError
-from floodline.learn.examples import WINDOWS
+from floodline.learn.examples import WINDOWS, sequences
 from floodline.learn.gathering import values_of
 from floodline.learn.influence import blame
 from floodline.learn.results import Scoring
@@ -20,6 +21,7 @@ from floodline.model.predictor import attack_probability, predicted_classes
 from floodline.model.preparation import Values
 from floodline.output import check_output
 from floodline.tables.files import is_table, table_files
+from floodline.tables.windows import WindowTable
 from floodline.tables.write import write_table
 
 _REASONS = 3
@@ -49,28 +51,41 @@ def score(
 
     def verdicts() -> Iterator[pl.DataFrame]:
         nonlocal attacks
-        batches = (
-            _table_rows(loaded, paths, notes)
-            if True in are_tables
-            else _flows(loaded, paths, notes, progress)
-        )
-        empty = True
-        for batch in batches:
-            frame, empty = _verdicts(loaded, batch, why), False
+        for batch, values in _rows(loaded, paths, True in are_tables, notes, progress):
+            frame = _verdicts(loaded, batch, values, why)
             attacks += int(frame["attack"].sum())
             yield frame
-        if empty:
-            yield _verdicts(
-                loaded, pl.DataFrame(schema=dict.fromkeys(loaded.manifest.columns, pl.Float32)), why
-            )
 
     rows = write_table(verdicts(), output)
     return Scoring(Path(output), rows, attacks, perf_counter() - start, tuple(notes))
 
 
-def _table_rows(model: Model, paths: Sequence[Path], notes: list[str]) -> Iterator[pl.DataFrame]:
+def _rows(
+    model: Model, paths: Sequence[Path], are_tables: bool, notes: list[str], progress: Progress | None
+) -> Iterator[tuple[pl.DataFrame, Values]]:
+    """Batches as they were read, and as the model takes them. There is at least one."""
+    columns = model.manifest.columns
     if model.manifest.table == WINDOWS:
-        raise InputError(f"{model.path}: a model of windows is run with `detect --model`")
+        if not are_tables:
+            raise InputError(
+                f"{model.path} judges windows: run `detect --model`, or score the table of `windows`"
+            )
+        yield from _windows(model, window_table_for(model, paths))
+        return
+    batches = _table_rows(model, paths, notes) if are_tables else _flows(model, paths, notes, progress)
+    first = next(batches, pl.DataFrame(schema=dict.fromkeys(columns, pl.Float32)))
+    for batch in chain([first], batches):
+        yield batch, values_of(batch, columns)
+
+
+def _windows(model: Model, table: WindowTable) -> Iterator[tuple[pl.DataFrame, Values]]:
+    everything, manifest = np.arange(len(table.values)), model.manifest
+    for rows in np.array_split(everything, len(everything) // ROWS_AT_A_TIME + 1):
+        batch = pl.from_numpy(table.values[rows], list(manifest.columns), orient="row").fill_nan(None)
+        yield batch, sequences(table.values, table.previous, rows, manifest.sequence_length)
+
+
+def _table_rows(model: Model, paths: Sequence[Path], notes: list[str]) -> Iterator[pl.DataFrame]:
     table = flow_table_for(model, paths)
     yield from table.batches(model.manifest.columns)
     notes += [f"{fault}: {count:,}" for fault, count in table.faults.items() if count]
@@ -88,9 +103,8 @@ def _flows(
     yield from flow_frames(paths, InputSummary(notices=notes), columns, progress)
 
 
-def _verdicts(model: Model, batch: pl.DataFrame, why: bool) -> pl.DataFrame:
+def _verdicts(model: Model, batch: pl.DataFrame, values: Values, why: bool) -> pl.DataFrame:
     manifest = model.manifest
-    values = values_of(batch, manifest.columns)
     probabilities = model.probabilities(values)
     classes = predicted_classes(probabilities, manifest.threshold)
     columns = [

@@ -1,7 +1,7 @@
 """What `train` and `compare` share: their options, and the way from tables to a task and its split."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -88,7 +88,7 @@ def prepare_study(tables: AnyPath | Iterable[AnyPath], options: Options, methods
     files, test_files = files_of(tables, options)
     rng, name = np.random.default_rng(options.seed), splits.FILES if test_files else splits.STRATIFIED
     if is_window_table(files[0]):
-        examples, data = _windows(files, test_files, rng)
+        examples, data = gather_windows(read_windows([*files, *test_files]), rng, test_files)
         if not test_files and all(method.is_quick for method in methods):
             name = splits.KFOLD  # scenes are few, and folds make use of all
     else:
@@ -103,15 +103,6 @@ def prepare_study(tables: AnyPath | Iterable[AnyPath], options: Options, methods
     )
     split = splits.split(examples, options.split or name, options.folds, rng)
     return Study(task, split, data, tuple(_warnings(examples, data)))
-
-
-def _windows(files: list[Path], test_files: list[Path], rng: np.random.Generator) -> tuple[Examples, Data]:
-    table = read_windows([*files, *test_files])
-    examples, data = gather_windows(table, rng)
-    if test_files:  # a scene that is on both sides is trained on
-        trained_on = table.scenes[: len(read_windows(files).scenes)]
-        examples = replace(examples, is_test=~np.isin(table.scenes, trained_on))
-    return examples, data
 
 
 def _flows(paths: list[Path], test_paths: list[Path], options: Options) -> tuple[Examples, Data]:

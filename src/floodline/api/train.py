@@ -10,7 +10,6 @@ from floodline.errors import InputError
 from floodline.learn.methods import DEFAULT, FLOORS, make_method, needing_extras
 from floodline.learn.results import Comparison, Outcome, Training
 from floodline.output import check_output
-from floodline.tables.files import is_table
 from floodline.tables.write import CSV, PARQUET
 
 with needing_extras():
@@ -18,6 +17,8 @@ with needing_extras():
     from floodline.learn.estimator import MethodFailedError
     from floodline.learn.experiment import run
     from floodline.learn.saving import save
+
+_PACKED = (".gz", ".zst", ".xz", ".bz2")
 
 
 def train(
@@ -80,7 +81,7 @@ def compare(
 def _check_model_name(output: Path, files: list[Path]) -> None:
     check_output(output, files)
     # As in `train -o *.csv`, with the model's name forgotten
-    if output.suffix.lower() in (CSV, PARQUET) or (output.is_file() and is_table(output)):
+    if output.suffix.lower() in (CSV, PARQUET) or output.suffix.lower() in _PACKED:
         raise InputError(f"{output}: that is a table's name; give the model another, such as model.floodline")
     if output.is_dir():
         raise InputError(f"{output}: cannot write here: it is a folder")

@@ -31,7 +31,8 @@ class Layout:
 @dataclass(frozen=True, kw_only=True)
 class Examples:
     layout: Layout
-    values: Values
+    values: Values  # may go on after the examples, with rows that only sequences reach
+    previous: Indexes | None = None  # the row before each in its sequence, or -1
     labels: Indexes  # places in label_names
     label_names: tuple[str, ...]  # BENIGN first
     groups: Indexes  # numbered from 0. No split parts a group: it is one scene, or rows with equal values
@@ -47,8 +48,8 @@ class Examples:
     def attack(self) -> NDArray[np.bool_]:
         return np.asarray(self.labels != 0)
 
-    def inputs(self, rows: Indexes, *, training: bool = False) -> Values:
-        values = self.values[rows]
+    def inputs(self, rows: Indexes, length: int = 1, *, training: bool = False) -> Values:
+        values = sequences(self.values, self.previous, rows, length)
         if training and self.lacks_baseline is not None:
             for column in self.layout.baselines:
                 values[self.lacks_baseline[rows], ..., column] = np.nan
@@ -62,6 +63,20 @@ class Examples:
         ordinary = spread_over(rows[~self.attack[rows]], 20_000)
         known = (np.sort(column[~np.isnan(column)]) for column in self.values[ordinary].T)
         return tuple(float(column[len(column) // 2]) if len(column) else None for column in known)
+
+
+def sequences(values: Values, previous: Indexes | None, rows: Indexes, length: int) -> Values:
+    """Each row after those before it, with unknown steps in front where they are too few. Plain for 1."""
+    if length == 1:
+        return values[rows]
+    assert previous is not None
+    places = np.empty((len(rows), length), np.intp)
+    for step in reversed(range(length)):
+        places[:, step] = rows
+        rows = np.where(rows < 0, -1, previous[rows])
+    found = values[places]
+    found[places < 0] = np.nan
+    return found
 
 
 def spread_over(rows: Indexes, most: int) -> Indexes:

@@ -52,7 +52,7 @@ def _skills(values: Values, classes: Indexes, weights: NDArray[np.float64]) -> N
     for column in values.T:
         lookup = _lookup(column[::2], classes[::2], weights[::2] + 1e-12, count)
         skills.append(weights[1::2] @ (lookup(column[1::2]).argmax(axis=1) == classes[1::2]))
-    return np.array(skills) / max(weights[1::2].sum(), 1e-12)
+    return np.array(skills) / max(float(weights[1::2].sum()), 1e-12)
 
 
 def telltale_columns(examples: Examples) -> dict[str, float]:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 from zlib import crc32
 
 import numpy as np
@@ -14,7 +15,7 @@ from floodline.learn.results import Data
 from floodline.model.preparation import Values
 from floodline.tables.attack_names import is_denial_of_service
 from floodline.tables.flow_table import FlowTable
-from floodline.tables.windows import WindowTable
+from floodline.tables.windows import FILE, SCENE, WindowTable
 
 LABEL, TIME = "label", "time"
 UNLABELLED, OTHER_ATTACKS = "without a label", "not denial of service"
@@ -160,9 +161,17 @@ def _label_counts(labels: NDArray[np.integer], names: Sequence[str]) -> dict[str
     return {name: count for name, count in zip(names, np.bincount(labels).tolist(), strict=False) if count}
 
 
-def gather_windows(table: WindowTable, rng: np.random.Generator) -> tuple[Examples, Data]:
-    features = table.features
-    labels, label_names = numbered_labels(pl.Series(table.label_names, dtype=pl.String).gather(table.labels))
+def gather_windows(
+    table: WindowTable, rng: np.random.Generator, test_files: Sequence[Path] = ()
+) -> tuple[Examples, Data]:
+    """A scene that is in the test files and in others is trained on."""
+    features, keys = table.features, table.keys.drop_nulls(LABEL)
+    labels, label_names = numbered_labels(keys[LABEL])
+    scenes = keys[SCENE].rank("dense").to_numpy().astype(np.intp) - 1
+    is_test = pl.col(FILE).is_in([place for place, file in enumerate(table.files) if file in test_files])
+    # Rows without a label go last. They are never examples, but a sequence may reach back to them.
+    order = np.argsort(table.keys[LABEL].is_null().to_numpy(), kind="stable")
+    unlabelled = len(order) - len(labels)
     layout = Layout(
         table=WINDOWS,
         family=WINDOWS,
@@ -173,22 +182,25 @@ def gather_windows(table: WindowTable, rng: np.random.Generator) -> tuple[Exampl
     )
     examples = Examples(
         layout=layout,
-        values=table.values,
+        values=table.values[order],
+        previous=np.append(np.argsort(order), -1)[table.previous[order]],
         labels=labels,
         label_names=label_names,
-        groups=table.scenes,
-        weights=scene_weights(table.scenes, labels),
+        groups=scenes,
+        times=None if keys[TIME].has_nulls() else keys[TIME].cast(pl.Int64).to_numpy(),
+        is_test=keys.select(is_test.all().over(SCENE)).to_series().to_numpy(),
+        weights=scene_weights(scenes, labels),
         lacks_baseline=rng.random(len(labels)) < window_recipe.NO_BASELINE_SHARE,
     )
     data = Data(
         files=table.files,
         dialects=("Floodline windows",),
-        rows_read=len(labels) + table.unlabelled_rows,
+        rows_read=len(order),
         rows=len(labels),
-        rows_left_out=dict(+Counter({UNLABELLED: table.unlabelled_rows})),
+        rows_left_out=dict(+Counter({UNLABELLED: unlabelled})),
         faults={},
         labels=_label_counts(labels, label_names),
-        scenes=int(table.scenes.max(initial=-1)) + 1,
+        scenes=int(scenes.max(initial=-1)) + 1,
         columns=layout.columns,
         columns_left_out={},
         repairs=(),

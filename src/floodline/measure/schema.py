@@ -12,6 +12,9 @@ ROW_COLUMNS = ("scene", "target", "kind", "time", "feature_version")
 LABEL_COLUMN = "label"
 ORDINARY_LABEL = "benign"
 
+# A sequence is a lane's latest windows. A longer pause between two of them starts a new one.
+SEQUENCE_GAP_SECONDS = 10
+
 JUDGED_KIND_NAMES = tuple(Kind(kind).name.lower() for kind in range(JUDGED_KINDS))
 
 

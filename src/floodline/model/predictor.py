@@ -50,7 +50,7 @@ class Predictor:
 
 def present_steps(values: Values) -> Values | None:
     """For sequences, 1 for each step that there is. A step of nothing but unknowns pads a short one."""
-    return (~np.isnan(values).all(axis=2)).astype(np.float32) if values.ndim == 3 else None
+    return np.asarray(~np.isnan(values).all(axis=2), np.float32) if values.ndim == 3 else None
 
 
 def attack_probability(probabilities: Probabilities) -> NDArray[np.floating]:

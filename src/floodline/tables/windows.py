@@ -1,7 +1,8 @@
 """Reads labelled window tables into the arrays that training needs."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 from pathlib import Path
 
 import numpy as np
@@ -14,39 +15,29 @@ from floodline.measure.schema import (
     FEATURE_VERSION,
     FEATURES,
     LABEL_COLUMN,
-    ORDINARY_LABEL,
     ROW_COLUMNS,
-    Feature,
+    SEQUENCE_GAP_SECONDS,
 )
 from floodline.tables.cells import PLACE, Cells, scan_cells
 from floodline.tables.files import table_files
 
-SCENE, VERSION = "scene", "feature_version"
+SCENE, TIME, VERSION = "scene", "time", "feature_version"
+FILE = "#file"  # a row's file, by its place among those read
+_LANE = (SCENE, "target", "kind")
 _REMEDY = "write the table with `floodline windows CAPTURE --labels FILE`"
 
 
 @dataclass(frozen=True, slots=True)
 class WindowTable:
-    """The labelled rows of one or more files. Scenes of the same name are one scene, in whichever file."""
+    """The rows of one or more files, in order. Scenes of the same name are one scene, in whichever file."""
 
     files: tuple[Path, ...]
     values: NDArray[np.float32]  # rows by features, NaN for unknown
-    scenes: NDArray[np.intp]  # numbered from 0, in the order of their names
-    labels: NDArray[np.intp]  # places in label_names
-    label_names: tuple[str, ...]
-    unlabelled_rows: int  # left out as ambiguous
+    keys: pl.DataFrame  # scene, target, kind, time and label; the last is null for an ambiguous row
+    previous: NDArray[np.intp]  # the row before each in its lane, or -1
 
-    kind = "windows"
-    classes = (ORDINARY_LABEL, "attack")
+    features = FEATURES
     feature_version = FEATURE_VERSION
-
-    @property
-    def features(self) -> tuple[Feature, ...]:
-        return FEATURES
-
-    @property
-    def attack(self) -> NDArray[np.bool_]:
-        return np.array([name != ORDINARY_LABEL for name in self.label_names], np.bool_)[self.labels]
 
 
 def is_window_table(path: Path) -> bool:
@@ -63,17 +54,23 @@ def _is_plain(path: Path) -> bool:
 
 def read_windows(paths: Iterable[Path]) -> WindowTable:
     files = table_files(paths)
-    rows = pl.concat(_read_file(file) for file in files)
-    labelled = rows.drop_nulls(LABEL_COLUMN)
-    numbered = labelled.select(pl.col(SCENE, LABEL_COLUMN).rank("dense").cast(pl.Int64) - 1)
-    return WindowTable(
-        files=tuple(files),
-        values=labelled.select(FEATURE_NAMES).to_numpy(order="c"),
-        scenes=numbered[SCENE].to_numpy(),
-        labels=numbered[LABEL_COLUMN].to_numpy(),
-        label_names=tuple(labelled[LABEL_COLUMN].unique().sort()),
-        unlabelled_rows=rows.height - labelled.height,
+    rows = pl.concat(
+        _read_file(file).with_columns(pl.lit(number).alias(FILE)) for number, file in enumerate(files)
     )
+    time = pl.col(TIME).str.replace(" ", "T").str.replace(r"(Z|\+00:?00)$", "")
+    keys = rows.drop(FEATURE_NAMES).with_columns(time.str.to_datetime("%Y-%m-%dT%H:%M:%S%.f", strict=False))
+    previous = previous_rows(keys, _LANE, timedelta(seconds=SEQUENCE_GAP_SECONDS))
+    return WindowTable(tuple(files), rows.select(FEATURE_NAMES).to_numpy(order="c"), keys, previous)
+
+
+def previous_rows(rows: pl.DataFrame, owners: Sequence[str], gap: timedelta) -> NDArray[np.intp]:
+    """For each row, the last one before it in time with the same owners, or -1."""
+    ordered = rows.select(*owners, TIME).with_row_index("row").sort(*owners, TIME, "row")
+    follows = pl.all_horizontal(pl.col(owners) == pl.col(owners).shift(), pl.col(TIME).diff() <= gap)
+    found = ordered.select(
+        "row", previous=pl.when(follows).then(pl.col("row").cast(pl.Int64).shift()).otherwise(-1)
+    )
+    return found.sort("row")["previous"].to_numpy()
 
 
 def _read_file(path: Path) -> pl.DataFrame:
@@ -86,7 +83,7 @@ def _read_file(path: Path) -> pl.DataFrame:
     _check_version(cells)  # first, as it explains missing features
     if LABEL_COLUMN not in cells.names:
         raise InputError(f"{path}: the table has no {LABEL_COLUMN} column; {_REMEDY}")
-    rows = cells.read(texts=(SCENE, LABEL_COLUMN), numbers=(VERSION, *FEATURE_NAMES))
+    rows = cells.read(texts=(*_LANE, TIME, LABEL_COLUMN), numbers=(VERSION, *FEATURE_NAMES))
     rows = rows.with_columns(pl.col(LABEL_COLUMN).str.to_lowercase())
     for name in (SCENE, VERSION):
         if (empty := rows.filter(pl.col(name).is_null())).height:

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 from itertools import cycle, product
 from typing import Any, NamedTuple
 
+from floodline.learn.methods import FLOORS
 from floodline.learn.results import Assessment, Outcome
 from floodline.views.figure import BLUE, GREY, RED, Figure, colour, figure, literal
-from floodline.views.learning.outcomes import FLOORS
 
 _Settings = dict[str, Any]
 

@@ -2,11 +2,12 @@
 
 from typing import NamedTuple, TypeAlias
 
+from floodline.learn.methods import FLOORS
 from floodline.learn.results import Assessment, Comparison, Evaluation, Outcome, Training
 
 Result: TypeAlias = Training | Evaluation | Comparison
 
-FLOORS = ("one-rule", "majority")
+
 _WEAK_RECALL = 0.9
 
 

@@ -9,7 +9,7 @@ import typer
 from typer.testing import CliRunner
 
 import floodline
-from floodline.cli.train import train as train_command
+from floodline.cli.learning import train as train_command
 from floodline.measure.schema import FEATURE_NAMES, FEATURES
 from floodline.model.file import load_model
 from floodline.tables.write import write_table
@@ -103,7 +103,7 @@ def test_a_missing_extra_names_the_install_command(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("output", "message"), [("table", "overwrite"), ("other.csv", "table's name"), ("no/model", "folder")]
+    ("output", "message"), [("table", "overwritten"), ("other.csv", "table's name"), ("no/model", "folder")]
 )
 def test_an_unsafe_output_is_refused(tmp_path, output, message):
     FRAME.write_csv(tmp_path / "table")
@@ -116,6 +116,16 @@ def test_the_command_prints_json_alone(tmp_path):
     assert " ".join(document["metrics"]) == "rows accuracy precision recall f1 fpr fnr tnr auroc"
     assert document["metrics"]["rows"] == FRAME.height
     assert set(document["by_label"]) == {"benign", "syn-flood", "udp-flood"}
+
+
+def test_a_window_table_is_scored_row_by_row(training, tmp_path):
+    fresh = window_frame(seed=1)
+    write_table([fresh.with_columns(pl.col("label").replace("benign", None))], tmp_path / "fresh.csv")
+    floodline.score(training.model, tmp_path / "fresh.csv", tmp_path / "out.csv", why=True)
+    scored = pl.read_csv(tmp_path / "out.csv")
+    assert (scored["attack"] == (fresh["label"] != "benign")).mean() > 0.97
+    assert scored.filter(attack=1)["why"].str.starts_with(f"{SIGNAL} is").mean() > 0.9
+    assert floodline.evaluate(training.model, tmp_path / "fresh.csv").assessment.metrics.recall > 0.97
 
 
 def test_too_few_scenes_give_a_model_and_no_score(tmp_path):
