@@ -44,7 +44,8 @@ class Rows:
         self, numbers: Sequence[str], texts: Sequence[str], faults: Counter[str], *, sample: bool = False
     ) -> Iterator[pl.DataFrame]:
         """Numbers as Float32, null unless finite, and texts as they stand. A sample is the first rows."""
-        types = dict.fromkeys(texts, pl.String()) | dict.fromkeys(numbers, pl.Float32())
+        types: dict[str, pl.DataType] = dict.fromkeys(texts, pl.String())
+        types |= dict.fromkeys(numbers, pl.Float32())
         if self.header is None:
             frames = self._parquet(numbers, texts)
         else:
@@ -152,7 +153,7 @@ class _Csv:
     def _without_cut_row(self, block: bytes) -> bytes:
         start = self._last_row_end(b"", block.rstrip(b"\r\n"))
         before, last = block[:start], block[start:]
-        cells = next(self._cells(last.lstrip(b"\r\n")), [])
+        _, cells = next(self._cells(last.lstrip(b"\r\n")), (0, [""]))
         is_cut = len(cells) < self.width or last.count(b'"') % 2 == 1
         if not is_cut and not last.endswith((b"\r", b"\n")):
             # A cut inside the last cell would turn BENIGN into an attack called BENI.
@@ -214,14 +215,16 @@ class _Csv:
         blank = pl.all().cast(pl.String).str.strip_chars().fill_null("") == ""
         return bool(frame.select(pl.all_horizontal(blank).any()).item())
 
-    def _cells(self, block: bytes) -> "csv.Reader":
+    def _cells(self, block: bytes) -> Iterator[tuple[int, list[str]]]:
+        """Each row, after its line in the block."""
         text = io.StringIO(block.decode("utf-8-sig", errors="replace"), newline="")
-        return csv.reader(text, delimiter=self.header.separator, skipinitialspace=True)
+        rows = csv.reader(text, delimiter=self.header.separator, skipinitialspace=True)
+        return ((rows.line_num - 1, row) for row in rows)
 
     def _row_by_row(self, block: bytes) -> pl.DataFrame:
         kept, rows, at = [], self._cells(block), self.width - 1
-        for row in rows:
-            line = self.line + rows.line_num - 1
+        for offset, row in rows:
+            line = self.line + offset
             if not "".join(row).strip(" \t\xa0\0\x1a") or (len(row) <= at and row[0].startswith("#")):
                 self.faults[EMPTY_ROWS] += 1
             elif len(row) <= at or "".join(row[len(self.names) :]).strip():

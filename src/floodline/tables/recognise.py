@@ -91,8 +91,6 @@ def _why_not(headers: list[Header], label: str | None, expect: Sequence[str]) ->
     columns = ", ".join(
         name[:40] for name in (names if len(names) <= 12 else [*names[:6], "...", *names[-5:]])
     )
-    if not any(_is_number(cell) for header in headers for cell in header.names[1:]) and len(headers) > 1:
-        return f"not a flow table: it holds no measurements (columns: {columns})"
     if label:
         return f"no column is named {label} (columns: {columns})"
     if expect:
