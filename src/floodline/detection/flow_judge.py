@@ -1,4 +1,4 @@
-"""A flow model beside the judge. Each second it scores the unfinished flows of the packets that a lane sampled.
+"""A flow model beside the judge. Each second it scores the unfinished flows of a lane's sampled packets.
 
 A model from another network flags many ordinary flows, so flagged flows alone raise nothing. They must be
 many, nearly all of the lane, well above its usual rate, and stay so for some seconds.
