@@ -67,7 +67,10 @@ def test_padding_goes_and_small_payloads_stay(saved):
 )
 def test_the_order_of_the_flags_is_found_from_the_rows(saved, syn, push):
     rows = [legacy_row(protocol=6, flags=syn), legacy_row(protocol=6, flags=push, **{"Fwd PSH Flags": 1})]
-    assert read(saved(csv_of(rows)), "first_syn", "first_psh", "first_ack")[1].rows() == [(1, 0, 0), (0, 1, 1)]
+    assert read(saved(csv_of(rows)), "first_syn", "first_psh", "first_ack")[1].rows() == [
+        (1, 0, 0),
+        (0, 1, 1),
+    ]
 
 
 def test_true_flag_counts_under_old_names_are_not_permuted(saved):
@@ -88,7 +91,10 @@ def test_true_flag_counts_under_old_names_are_not_permuted(saved):
         ("".join([HEADER, *LINES[:9], HEADER, *LINES[9:]]), {"repeated header rows": 1}),
         (TEXT + LINES[0][:50], {"cut last rows": 1}),
         (TEXT + LINES[0][:-3], {"cut last rows": 1}),
-        (TEXT.replace("10011.07", "Infinity", 2).replace("10011.07", "NaN", 1), {"infinite or NaN values": 3}),
+        (
+            TEXT.replace("10011.07", "Infinity", 2).replace("10011.07", "NaN", 1),
+            {"infinite or NaN values": 3},
+        ),
     ],
     ids=range(10),
 )

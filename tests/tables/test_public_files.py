@@ -56,7 +56,9 @@ def test_every_file_has_its_rows_and_labels(folder):
 
 
 def test_all_java_dialects_supply_the_same_features():
-    paths = [path for path in real_data("tables").glob("*/*") if re.search("ids201|dos2019|r_[2v]", str(path))]
+    paths = [
+        path for path in real_data("tables").glob("*/*") if re.search("ids201|dos2019|r_[2v]", str(path))
+    ]
     assert len(paths) > 45
     assert open_flow_table(paths).numbers == open_flow_table([real_data("tables/cicddos2019")]).numbers
 

@@ -61,7 +61,11 @@ class FlowTable:
         texts = [name for name in columns if name not in (LABEL, TIME) and self._is_text(name)]
         ports = [name for name in PORTS if name in columns and name in self.numbers]
         frames = (frame for part in self._parts for frame in part.batches(columns, texts, self._faults))
-        return (frame.with_columns(pl.col(ports).cast(pl.Float32)) if ports else frame for frame in frames if frame.height)
+        return (
+            frame.with_columns(pl.col(ports).cast(pl.Float32)) if ports else frame
+            for frame in frames
+            if frame.height
+        )
 
     def _is_text(self, column: str) -> bool:
         return any(part.is_text(column) for part in self._parts)
