@@ -4,6 +4,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+import floodline
 from floodline import InputError
 from floodline.detection.detector import Detector
 from floodline.detection.flow_judge import FlowJudge, check_measurable
@@ -91,3 +92,15 @@ def test_work_is_bounded_however_many_targets_are_flooded():
 def test_a_model_of_other_columns_is_refused(change):
     with pytest.raises(InputError, match="cannot be measured from packets"):
         check_measurable(Rule(**change))
+
+
+def test_a_model_trained_on_simulated_flows_testifies_in_detect(tmp_path):
+    capture, table, model = tmp_path / "scene.pcap", tmp_path / "flows.parquet", tmp_path / "flows.model"
+    floodline.simulate("demo", capture)
+    floodline.flows(capture, table, labels=tmp_path / "scene.labels.csv")
+    floodline.train(table, model, max_rows=20_000)
+    alone, beside = floodline.detect(capture).incidents, floodline.detect(capture, model=model).incidents
+    assert [each.id for each in beside] == [each.id for each in alone] != []
+    assert all(each.evidence[-1].startswith("The flow model flags") for each in beside)
+    with pytest.raises(InputError, match="cannot judge sampled traffic"):
+        floodline.detect(capture, model=model, sampling=100)

@@ -84,7 +84,7 @@ class FlowJudge:
         for number in due:
             self._score(meter, tick, windows[number], bool(is_surging[number]))
         streaks = [self._opinions[lane].streak if lane in self._opinions else 0 for lane in lanes]
-        return np.logical_and(is_surging, np.array(streaks) >= _LEAST_SECONDS)
+        return np.where(is_surging, streaks, 0) >= _LEAST_SECONDS
 
     def opinion_of(self, lane: int) -> Opinion | None:
         """The latest, if it is recent."""

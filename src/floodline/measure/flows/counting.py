@@ -15,23 +15,29 @@ _BULK_PACKETS = 4
 
 
 @inlined
+def signed(count: int) -> int:
+    """Numba keeps unsigned fields unsigned, where a difference wraps and a mix becomes a float."""
+    return int(np.int64(count))
+
+
+@inlined
 def count_packet(flow: Row, side: Row, direction: int, row: Row, time: int, header: int) -> None:
     """`side` is the sender's. A packet that is out of order counts as arriving with the one before it."""
-    time = max(time - flow.start, np.int64(flow.last))
+    time = max(time - flow.start, signed(flow.last))
     if direction or side.packets:
         _count_gap(flow, time)
     if side.packets:
         _add(side.gaps, time - side.last, side.packets == 1)
     else:
-        side.first_window = np.int64(row.window) if row.known & KNOWN_FLAGS else UNKNOWN
-    length = np.int64(row.payload_length)
+        side.first_window = signed(row.window) if row.known & KNOWN_FLAGS else UNKNOWN
+    length = signed(row.payload_length)
     _add(side.lengths, length, side.packets == 0)
     side.packets += 1
     side.last = flow.last = time
     if header:
-        side.header_min = min(np.int64(side.header_min), header) if side.header_bytes else header
+        side.header_min = min(signed(side.header_min), header) if side.header_bytes else header
         side.header_bytes += header
-    flags = np.int64(row.tcp_flags)
+    flags = signed(row.tcp_flags)
     while flags:
         side.flags[trailing_zeros(flags)] += 1
         flags &= flags - 1
@@ -44,8 +50,8 @@ def count_packet(flow: Row, side: Row, direction: int, row: Row, time: int, head
 def _add(tally: Row, value: int, is_first: bool) -> None:
     tally.total += value
     tally.squares += float(value) * float(value)
-    tally.least = value if is_first else min(np.int64(tally.least), value)
-    tally.most = max(np.int64(tally.most), value)
+    tally.least = value if is_first else min(signed(tally.least), value)
+    tally.most = max(signed(tally.most), value)
 
 
 @inlined
@@ -56,7 +62,7 @@ def _count_gap(flow: Row, time: int) -> None:
     flow.pauses += gap > _PAUSE
     if gap > _IDLE:
         if flow.last > flow.active_since:
-            _add(flow.active, np.int64(flow.last) - np.int64(flow.active_since), flow.active_periods == 0)
+            _add(flow.active, signed(flow.last) - signed(flow.active_since), flow.active_periods == 0)
             flow.active_periods += 1
         _add(flow.idle, gap, flow.idle_periods == 0)
         flow.idle_periods += 1

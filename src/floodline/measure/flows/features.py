@@ -8,7 +8,7 @@ import numpy as np
 
 from floodline.compiled import inlined, subroutine
 from floodline.measure.flow_schema import FLAG_NAMES, FLOW_FEATURES
-from floodline.measure.flows.counting import UNKNOWN
+from floodline.measure.flows.counting import UNKNOWN, signed
 from floodline.measure.flows.state import BACKWARD, FORWARD, MICROSECONDS, FlowTable
 from floodline.traffic.record import Row
 
@@ -46,7 +46,7 @@ def describe_flow(table: FlowTable, place: int, out: Row) -> None:
     flow: Row = table.flows[place]
     forward: Row = table.sides[2 * place + FORWARD]
     backward: Row = table.sides[2 * place + BACKWARD]
-    packets = np.int64(forward.packets) + np.int64(backward.packets)
+    packets = signed(forward.packets) + signed(backward.packets)
     out.protocol, out.duration = flow.protocol, flow.last
     _describe_side(flow, forward, out.fwd)
     _describe_side(flow, backward, out.bwd)
@@ -58,8 +58,8 @@ def describe_flow(table: FlowTable, place: int, out: Row) -> None:
     out.length.max = max(ours.most, theirs.most)
     out.length.min = min(ours.least, theirs.least) if backward.packets else ours.least
     _describe_series(flow.gaps, packets - 1, out.iat)
-    _describe_series(flow.active, np.int64(flow.active_periods), out.active)
-    _describe_series(flow.idle, np.int64(flow.idle_periods), out.idle)
+    _describe_series(flow.active, signed(flow.active_periods), out.active)
+    _describe_series(flow.idle, signed(flow.idle_periods), out.idle)
     for bit in range(_FLAGS):
         out.flag_counts[bit] = forward.flags[bit] + backward.flags[bit]
         out.first_flags[bit] = flow.first_flags >> bit & 1
@@ -69,7 +69,7 @@ def describe_flow(table: FlowTable, place: int, out: Row) -> None:
 
 @inlined
 def _describe_side(flow: Row, side: Row, out: Row) -> None:
-    packets, total, subflows = np.int64(side.packets), side.lengths.total, flow.pauses + 1
+    packets, total, subflows = signed(side.packets), side.lengths.total, flow.pauses + 1
     out.packets, out.bytes, out.pps = packets, total, _rate(packets, flow.last)
     _describe_series(side.lengths, packets, out.length)
     _describe_series(side.gaps, packets - 1, out.iat)

@@ -12,7 +12,7 @@ from floodline.measure.flows.state import KEY, NO_FLOW, new_flow_table
 from floodline.measure.flows.table import ADDRESSED, address_rows, count_rows, look_up, retire_flows
 from floodline.traffic.record import Batch, Rows
 
-CAPACITY = 1 << 20
+CAPACITY = 750_000  # of 448 bytes each
 _FLOWS_AT_A_TIME = 1 << 14
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from floodline.compiled import inlined, subroutine
+from floodline.measure.flows.counting import signed
 from floodline.measure.flows.state import FRAGMENTED_PACKETS, MICROSECONDS
 from floodline.measure.hashing import address_hash, combine
 from floodline.measure.targets import is_ipv4
@@ -38,11 +39,11 @@ def header_length(row: Row, data: Bytes) -> int:
         return 0
     if row.protocol != TCP:
         return _SHORT_HEADER if row.protocol == UDP or row.protocol == ICMP or row.protocol == ICMPV6 else 0
-    headers = np.int64(row.ip_length) - np.int64(row.payload_length)
+    headers = signed(row.ip_length) - signed(row.payload_length)
     ip_header = _IPV4_HEADER if is_ipv4(row.source_high, row.source_low) else _IPV6_HEADER
     if headers > ip_header + _TCP_HEADER and _end_of(row, data):  # the options may be IP's
         ip_header = _transport_start(row, data) - row.offset
-    return int(max(headers - ip_header, 0))
+    return max(headers - ip_header, 0)
 
 
 @inlined

@@ -132,7 +132,7 @@ def _look_ahead(table: FlowTable, addressed: Rows, number: int) -> None:
 
 
 @inlined
-def _find(table: FlowTable, row: Row, ports: Row, bucket: int) -> tuple[int, int]:
+def _find(table: FlowTable, row: Row, ports: Row, bucket: np.uint32) -> tuple[int, int]:
     """The place of the latest flow with the row's key, or NO_FLOW, and the row's direction in it."""
     place = np.int64(table.buckets[bucket])
     while place != NO_FLOW:
