@@ -19,7 +19,10 @@ judge: .venv/dev.stamp
 	$(BIN)/python -m judge.build
 
 benchmark: .venv/base.stamp
+	$(BIN)/pip install --quiet --editable '.[benchmark]'
 	$(BIN)/python -m benchmarks.detect
+	$(BIN)/python -m benchmarks.flows
+	$(BIN)/python -m benchmarks.tables
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -1,4 +1,4 @@
-"""`floodline score` beside a pandas and LightGBM script with the same trees, and the memory of long tables."""
+"""`floodline score` beside a pandas and LightGBM script with like trees, and the memory of long tables."""
 
 import sys
 from argparse import ArgumentParser

@@ -38,10 +38,9 @@ def test_floods_that_were_left_out_are_found(tmp_path):
 
 
 def test_the_meter_and_the_tables_agree(on_2019, tmp_path):
-    flows, verdicts = tmp_path / "flows.parquet", tmp_path / "verdicts.parquet"
-    floodline.flows(real_data("attacks/syn-cicddos2019.pcap.zst"), flows)
-    floodline.score(on_2019.model, flows, verdicts)
-    flagged = pl.read_parquet(verdicts)["attack"].filter(pl.read_parquet(flows)["source"] == "172.16.0.5")
+    recording = real_data("attacks/syn-cicddos2019.pcap.zst")
+    scoring = floodline.score(on_2019.model, recording, tmp_path / "verdicts.parquet")
+    flagged = pl.read_parquet(scoring.output).filter(source="172.16.0.5")["attack"]
     assert len(flagged) > 1000
     assert flagged.mean() >= 0.95
 

@@ -35,9 +35,9 @@ def flows(
     check_output(Path(output), [*paths, *([Path(labels)] if labels else [])])
     attacks = None
     if labels:
-        from floodline.api.windows import _read_attacks
+        from floodline.api.windows import read_attacks
 
-        attacks = _read_attacks(Path(labels))
+        attacks = read_attacks(Path(labels))
     summary, has_attack_rows = InputSummary(), False
 
     def frames() -> Iterator[pl.DataFrame]:

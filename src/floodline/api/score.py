@@ -99,7 +99,7 @@ def _flows(
     from floodline.traffic.record import InputSummary
 
     check_measurable(model)
-    columns = list(dict.fromkeys([*FLOW_KEY_COLUMNS, "protocol", *model.manifest.columns]))
+    columns = list(dict.fromkeys(["protocol", *model.manifest.columns]))
     yield from flow_frames(paths, InputSummary(notices=notes), columns, progress)
 
 

@@ -63,7 +63,7 @@ def windows(
     """
     paths = as_paths(inputs)
     check_output(Path(output), [*paths, *([Path(labels)] if labels else [])])
-    attacks = _read_attacks(Path(labels)) if labels else None
+    attacks = read_attacks(Path(labels)) if labels else None
     recorder, summary = _Recorder(attacks), InputSummary()
     detector = Detector(recorder, protect=as_networks(protect))
 
@@ -83,7 +83,7 @@ def windows(
     return recorder.rows
 
 
-def _read_attacks(path: Path) -> list[Label]:
+def read_attacks(path: Path) -> list[Label]:
     attacks = [label for label in read_labels(path) if label.vector != ORDINARY_LABEL]
     for label in attacks:
         if family_of(label.vector) not in VECTORS:

@@ -29,7 +29,7 @@ def detect(
     protect: Protect = None,
     model: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="Judge with a model from 'floodline train', not the built-in one."),
+        typer.Option(metavar="FILE", help="Judge with a model from 'floodline train'."),
     ] = None,
     sampling: Sampling = 1,
     as_json: Annotated[bool, typer.Option("--json", help="Print the result as one JSON document.")] = False,

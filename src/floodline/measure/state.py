@@ -165,8 +165,8 @@ class FlowTables(NamedTuple):
 
 def new_lane_tables() -> LaneTables:
     return LaneTables(
-        keys=_on_cache_lines(LANES, np.uint64),
-        lanes=_on_cache_lines(LANES, LANE),
+        keys=on_cache_lines(LANES, np.uint64),
+        lanes=on_cache_lines(LANES, LANE),
         history=np.zeros((LANES, HISTORY_SECONDS), np.float32),
         recent=np.zeros((LANES, RECENT_ROWS), SAMPLE),
         earlier=np.zeros((LANES, EARLIER_ROWS), SAMPLE),
@@ -179,10 +179,10 @@ def new_lane_tables() -> LaneTables:
 
 def new_flow_tables() -> FlowTables:
     return FlowTables(
-        flows=_on_cache_lines(BUCKETS * WAYS, FLOW),
+        flows=on_cache_lines(BUCKETS * WAYS, FLOW),
         first_fragments=np.zeros(FIRST_FRAGMENTS, FRAGMENTED_PAIR),
         tunnelled_blocks=np.zeros(TUNNELLED_BLOCKS, np.uint32),
-        run=_on_cache_lines(RUN_ROWS, SORTED),
+        run=on_cache_lines(RUN_ROWS, SORTED),
     )
 
 
@@ -196,7 +196,7 @@ def prefix_ranges(networks: Sequence[Network]) -> Rows:
     return np.array(ranges, PREFIX_RANGE)
 
 
-def _on_cache_lines(length: int, dtype: DTypeLike) -> NDArray:  # type: ignore[type-arg]
+def on_cache_lines(length: int, dtype: DTypeLike) -> NDArray:  # type: ignore[type-arg]
     size = length * np.dtype(dtype).itemsize
     memory = np.zeros(size + 64, np.uint8)
     start = -memory.ctypes.data % 64

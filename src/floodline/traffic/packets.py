@@ -45,7 +45,7 @@ def decode_ip(data: Bytes, at: int, end: int, wire_end: int, row: Row) -> int:
     if version == 4:
         # Segmentation offload and BIG TCP leave the length at zero.
         length = big16(data, at + 2, end) or wire_end - at
-        transport, protocol, fragment = _ipv4_contents(data, at, end)
+        transport, protocol, fragment = ipv4_contents(data, at, end)
         if not _IPV4_HEADER <= transport - at <= length:
             return BAD_IP_HEADER
         row.ttl = byte(data, at + 8, end)
@@ -63,7 +63,7 @@ def decode_ip(data: Bytes, at: int, end: int, wire_end: int, row: Row) -> int:
         row.source_high, row.source_low = big64(data, at + 8, end), big64(data, at + 16, end)
         row.destination_high, row.destination_low = big64(data, at + 24, end), big64(data, at + 32, end)
         end = min(end, at + length)
-        transport, protocol, fragment = _ipv6_contents(data, at, end)
+        transport, protocol, fragment = ipv6_contents(data, at, end)
     else:
         return BAD_IP_HEADER
 
@@ -83,7 +83,7 @@ def decode_ip(data: Bytes, at: int, end: int, wire_end: int, row: Row) -> int:
 
 
 @inlined
-def _ipv4_contents(data: Bytes, at: int, end: int) -> tuple[int, int, int]:
+def ipv4_contents(data: Bytes, at: int, end: int) -> tuple[int, int, int]:
     """Where the transport header starts, its protocol, and the kind of fragment."""
     flags = big16(data, at + 6, end)
     fragment = FIRST_FRAGMENT if flags & _MORE_FRAGMENTS else UNFRAGMENTED
@@ -93,7 +93,7 @@ def _ipv4_contents(data: Bytes, at: int, end: int) -> tuple[int, int, int]:
 
 
 @inlined
-def _ipv6_contents(data: Bytes, at: int, end: int) -> tuple[int, int, int]:
+def ipv6_contents(data: Bytes, at: int, end: int) -> tuple[int, int, int]:
     """The same for IPv6. A chain that is cut or too long ends at an extension header."""
     protocol, fragment = byte(data, at + 6, end), UNFRAGMENTED
     at += _IPV6_HEADER
@@ -144,9 +144,9 @@ def _decode_icmp(data: Bytes, at: int, end: int, protocol: int, row: Row) -> Non
         if byte(data, quoted, end) >> 4 != (4 if protocol == ICMP else 6):
             return
         if protocol == ICMP:
-            at, protocol, fragment = _ipv4_contents(data, quoted, end)
+            at, protocol, fragment = ipv4_contents(data, quoted, end)
         else:
-            at, protocol, fragment = _ipv6_contents(data, quoted, end)
+            at, protocol, fragment = ipv6_contents(data, quoted, end)
         row.quoted_protocol = protocol
         if fragment == LATER_FRAGMENT or at < quoted + _IPV4_HEADER:
             return

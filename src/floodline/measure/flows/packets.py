@@ -7,7 +7,7 @@ from floodline.measure.flows.counting import signed
 from floodline.measure.flows.state import FRAGMENTED_PACKETS, MICROSECONDS
 from floodline.measure.hashing import address_hash, combine
 from floodline.measure.targets import is_ipv4
-from floodline.traffic.packets import _ipv4_contents, _ipv6_contents
+from floodline.traffic.packets import ipv4_contents, ipv6_contents
 from floodline.traffic.record import (
     FIRST_FRAGMENT,
     ICMP,
@@ -62,8 +62,8 @@ def _is_version_4(row: Row, data: Bytes) -> bool:
 @subroutine
 def _transport_start(row: Row, data: Bytes) -> int:
     if _is_version_4(row, data):
-        return _ipv4_contents(data, row.offset, _end_of(row, data))[0]
-    return _ipv6_contents(data, row.offset, _end_of(row, data))[0]
+        return ipv4_contents(data, row.offset, _end_of(row, data))[0]
+    return ipv6_contents(data, row.offset, _end_of(row, data))[0]
 
 
 @inlined

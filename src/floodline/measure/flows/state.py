@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from floodline.measure.flow_schema import FLAG_NAMES
-from floodline.measure.state import _on_cache_lines
+from floodline.measure.state import on_cache_lines
 from floodline.traffic.record import Bytes, Rows
 
 MICROSECONDS = 1_000_000  # in a second
@@ -118,7 +118,7 @@ def new_flow_table(capacity: int) -> FlowTable:
     ring = np.zeros(1, RING)
     # No result depends on the seed. It is secret so that nobody can send flows that share a chain.
     ring["seed"], ring["oldest"] = secrets.randbits(64), 1
-    flows, sides = _on_cache_lines(capacity + 1, FLOW), _on_cache_lines(2 * (capacity + 1), SIDE)
+    flows, sides = on_cache_lines(capacity + 1, FLOW), on_cache_lines(2 * (capacity + 1), SIDE)
     return FlowTable(
         ring=ring,
         buckets=np.zeros(_BUCKETS_A_FLOW << (capacity - 1).bit_length(), np.uint32),
