@@ -11,7 +11,7 @@ from floodline.tables.header import column_name, column_places, open_text, read_
 from floodline.tables.write import FORMULA_START, PARQUET
 
 PLACE = "#place"  # a row's line in a CSV file, or its number in a Parquet file
-UNKNOWN = ("", "-", "na", "n/a", "#n/a", "nan", "null", "none", "\\n")
+UNKNOWN = ("", "-", "?", "na", "n/a", "#n/a", "nan", "null", "none", "\\n")
 
 _UNREADABLE, _HAS_COMMA, _HAS_POINT = "#unreadable", "#comma", "#point"
 LINE, ROW = "line", "row"

@@ -5,17 +5,17 @@ The first rows would not do: such tables are often sorted by label, and a column
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 import polars as pl
 
 from floodline.errors import InputError
 from floodline.measure.schema import ORDINARY_LABEL
-from floodline.tables.attack_names import label_name
+from floodline.tables.attack_names import ATTACK, label_name
 from floodline.tables.blocks import Rows
 from floodline.tables.cells import as_number, clean_text
-from floodline.tables.dialects.dialect import IDENTIFIES, Dialect, key, spellings
+from floodline.tables.dialects.dialect import IDENTIFIES, LABEL, Dialect, key, spellings
 
 CUSTOM = "custom"
 MAX_CATEGORIES = 1000
@@ -36,7 +36,9 @@ _IDENTIFYING_NAME = re.compile(
 )
 _LABEL_NAME = re.compile(
     r"attack|label|threat|malicious|anomal|(^|[\W_])(class|(sub)?category)$|^(type|target)$"
+    r"|^(is_?)?(d?dos|benign|normal|intrusion)$"
 )
+_NAMES_ORDINARY = re.compile(r"(is_?)?(benign|normal|legit(imate)?)")
 _IDENTIFYING_VALUE = r"^(\d+(\.\d+){3}|[0-9a-fA-F]*(:[0-9a-fA-F]*){2,}|\d+[-/.]\d+[-/.]\d+([ T].*)?)$"
 
 
@@ -66,7 +68,7 @@ class _Column:
         return not self.words or (100 * self.words < self.cells and len(self.values) > _FEW + self.words)
 
     def why_left_out(self, name: str) -> str | None:
-        if _LABEL_NAME.search(name) and len(self.values) <= 5 * _FEW:
+        if name == LABEL or (_LABEL_NAME.search(name) and len(self.values) <= 5 * _FEW):
             return "seems to be another label"
         if not self.cells:
             return "empty"
@@ -80,8 +82,15 @@ class _Column:
 
 
 def survey(
-    tables: Sequence[Rows], label: str | None, benign: Sequence[str], expect: Sequence[str]
+    tables: Sequence[Rows],
+    label: str | None,
+    benign: Sequence[str],
+    expect: Sequence[str],
+    expect_texts: Collection[str] | None,
 ) -> Dialect:
+    """A model's columns keep the types that they had in training, whatever these rows look like."""
+    if expect and expect_texts is not None:
+        return _dialect(expect, expect_texts, {})
     columns: dict[str, _Column] = {}
     labels: set[str] = set()
     for rows in tables:
@@ -101,13 +110,17 @@ def survey(
     whys = {name: column.why_left_out(name) for name, column in columns.items() if name not in expect}
     left_out = {name: why for name, why in whys.items() if why}
     kept = [name for name in columns if name not in left_out]
+    return _dialect(kept, [name for name in kept if not columns[name].is_number], left_out)
+
+
+def _dialect(kept: Sequence[str], texts: Collection[str], left_out: dict[str, str]) -> Dialect:
     return Dialect(
         name="a table of your own",
         family=CUSTOM,
         columns={},
         core=(),
-        numbers=[name for name in kept if columns[name].is_number],
-        texts=[name for name in kept if not columns[name].is_number],
+        numbers=[name for name in kept if name not in texts],
+        texts=[name for name in kept if name in texts],
         left_out=left_out,
         also_known_as=_KEY_COLUMNS,
     )
@@ -116,6 +129,12 @@ def survey(
 def _check_labels(rows: Rows, label: str | None, values: set[str], benign: Sequence[str]) -> None:
     if len(values) > MAX_CATEGORIES:
         raise InputError(f"{rows.part}: {label} has over {MAX_CATEGORIES} values, too many for a label")
+    is_flag = {label_name(value) for value in values} <= {ORDINARY_LABEL, ATTACK, None}
+    if is_flag and not benign and _NAMES_ORDINARY.fullmatch(key(label or "")):
+        raise InputError(
+            f"{rows.part}: by its name, {label} is true for ordinary traffic, where most labels are true "
+            f"for attacks ({', '.join(sorted(values))}); name the ordinary value with --benign"
+        )
     if values and all(label_name(value, benign) != ORDINARY_LABEL for value in values):
         raise InputError(
             f"{rows.part}: no value of {label} is known to mean ordinary traffic "

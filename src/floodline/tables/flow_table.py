@@ -1,7 +1,7 @@
 """Opens flow tables of any known dialect, or of the user's own, as one stream of repaired rows."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import polars as pl
@@ -85,7 +85,7 @@ class FlowTable:
         names = []
         for text in spelled:
             found = [part.name_of(text) for part in self._parts if part.name_of(text) in part.columns]
-            if not found or (found[0] == TIME and option == "--keep"):
+            if not found or (found[0] in (TIME, LABEL) and option == "--keep"):
                 raise InputError(f"{self.files[0]}: {option} {text}: no such feature column")
             names.append(found[0])
         return names
@@ -109,8 +109,12 @@ def open_flow_table(
     keep: Sequence[str] = (),
     drop: Sequence[str] = (),
     expect: Sequence[str] = (),
+    expect_texts: Collection[str] | None = None,
 ) -> FlowTable:
-    """`label` names the label column and `benign` its ordinary values. `expect` is a model's columns."""
+    """`label` names the label column and `benign` its ordinary values.
+
+    `expect` is a model's columns, and `expect_texts` those of them that hold words.
+    """
     found, notes = _recognise_all(list(paths), label, expect)
     families = {dialect.family if dialect else CUSTOM: rows.part for rows, dialect in reversed(found)}
     if len(families) > 1:
@@ -121,7 +125,11 @@ def open_flow_table(
         for rows, dialect in found
         if dialect and rows.header and not rows.header.line
     ]
-    own = survey([rows for rows, _ in found], label, benign, expect) if CUSTOM in families else None
+    own = (
+        survey([rows for rows, _ in found], label, benign, expect, expect_texts)
+        if CUSTOM in families
+        else None
+    )
     parts = [FlowFile(rows, dialect, label, benign) for rows, known in found if (dialect := known or own)]
     return FlowTable(parts, keep, drop, notes)
 
