@@ -49,9 +49,8 @@ def main() -> None:
     recipes = corpus.simulated() + corpus.sampled() + corpus.recorded()
     pl.concat(in_parallel(windows_of, recipes, "Measuring scenes")).write_parquet(TABLE)
     training = floodline.train(TABLE, SHIPPED_JUDGE)
-    print(
-        f"{training.rows:,} windows from {training.scenes:,} scenes; threshold {training.manifest.threshold}"
-    )
+    print(f"{training.data.rows:,} windows from {training.data.scenes:,} scenes")
+    print("Threshold:", training.manifest.threshold)
     print(training.manifest.scores and training.manifest.scores.metrics)
 
 

@@ -112,7 +112,10 @@ def test_a_comparison_has_its_floors_and_reports_failure(tmp_path):
     outcomes = floodline.compare(saved(tmp_path, FRAME), label="verdict").outcomes
     accuracy = {each.method: each.assessment.metrics.accuracy for each in outcomes}
     assert accuracy == pytest.approx({"boosted": 1, "one-rule": 0.85, "majority": 0.6}, abs=0.04)
-    failed = floodline.compare(saved(tmp_path, FRAME[:40]), label="verdict").outcomes[0]
+    hopeless = pl.DataFrame(
+        {"size": np.arange(1500) // 3 * 7.5 % 400, "verdict": ["normal", "scan", "udp"] * 500}
+    )
+    failed = floodline.compare(saved(tmp_path, hopeless), label="verdict").outcomes[0]
     assert failed.assessment is None and "predicts one class" in failed.failure
 
 
@@ -131,6 +134,18 @@ def test_unusable_input_leaves_no_model(tmp_path, frame, options, message):
     assert not (tmp_path / "flows.model").exists()
 
 
+@pytest.mark.parametrize("rows", [40, 300])
+def test_a_small_table_gives_a_model_that_flags(tmp_path, rows):
+    training = train(tmp_path, FRAME.filter(pl.col("verdict") != "scan")[:rows])
+    assert floodline.evaluate(training.model, saved(tmp_path, FRAME)).assessment.by_label["udp-flood"] > 0.9
+
+
+def test_a_column_keeps_the_type_that_it_was_trained_with(training, tmp_path):
+    spoiled = FRAME.with_columns(gap=pl.when(pl.col("gap") > 2).then(pl.lit("err")).otherwise("gap"))
+    with pytest.raises(floodline.InputError, match="err in column gap"):
+        floodline.score(training.model, saved(tmp_path, spoiled), tmp_path / "out.csv")
+
+
 def test_a_missing_column_leaves_no_output(training, tmp_path):
     with pytest.raises(floodline.InputError, match="gap"):
         floodline.score(training.model, saved(tmp_path, FRAME.drop("gap")), tmp_path / "out.csv")
@@ -143,7 +158,7 @@ def test_rows_with_unknown_values_are_scored_too(training, tmp_path):
 
 
 def test_evaluate_runs_without_the_training_libraries(training):
-    script = "import sys; sys.modules |= dict.fromkeys(['sklearn', 'lightgbm', 'onnx', 'torch'])\n"
+    script = "import sys; sys.modules |= dict.fromkeys(['sklearn', 'lightgbm', 'torch'])\n"
     script += "from floodline.cli import main; main()"
     command = [sys.executable, "-c", script, "evaluate", training.model, *training.data.files, "--json"]
     assert json.loads(subprocess.check_output(command))["metrics"]["rows"] == 1500

@@ -8,6 +8,7 @@ from floodline.learn.examples import WINDOWS, Examples, Layout, fair_share, sequ
 from floodline.learn.gathering import scene_weights
 from floodline.learn.scores import Verdicts, assess
 from floodline.learn.thresholds import ThresholdRule
+from floodline.model.forest import forest_in, forest_probabilities
 from floodline.model.preparation import Step, prepare
 
 
@@ -135,4 +136,7 @@ def test_the_graph_agrees_with_lightgbm_on_neighbouring_floats_and_unknown_value
     signal = (values[:, 0] == 1) + np.isnan(values[:, 1]) * 1.0 + values[:, 3]
     fitted = Boosted().fit(values, np.digitize(signal, [0.5, 1.5][: classes - 1]))
     values[rng.random(values.shape) < 0.2] = np.nan
-    assert fitted.export()(values) == pytest.approx(fitted.predict_proba(values), abs=1e-5)
+    expected, predictor = pytest.approx(fitted.predict_proba(values), abs=1e-5), fitted.export()
+    assert predictor(values) == expected
+    assert forest_probabilities(forest_in(predictor.graph, 4, classes), values, classes) == expected
+    assert forest_in(predictor.graph, 3, classes) is None

@@ -84,7 +84,11 @@ def test_a_feature_with_a_trend_never_speaks_the_other_way(tmp_path):
         (FRAME.filter(pl.col("label") != "benign"), {}, "only one class"),
         (FRAME.with_columns(label=None), {}, "no row has a label"),
         (FRAME.clear(), {}, "no row has a label"),
-        (FRAME[28:32], {}, "nothing could be learned from 4 rows"),
+        (
+            FRAME.with_columns(pl.col(FEATURE_NAMES).is_nan() * 0.0).fill_null(0),
+            {},
+            "nothing could be learned",
+        ),
         (FRAME, {"method": "magic"}, "the methods are: boosted"),
         (FRAME, {"seed": -1}, "seed must be"),
     ],

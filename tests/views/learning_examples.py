@@ -91,6 +91,8 @@ def outcome(method="boosted", **changes):
 
 
 MANIFEST = Manifest(
+    family="cic",
+    usual=(0.0,) * len(("packets", "bytes")),
     method="boosted",
     seed=7,
     table="flows",

@@ -21,7 +21,9 @@ def flow_table_for(
     if is_window_table(first):
         raise InputError(f"{first}: a window table, but {model.path} was trained on flows")
     _check_version(model, FLOW_FEATURE_VERSION)
-    table = open_flow_table(paths, label=label, benign=benign, expect=manifest.columns)
+    table = open_flow_table(
+        paths, label=label, benign=benign, expect=manifest.columns, expect_texts=manifest.texts
+    )
     if table.family != manifest.family:
         raise InputError(
             f"{first}: its dialect is {table.dialects[0]} ({table.family}), but {model.path} was trained on "

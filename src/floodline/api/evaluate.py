@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from floodline.api.applying import ROWS_AT_A_TIME, flow_table_for, window_table_for
-from floodline.api.arguments import AnyPath, as_paths
+from floodline.api.arguments import AnyPath, as_paths, as_words
 from floodline.api.reports import check_report, write_report
 from floodline.errors import InputError
 from floodline.learn.examples import WINDOWS, spread_over
@@ -37,7 +37,7 @@ def evaluate(
     tables: AnyPath | Iterable[AnyPath],
     *,
     label: str | None = None,
-    benign: Sequence[str] = (),
+    benign: str | Sequence[str] = (),
     dos_only: bool | None = None,
     report: AnyPath | None = None,
 ) -> Evaluation:
@@ -54,7 +54,7 @@ def evaluate(
     else:
         labelling, left_out, names = manifest.labelling, Counter[str](), [pl.Series([], dtype=pl.Categorical)]
         table = flow_table_for(
-            loaded, paths, label=label or labelling.column, benign=benign or labelling.benign
+            loaded, paths, label=label or labelling.column, benign=as_words(benign) or labelling.benign
         )
         if not table.has(LABEL):
             raise InputError(

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from floodline.api.arguments import Progress
 from floodline.errors import InputError
+from floodline.read_ahead import read_ahead
 from floodline.traffic.captures import read_captures
-from floodline.traffic.read_ahead import read_ahead
 from floodline.traffic.record import SAMPLED, Batch, InputSummary
 
 MAX_SAMPLING = 1 << 24

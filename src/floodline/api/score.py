@@ -20,6 +20,7 @@ from floodline.model.file import Model, load_model
 from floodline.model.predictor import attack_probability, predicted_classes
 from floodline.model.preparation import Values
 from floodline.output import check_output
+from floodline.read_ahead import read_ahead
 from floodline.tables.files import is_table, table_files
 from floodline.tables.windows import WindowTable
 from floodline.tables.write import write_table
@@ -87,7 +88,7 @@ def _windows(model: Model, table: WindowTable) -> Iterator[tuple[pl.DataFrame, V
 
 def _table_rows(model: Model, paths: Sequence[Path], notes: list[str]) -> Iterator[pl.DataFrame]:
     table = flow_table_for(model, paths)
-    yield from table.batches(model.manifest.columns)
+    yield from read_ahead(batch for batch in table.batches(model.manifest.columns))
     notes += [f"{fault}: {count:,}" for fault, count in table.faults.items() if count]
 
 
@@ -119,7 +120,12 @@ def _verdicts(model: Model, batch: pl.DataFrame, values: Values, why: bool) -> p
             pl.repeat(None, batch.height, dtype=pl.String, eager=True).scatter(flagged, reasons).alias("why")
         )
     is_capture = set(FLOW_KEY_COLUMNS) <= set(batch.columns)
-    return pl.DataFrame([*(batch.select(*FLOW_KEY_COLUMNS, "protocol") if is_capture else ()), *columns])
+    return pl.DataFrame(
+        [
+            *(batch.select(*FLOW_KEY_COLUMNS, pl.col("protocol").cast(pl.Int32)) if is_capture else ()),
+            *columns,
+        ]
+    )
 
 
 def _reasons(model: Model, rows: pl.DataFrame, values: Values) -> list[str]:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from floodline.api.arguments import AnyPath, as_paths
+from floodline.api.arguments import AnyPath, as_paths, as_words
 from floodline.errors import InputError
 from floodline.learn import splits
 from floodline.learn.estimator import Method
@@ -68,7 +68,7 @@ class Options:
 
     @property
     def labelling(self) -> Labelling:
-        return Labelling(self.label, _words(self.benign), self.dos_only)
+        return Labelling(self.label, as_words(self.benign), self.dos_only)
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,20 +106,22 @@ def prepare_study(tables: AnyPath | Iterable[AnyPath], options: Options, methods
 
 
 def _flows(paths: list[Path], test_paths: list[Path], options: Options) -> tuple[Examples, Data]:
-    def opened(some: list[Path]) -> FlowTable:
-        words = {name: _words(getattr(options, name)) for name in ("benign", "keep", "drop")}
-        table = open_flow_table(some, label=options.label, **words)
+    def opened(some: list[Path], **expected: Sequence[str]) -> FlowTable:
+        words = {name: as_words(getattr(options, name)) for name in ("benign", "keep", "drop")}
+        table = open_flow_table(some, label=options.label, **words, **expected)
         if not table.has(LABEL):
             raise InputError(f"{name_of(table.files)}: no label column was found; name it with --label")
         return table
 
-    table, test = opened(paths), opened(test_paths) if test_paths else None
+    table = opened(paths)
+    features = (*table.numbers, *table.texts)
+    test = opened(test_paths, expect=features, expect_texts=table.texts) if test_paths else None
     if test and test.family != table.family:
         raise InputError(
             f"{name_of(test.files)}: its dialect, {test.dialects[0]}, "
             f"measures other things than {table.dialects[0]}"
         )
-    columns = tuple(name for name in (*table.numbers, *table.texts) if not test or test.has(name))
+    columns = tuple(name for name in features if not test or test.has(name))
     if not columns:
         raise InputError(f"{name_of(table.files)}: no column is left to learn from")
     layout = Layout(
@@ -139,6 +141,8 @@ def _check_labels(examples: Examples, files: Sequence[Path], options: Options) -
     attacks, name = examples.label_names[1:], name_of(files)
     if not len(examples):
         raise InputError(f"{name}: no row has a label; `windows` and `flows` add them with --labels FILE")
+    if options.dos_only and not attacks:
+        raise InputError(f"{name}: only one class is left: no label names a denial-of-service attack")
     if not attacks or examples.attack.all():
         raise InputError(
             f"{name}: only one class ({', '.join(attacks[:5]) or BENIGN}); "
@@ -165,7 +169,3 @@ def _warnings(examples: Examples, data: Data) -> Iterable[str]:
 def name_of(files: Sequence[Path]) -> str:
     first, *others = files
     return f"{first} and {len(others)} more" if others else str(first)
-
-
-def _words(words: str | Sequence[str]) -> tuple[str, ...]:
-    return (words,) if isinstance(words, str) else tuple(words)

@@ -35,7 +35,8 @@ _GOING_ON = 1 / 2  # of the threshold: enough for an attack that has been confir
 _TURN = {BLOCK: 0, HOST: 1, REGION: 2}  # a block speaks for its hosts; a region only for what is left
 _REPLY_KINDS = {Kind.SYN_ACK, Kind.RST_FIN, Kind.ICMP, Kind.SERVICE, Kind.ACK, Kind.FRAGMENT}
 _HOUSEKEEPING_TICKS = 50
-_SAME_DESTINATION = FEATURE_NAMES.index("same_destination")
+_FEWEST_PACKETS_OF_ONE_FLOW = 500  # in a second; fewer fill neither a link nor a table
+_SAME_DESTINATION, _SAME_FLOW = map(FEATURE_NAMES.index, ("same_destination", "same_flow"))
 
 
 class Detector:
@@ -93,10 +94,10 @@ class Detector:
             level = int(self._meter.lanes[verdict.lane]["level"])
             run = [*suspects.get(verdict.lane, ()), verdict][-_LONGEST_RUN:]
             evidence = self._evidence_in(run)
-            if evidence <= 0:
+            if evidence <= 0 and verdict.lane in suspects:  # any doubt earns a second look, and no more
                 continue
             if evidence < _ENOUGH_LOG_ODDS or not self._may_settle(run, level):
-                self._suspects[verdict.lane] = run
+                self._suspects[verdict.lane] = run if evidence > 0 else []
                 self._meter.roles[verdict.lane] = SUSPECT
             else:
                 turn = (self._meter.kind(verdict.lane) in _REPLY_KINDS, _TURN[level])
@@ -159,7 +160,8 @@ class Detector:
             meter.roles[lane] = MUTED
             return
         rows = meter.recent_rows(lane, verdict.began)
-        if not len(rows) or self._are_replies(kind, rows):
+        is_one_small_flow = features[_SAME_FLOW] > 0.9 and verdict.packets < _FEWEST_PACKETS_OF_ONE_FLOW
+        if not len(rows) or is_one_small_flow or self._are_replies(kind, rows):
             return
         if level != HOST:
             if not _is_spread(features) or (level == REGION and self._is_explained(lane, rows)):

@@ -1,38 +1,40 @@
 """The `boosted` method: LightGBM trees that are small, quick to run and hard to fit to one network."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import lightgbm
 import numpy as np
 
 from floodline.learn import flow_recipe, window_recipe
-from floodline.learn.estimator import Context, Method, Rows
+from floodline.learn.estimator import Context, Method, Rows, settings
 from floodline.learn.examples import WINDOWS
 from floodline.learn.results import Round
+from floodline.learn.spaces import Space, Span
 from floodline.learn.tree_graph import tree_graph
 from floodline.model.predictor import Probabilities
 from floodline.model.preparation import Values
 
 _REPRODUCIBLE = {"deterministic": True, "force_col_wise": True, "verbosity": -1}
+_ROWS_OF_THE_RECIPE = 300
 _ROWS_FOR_THREADS = 200_000  # with fewer, OpenMP threads mostly wait for each other
 
 
+@settings
 class Boosted(Method):
     """A setting left at None takes the recipe's value for the kind of table."""
 
     is_quick = True
+    most_words = 200
     threshold_rule = "budget"
+    space: ClassVar[Space] = {
+        "trees": Span(40, 400, log=True),
+        "leaves": Span(4, 64, log=True),
+        "learning_rate": Span(0.03, 0.3, log=True),
+    }
 
-    def __init__(
-        self,
-        *,
-        trees: int | None = None,
-        leaves: int | None = None,
-        learning_rate: float | None = None,
-        random_state: int = 0,
-    ) -> None:
-        self.trees, self.leaves, self.learning_rate = trees, leaves, learning_rate
-        self.random_state = random_state
+    trees: int | None = None
+    leaves: int | None = None
+    learning_rate: float | None = None
 
     def _fit(self, rows: Rows, context: Context) -> None:
         training = lightgbm.Dataset(rows.values, rows.classes, weight=rows.weights)
@@ -53,24 +55,27 @@ class Boosted(Method):
 
     def _settings(self, rows: Rows, context: Context) -> dict[str, object]:
         layout, classes = context.layout, len(self.classes_)
-        settings = dict((window_recipe if layout.table == WINDOWS else flow_recipe).BOOSTED_SETTINGS)
+        recipe = dict((window_recipe if layout.table == WINDOWS else flow_recipe).BOOSTED_SETTINGS)
+        if (scale := len(rows.values) / _ROWS_OF_THE_RECIPE) < 1:  # or a small table allows no split at all
+            recipe |= {"min_data_in_leaf": max(round(20 * scale), 2), "lambda_l2": 10 * scale}
+            recipe |= {"feature_fraction": 1, "min_data_in_bin": 1}
         chosen = {
             "num_iterations": self.trees,
             "num_leaves": self.leaves,
             "learning_rate": self.learning_rate,
         }
-        settings |= {name: value for name, value in chosen.items() if value is not None}
+        recipe |= {name: value for name, value in chosen.items() if value is not None}
         if self.leaves:
-            settings["max_depth"] = -1
-        settings |= (
+            recipe["max_depth"] = -1
+        recipe |= (
             {"objective": "binary"} if classes == 2 else {"objective": "multiclass", "num_class": classes}
         )
         if layout.trends and classes == 2:
-            settings["monotone_constraints"] = list(layout.trends)
+            recipe["monotone_constraints"] = list(layout.trends)
         threads = context.threads if len(rows.values) >= _ROWS_FOR_THREADS else 1
-        return settings | _REPRODUCIBLE | {"seed": self.random_state, "num_threads": threads}
+        return recipe | _REPRODUCIBLE | {"seed": self.random_state, "num_threads": threads}
 
-    def _probabilities(self, prepared: Values) -> Probabilities:
+    def _probabilities(self, prepared: Values, present: Values | None) -> Probabilities:
         answer = np.asarray(self.booster_.predict(prepared, num_threads=1))
         return answer if answer.ndim == 2 else np.stack([1 - answer, answer], axis=1)
 

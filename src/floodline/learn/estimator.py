@@ -1,7 +1,9 @@
 """What every method is: a scikit-learn classifier that can also become a model file."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, Literal, NamedTuple, Self
+from math import inf
+from typing import Any, ClassVar, Literal, Self, TypeVar, dataclass_transform
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -12,20 +14,36 @@ from sklearn.utils.validation import _check_sample_weight, check_is_fitted, vali
 from floodline.errors import InputError
 from floodline.learn.examples import Indexes, Layout
 from floodline.learn.results import Round
-from floodline.model.predictor import Predictor, Probabilities
+from floodline.learn.spaces import Space
+from floodline.learn.splits import validation_rows
+from floodline.model.predictor import Predictor, Probabilities, present_steps
 from floodline.model.preparation import Step, Values, prepare
 
-_MOST_WORDS = 12  # of a text column that get a column each
+Kind = TypeVar("Kind")
 
 
 class MethodFailedError(InputError):
     """A method that learned nothing usable. That is reported, never scored."""
 
 
-class Rows(NamedTuple):
-    values: Values
+@dataclass(frozen=True, slots=True)
+class Rows:
+    values: Values  # rows by columns, or rows by steps by columns
     classes: Indexes
     weights: NDArray[np.float64] | None = None
+    present: Values | None = None  # for sequences: 0 for each step that pads a short one
+
+    def __len__(self) -> int:
+        return len(self.classes)
+
+    def __getitem__(self, chosen: NDArray[Any]) -> "Rows":
+        weights, present = (None if each is None else each[chosen] for each in (self.weights, self.present))
+        return Rows(self.values[chosen], self.classes[chosen], weights, present)  # type: ignore[arg-type]
+
+    @property
+    def latest(self) -> Values:
+        """Rows by columns: of a sequence, its last step."""
+        return self.values if self.values.ndim == 2 else self.values[:, -1]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -35,18 +53,34 @@ class Context:
     layout: Layout = field(default_factory=Layout)
     validation: Rows | None = None  # never trained on; its classes are values of `y`
     threads: int = 1
+    deadline: float = inf  # on `time.monotonic`; a method stops there, with the best that it has
+    tell: Callable[[str], None] = lambda progress: None
 
 
+@dataclass_transform(kw_only_default=True, eq_default=False)
+def settings(method: type[Kind]) -> type[Kind]:
+    """Make a method's annotated attributes its keyword arguments."""
+    return dataclass(kw_only=True, eq=False, repr=False)(method)
+
+
+@settings
 class Method(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
-    """Settings are keyword arguments. A subclass fits its preparation and model, predicts, and exports."""
+    """A subclass fits its preparation and its model, predicts, and exports."""
 
     is_quick: ClassVar[bool] = False  # cheap enough to fit once for each fold, side by side
     is_floor: ClassVar[bool] = False  # it may predict one class
-    threshold_rule: ClassVar[Literal["budget", "f1", "even"]] = (
-        "f1"  # on flow tables, unless one is asked for
-    )
+    takes_sequences: ClassVar[bool] = False  # where the table has them
+    needs_validation: ClassVar[bool] = False  # it sets rows aside if it is given none
+    threshold_rule: ClassVar[Literal["budget", "f1", "even"]] = "f1"  # on flow tables, by default
+    most_words: ClassVar[int] = 12  # of a text column, the commonest so many get a column each
 
-    random_state: int
+    space: ClassVar[Space] = {}  # the settings that a search tries
+    default_search: ClassVar[str] = "tpe"
+    default_trials: ClassVar[int] = 0
+    paper_settings: ClassVar[Mapping[str, object]] = {}  # where the defaults are faster ones
+
+    max_rows: int | None = None  # `train` samples the training rows down to these
+    random_state: int = 0
 
     def fit(
         self,
@@ -56,31 +90,28 @@ class Method(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         *,
         context: Context | None = None,
     ) -> Self:
-        values, labels = validate_data(self, X, y, dtype=np.float32, ensure_all_finite="allow-nan")
+        values, labels = validate_data(self, X, y, **self._accepted())
         check_classification_targets(labels)
         self.classes_, classes = np.unique(labels, return_inverse=True)
         if len(self.classes_) < 2:
             raise ValueError("training needs two classes or more, and the rows hold one class")
         weights = None if sample_weight is None else _check_sample_weight(sample_weight, values)
-        context = context or Context()
-        if context.validation:
-            known = np.isin(context.validation.classes, self.classes_)
-            validation = Rows(*(None if each is None else each[known] for each in context.validation))  # type: ignore[arg-type]
-            validation = validation._replace(classes=np.searchsorted(self.classes_, validation.classes))
-            context = replace(context, validation=validation)
+        rows, context = self._with_validation(
+            Rows(values, classes, weights, present_steps(values)), context or Context()
+        )
         self.preparation_: list[Step] = []
         self.rounds_: list[Round] = []
         self.notes_: list[str] = []
         if texts := context.layout.texts:
-            common = tuple(_commonest(values[..., column]) for column in texts)
-            values = self._prepare_with(Step("one_hot", texts, common), values)
-        self._fit(Rows(values, classes, weights), context)
+            common = tuple(_by_frequency(rows.latest[:, column])[: self.most_words] for column in texts)
+            rows = self._prepare_with(Step("one_hot", texts, common), rows)
+        self._fit(rows, context)
         return self
 
     def predict_proba(self, X: ArrayLike) -> Probabilities:  # noqa: N803
         check_is_fitted(self)
-        values = validate_data(self, X, reset=False, dtype=np.float32, ensure_all_finite="allow-nan")
-        return self._probabilities(prepare(self.preparation_, values))
+        values = validate_data(self, X, reset=False, **self._accepted())
+        return self._probabilities(prepare(self.preparation_, values), present_steps(values))
 
     def predict(self, X: ArrayLike) -> NDArray[Any]:  # noqa: N803
         likeliest = self.predict_proba(X).argmax(axis=1)
@@ -91,20 +122,38 @@ class Method(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         check_is_fitted(self)
         return Predictor(tuple(self.preparation_), self._graph())
 
-    def _prepare_with(self, step: Step, values: Values) -> Values:
+    def _accepted(self) -> dict[str, object]:
+        return {"dtype": np.float32, "ensure_all_finite": "allow-nan", "allow_nd": self.takes_sequences}
+
+    def _with_validation(self, rows: Rows, context: Context) -> tuple[Rows, Context]:
+        if given := context.validation:
+            given = given[np.isin(given.classes, self.classes_)]
+            classes = np.searchsorted(self.classes_, given.classes)
+            return rows, replace(
+                context, validation=replace(given, classes=classes, present=present_steps(given.values))
+            )
+        if not self.needs_validation:
+            return rows, context
+        is_held = validation_rows(
+            np.arange(len(rows)), rows.classes, np.random.default_rng(self.random_state)
+        )
+        is_held &= np.isin(rows.classes, rows.classes[~is_held])
+        return rows[~is_held], replace(context, validation=rows[is_held] if is_held.any() else rows)
+
+    def _prepare_with(self, step: Step, rows: Rows) -> Rows:
         """Add a fitted step to the preparation, and apply it."""
         self.preparation_.append(step)
-        return prepare([step], values)
+        return replace(rows, values=prepare([step], rows.values))
 
     def _validation(self, context: Context) -> Rows | None:
         """The validation rows, prepared as far as the training rows are."""
         rows = context.validation
-        return rows and rows._replace(values=prepare(self.preparation_, rows.values))
+        return replace(rows, values=prepare(self.preparation_, rows.values)) if rows else None
 
     def _fit(self, rows: Rows, context: Context) -> None:
         raise NotImplementedError
 
-    def _probabilities(self, prepared: Values) -> Probabilities:
+    def _probabilities(self, prepared: Values, present: Values | None) -> Probabilities:
         raise NotImplementedError
 
     def _graph(self) -> bytes:
@@ -117,6 +166,6 @@ class Method(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return tags
 
 
-def _commonest(codes: Values) -> tuple[float, ...]:
+def _by_frequency(codes: Values) -> tuple[float, ...]:
     found, counts = np.unique(codes[~np.isnan(codes)], return_counts=True)
-    return tuple(found[np.argsort(-counts, kind="stable")[:_MOST_WORDS]].tolist())
+    return tuple(found[np.argsort(-counts, kind="stable")].tolist())

@@ -29,7 +29,14 @@ class Result:
 
 
 def run(
-    name: str, method: Method, task: Task, split: Split, *, to_save: bool, by_size: bool = False
+    name: str,
+    method: Method,
+    task: Task,
+    split: Split,
+    *,
+    to_save: bool,
+    by_size: bool = False,
+    probes: bool = True,
 ) -> Result:
     """With one test part, the model to save is the one scored. With more, it is fitted on all rows."""
     # The folds of a k-fold split choose thresholds for each other, and need no validation rows for that.
@@ -58,7 +65,7 @@ def run(
         )
     outcome = Outcome(
         method=name,
-        assessment=_assessment(fits, answers, split, predictor) if split.parts else None,
+        assessment=_assessment(fits, answers, split, predictor, probes) if split.parts else None,
         threshold=final.threshold,
         settings={key: value for key, value in final.method.get_params().items() if value is not None},
         training_seconds=final.seconds,
@@ -83,7 +90,7 @@ def _with_thresholds_from_other_folds(
 
 
 def _assessment(
-    fits: list[Fit], answers: list[Probabilities], split: Split, predictor: Predictor
+    fits: list[Fit], answers: list[Probabilities], split: Split, predictor: Predictor, probes: bool
 ) -> Assessment:
     task, examples = fits[0].task, fits[0].task.examples
     rows = np.concatenate([part.test for part in split.parts])
@@ -96,15 +103,17 @@ def _assessment(
         attack_probability(np.concatenate(answers)),
         examples.groups[rows] if is_dependent else None,
     )
-    values = examples.inputs(spread_over(rows, _TIMED_ROWS))
+    values = fits[0].inputs(spread_over(rows, _TIMED_ROWS))
     rate = rows_a_second(predictor, values)
     assessment = assess(verdicts, examples.label_names, task.classes, split.description, rate)
+    if not probes:
+        return assessment
     return replace(assessment, importance=importance(predictor, values, examples.layout.columns, rate))
 
 
 def _by_size(whole: Fit, test: Indexes, threads: int) -> tuple[SizePoint, ...]:
     """For the report alone: nothing is chosen by it."""
-    task, fits = whole.task, []
+    task, fits, unseen = whole.task, [], whole.validation if len(whole.validation) else test
     shuffled = np.random.default_rng(task.seed).permutation(whole.train)
     for share in _SIZES:
         rows = np.sort(shuffled[: int(share * len(shuffled))])
@@ -118,6 +127,6 @@ def _by_size(whole: Fit, test: Indexes, threads: int) -> tuple[SizePoint, ...]:
         )
 
     return tuple(
-        SizePoint(len(each.train), accuracy(each, each.train), accuracy(each, test))
+        SizePoint(len(each.train), accuracy(each, each.train), accuracy(each, unseen))
         for each in [*fits, whole]
     )

@@ -12,8 +12,11 @@ from floodline.learn.examples import ATTACK, BENIGN, WINDOWS, Examples, Indexes,
 from floodline.learn.splits import validation_rows
 from floodline.learn.thresholds import EVEN, ThresholdRule
 from floodline.model.predictor import Probabilities, attack_probability
+from floodline.model.preparation import Values
 
-_ROWS_AT_A_TIME = 1 << 15
+SEQUENCE_LENGTH = 16
+
+_ROWS_AT_A_TIME = 1 << 14
 _ROWS_TO_CHECK = 4000
 
 
@@ -34,24 +37,39 @@ class Task:
         labels = self.examples.labels[rows]
         return labels if self.names_kinds else np.minimum(labels, 1)
 
-    def rows(self, rows: Indexes, *, training: bool = False) -> Rows:
-        examples = self.examples
-        return Rows(
-            examples.inputs(rows, training=training), self.classes_of(rows), examples.weights_of(rows)
-        )
+    def steps_for(self, method: Method) -> int:
+        return SEQUENCE_LENGTH if method.takes_sequences and self.examples.previous is not None else 1
+
+    def rows(self, method: Method, rows: Indexes, most: int | None, *, training: bool = False) -> Rows:
+        """At most so many. Heavier rows are likelier to stay (priority sampling; Duffield et al., 2007)."""
+        weights = self.examples.weights_of(rows)
+        if most and len(rows) > most:
+            priorities = (1 if weights is None else weights) / np.random.default_rng(self.seed).random(
+                len(rows)
+            )
+            priorities[np.unique(self.classes_of(rows), return_index=True)[1]] = np.inf  # no class is lost
+            bar = np.partition(priorities, -most - 1)[-most - 1]
+            rows = rows[priorities > bar]
+            if weights is not None:
+                weights = np.maximum(weights[priorities > bar], bar)
+                weights /= weights.mean()
+        values = self.examples.inputs(rows, self.steps_for(method), training=training)
+        return Rows(values, self.classes_of(rows), weights)
 
     def threshold(self, method: Method, probabilities: Probabilities, rows: Indexes) -> float:
         """From the probabilities of rows that the method was not fitted on."""
         if method.threshold_rule == "even":
             return EVEN
-        is_windows = self.examples.layout.table == WINDOWS
+        probability, attack = attack_probability(probabilities), self.examples.attack[rows]
+        weights, is_windows = self.examples.weights_of(rows), self.examples.layout.table == WINDOWS
+        if self.threshold_rule or not (is_windows or method.threshold_rule == "budget"):
+            return (self.threshold_rule or ThresholdRule(None)).choose(probability, attack, weights)
         recipe = window_recipe if is_windows else flow_recipe
-        usual = ThresholdRule(None)
-        if is_windows or method.threshold_rule == "budget":
-            usual = ThresholdRule(recipe.FALSE_POSITIVE_BUDGET, recipe.MIN_THRESHOLD)
-        return (self.threshold_rule or usual).choose(
-            attack_probability(probabilities), self.examples.attack[rows], self.examples.weights_of(rows)
-        )
+        budget = recipe.FALSE_POSITIVE_BUDGET
+        threshold = ThresholdRule(budget, recipe.MIN_THRESHOLD).choose(probability, attack, weights)
+        # Too few rows cannot show so small a rate, and a budget kept by flagging nothing helps nobody.
+        is_usable = budget * (~attack).sum() >= 1 and (probability[attack] >= threshold).any()
+        return threshold if is_usable else EVEN
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,14 +81,15 @@ class Fit:
     threshold: float
     seconds: float
 
+    def inputs(self, rows: Indexes) -> Values:
+        return self.task.examples.inputs(rows, self.task.steps_for(self.method))
+
     def probabilities(self, rows: Indexes) -> Probabilities:
         """Of all the task's classes, though the method may not have met them all."""
         answer = np.zeros((len(rows), len(self.task.classes)))
         for first in range(0, len(rows), _ROWS_AT_A_TIME):
             part = slice(first, first + _ROWS_AT_A_TIME)
-            answer[part, self.method.classes_] = self.method.predict_proba(
-                self.task.examples.inputs(rows[part])
-            )
+            answer[part, self.method.classes_] = self.method.predict_proba(self.inputs(rows[part]))
         if not np.isfinite(answer).all():
             raise MethodFailedError("it diverged: its probabilities are not numbers")
         return answer
@@ -88,7 +107,7 @@ class Fit:
 def fit(method: Method, task: Task, rows: Indexes, *, validates: bool, threads: int) -> Fit:
     """If it `validates`, a fifth of the rows is kept from the method, and chooses the threshold."""
     start, is_held = perf_counter(), np.zeros(len(rows), bool)
-    if validates:
+    if validates or method.needs_validation:
         examples = task.examples
         is_held = validation_rows(
             examples.groups[rows], examples.labels[rows], np.random.default_rng(task.seed)
@@ -101,10 +120,13 @@ def fit_on(
 ) -> Fit:
     context = Context(
         layout=task.examples.layout,
-        validation=task.rows(validation) if len(validation) else None,
+        validation=task.rows(method, validation, method.max_rows and method.max_rows // 4)
+        if len(validation)
+        else None,
         threads=threads,
     )
-    fitted = clone(method).fit(*task.rows(train, training=True), context=context)
+    rows = task.rows(method, train, method.max_rows, training=True)
+    fitted = clone(method).fit(rows.values, rows.classes, rows.weights, context=context)
     result = Fit(task, fitted, train, validation, EVEN, 0)
     threshold = task.threshold(method, result.probabilities(validation), validation)
     return replace(result, threshold=threshold, seconds=perf_counter() - start)

@@ -52,7 +52,7 @@ def _skills(values: Values, classes: Indexes, weights: NDArray[np.float64]) -> N
     for column in values.T:
         lookup = _lookup(column[::2], classes[::2], weights[::2] + 1e-12, count)
         skills.append(weights[1::2] @ (lookup(column[1::2]).argmax(axis=1) == classes[1::2]))
-    return np.array(skills) / max(float(weights[1::2].sum()), 1e-12)
+    return np.asarray(np.array(skills) / max(weights[1::2].sum(), 1e-12))
 
 
 def telltale_columns(examples: Examples) -> dict[str, float]:
@@ -75,17 +75,14 @@ class OneRule(Method):
     is_quick = is_floor = True
     threshold_rule = "even"
 
-    def __init__(self, *, random_state: int = 0) -> None:
-        self.random_state = random_state
-
     def _fit(self, rows: Rows, context: Context) -> None:
         weights = np.ones(len(rows.values)) if rows.weights is None else rows.weights
         some = np.random.default_rng(self.random_state).permutation(len(weights))[:_ROWS_TO_CHOOSE_ON]
         place = int(_skills(rows.values[some], rows.classes[some], weights[some]).argmax())
-        column = self._prepare_with(Step("select", (place,)), rows.values)[:, 0]
+        column = self._prepare_with(Step("select", (place,)), rows).values[:, 0]
         self.lookup_ = _lookup(column, rows.classes, weights, len(self.classes_))
 
-    def _probabilities(self, prepared: Values) -> Probabilities:
+    def _probabilities(self, prepared: Values, present: Values | None) -> Probabilities:
         return self.lookup_(prepared[:, 0])
 
     def _graph(self) -> bytes:
@@ -111,7 +108,7 @@ class Majority(OneRule):
     """The commonest class, whatever the row: a rule with one band."""
 
     def _fit(self, rows: Rows, context: Context) -> None:
-        self._prepare_with(Step("select", (0,)), rows.values)
+        self._prepare_with(Step("select", (0,)), rows)
         totals = np.bincount(rows.classes, rows.weights)
         self.lookup_ = Lookup(
             np.zeros(0, np.float32), np.tile(totals / totals.sum(), (2, 1)).astype(np.float32)

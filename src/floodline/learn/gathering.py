@@ -13,6 +13,7 @@ from floodline.learn import window_recipe
 from floodline.learn.examples import BENIGN, WINDOWS, Examples, Indexes, Layout, fair_share
 from floodline.learn.results import Data
 from floodline.model.preparation import Values
+from floodline.read_ahead import read_ahead
 from floodline.tables.attack_names import is_denial_of_service
 from floodline.tables.flow_table import FlowTable
 from floodline.tables.windows import FILE, SCENE, WindowTable
@@ -44,7 +45,7 @@ def _coded(frame: pl.DataFrame) -> pl.DataFrame:
 def labelled_batches(
     table: FlowTable, columns: Sequence[str], left_out: Counter[str], *, dos_only: bool
 ) -> Iterator[pl.DataFrame]:
-    for batch in table.batches([*columns, LABEL]):
+    for batch in read_ahead(each for each in table.batches([*columns, LABEL])):
         labelled = batch.drop_nulls(LABEL)
         left_out[UNLABELLED] += batch.height - labelled.height
         if dos_only:

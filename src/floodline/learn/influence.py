@@ -10,7 +10,7 @@ from floodline.model.predictor import Predict, attack_probability
 from floodline.model.preparation import Values
 
 PROBED_ROWS = 1000
-_PROBING_SECONDS = 5  # slow models are probed with fewer rows
+_PROBING_SECONDS = 2  # slow models are probed with fewer rows
 _FEWEST_PROBED_ROWS = 16
 _SMALLEST_DOUBT = 1e-7
 

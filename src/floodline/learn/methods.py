@@ -13,15 +13,53 @@ if TYPE_CHECKING:
 
 class Listing(NamedTuple):
     home: str  # module:class, under floodline.learn
-    about: str
+    paper: str | None  # its letter
+    stages: str
 
+
+PAPERS = {
+    "A": "Ibadi and Sardroud, TELKOMNIKA 23(5), 2025",
+    "B": "Comparative analysis of deep learning models for effective DoS attack detection",
+    "C": "DL-Based DDoS Detection with High Accuracy and Low False Positive Rate",
+    "D": "RAIHFAD-RFE, Scientific Reports, 2025",
+    "E": "Singh, Singh and Goyal, Communications on Applied Nonlinear Analysis 32(3), 2025",
+}
+
+_B = "correlation pruning, clipping, scaling by shape, adaptive window with composite features"
+_C = "population columns, one of four feature sets, correlation groups or chi-squared"
 
 DEFAULT = "boosted"
 FLOORS = ("one-rule", "majority")
 METHODS = {
-    "boosted": Listing("boosted:Boosted", "Small boosted trees; the default"),
-    "one-rule": Listing("floors:OneRule", "A rule on the one best column; a floor"),
-    "majority": Listing("floors:Majority", "Always the commonest class; a floor"),
+    "boosted": Listing("boosted:Boosted", None, "small boosted trees; the default"),
+    "sbgc-vit": Listing(
+        "papers.sbgc_vit.method:SbgcVit",
+        "A",
+        "z-scores, SMOTE with ENN or Tomek links, graph convolution with attention, frame differences, "
+        "BiLSTM, vision transformer, a head (svm, knn, nb or rf) on the joined embedding, Bayesian search",
+    ),
+    "attention-rnn": Listing("papers.attention.methods:AttentionRnn", "B", f"{_B}, RNN, attention"),
+    "attention-lstm": Listing("papers.attention.methods:AttentionLstm", "B", f"{_B}, LSTM, attention"),
+    "attention-bilstm": Listing("papers.attention.methods:AttentionBilstm", "B", f"{_B}, BiLSTM, attention"),
+    "attention-gru": Listing("papers.attention.methods:AttentionGru", "B", f"{_B}, GRU, attention"),
+    "dense": Listing("papers.attention.methods:Dense", "B", f"{_B}, ReLU layers with dropout"),
+    "bert": Listing("papers.attention.bert:Bert", "B", f"{_B}, a token for each feature, BERT encoder"),
+    "bert-text": Listing("papers.attention.bert_text:BertText", "B", "features as text, a pretrained BERT"),
+    "bilstm": Listing("papers.populations.methods:Bilstm", "C", f"{_C}, BiLSTM"),
+    "lstm": Listing("papers.populations.methods:Lstm", "C", f"{_C}, LSTM"),
+    "gru": Listing("papers.populations.methods:Gru", "C", f"{_C}, GRU"),
+    "svm": Listing("papers.populations.svm:Svm", "C", f"{_C}, SVM"),
+    "lstm-bigru": Listing(
+        "papers.lstm_bigru:LstmBigru", "D", "scaling, recursive feature elimination, LSTM, BiGRU, orca search"
+    ),
+    "nb-svm": Listing(
+        "papers.nb_svm:NbSvm",
+        "E",
+        "z-scores, naive Bayes and SVM weighted by AUROC, threshold for the best F1",
+    ),
+    "nb": Listing("papers.nb_svm:NaiveBayes", "E", "z-scores, Gaussian naive Bayes"),
+    "one-rule": Listing("floors:OneRule", None, "a rule on the one best column; a floor"),
+    "majority": Listing("floors:Majority", None, "always the commonest class; a floor"),
 }
 
 

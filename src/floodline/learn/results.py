@@ -75,7 +75,7 @@ class SizePoint:
 
     rows: int
     accuracy: float
-    validation_accuracy: float
+    validation_accuracy: float  # on the test rows where there are no others
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

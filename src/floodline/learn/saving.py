@@ -12,7 +12,7 @@ from floodline.model.manifest import Labelling, Manifest, Scores, Source
 if TYPE_CHECKING:
     from floodline.learn.experiment import Result
 
-_CHECKED_ROWS = 5000
+_CHECKED_ROWS = 2000
 
 
 def save(result: "Result", path: Path, files: Iterable[Path], labelling: Labelling) -> Manifest:
@@ -26,7 +26,9 @@ def save(result: "Result", path: Path, files: Iterable[Path], labelling: Labelli
         family=layout.family,
         feature_version=layout.feature_version,
         columns=layout.columns,
+        texts=tuple(layout.columns[place] for place in layout.texts),
         usual=task.examples.usual(fit.train),
+        sequence_length=task.steps_for(fit.method),
         preparation=result.predictor.preparation,
         labelling=labelling,
         classes=tuple(task.classes[place] for place in fit.method.classes_),
@@ -34,7 +36,7 @@ def save(result: "Result", path: Path, files: Iterable[Path], labelling: Labelli
         training_data=tuple(map(source_of, files)),
         scores=Scores(scored.validation, scored.metrics, scored.by_label) if scored else None,
     )
-    rows = task.examples.inputs(spread_over(fit.train, _CHECKED_ROWS))
+    rows = fit.inputs(spread_over(fit.train, _CHECKED_ROWS))
     save_model(path, manifest, result.predictor.graph, rows=rows, expected=fit.method.predict_proba(rows))
     return manifest
 

@@ -64,6 +64,7 @@ class Manifest:
     family: str  # tables of one family mean the same by each column
     feature_version: int
     columns: tuple[str, ...]
+    texts: tuple[str, ...] = ()  # the columns that hold words
     usual: tuple[float | None, ...]  # each column's median in ordinary rows
     sequence_length: int = 1  # rows of one target that the graph takes at once, oldest first
     preparation: tuple[Step, ...] = ()

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeAlias
 
@@ -17,31 +16,54 @@ Probabilities: TypeAlias = NDArray[np.floating]  # rows by classes, ordinary tra
 Predict: TypeAlias = Callable[[Values], Probabilities]
 
 _ROWS_AT_A_TIME = 1024  # keeps a network's activations near the cache
+_ROWS_WORTH_A_SHORTCUT = 150_000  # finding one takes as long as these do without
 
 
-@dataclass(frozen=True)
 class Predictor:
     """ONNX Runtime is loaded at the first prediction, so quiet traffic never pays for it."""
 
-    preparation: tuple[Step, ...]
-    graph: bytes
+    def __init__(self, preparation: tuple[Step, ...], graph: bytes) -> None:
+        self.preparation, self.graph = preparation, graph
+        self._rows_in_bulk = 0
+        self._shortcut: Predict | None = None
 
     def __call__(self, values: Values) -> Probabilities:
         """`values` are rows by columns, or rows by steps by columns. Raises GraphError."""
-        session = self._session
-
-        def run(first: int) -> Probabilities:
-            part = values[first : first + _ROWS_AT_A_TIME]
-            try:
-                prepared = prepare(self.preparation, part)
-            except (IndexError, TypeError, ValueError) as error:
-                raise GraphError(f"its preparation does not fit its columns: {error}") from error
-            return session.run(prepared, present_steps(part))
-
         if len(values) <= _ROWS_AT_A_TIME:
-            return run(0)
+            return self._run(values)
+        self._session  # noqa: B018 (made once, before the threads ask for it)
+        before, self._rows_in_bulk = self._rows_in_bulk, self._rows_in_bulk + len(values)
+        if before < _ROWS_WORTH_A_SHORTCUT <= self._rows_in_bulk:
+            self._shortcut = self._find_shortcut(values[:_ROWS_AT_A_TIME])
+        if self._shortcut:
+            return self._shortcut(values)
+        parts = np.split(values, range(_ROWS_AT_A_TIME, len(values), _ROWS_AT_A_TIME))
         with ThreadPoolExecutor(os.cpu_count()) as pool:
-            return np.concatenate(list(pool.map(run, range(0, len(values), _ROWS_AT_A_TIME))))
+            return np.concatenate(list(pool.map(self._run, parts)))
+
+    def _run(self, values: Values) -> Probabilities:
+        try:
+            prepared = prepare(self.preparation, values)
+        except (IndexError, TypeError, ValueError) as error:
+            raise GraphError(f"its preparation does not fit its columns: {error}") from error
+        return self._session.run(prepared, present_steps(values))
+
+    def _find_shortcut(self, values: Values) -> Predict | None:
+        """A faster way to run small trees, if it gives what the graph gives."""
+        if values.ndim > 2:
+            return None
+        from floodline.model.forest import forest_in, forest_probabilities
+
+        expected = self._run(values)
+        classes = expected.shape[1]
+        forest = forest_in(self.graph, prepare(self.preparation, values).shape[1], classes)
+        if forest is None:
+            return None
+
+        def shortcut(rows: Values) -> Probabilities:
+            return forest_probabilities(forest, prepare(self.preparation, rows), classes)
+
+        return shortcut if np.allclose(shortcut(values), expected, atol=1e-5) else None
 
     @cached_property
     def _session(self) -> Session:

@@ -29,6 +29,8 @@ def _select(values: Values, step: Step) -> Values:
 
 def _in_place(change: Callable[..., Values]) -> Callable[[Values, Step], Values]:
     def apply(values: Values, step: Step) -> Values:
+        if not step.columns:
+            return values
         numbers = np.array(step.numbers, np.float32).T
         if step.columns == tuple(range(values.shape[-1])):
             return change(values, *numbers)
@@ -37,6 +39,10 @@ def _in_place(change: Callable[..., Values]) -> Callable[[Values, Step], Values]
         return changed
 
     return apply
+
+
+def _fill(values: Values, filler: Values) -> Values:
+    return np.where(np.isnan(values), filler, values)
 
 
 def _one_hot(values: Values, step: Step) -> Values:
@@ -58,7 +64,7 @@ def _bands(values: Values, step: Step) -> Values:
 
 STEPS: dict[str, Callable[[Values, Step], Values]] = {
     "select": _select,
-    "fill": _in_place(lambda values, filler: np.where(np.isnan(values), filler, values)),
+    "fill": _in_place(_fill),
     "clip": _in_place(np.clip),
     "log": _in_place(lambda values: np.copysign(np.log1p(np.abs(values)), values)),
     "scale": _in_place(lambda values, centre, spread: (values - centre) / spread),

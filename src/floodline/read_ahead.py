@@ -4,23 +4,24 @@ from collections.abc import Generator, Iterator
 from contextlib import closing, suppress
 from queue import Empty, Queue
 from threading import Event, Thread
+from typing import TypeVar
 
-from floodline.traffic.record import Batch
+Item = TypeVar("Item")
 
-_BATCHES_AHEAD = 3
+_ITEMS_AHEAD = 3
 
 
-def read_ahead(batches: Generator[Batch, None, None]) -> Iterator[Batch]:
-    """The same batches, and the same error after them."""
-    ready: Queue[Batch | Exception | None] = Queue(_BATCHES_AHEAD)
+def read_ahead(items: Generator[Item, None, None]) -> Iterator[Item]:
+    """The same items, and the same error after them."""
+    ready: Queue[tuple[Item] | Exception | None] = Queue(_ITEMS_AHEAD)
     abandoned = Event()
 
     def read() -> None:
         ending: Exception | None = None
         try:
-            with closing(batches):
-                for batch in batches:
-                    ready.put(batch)
+            with closing(items):
+                for item in items:
+                    ready.put((item,))
                     if abandoned.is_set():
                         return
         except Exception as error:  # noqa: BLE001 (raised again in the caller's thread)
@@ -30,10 +31,10 @@ def read_ahead(batches: Generator[Batch, None, None]) -> Iterator[Batch]:
     # A daemon, since it may be waiting on a pipe when the user interrupts the program.
     Thread(target=read, name="floodline-reader", daemon=True).start()
     try:
-        while isinstance(item := ready.get(), Batch):
-            yield item
-        if item:
-            raise item
+        while isinstance(found := ready.get(), tuple):
+            yield found[0]
+        if found:
+            raise found
     finally:
         abandoned.set()
         with suppress(Empty):

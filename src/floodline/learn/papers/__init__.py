@@ -1,0 +1,1 @@
+"""The published methods. Each is a short recipe on the shared parts."""
