@@ -1,0 +1,1 @@
+"""Shallow models that several papers use, each with its own ONNX graph."""
