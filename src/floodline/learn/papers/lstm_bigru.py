@@ -1,0 +1,94 @@
+"""Paper D: recursive feature elimination, then an LSTM whose sequence a BiGRU reads."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from time import monotonic
+from typing import ClassVar, Literal
+
+import numpy as np
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.tree import DecisionTreeClassifier
+
+from floodline.learn.estimator import Context, Rows, settings
+from floodline.learn.examples import Indexes, spread_over
+from floodline.learn.papers.common import lane_kinds, require, require_choice
+from floodline.learn.papers.recurrent import Layer, RecurrentMethod
+from floodline.learn.spaces import Space, Span
+from floodline.learn.stages import scaling, step_of, z_scores
+from floodline.model.preparation import Step, Values
+
+_ROWS_TO_RANK_ON = 6000
+_TREES = 16
+_KEPT_EACH_ROUND = 0.75
+
+
+@settings
+class LstmBigru(RecurrentMethod):
+    space: ClassVar[Space] = {
+        "learning_rate": Span(0.002, 0.02, log=True),
+        "lstm_units": Span(16, 64, log=True),
+        "gru_units": Span(16, 64, log=True),
+        "dropout": Span(0.0, 0.4),
+        "batch_size": Span(128, 512, log=True),
+    }
+    default_search: ClassVar[str] = "orca"
+    default_trials: ClassVar[int] = 2
+    paper_settings: ClassVar[Mapping[str, object]] = {
+        "features_per_step": 1,
+        "logarithms": False,
+        "max_rows": None,
+        "most_sequences": None,
+    }
+
+    scaling: Literal["z-score", "interquartile"] = "z-score"
+    elimination: Literal["forest", "tree", "none"] = "forest"
+    fewest_features: int = 10
+    lstm_units: int = 48
+    gru_units: int = 32
+
+    def _layers(self) -> Sequence[Layer]:
+        return [("lstm", self.lstm_units, False), ("gru", self.gru_units, True)]
+
+    def _prepare(self, rows: Rows, context: Context) -> Rows:
+        require_choice("scaling", self.scaling, ("z-score", "interquartile"))
+        require_choice("elimination", self.elimination, ("forest", "tree", "none"))
+        require({"fewest_features must be at least 1": self.fewest_features >= 1})
+        rows = self._clean(rows)
+        rows = self._scale((z_scores if self.scaling == "z-score" else interquartile)(rows.latest), rows)
+        if self.elimination == "none":
+            return rows
+        self.errors_: dict[int, float] = {}  # on the validation rows, by the number of features
+        sets = {}
+        for kept, error in self._eliminate(rows, context):
+            sets[len(kept)], self.errors_[len(kept)] = kept, error
+        best = min(self.errors_, key=lambda count: (self.errors_[count], count))
+        self.features_ = sorted({*sets[best].tolist(), *lane_kinds(context.layout)})
+        return self._prepare_with(step_of("select", self.features_), rows)
+
+    def _eliminate(self, rows: Rows, context: Context) -> Iterator[tuple[Indexes, float]]:
+        """Ever fewer features, ranked anew each round, each set with its Brier score on validation rows."""
+        validation = self._validation(context)
+        assert validation is not None
+        rows, validation = (
+            each[spread_over(np.arange(len(each)), _ROWS_TO_RANK_ON)] for each in (rows, validation)
+        )
+        kept = np.arange(rows.values.shape[-1])
+        while True:
+            ranker = self._ranker().fit(rows.latest[:, kept], rows.classes, rows.weights)
+            misses = np.eye(len(self.classes_))[validation.classes]
+            misses[:, ranker.classes_] -= ranker.predict_proba(validation.latest[:, kept])
+            yield kept, float(np.average((misses**2).sum(axis=1), weights=validation.weights))
+            if len(kept) <= self.fewest_features or monotonic() >= context.deadline:
+                return
+            count = max(int(len(kept) * _KEPT_EACH_ROUND), self.fewest_features)
+            kept = np.sort(kept[np.argsort(-ranker.feature_importances_, kind="stable")[:count]])
+
+    def _ranker(self) -> RandomForestClassifier | DecisionTreeClassifier:
+        if self.elimination == "tree":
+            return DecisionTreeClassifier(random_state=self.random_state)
+        return RandomForestClassifier(_TREES, random_state=self.random_state)
+
+
+def interquartile(values: Values) -> Step:
+    """A column that is mostly one value has no such range, and takes its deviation."""
+    low, median, high = np.quantile(values, [0.25, 0.5, 0.75], axis=0)
+    return scaling(median, np.where(high > low, high - low, values.std(axis=0)))

@@ -1,0 +1,91 @@
+"""Paper E: naive Bayes and an SVM, weighted by how well each ranks the validation rows."""
+
+from collections.abc import Mapping
+from typing import ClassVar, Literal
+
+import numpy as np
+from onnx import helper
+from sklearn.metrics import roc_auc_score
+
+from floodline.learn.estimator import Context, Rows, settings
+from floodline.learn.graphs import serialised
+from floodline.learn.papers.common import CleaningMethod, require, require_choice
+from floodline.learn.shallow.gaussian import GaussianBayes
+from floodline.learn.shallow.softmax import Doubles, SoftmaxModel
+from floodline.learn.shallow.svm import KernelSvm
+from floodline.learn.spaces import Space, Span
+from floodline.learn.stages import z_scores
+from floodline.model.graph import OUTPUT
+from floodline.model.predictor import Probabilities, attack_probability
+from floodline.model.preparation import Values
+
+
+@settings
+class NaiveBayes(CleaningMethod):
+    space: ClassVar[Space] = {"var_smoothing": Span(1e-9, 1.0, log=True)}
+    paper_settings: ClassVar[Mapping[str, object]] = {"logarithms": False, "var_smoothing": 1e-9}
+
+    var_smoothing: float = 0.01  # or a column that is constant in one class outvotes all the others
+
+    def _members(self) -> list[SoftmaxModel]:
+        return [GaussianBayes(var_smoothing=self.var_smoothing)]
+
+    def _shares(self, context: Context) -> Doubles:
+        return np.full(len(self.members_), 1 / len(self.members_))
+
+    def _fit(self, rows: Rows, context: Context) -> None:
+        require({"var_smoothing must be at least 0": self.var_smoothing >= 0})
+        rows = self._clean(rows)
+        rows = self._scale(z_scores(rows.values), rows)
+        self.members_ = [each.fit(rows.values, rows.classes, rows.weights) for each in self._members()]
+        self.shares_ = self._shares(context)
+
+    def _probabilities(self, prepared: Values, present: Values | None) -> Probabilities:
+        return np.tensordot(self.shares_, [each.predict_proba(prepared) for each in self.members_], 1)
+
+    def _graph(self) -> bytes:
+        nodes, constants, votes = [], {}, []
+        for number, (member, share) in enumerate(zip(self.members_, self.shares_, strict=True)):
+            name = f"member{number}"
+            its_nodes, its_constants = member.piece(name)
+            votes.append(f"{name}.vote")
+            nodes += [*its_nodes, helper.make_node("Mul", [name, f"{name}.share"], [votes[-1]])]
+            constants |= its_constants | {f"{name}.share": np.array(share, np.float32)}
+        nodes.append(helper.make_node("Sum", votes, [OUTPUT]))
+        return serialised(nodes, constants, self.members_[0].n_features_in_, len(self.classes_))
+
+
+@settings
+class NbSvm(NaiveBayes):
+    needs_validation: ClassVar[bool] = True
+    space: ClassVar[Space] = {
+        **NaiveBayes.space,
+        "C": Span(0.1, 300.0, log=True),
+        "gamma": Span(0.002, 0.5, log=True),
+    }
+    paper_settings: ClassVar[Mapping[str, object]] = {**NaiveBayes.paper_settings, "svm_rows": None}
+
+    weighting: Literal["auroc", "equal"] = "auroc"
+    C: float = 10.0
+    gamma: float | None = None  # None is 1 / features
+    svm_rows: int | None = 10_000  # naive Bayes learns from all
+
+    def _members(self) -> list[SoftmaxModel]:
+        require_choice("weighting", self.weighting, ("auroc", "equal"))
+        require({"svm_rows must be at least 2": self.svm_rows is None or self.svm_rows >= 2})
+        machine = KernelSvm(
+            C=self.C, gamma=self.gamma, max_rows=self.svm_rows, random_state=self.random_state
+        )
+        return [*super()._members(), machine]
+
+    def _shares(self, context: Context) -> Doubles:
+        rows = self._validation(context)
+        if self.weighting == "equal":
+            return super()._shares(context)
+        if rows and len(np.unique(attack := rows.classes != 0)) == 2:
+            answers = (attack_probability(each.predict_proba(rows.values)) for each in self.members_)
+            areas = np.array([roc_auc_score(attack, each, sample_weight=rows.weights) for each in answers])
+            if areas.any():
+                return np.asarray(areas / areas.sum())
+        self.notes_.append("AUROC weights: the validation rows are too few, so both models count the same.")
+        return super()._shares(context)

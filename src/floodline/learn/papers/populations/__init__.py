@@ -1,0 +1,1 @@
+"""Paper C: population columns and a small set of features, for few false positives."""

@@ -1,0 +1,70 @@
+"""The network of papers C and D: recurrent layers, dropout on the last state, and a softmax."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from torch import Tensor, nn
+
+from floodline.learn.estimator import Context, Rows, settings
+from floodline.learn.networks.layers import CELLS, Shape, Steps, last_states
+from floodline.learn.networks.loop import Schedule
+from floodline.learn.networks.method import NetworkMethod
+from floodline.learn.papers.common import CleaningMethod, require
+
+Layer = tuple[str, int, bool]  # its cell, its units, and whether it reads both ways
+
+
+class Recurrent(nn.Module):
+    def __init__(self, shape: Shape, layers: Sequence[Layer], features_per_step: int, dropout: float) -> None:
+        super().__init__()
+        self.steps, self.layers = Steps(shape, features_per_step), nn.ModuleList()
+        width = self.steps.width
+        for cell, units, both_ways in layers:
+            self.layers.append(CELLS[cell](width, units, batch_first=True, bidirectional=both_ways))
+            width = units * (1 + both_ways)
+        self.both_ways = layers[-1][2]
+        self.dropout, self.classify = nn.Dropout(dropout), nn.Linear(width, shape.classes)
+
+    def forward(self, values: Tensor, present: Tensor | None = None) -> Tensor:
+        states, _ = self.steps(values, present)
+        for layer in self.layers:
+            states, _ = layer(states)
+        logits: Tensor = self.classify(self.dropout(last_states(states, both_ways=self.both_ways)))
+        return logits
+
+
+@settings
+class RecurrentMethod(CleaningMethod, NetworkMethod):
+    max_rows: int | None = 30_000
+    epochs: int = 12
+    learning_rate: float = 0.01
+    decays: bool = True  # the rate falls to nothing over the epochs
+    dropout: float = 0.2
+    features_per_step: int = 16  # where the table has no sequences
+    most_sequences: int | None = 90_000  # read in all: they cost far more than rows, so they get fewer epochs
+
+    def _layers(self) -> Sequence[Layer]:
+        raise NotImplementedError
+
+    def _fit(self, rows: Rows, context: Context) -> None:
+        counts = (self.epochs, self.batch_size, self.features_per_step, self.most_sequences)
+        require(
+            {
+                "dropout must be from 0 to below 1": 0 <= self.dropout < 1,
+                "learning_rate must be above 0": self.learning_rate > 0,
+                "for a layer's units must be at least 1": all(units >= 1 for _, units, _ in self._layers()),
+                "epochs, batch_size, features_per_step or most_sequences is below 1": all(
+                    each is None or each >= 1 for each in counts
+                ),
+            }
+        )
+        self.epochs_ = self.epochs
+        if rows.present is not None and self.most_sequences:
+            self.epochs_ = min(self.epochs, -(-self.most_sequences // len(rows)))
+        super()._fit(rows, context)
+
+    def _network(self, shape: Shape) -> nn.Module:
+        return Recurrent(shape, self._layers(), self.features_per_step, self.dropout)
+
+    def _schedule(self) -> Schedule:
+        return replace(super()._schedule(), epochs=self.epochs_, decays=self.decays)
