@@ -1,0 +1,229 @@
+"""The `sbgc-vit` method (Ibadi and Sardroud, 2025)."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from time import monotonic
+from typing import ClassVar, Literal
+
+import numpy as np
+import torch
+from torch import nn
+
+from floodline.errors import InputError
+from floodline.learn import stages
+from floodline.learn.estimator import Context, Rows, settings
+from floodline.learn.networks import loop
+from floodline.learn.networks.export import network_graph
+from floodline.learn.networks.layers import Shape
+from floodline.learn.networks.method import NetworkMethod
+from floodline.learn.papers.sbgc_vit import vision
+from floodline.learn.papers.sbgc_vit.balancing import CLEANERS, NEIGHBOURS, balanced
+from floodline.learn.papers.sbgc_vit.graph_block import adjacency, graph_block
+from floodline.learn.papers.sbgc_vit.heads import FOLDS, HEADS, fit_head, tune_head
+from floodline.learn.papers.sbgc_vit.joining import chained, widening
+from floodline.learn.papers.sbgc_vit.network import FRAME_WIDTH, Embedding, FrameBranch, Projected
+from floodline.learn.spaces import Space, Span
+from floodline.learn.splits import HELD_ONE_IN, deal
+from floodline.model.graph import Session
+from floodline.model.predictor import Probabilities
+from floodline.model.preparation import Values, prepare
+
+MAX_COLUMNS = 2000  # the graph's matrix grows with their square
+
+_HEAD_ROWS = 4000  # about; more would slow every prediction of the svm and knn heads
+_RUNS = 200  # of neighbouring sequences, which share steps and so must stay on one side
+_BELOW_ALL = 2.0  # deviations under a column's least value, for an unknown one
+
+
+@settings
+class SbgcVit(NetworkMethod):
+    space: ClassVar[Space] = {
+        "learning_rate": Span(0.001, 0.01, log=True),
+        "units": (64, 128),
+        "layers": Span(2, 4),
+        "dropout": Span(0.0, 0.3),
+    }
+    default_search = "gp"
+    default_trials = 2
+    paper_settings: ClassVar[Mapping[str, object]] = {
+        "epochs": 100,
+        "learning_rate": 0.001,
+        "decays": False,
+        "logarithms": False,
+        "max_rows": None,
+        "max_sequences": None,
+        "components": None,
+    }
+
+    head: Literal["svm", "knn", "nb", "rf"] = "svm"
+    head_trials: int = 6
+    balance: Literal["smote-enn", "smote-tomek", "none"] = "smote-tomek"
+    graph: bool = True
+    attention: bool = True
+    differences: bool = True
+    recurrent: bool = True
+    transformer: bool = True
+    units: int = 128  # of the BiLSTM, each way
+    layers: int = 2  # of the transformer
+    dropout: float = 0.05
+    components: int | None = 16  # principal ones of the embedding, for the head; None gives it all
+    logarithms: bool = True  # of skewed columns, before the z-scores
+    epochs: int = 8
+    learning_rate: float = 0.004
+    decays: bool = True
+    patience: int | None = None
+    max_rows: int | None = 40_000
+    max_sequences: int | None = 4000  # that the networks train on; one costs as much as ten plain rows
+
+    def _fit(self, rows: Rows, context: Context) -> None:
+        self._check_settings()
+        rows, held = self._parted(self._prepare(rows, context))
+        self.strengths_ = np.abs(stages.correlations(rows.latest))
+        if rows.present is None:
+            self.notes_.append(
+                "The table has no sequences: a row is one step, and its frame difference is 0."
+            )
+        elif most := self.max_sequences:
+            assert context.validation is not None
+            rows = self._sampled(rows, most)
+            context = replace(context, validation=self._sampled(context.validation, -(-most // 4)))
+        self._train(self._balanced(rows, context), context)
+        self._fit_head(held, context)
+
+    def _check_settings(self) -> None:
+        sizes = self.units, self.layers, self.epochs, self.batch_size, self.components, self.max_sequences
+        checks = {
+            f"the head is one of {', '.join(HEADS)}, not {self.head!r}": self.head in HEADS,
+            f"the balance is {', '.join(CLEANERS)} or none, not {self.balance!r}": self.balance
+            in (*CLEANERS, "none"),
+            "one of graph, recurrent and transformer must stay on": any(
+                (self.graph, self.recurrent, self.transformer)
+            ),
+            "units, layers, epochs, batch_size, components and max_sequences must be 1 or more": all(
+                size is None or size >= 1 for size in sizes
+            ),
+            "head_trials must be 0 or more": self.head_trials >= 0,
+            "dropout is a fraction under 1": 0 <= self.dropout < 1,
+            "learning_rate must be above 0": self.learning_rate > 0,
+        }
+        if failed := [message for message, holds in checks.items() if not holds]:
+            raise InputError(f"sbgc-vit: {failed[0]}")
+
+    def _prepare(self, rows: Rows, context: Context) -> Rows:
+        if (columns := rows.latest.shape[1]) > MAX_COLUMNS:
+            raise InputError(f"the graph block takes at most {MAX_COLUMNS:,} columns, not {columns:,}")
+        fill = stages.fill_with_medians(rows.latest)
+        steps, known = [], prepare([fill], rows.latest)
+        logarithms = [stages.logarithms_of_skewed] if self.logarithms else []
+        for stage in (*logarithms, stages.z_scores, stages.bounds_on_scaled):
+            steps.append(stage(known))
+            known = prepare(steps[-1:], known)
+        if rows.present is None:
+            steps.insert(0, fill)
+        else:  # in a window, that a figure is unknown is evidence
+            fillers = np.where(np.isnan(rows.latest).any(axis=0), known.min(axis=0) - _BELOW_ALL, 0)
+            steps.append(stages.step_of("fill", range(columns), fillers))
+        for step in steps:
+            rows = self._prepare_with(step, rows)
+        return rows
+
+    def _parted(self, rows: Rows) -> tuple[Rows, Rows]:
+        """The rows of the networks, and those of the head. The networks get some of every class."""
+        groups = np.arange(len(rows))
+        if rows.present is not None:
+            groups = groups * _RUNS // len(rows) * len(self.classes_) + rows.classes
+        parts = max(HELD_ONE_IN, len(rows) // _HEAD_ROWS if rows.present is None else 0)
+        is_held = deal(groups, rows.classes, parts, np.random.default_rng(self.random_state)) == 0
+        is_held &= np.isin(rows.classes, rows.classes[~is_held])
+        held = self._sampled(rows[is_held], _HEAD_ROWS)
+        if len(known := np.unique(held.classes)) < 2:
+            raise InputError(
+                f"the {self.head} head needs two classes among the rows that the networks do not train on, "
+                f"and {len(rows):,} training rows leave it {len(known)}"
+            )
+        if lacking := len(self.classes_) - len(known):
+            self.notes_.append(
+                f"{lacking} of the classes had too few rows for the head, which never names them."
+            )
+        return rows[~is_held], held
+
+    def _sampled(self, rows: Rows, most: int) -> Rows:
+        """About so many, and some of every class."""
+        order = np.random.default_rng(self.random_state).permutation(len(rows))
+        return rows[np.union1d(order[:most], order[np.unique(rows.classes[order], return_index=True)[1]])]
+
+    def _balanced(self, rows: Rows, context: Context) -> Rows:
+        if self.balance == "none":
+            return rows
+        if few := int((np.bincount(rows.classes) <= NEIGHBOURS).sum()):
+            self.notes_.append(f"SMOTE needs {NEIGHBOURS + 1} rows of a class, and left {few} as they were.")
+        return balanced(rows, self.balance, self.random_state, context.deadline)
+
+    def _network(self, shape: Shape) -> nn.Module:
+        frames, transformer = None, None
+        if self.graph or self.recurrent:
+            frame = (
+                graph_block(adjacency(self.strengths_), FRAME_WIDTH, self.dropout, attention=self.attention)
+                if self.graph
+                else nn.Linear(shape.columns, FRAME_WIDTH)
+            )
+            frames = FrameBranch(frame, self.units if self.recurrent else None, differences=self.differences)
+        if self.transformer:
+            transformer = vision.VisionTransformer(shape, vision.column_order(self.strengths_), self.layers)
+        width = (frames.width if frames else 0) + self.transformer * vision.WIDTH
+        return Projected(Embedding(frames, transformer), width, shape.classes)
+
+    def _schedule(self) -> loop.Schedule:
+        return replace(super()._schedule(), decays=self.decays, clip=1.0)
+
+    def _fit_head(self, held: Rows, context: Context) -> None:
+        assert isinstance(self.network_, Projected)
+        self.embedder_ = self._reduced(self.network_.embedding, held)
+        self.embedder_graph_ = network_graph(self.embedder_, self.example_)
+        rows = Rows(self.embed(held.values, held.present), held.classes, held.weights)
+        chosen = None
+        if self.head_trials and monotonic() < context.deadline:
+            chosen = tune_head(self.head, rows, self.head_trials, self.random_state, context)
+            if not chosen:
+                self.notes_.append(f"The head was not tuned: {FOLDS} folds need {FOLDS} rows of two classes.")
+        chosen = chosen or HEADS[self.head].first
+        self.head_ = fit_head(self.head, chosen, rows, self.random_state)
+        words = (
+            f"{name} {f'{each:.3g}' if isinstance(each, float) else each}" for name, each in chosen.items()
+        )
+        self.notes_.append(f"The {self.head} head: {', '.join(words)}.")
+
+    def _reduced(self, embedding: nn.Module, held: Rows) -> Projected:
+        """The embedding, centred, on its principal axes, and with a mean variance of 1 as the heads expect."""
+        joined = loop.outputs(embedding, held.values, held.present).astype(float)
+        axes = np.eye(joined.shape[1])
+        if self.components:
+            axes = np.linalg.eigh(np.cov(joined, rowvar=False))[1][:, ::-1][:, : self.components]
+        axes = axes / max(np.sqrt((joined @ axes).var(axis=0).mean()), 1e-3)
+        with loop.seeded(self.random_state):
+            reduced = Projected(embedding, *axes.shape)
+        weights = {"weight": axes.T, "bias": -joined.mean(axis=0) @ axes}
+        reduced.linear.load_state_dict({name: torch.tensor(each) for name, each in weights.items()})
+        return reduced.eval()
+
+    def embed(self, prepared: Values, present: Values | None) -> Values:
+        """What the head reads, by the graph that is saved.
+
+        PyTorch's last digits differ, and that is enough to change a tree's branch or a nearest neighbour.
+        """
+        session = Session(self.embedder_graph_)
+
+        def run(*inputs: torch.Tensor) -> torch.Tensor:
+            return torch.from_numpy(session.run(*(each.numpy() for each in inputs)))
+
+        return loop.outputs(run, prepared, present)
+
+    def _probabilities(self, prepared: Values, present: Values | None) -> Probabilities:
+        answer = np.zeros((len(prepared), len(self.classes_)))
+        answer[:, self.head_.classes_] = self.head_.predict_proba(self.embed(prepared, present))
+        return answer
+
+    def _graph(self) -> bytes:
+        return chained(
+            self.embedder_graph_, self.head_.graph(), widening(self.head_.classes_, len(self.classes_))
+        )
