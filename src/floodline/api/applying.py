@@ -3,15 +3,21 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
+
 from floodline.errors import InputError
-from floodline.learn.examples import WINDOWS
+from floodline.learn.examples import WINDOWS, Indexes
 from floodline.measure.flow_schema import FLOW_FEATURE_VERSION
 from floodline.model.file import Model
 from floodline.tables.files import table_files
 from floodline.tables.flow_table import FlowTable, open_flow_table
 from floodline.tables.windows import WindowTable, is_window_table, read_windows
 
-ROWS_AT_A_TIME = 1 << 14  # of sequences, which repeat each row many times
+_ROWS_AT_A_TIME = 1 << 14  # of sequences, which repeat each row many times
+
+
+def in_batches(count: int) -> list[Indexes]:
+    return np.array_split(np.arange(count), count // _ROWS_AT_A_TIME + 1)
 
 
 def flow_table_for(

@@ -7,11 +7,12 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from floodline.api.applying import ROWS_AT_A_TIME, flow_table_for, window_table_for
+from floodline.api.applying import flow_table_for, in_batches, window_table_for
 from floodline.api.arguments import AnyPath, as_paths, as_words
 from floodline.api.reports import check_report, write_report
 from floodline.errors import InputError
-from floodline.learn.examples import WINDOWS, spread_over
+from floodline.learn.examples import WINDOWS, Examples, Indexes, Layout, spread_over
+from floodline.learn.flow_sequences import gather_sequences
 from floodline.learn.gathering import (
     LABEL,
     flow_data,
@@ -28,6 +29,7 @@ from floodline.model.file import Model, load_model
 from floodline.model.predictor import attack_probability, predicted_classes
 from floodline.model.preparation import Values
 from floodline.tables.files import table_files
+from floodline.tables.flow_table import FlowTable
 
 _SAMPLED_ROWS = 16 * PROBED_ROWS
 
@@ -44,15 +46,11 @@ def evaluate(
     """Score a model on every labelled row of the tables. Labels are read as they were in training."""
     loaded, paths = load_model(model), as_paths(tables)
     check_report(report, [loaded.path, *table_files(paths)])
-    manifest, tally = loaded.manifest, _Tally(loaded)
+    manifest, tally, labelling = loaded.manifest, _Tally(loaded), loaded.manifest.labelling
     if manifest.table == WINDOWS:
         examples, data = gather_windows(window_table_for(loaded, paths), np.random.default_rng(0))
-        for first in range(0, len(examples), ROWS_AT_A_TIME):
-            rows = np.arange(first, min(first + ROWS_AT_A_TIME, len(examples)))
-            tally.add(examples.inputs(rows, manifest.sequence_length))
-        labels, label_names, groups = examples.labels, examples.label_names, examples.groups
+        labels, label_names, groups = tally.add_examples(examples), examples.label_names, examples.groups
     else:
-        labelling, left_out, names = manifest.labelling, Counter[str](), [pl.Series([], dtype=pl.Categorical)]
         table = flow_table_for(
             loaded, paths, label=label or labelling.column, benign=as_words(benign) or labelling.benign
         )
@@ -60,12 +58,10 @@ def evaluate(
             raise InputError(
                 f"{table.files[0]}: no label column was found; name it with --label, or use `score`"
             )
-        dos_only = labelling.dos_only if dos_only is None else dos_only
-        for batch in labelled_batches(table, manifest.columns, left_out, dos_only=dos_only):
-            tally.add(values_of(batch, manifest.columns))
-            names.append(batch[LABEL].cast(pl.Categorical))
-        (labels, label_names), groups = numbered_labels(pl.concat(names)), None
-        data = flow_data([table], manifest.columns, labels, label_names, left_out)
+        labels, label_names, data = tally.add_flows(
+            table, labelling.dos_only if dos_only is None else dos_only
+        )
+        groups = None
     if not data.rows:
         raise InputError(f"{data.files[0]}: no row has a label")
     verdicts = Verdicts(labels, np.concatenate(tally.classes), np.concatenate(tally.probabilities), groups)
@@ -89,7 +85,26 @@ class _Tally:
         self.probabilities: list[np.typing.NDArray[np.floating]] = []
         self.samples: list[Values] = []
 
-    def add(self, values: Values) -> None:
+    def add_examples(self, examples: Examples) -> Indexes:
+        for rows in in_batches(len(examples)):
+            self._add(examples.inputs(rows, self._model.manifest.sequence_length))
+        return examples.labels
+
+    def add_flows(self, table: FlowTable, dos_only: bool) -> tuple[Indexes, tuple[str, ...], Data]:
+        columns = self._model.manifest.columns
+        if self._model.manifest.sequence_length > 1:
+            examples, data = gather_sequences(
+                table, Layout(columns=columns), dos_only=dos_only, distinct=False
+            )
+            return self.add_examples(examples), examples.label_names, data
+        left_out, names = Counter[str](), [pl.Series([], dtype=pl.Categorical)]
+        for batch in labelled_batches(table, columns, left_out, dos_only=dos_only):
+            self._add(values_of(batch, columns))
+            names.append(batch[LABEL].cast(pl.Categorical))
+        labels, label_names = numbered_labels(pl.concat(names))
+        return labels, label_names, flow_data([table], columns, labels, label_names, left_out)
+
+    def _add(self, values: Values) -> None:
         probabilities = self._model.probabilities(values)
         self.classes.append(predicted_classes(probabilities, self._model.manifest.threshold))
         self.probabilities.append(attack_probability(probabilities))

@@ -8,10 +8,11 @@ from time import perf_counter
 import numpy as np
 import polars as pl
 
-from floodline.api.applying import ROWS_AT_A_TIME, flow_table_for, window_table_for
+from floodline.api.applying import flow_table_for, in_batches, window_table_for
 from floodline.api.arguments import AnyPath, Progress, as_paths
 from floodline.errors import InputError
-from floodline.learn.examples import WINDOWS, sequences
+from floodline.learn.examples import WINDOWS, Indexes, sequences
+from floodline.learn.flow_sequences import held_whole, sequence_columns
 from floodline.learn.gathering import values_of
 from floodline.learn.influence import blame
 from floodline.learn.results import Scoring
@@ -22,7 +23,6 @@ from floodline.model.preparation import Values
 from floodline.output import check_output
 from floodline.read_ahead import read_ahead
 from floodline.tables.files import is_table, table_files
-from floodline.tables.windows import WindowTable
 from floodline.tables.write import write_table
 
 _REASONS = 3
@@ -71,24 +71,31 @@ def _rows(
             raise InputError(
                 f"{model.path} judges windows: run `detect --model`, or score the table of `windows`"
             )
-        yield from _windows(model, window_table_for(model, paths))
+        table = window_table_for(model, paths)
+        rows = pl.from_numpy(table.values, list(columns), orient="row").fill_nan(None)
+        yield from _in_sequence(model, rows, table.previous)
         return
     batches = _table_rows(model, paths, notes) if are_tables else _flows(model, paths, notes, progress)
+    if model.manifest.sequence_length > 1:
+        yield from _in_sequence(model, *held_whole(batches))
+        return
     first = next(batches, pl.DataFrame(schema=dict.fromkeys(columns, pl.Float32)))
     for batch in chain([first], batches):
         yield batch, values_of(batch, columns)
 
 
-def _windows(model: Model, table: WindowTable) -> Iterator[tuple[pl.DataFrame, Values]]:
-    everything, manifest = np.arange(len(table.values)), model.manifest
-    for rows in np.array_split(everything, len(everything) // ROWS_AT_A_TIME + 1):
-        batch = pl.from_numpy(table.values[rows], list(manifest.columns), orient="row").fill_nan(None)
-        yield batch, sequences(table.values, table.previous, rows, manifest.sequence_length)
+def _in_sequence(
+    model: Model, rows: pl.DataFrame, previous: Indexes
+) -> Iterator[tuple[pl.DataFrame, Values]]:
+    values = values_of(rows, model.manifest.columns)
+    for some in in_batches(rows.height):
+        yield rows[some], sequences(values, previous, some, model.manifest.sequence_length)
 
 
 def _table_rows(model: Model, paths: Sequence[Path], notes: list[str]) -> Iterator[pl.DataFrame]:
-    table = flow_table_for(model, paths)
-    yield from read_ahead(batch for batch in table.batches(model.manifest.columns))
+    table, columns = flow_table_for(model, paths), model.manifest.columns
+    wanted = sequence_columns(table, columns) if model.manifest.sequence_length > 1 else columns
+    yield from read_ahead(batch for batch in table.batches(wanted))
     notes += [f"{fault}: {count:,}" for fault, count in table.faults.items() if count]
 
 

@@ -13,6 +13,7 @@ from floodline.learn.estimator import Method
 from floodline.learn.examples import BENIGN, FLOWS, Examples, Layout
 from floodline.learn.fitting import Task
 from floodline.learn.floors import telltale_columns
+from floodline.learn.flow_sequences import gather_sequences
 from floodline.learn.gathering import BEYOND_LIMIT, LABEL, TIME, gather_flows, gather_windows
 from floodline.learn.results import Data
 from floodline.learn.thresholds import ThresholdRule
@@ -37,6 +38,9 @@ class Options:
     dos_only: bool = False  # leave out attacks that are not denial of service
     split: str | None = None  # one of splits.SPLITS
     folds: int = 5
+    test_share: float = 0.2  # for the stratified split
+    keep_duplicates: bool = False  # as most papers do; equal rows then straddle the split
+    sequences: bool = False  # give sequence methods each flow after those before it to its destination
     test: AnyPath | Iterable[AnyPath] = ()  # tables to score on, and never to train on
     max_fpr: float | None = None  # choose the threshold for this false-positive rate
     best_f1: bool = False  # or for the best F1
@@ -61,6 +65,11 @@ class Options:
             "the false-positive budget is a fraction under 1, such as 0.01": 0 <= (self.max_fpr or 0) < 1,
             "choose the threshold for a false-positive budget or for the best F1, not both": not self.best_f1
             or self.max_fpr is None,
+            "the test share must be between 0.05 and 0.9": 0.05 <= self.test_share <= 0.9,
+            "sequences of flows overlap, so they can only be split by time": not self.sequences
+            or (self.split in (None, splits.TIME) and not self.test),
+            "test tables cannot be told from training rows while duplicates are kept": not self.keep_duplicates
+            or not self.test,
             "the row limit must be at least 100": self.max_rows >= 100,
         }
         if failed := [message for message, holds in checks.items() if not holds]:
@@ -93,6 +102,7 @@ def prepare_study(tables: AnyPath | Iterable[AnyPath], options: Options, methods
             name = splits.KFOLD  # scenes are few, and folds make use of all
     else:
         examples, data = _flows(as_paths(tables), as_paths(options.test), options)
+        name = splits.TIME if options.sequences else name
     _check_labels(examples, files, options)
     has_rule = options.best_f1 or options.max_fpr is not None
     task = Task(
@@ -101,7 +111,7 @@ def prepare_study(tables: AnyPath | Iterable[AnyPath], options: Options, methods
         threshold_rule=ThresholdRule(options.max_fpr) if has_rule else None,
         seed=options.seed,
     )
-    split = splits.split(examples, options.split or name, options.folds, rng)
+    split = splits.split(examples, options.split or name, options.folds, rng, options.test_share)
     return Study(task, split, data, tuple(_warnings(examples, data)))
 
 
@@ -131,9 +141,17 @@ def _flows(paths: list[Path], test_paths: list[Path], options: Options) -> tuple
         columns=columns,
         texts=tuple(place for place, name in enumerate(columns) if name in table.texts),
     )
+    if options.sequences:
+        return gather_sequences(table, layout, dos_only=options.dos_only, distinct=True)
     timed = options.split == splits.TIME and table.has(TIME)
     return gather_flows(
-        table, test, layout, dos_only=options.dos_only, timed=timed, max_rows=options.max_rows
+        table,
+        test,
+        layout,
+        dos_only=options.dos_only,
+        timed=timed,
+        max_rows=options.max_rows,
+        distinct=not options.keep_duplicates,
     )
 
 
@@ -162,6 +180,8 @@ def _warnings(examples: Examples, data: Data) -> Iterable[str]:
             f"The column {first} alone gives the label away in {skill:.1%} of rows.{more} "
             "That is a leak, or an easy table: a high score says little about other networks."
         )
+    if not examples.is_distinct:
+        yield "Duplicates were left in, so some test rows are training rows too."
     if BEYOND_LIMIT in data.rows_left_out:
         yield "The largest labels were sampled to fit the row limit, which shifts accuracy and precision."
 

@@ -42,6 +42,12 @@ def _options(
         typer.Option(metavar="FRACTION", help="Choose the threshold for this false-positive rate."),
     ] = None,
     best_f1: Annotated[bool, typer.Option("--best-f1", help="Choose the threshold for the best F1.")] = False,
+    sequences: Annotated[
+        bool,
+        typer.Option(
+            "--sequences", help="Show sequence methods the flows before each one to its destination."
+        ),
+    ] = False,
     label: Label = None,
     benign: Benign = None,
     keep: Annotated[

@@ -45,6 +45,11 @@ def check_measurable(model: Model) -> None:
 class FlowJudge:
     def __init__(self, model: Model) -> None:
         check_measurable(model)
+        if model.manifest.sequence_length > 1:
+            raise InputError(
+                f"{model.path}: reads sequences of finished flows, so it runs in `score`; "
+                "for `detect`, train it without --sequences, or on windows"
+            )
         self._model = model
         self._columns = [list(FLOW_FEATURES).index(column) for column in model.manifest.columns]
         self._flows = FlowMeter(capacity=_CAPACITY, keeps_ended=False)

@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 
 from floodline.errors import InputError
 from floodline.measure.meter import Meter, Tick
-from floodline.measure.schema import FEATURE_NAMES, FEATURE_VERSION
+from floodline.measure.schema import FEATURE_NAMES, FEATURE_VERSION, SEQUENCE_GAP_SECONDS
+from floodline.measure.state import LANES, TICKS_A_SECOND
 from floodline.model.file import load_model
 
 SHIPPED_JUDGE = Path(__file__).with_name("judge.floodline")
@@ -33,6 +34,26 @@ class ModelJudge:
             raise InputError(f"{path}: needs the column {foreign[0]!r}, which windows do not have")
         self._columns = np.array([FEATURE_NAMES.index(column) for column in manifest.columns])
         self.threshold = manifest.threshold
+        length = manifest.sequence_length
+        self._histories = _Histories(length, len(self._columns)) if length > 1 else None
 
     def __call__(self, meter: Meter, tick: Tick) -> NDArray[np.floating]:
-        return self._model.predict(tick.features.take(self._columns, axis=1))
+        rows = tick.features.take(self._columns, axis=1)
+        return self._model.predict(self._histories.extend(meter, tick, rows) if self._histories else rows)
+
+
+class _Histories:
+    """Each lane's latest windows, oldest first, as the window table would chain them."""
+
+    def __init__(self, length: int, columns: int) -> None:
+        self._windows = np.zeros((LANES, length, columns), np.float32)
+        self._born, self._judged = np.full((2, LANES), -1)
+
+    def extend(self, meter: Meter, tick: Tick, rows: NDArray[np.float32]) -> NDArray[np.float32]:
+        lanes = tick.windows["lane"]
+        born, earlier = meter.lanes["born_tick"][lanes], self._windows[lanes, 1:]
+        pause = tick.number - self._judged[lanes]
+        earlier[(born != self._born[lanes]) | (pause > SEQUENCE_GAP_SECONDS * TICKS_A_SECOND)] = np.nan
+        self._windows[lanes] = sequences = np.concatenate([earlier, rows[:, None]], axis=1)
+        self._born[lanes], self._judged[lanes] = born, tick.number
+        return sequences

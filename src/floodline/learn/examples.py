@@ -36,6 +36,7 @@ class Examples:
     labels: Indexes  # places in label_names
     label_names: tuple[str, ...]  # BENIGN first
     groups: Indexes  # numbered from 0. No split parts a group: it is one scene, or rows with equal values
+    is_distinct: bool = True  # false where duplicates were left in, each as a group of its own
     weights: NDArray[np.float64] | None = None
     times: NDArray[np.int64] | None = None
     is_test: NDArray[np.bool_] | None = None  # from the files that were set aside for the test
@@ -63,6 +64,14 @@ class Examples:
         ordinary = spread_over(rows[~self.attack[rows]], 20_000)
         known = (np.sort(column[~np.isnan(column)]) for column in self.values[ordinary].T)
         return tuple(float(column[len(column) // 2]) if len(column) else None for column in known)
+
+
+def examples_first(
+    values: Values, previous: Indexes, is_example: NDArray[np.bool_]
+) -> tuple[Values, Indexes]:
+    """The other rows go last. They are never learned from, but a sequence may reach back to them."""
+    order = np.argsort(~is_example, kind="stable")
+    return values[order], np.append(np.argsort(order), -1)[previous[order]]
 
 
 def sequences(values: Values, previous: Indexes | None, rows: Indexes, length: int) -> Values:

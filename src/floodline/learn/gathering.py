@@ -10,7 +10,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from floodline.learn import window_recipe
-from floodline.learn.examples import BENIGN, WINDOWS, Examples, Indexes, Layout, fair_share
+from floodline.learn.examples import BENIGN, WINDOWS, Examples, Indexes, Layout, examples_first, fair_share
 from floodline.learn.results import Data
 from floodline.model.preparation import Values
 from floodline.read_ahead import read_ahead
@@ -47,30 +47,38 @@ def labelled_batches(
 ) -> Iterator[pl.DataFrame]:
     for batch in read_ahead(each for each in table.batches([*columns, LABEL])):
         labelled = batch.drop_nulls(LABEL)
+        wanted = labelled.filter(is_wanted(labelled[LABEL], dos_only=dos_only)) if dos_only else labelled
         left_out[UNLABELLED] += batch.height - labelled.height
-        if dos_only:
-            wanted = [
-                name for name in labelled[LABEL].unique() if name == BENIGN or is_denial_of_service(name)
-            ]
-            left_out[OTHER_ATTACKS] += labelled.height
-            labelled = labelled.filter(pl.col(LABEL).is_in(wanted))
-            left_out[OTHER_ATTACKS] -= labelled.height
-        yield labelled
+        left_out[OTHER_ATTACKS] += labelled.height - wanted.height
+        yield wanted
+
+
+def is_wanted(labels: pl.Series, *, dos_only: bool) -> pl.Series:
+    names = labels.drop_nulls().unique()
+    wanted = [name for name in names if not dos_only or name == BENIGN or is_denial_of_service(name)]
+    return labels.is_in(wanted).fill_null(False)
 
 
 def gather_flows(
-    table: FlowTable, test: FlowTable | None, layout: Layout, *, dos_only: bool, timed: bool, max_rows: int
+    table: FlowTable,
+    test: FlowTable | None,
+    layout: Layout,
+    *,
+    dos_only: bool,
+    timed: bool,
+    max_rows: int,
+    distinct: bool,
 ) -> tuple[Examples, Data]:
     """Beyond `max_rows`, the largest labels are sampled. Test rows that are training rows are dropped."""
     left_out, columns = Counter[str](), layout.columns
 
-    def distinct(source: FlowTable) -> pl.DataFrame:
+    def rows_of(source: FlowTable) -> pl.DataFrame:
         batches = labelled_batches(source, [*columns, *[TIME] * timed], left_out, dos_only=dos_only)
-        rows = _distinct_rows(batches, columns, max_rows, left_out)
+        rows = _distinct_rows(batches, columns, max_rows, left_out, by_value=distinct)
         return rows.with_columns(pl.lit(source is test).alias(_IS_TEST))
 
-    rows = distinct(table)
-    if test and rows.height and (others := distinct(test)).height:
+    rows = rows_of(table)
+    if test and rows.height and (others := rows_of(test)).height:
         unseen = others.join(rows.select(_KEY), _KEY, how="anti", maintain_order="left")
         left_out["test rows that are training rows too"] = others.height - unseen.height
         rows = pl.concat([rows, unseen])
@@ -81,6 +89,7 @@ def gather_flows(
         labels=labels,
         label_names=label_names,
         groups=rows[_KEY].rank("dense").to_numpy().astype(np.intp) - 1,
+        is_distinct=distinct,
         times=rows[TIME].fill_null(strategy="min").cast(pl.Int64).to_numpy() if timed else None,
         is_test=rows[_IS_TEST].to_numpy() if test else None,
     )
@@ -88,16 +97,22 @@ def gather_flows(
 
 
 def _distinct_rows(
-    batches: Iterable[pl.DataFrame], columns: Sequence[str], max_rows: int, left_out: Counter[str]
+    batches: Iterable[pl.DataFrame],
+    columns: Sequence[str],
+    max_rows: int,
+    left_out: Counter[str],
+    *,
+    by_value: bool,
 ) -> pl.DataFrame:
     """Each label keeps the rows with the lowest hashes: an even sample, in which duplicates meet."""
     held: list[pl.DataFrame] = []
     ceilings: dict[str, int] = {}
     read = 0
     for batch in batches:
-        read += batch.height
         coded = _coded(batch)
-        coded = coded.with_columns(coded.select(columns).hash_rows(0).alias(_KEY))
+        identity = coded.select(columns if by_value else pl.int_range(read, read + batch.height))
+        coded = coded.with_columns(identity.hash_rows(0).alias(_KEY))
+        read += batch.height
         held.append(_under(coded, ceilings))
         if sum(each.height for each in held) > 1.5 * max_rows:
             held = _thinned(held, ceilings, max_rows)
@@ -170,9 +185,9 @@ def gather_windows(
     labels, label_names = numbered_labels(keys[LABEL])
     scenes = keys[SCENE].rank("dense").to_numpy().astype(np.intp) - 1
     is_test = pl.col(FILE).is_in([place for place, file in enumerate(table.files) if file in test_files])
-    # Rows without a label go last. They are never examples, but a sequence may reach back to them.
-    order = np.argsort(table.keys[LABEL].is_null().to_numpy(), kind="stable")
-    unlabelled = len(order) - len(labels)
+    values, previous = examples_first(
+        table.values, table.previous, table.keys[LABEL].is_not_null().to_numpy()
+    )
     layout = Layout(
         table=WINDOWS,
         family=WINDOWS,
@@ -183,8 +198,8 @@ def gather_windows(
     )
     examples = Examples(
         layout=layout,
-        values=table.values[order],
-        previous=np.append(np.argsort(order), -1)[table.previous[order]],
+        values=values,
+        previous=previous,
         labels=labels,
         label_names=label_names,
         groups=scenes,
@@ -196,9 +211,9 @@ def gather_windows(
     data = Data(
         files=table.files,
         dialects=("Floodline windows",),
-        rows_read=len(order),
+        rows_read=len(values),
         rows=len(labels),
-        rows_left_out=dict(+Counter({UNLABELLED: unlabelled})),
+        rows_left_out=dict(+Counter({UNLABELLED: len(values) - len(labels)})),
         faults={},
         labels=_label_counts(labels, label_names),
         scenes=int(scenes.max(initial=-1)) + 1,

@@ -1,6 +1,7 @@
 """Ways to keep rows out of training. None parts a group, so duplicates and scenes stay on one side."""
 
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import NamedTuple
 
 import numpy as np
@@ -27,9 +28,17 @@ class Split:
     description: str  # of the rows that are scored, or of why there are none
 
 
-def split(examples: Examples, name: str, folds: int, rng: np.random.Generator) -> Split:
+def split(
+    examples: Examples, name: str, folds: int, rng: np.random.Generator, test_share: float = 0.2
+) -> Split:
     everything, is_scenes = np.arange(len(examples)), examples.layout.table == WINDOWS
-    units = "whole scenes" if is_scenes else "distinct rows"
+    units = (
+        "whole scenes"
+        if is_scenes
+        else "distinct rows"
+        if examples.is_distinct
+        else "rows, duplicates left in"
+    )
     ordinary, attacked = (len(np.unique(examples.groups[examples.attack == each])) for each in (False, True))
     needed = MIN_GROUPS if name in (KFOLD, FILES) else 2 * HELD_ONE_IN
     if min(ordinary, attacked) < needed:
@@ -53,12 +62,15 @@ def split(examples: Examples, name: str, folds: int, rng: np.random.Generator) -
     if name == TIME:
         return Split(name, (held(_latest(examples)),), f"the latest fifth of the {units}")
     strata = _scene_strata(examples) if is_scenes else examples.labels
-    fold = deal(examples.groups, strata, folds if name == KFOLD else HELD_ONE_IN, rng)
+    share = Fraction(test_share if name == STRATIFIED else 1 / HELD_ONE_IN).limit_denominator(20)
+    fold = deal(examples.groups, strata, folds if name == KFOLD else share.denominator, rng)
     if name == KFOLD:
         parts = tuple(held(fold == number) for number in np.unique(fold))
         return Split(name, parts, f"{examples.groups.max() + 1:,} {units} held out in {len(parts)} folds")
     if name == STRATIFIED:
-        return Split(name, (held(fold == 0),), f"a random fifth of the {units}, stratified")
+        return Split(
+            name, (held(fold < share.numerator),), f"a random {float(share):.0%} of the {units}, stratified"
+        )
     if len(examples.label_names) < 3:
         raise InputError("leaving one attack out needs at least two kinds of attack")
     parts = tuple(_without(examples, label, fold == 0) for label in range(1, len(examples.label_names)))
