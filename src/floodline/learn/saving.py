@@ -18,6 +18,7 @@ _CHECKED_ROWS = 2000
 def save(result: "Result", path: Path, files: Iterable[Path], labelling: Labelling) -> Manifest:
     outcome, fit, task = result.outcome, result.fit, result.fit.task
     layout, scored = task.examples.layout, outcome.assessment
+    graph, wording = result.predictor.graph, result.predictor.wording
     manifest = Manifest(
         method=outcome.method,
         seed=task.seed,
@@ -30,6 +31,7 @@ def save(result: "Result", path: Path, files: Iterable[Path], labelling: Labelli
         usual=task.examples.usual(fit.train),
         sequence_length=task.steps_for(fit.method),
         preparation=result.predictor.preparation,
+        text=wording.text if wording else None,
         labelling=labelling,
         classes=tuple(task.classes[place] for place in fit.method.classes_),
         threshold=fit.threshold,
@@ -37,7 +39,7 @@ def save(result: "Result", path: Path, files: Iterable[Path], labelling: Labelli
         scores=Scores(scored.validation, scored.metrics, scored.by_label) if scored else None,
     )
     rows = fit.inputs(spread_over(fit.train, _CHECKED_ROWS))
-    save_model(path, manifest, result.predictor.graph, rows=rows, expected=fit.method.predict_proba(rows))
+    save_model(path, manifest, graph, rows=rows, expected=fit.method.predict_proba(rows), wording=wording)
     return manifest
 
 

@@ -1,4 +1,7 @@
-"""The model file: a zip of a JSON manifest and an ONNX graph. Nothing in it is unpickled or extracted."""
+"""The model file: a zip of a JSON manifest, an ONNX graph and, for a language model, its tokenizer.
+
+Nothing in it is unpickled or extracted.
+"""
 
 import zipfile
 import zlib
@@ -19,13 +22,19 @@ from floodline.model.manifest import (
     parse_manifest,
 )
 from floodline.model.predictor import Predictor, Probabilities, attack_probability
+from floodline.model.wording import Wording
 from floodline.output import whole_file
 
 MANIFEST_MEMBER = "manifest.json"
 GRAPH_MEMBER = "model.onnx"
+TOKENIZER_MEMBER = "tokenizer.json"
 
 MEGABYTE = 1 << 20
-MAX_UNPACKED = {MANIFEST_MEMBER: 16 * MEGABYTE, GRAPH_MEMBER: 1024 * MEGABYTE}
+MAX_UNPACKED = {
+    MANIFEST_MEMBER: 16 * MEGABYTE,
+    GRAPH_MEMBER: 1024 * MEGABYTE,
+    TOKENIZER_MEMBER: 64 * MEGABYTE,
+}
 MAX_PACKING_RATIO = 200  # trees pack about 10 to 1, and a zip bomb 1,000 to 1
 SAVING_TOLERANCE = 1e-4  # in probability; the graph adds in 32 bits
 
@@ -78,6 +87,7 @@ def load_model(path: str | PathLike[str]) -> Model:
                     raise ForeignManifestError
                 manifest = parse_manifest(_unpack(archive, MANIFEST_MEMBER, size))
                 graph = _unpack(archive, GRAPH_MEMBER, size)
+                wording = manifest.text and Wording(manifest.text, _unpack(archive, TOKENIZER_MEMBER, size))
     except OSError as error:
         raise InputError(f"{path}: cannot read the model: {error.strerror or error}") from error
     except ForeignManifestError:
@@ -88,16 +98,25 @@ def load_model(path: str | PathLike[str]) -> Model:
         raise InputError(f"{path}: the model file is damaged: {error}") from error
     if has_external_data(graph):
         raise InputError(f"{path}: the model's graph refers to data in other files, which is not allowed")
-    return Model(path, manifest, Predictor(manifest.preparation, graph))
+    return Model(path, manifest, Predictor(manifest.preparation, graph, wording))
 
 
 def save_model(
-    path: Path, manifest: Manifest, graph: bytes, *, rows: NDArray[np.float32], expected: Probabilities
+    path: Path,
+    manifest: Manifest,
+    graph: bytes,
+    *,
+    rows: NDArray[np.float32],
+    expected: Probabilities,
+    wording: Wording | None = None,
 ) -> None:
     """Write the file, if it then gives `rows` the `expected` probabilities of the trained model."""
+    members = {MANIFEST_MEMBER: dump_manifest(manifest), GRAPH_MEMBER: graph}
+    if wording:
+        members[TOKENIZER_MEMBER] = wording.tokenizer
     with whole_file(path) as draft:
         with zipfile.ZipFile(draft, "w") as archive:
-            for name, content in ((MANIFEST_MEMBER, dump_manifest(manifest)), (GRAPH_MEMBER, graph)):
+            for name, content in members.items():
                 member = zipfile.ZipInfo(name)  # dated 1980: no clock or platform shows in the bytes
                 member.create_system = _UNIX
                 member.external_attr = 0o644 << 16

@@ -13,6 +13,7 @@ from floodline.model.preparation import STEPS, Step
 FORMAT = "floodline-model"
 FORMAT_VERSION = 1
 MAX_SEQUENCE_LENGTH = 256
+MIN_TOKENS, MAX_TOKENS = 4, 512
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +55,18 @@ class Labelling:
     dos_only: bool = False
 
 
+@dataclass(frozen=True, slots=True)
+class Text:
+    """How a prepared row is written for a language model: each name, then its value."""
+
+    names: tuple[str, ...]
+    tokens: int  # every text is padded or cut to so many
+
+    def __post_init__(self) -> None:
+        if not MIN_TOKENS <= self.tokens <= MAX_TOKENS:
+            raise ValueError(f"its texts are not of {MIN_TOKENS} to {MAX_TOKENS} tokens")
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Manifest:
     format_version: int = FORMAT_VERSION
@@ -68,6 +81,7 @@ class Manifest:
     usual: tuple[float | None, ...]  # each column's median in ordinary rows
     sequence_length: int = 1  # rows of one target that the graph takes at once, oldest first
     preparation: tuple[Step, ...] = ()
+    text: Text | None = None  # with it, the file holds a tokenizer and the graph takes tokens
     labelling: Labelling = Labelling()
     classes: tuple[str, ...]  # ordinary traffic first
     threshold: float  # a row is an attack from this probability on
@@ -94,7 +108,10 @@ class NewerManifestError(ValueError):
 
 
 def dump_manifest(manifest: Manifest) -> bytes:
-    return json.dumps({"format": FORMAT, **asdict(manifest)}, indent=2, allow_nan=False).encode() + b"\n"
+    document = {"format": FORMAT, **asdict(manifest)}
+    if manifest.text is None:
+        del document["text"]
+    return json.dumps(document, indent=2, allow_nan=False).encode() + b"\n"
 
 
 def parse_manifest(text: bytes) -> Manifest:

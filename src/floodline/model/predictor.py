@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from floodline.model.graph import GraphError, Session
 from floodline.model.preparation import Step, Values, prepare
+from floodline.model.wording import TEXTS_AT_A_TIME, Wording
 
 Probabilities: TypeAlias = NDArray[np.floating]  # rows by classes, ordinary traffic first
 Predict: TypeAlias = Callable[[Values], Probabilities]
@@ -22,13 +23,16 @@ _ROWS_WORTH_A_SHORTCUT = 150_000  # finding one takes as long as these do withou
 class Predictor:
     """ONNX Runtime is loaded at the first prediction, so quiet traffic never pays for it."""
 
-    def __init__(self, preparation: tuple[Step, ...], graph: bytes) -> None:
-        self.preparation, self.graph = preparation, graph
+    def __init__(self, preparation: tuple[Step, ...], graph: bytes, wording: Wording | None = None) -> None:
+        self.preparation, self.graph, self.wording = preparation, graph, wording
         self._rows_in_bulk = 0
         self._shortcut: Predict | None = None
 
     def __call__(self, values: Values) -> Probabilities:
         """`values` are rows by columns, or rows by steps by columns. Raises GraphError."""
+        if self.wording:
+            tokens, places = self.wording.tokens(self._prepare(values))
+            return _in_parts(self._session.run, tokens, TEXTS_AT_A_TIME)[places]
         if len(values) <= _ROWS_AT_A_TIME:
             return self._run(values)
         self._session  # noqa: B018 (made once, before the threads ask for it)
@@ -37,16 +41,16 @@ class Predictor:
             self._shortcut = self._find_shortcut(values[:_ROWS_AT_A_TIME])
         if self._shortcut:
             return self._shortcut(values)
-        parts = np.split(values, range(_ROWS_AT_A_TIME, len(values), _ROWS_AT_A_TIME))
-        with ThreadPoolExecutor(os.cpu_count()) as pool:
-            return np.concatenate(list(pool.map(self._run, parts)))
+        return _in_parts(self._run, values, _ROWS_AT_A_TIME)
 
     def _run(self, values: Values) -> Probabilities:
+        return self._session.run(self._prepare(values), present_steps(values))
+
+    def _prepare(self, values: Values) -> Values:
         try:
-            prepared = prepare(self.preparation, values)
+            return prepare(self.preparation, values)
         except (IndexError, TypeError, ValueError) as error:
             raise GraphError(f"its preparation does not fit its columns: {error}") from error
-        return self._session.run(prepared, present_steps(values))
 
     def _find_shortcut(self, values: Values) -> Predict | None:
         """A faster way to run small trees, if it gives what the graph gives."""
@@ -68,6 +72,11 @@ class Predictor:
     @cached_property
     def _session(self) -> Session:
         return Session(self.graph)
+
+
+def _in_parts(run: Predict, values: Values, size: int) -> Probabilities:
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        return np.concatenate(list(pool.map(run, np.split(values, range(size, len(values), size)))))
 
 
 def present_steps(values: Values) -> Values | None:

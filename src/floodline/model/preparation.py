@@ -62,6 +62,13 @@ def _bands(values: Values, step: Step) -> Values:
     return np.concatenate([values, *bands], axis=-1, dtype=np.float32)
 
 
+def _packet_window(values: Values, step: Step) -> Values:
+    """For sequences: the composite features of each step's window, as more columns at the end."""
+    from floodline.model.packet_window import composite_features
+
+    return np.concatenate([values, composite_features(_select(values, step), step.numbers)], axis=-1)
+
+
 STEPS: dict[str, Callable[[Values, Step], Values]] = {
     "select": _select,
     "fill": _in_place(_fill),
@@ -70,4 +77,6 @@ STEPS: dict[str, Callable[[Values, Step], Values]] = {
     "scale": _in_place(lambda values, centre, spread: (values - centre) / spread),
     "one_hot": _one_hot,
     "bands": _bands,
+    "packet_window": _packet_window,
+    "latest": lambda values, step: values[:, -1, :],
 }

@@ -1,0 +1,163 @@
+"""The paper's other BERT: the features written as text, read by a pretrained model that is fine-tuned."""
+
+import re
+from collections.abc import Mapping
+from math import inf
+from typing import ClassVar
+
+import numpy as np
+import torch
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.utils.class_weight import compute_sample_weight
+from torch import Tensor, nn
+
+from floodline.errors import InputError
+from floodline.learn.estimator import Context, MethodFailedError, Rows, settings
+from floodline.learn.examples import WINDOWS
+from floodline.learn.networks.layers import Shape
+from floodline.learn.papers.attention.encoder import Encoder
+from floodline.learn.papers.attention.pretrained import Pretrained, load_pretrained
+from floodline.learn.papers.attention.recipe import PAPER_SCHEDULE, Scheduled
+from floodline.learn.papers.attention.stages import BELOW_ALL
+from floodline.learn.spaces import Space
+from floodline.model.manifest import MAX_TOKENS, MIN_TOKENS, Text
+from floodline.model.predictor import Predictor, Probabilities
+from floodline.model.preparation import Step, Values
+from floodline.model.wording import PADDING, TEXTS_AT_A_TIME, UNKNOWN, Wording, written
+
+_PART_OF_A_NUMBER = re.compile(r"(##)?[0-9e.+-]+")
+_SPARE_TOKENS = 8  # for numbers that are longer than any in training
+
+
+class TextBert(nn.Module):
+    """It keeps the embeddings of the `reachable` tokens alone, as the rest would be most of its size."""
+
+    def __init__(
+        self, method: "BertText", pretrained: Pretrained, reachable: list[int], shape: Shape
+    ) -> None:
+        super().__init__()
+        source = pretrained.model.embeddings
+        self.places: Tensor
+        self.register_buffer("places", torch.zeros(len(source.word_embeddings.weight), dtype=torch.long))
+        self.places[reachable] = torch.arange(len(reachable))
+        self.words = nn.Parameter(source.word_embeddings.weight[reachable].detach())
+        positions = (
+            source.position_embeddings.weight[: shape.columns] + source.token_type_embeddings.weight[0]
+        )
+        self.positions = nn.Parameter(positions.detach())
+        self.norm = source.LayerNorm
+        layers = pretrained.layers(method.layers, method.dropout)
+        self.encoder = Encoder(layers, self.words.shape[1], shape.classes, method.dropout)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        if not self.training and len(tokens) > TEXTS_AT_A_TIME:
+            return torch.cat([self(part) for part in torch.split(tokens, TEXTS_AT_A_TIME)])
+        words = nn.functional.embedding(self.places[tokens.clamp(min=0).long()], self.words)
+        return self.encoder(self.norm(words + self.positions), (tokens == PADDING).float())  # type: ignore[no-any-return]
+
+
+@settings
+class BertText(Scheduled):
+    takes_sequences: ClassVar[bool] = False
+    space: ClassVar[Space] = {
+        "learning_rate": (3e-4, 1e-4, 2e-5),
+        "layers": (2, 3, 4),
+        "features": (10, 16),
+        "levels": (9, 20),
+    }
+    paper_settings: ClassVar[Mapping[str, object]] = PAPER_SCHEDULE | {
+        "pretrained": "google-bert/bert-base-uncased",
+        "learning_rate": 2e-5,
+        "dropout": 0.1,
+        "layers": None,
+        "features": None,
+        "levels": None,
+        "full_names": True,
+    }
+
+    max_rows: int | None = 12_000
+    epochs: int = 3
+    batch_size: int = 32
+    learning_rate: float = 3e-4
+    dropout: float = 0
+    pretrained: str = "sentence-transformers/all-MiniLM-L6-v2"  # a folder, or a name on the hub
+    layers: int | None = 2  # the lowest so many
+    features: int | None = 10  # the most telling so many
+    levels: int | None = 9  # a value is written as the number of its quantile; None writes it out
+    full_names: bool = False  # else each name's longest word
+
+    def _limits(self) -> dict[str, tuple[float, float]]:
+        return super()._limits() | {"layers": (1, inf), "features": (1, inf), "levels": (2, 999)}
+
+    def _prepare(self, rows: Rows, context: Context) -> Rows:
+        if context.layout.table == WINDOWS:
+            raise MethodFailedError("it reads flow tables only: it is too slow to judge windows; use bert")
+        names, kept = self._names(context), self._uncorrelated(rows.values)
+        if self.features and self.features < len(kept):
+            forest = RandomForestClassifier(10, max_features=0.5, random_state=self.random_state)
+            merits = forest.fit(rows.values[:, kept], rows.classes, rows.weights).feature_importances_
+            kept = [kept[place] for place in np.argsort(-merits, kind="stable")[: self.features]]
+        words = [re.findall(r"[^\W_]+", names[place]) or ["value"] for place in kept]
+        self.names_ = tuple(" ".join(each) if self.full_names else max(each, key=len) for each in words)
+        rows = self._prepare_with(Step("select", tuple(kept)), rows)
+        if self.levels:
+            rows = self._prepare_with(_quantile_bands(rows, self.levels), rows)
+            rows = self._prepare_with(Step("select", tuple(range(len(kept), 2 * len(kept)))), rows)
+        return rows
+
+    def _train(self, prepared: Rows, context: Context) -> None:
+        self._pretrained = load_pretrained(self.pretrained)
+        self.wording_ = self._wording(prepared.values)
+        super()._train(self._as_tokens(prepared), context)
+        del self._pretrained
+
+    def _wording(self, values: Values) -> Wording:
+        tokenizer = self._pretrained.tokenizer
+        texts = list({written(self.names_, row) for row in values.tolist()})
+        longest = max(map(len, tokenizer.encode_batch_fast(texts)))
+        most = min(MAX_TOKENS, self._pretrained.model.config.max_position_embeddings)
+        if longest > most:
+            raise InputError(
+                f"rows as text take {longest:,} tokens, and the limit is {most}; lower the setting features"
+            )
+        tokens = int(np.clip(longest + (0 if self.levels else _SPARE_TOKENS), MIN_TOKENS, most))
+        return Wording(Text(self.names_, tokens), tokenizer.to_str().encode())
+
+    def _as_tokens(self, rows: Rows) -> Rows:
+        """Rows of one text and class become one, weighted by the root of their number."""
+        tokens, places = self.wording_.tokens(rows.values)
+        pairs, merged = np.unique(places * len(self.classes_) + rows.classes, return_inverse=True)
+        texts, classes = np.divmod(pairs, len(self.classes_))
+        return Rows(tokens[texts], classes, np.sqrt(np.bincount(merged, rows.weights)))
+
+    def _validation(self, context: Context) -> Rows | None:
+        rows = super()._validation(context)
+        return self._as_tokens(rows) if rows else None
+
+    def _network(self, shape: Shape) -> nn.Module:
+        tokenizer = self._pretrained.tokenizer
+        numeric = {
+            number for token, number in tokenizer.get_vocab().items() if _PART_OF_A_NUMBER.fullmatch(token)
+        }
+        named = tokenizer.encode(" ".join([*self.names_, UNKNOWN, "inf"])).ids
+        return TextBert(self, self._pretrained, sorted({0, *numeric, *named}), shape)
+
+    def _probabilities(self, prepared: Values, present: Values | None) -> Probabilities:
+        tokens, places = self.wording_.tokens(prepared)
+        return super()._probabilities(tokens, None)[places]
+
+    def export(self) -> Predictor:
+        predictor = super().export()
+        return Predictor(predictor.preparation, predictor.graph, self.wording_)
+
+
+def _quantile_bands(rows: Rows, levels: int) -> Step:
+    """Every class counts alike, or the commonest would get all the bands. Band 0 is for unknown values."""
+    weights, edges = compute_sample_weight("balanced", rows.classes), []
+    for column in rows.values.T:
+        is_known, shares = ~np.isnan(column), np.arange(1, levels) / levels
+        cuts = np.quantile(column[is_known], shares, weights=weights[is_known], method="inverted_cdf")
+        # No value lies above the highest, so a cut there moves just below it.
+        below_highest = column[column < np.nanmax(column)].max()
+        edges.append((BELOW_ALL, *np.unique(np.minimum(cuts, below_highest)).tolist()))
+    return Step("bands", tuple(range(len(edges))), tuple(edges))

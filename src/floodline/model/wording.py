@@ -1,0 +1,73 @@
+"""Rows written as text and cut into tokens, for a graph that is a language model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from math import isnan
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from floodline.errors import InputError
+from floodline.model.graph import GraphError
+from floodline.model.manifest import Text
+from floodline.model.preparation import Values
+
+if TYPE_CHECKING:
+    from tokenizers import Tokenizer
+
+PADDING = -1  # fills a short text up
+UNKNOWN = "unknown"
+TEXTS_AT_A_TIME = 64  # a language model's activations are large
+
+_ENCODED_AT_A_TIME = 4096
+
+
+def written(names: Sequence[str], row: Sequence[float]) -> str:
+    return " ".join(
+        f"{name} {UNKNOWN if isnan(value) else format(value, '.3g')}"
+        for name, value in zip(names, row, strict=True)
+    )
+
+
+@dataclass(frozen=True)
+class Wording:
+    text: Text
+    tokenizer: bytes  # JSON, as the `tokenizers` library saves it
+
+    def tokens(self, prepared: Values) -> tuple[Values, NDArray[np.intp]]:
+        """The token numbers of each distinct row, and each row's place among those.
+
+        A flood repeats itself, so most rows need not be read again.
+        """
+        distinct, places = np.unique(prepared, axis=0, return_inverse=True)
+        tokens, encoder = np.empty((len(distinct), self.text.tokens), np.float32), self._encoder
+        for first in range(0, len(distinct), _ENCODED_AT_A_TIME):
+            part = slice(first, first + _ENCODED_AT_A_TIME)
+            try:
+                read = encoder.encode_batch_fast(
+                    [written(self.text.names, row) for row in distinct[part].tolist()]
+                )
+                is_there = [each.attention_mask for each in read]
+                tokens[part] = np.where(is_there, [each.ids for each in read], PADDING)
+            except Exception as error:  # its errors have no narrower base class
+                raise GraphError(f"its rows cannot be read as text: {error}") from error
+        return tokens, places.reshape(-1)
+
+    @cached_property
+    def _encoder(self) -> "Tokenizer":
+        try:
+            from tokenizers import Tokenizer
+        except ModuleNotFoundError as error:
+            raise InputError(
+                "this model reads text and needs tokenizers, which is not installed; "
+                "run: pip install tokenizers"
+            ) from error
+        try:
+            encoder = Tokenizer.from_buffer(self.tokenizer)
+        except ValueError as error:
+            raise GraphError(f"its tokenizer is damaged: {error}") from error
+        encoder.enable_truncation(self.text.tokens)
+        encoder.enable_padding(length=self.text.tokens)
+        return encoder
