@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from floodline.api.detect import DamagedCaptureError, detect
     from floodline.api.evaluate import evaluate
     from floodline.api.flows import flows
+    from floodline.api.methods import methods
     from floodline.api.score import score
     from floodline.api.simulate import simulate
     from floodline.api.train import compare, train
@@ -24,6 +25,7 @@ __all__ = [
     "detect",
     "evaluate",
     "flows",
+    "methods",
     "score",
     "simulate",
     "train",
@@ -37,6 +39,7 @@ _HOMES = {
     "Incident": "detection.results",
     "detect": "api.detect",
     "flows": "api.flows",
+    "methods": "api.methods",
     "simulate": "api.simulate",
     "train": "api.train",
     "compare": "api.train",

@@ -1,7 +1,7 @@
 """What `train` and `compare` share: their options, and the way from tables to a task and its split."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +16,7 @@ from floodline.learn.floors import telltale_columns
 from floodline.learn.flow_sequences import gather_sequences
 from floodline.learn.gathering import BEYOND_LIMIT, LABEL, TIME, gather_flows, gather_windows
 from floodline.learn.results import Data
+from floodline.learn.search.effort import MAX_TRIALS, SEARCHES, TRIAL_ROWS
 from floodline.learn.thresholds import ThresholdRule
 from floodline.measure.flow_schema import FLOW_FEATURE_VERSION
 from floodline.model.manifest import Labelling
@@ -51,6 +52,12 @@ class Options:
     max_rows: int = (
         2_000_000  # distinct flow rows held in memory; beyond that, the largest labels are sampled
     )
+    settings: Mapping[str, object] = field(default_factory=dict)  # a method's name may lead a table of them
+    paper_settings: bool = False  # the paper's values, where the defaults are faster ones
+    search: str | None = None  # one of SEARCHES; None is the method's own
+    trials: int | None = None  # None is the method's own number, or as many as the budget allows
+    trial_rows: int = TRIAL_ROWS  # that each trial is fitted on
+    budget: float | None = None  # seconds for the whole call
 
     def __post_init__(self) -> None:
         checks = {
@@ -71,6 +78,13 @@ class Options:
             "test tables cannot be told from training rows while duplicates are kept": not self.keep_duplicates
             or not self.test,
             "the row limit must be at least 100": self.max_rows >= 100,
+            f"there is no search {self.search!r}; the searches are: {', '.join(SEARCHES)}": self.search
+            in (None, *SEARCHES),
+            f"the trials must number 0 to {MAX_TRIALS:,}, not {self.trials}": 0
+            <= (self.trials or 0)
+            <= MAX_TRIALS,
+            "a trial needs at least 100 rows": self.trial_rows >= 100,
+            f"the budget must be above 0 seconds, not {self.budget}": self.budget is None or self.budget > 0,
         }
         if failed := [message for message, holds in checks.items() if not holds]:
             raise InputError(failed[0])

@@ -1,21 +1,28 @@
 """`floodline.train` and `floodline.compare`: methods fitted to labelled tables, and scored without leaks."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
+from math import inf
 from pathlib import Path
+from time import monotonic
 from typing import Any
 
-from floodline.api.arguments import AnyPath, as_paths
+from floodline.api.arguments import AnyPath, as_paths, as_words
 from floodline.api.reports import check_report, write_report
 from floodline.errors import InputError
-from floodline.learn.methods import DEFAULT, FLOORS, make_method, needing_extras
+from floodline.learn.methods import DEFAULT, FLOORS, needing_extras
 from floodline.learn.results import Comparison, Outcome, Training
+from floodline.learn.search.effort import Effort
+from floodline.learn.search.journal import Journals
 from floodline.output import check_output
+from floodline.tables.windows import is_window_table
 from floodline.tables.write import CSV, PARQUET
 
 with needing_extras():
-    from floodline.api.study import Options, files_of, name_of, prepare_study
-    from floodline.learn.estimator import MethodFailedError
-    from floodline.learn.experiment import run
+    from floodline.api.entrants import Entrant, entrants, titles_of
+    from floodline.api.study import Options, Study, files_of, name_of, prepare_study
+    from floodline.learn.estimator import Method, MethodFailedError
+    from floodline.learn.experiment import Result, run
     from floodline.learn.saving import save
 
 _PACKED = (".gz", ".zst", ".xz", ".bz2")
@@ -27,25 +34,32 @@ def train(
     *,
     method: str = DEFAULT,
     report: AnyPath | None = None,
+    tell: Callable[[str], None] | None = None,
     **options: Any,
 ) -> Training:
     """Train a model on labelled flow or window tables (files or folders), and save it as `output`.
 
-    `options` are the fields of `floodline.api.study.Options`, and `report` names an HTML file to write.
-    The same tables and seed give the same file. Raises InputError, and writes nothing, for unusable input.
+    `options` are the fields of `floodline.api.study.Options`, `report` names an HTML file to write, and
+    `tell` hears of progress. Without a budget, the same tables and seed give the same file.
+    Raises InputError, and writes nothing, for unusable input.
     """
     chosen, paths, output = Options(**options), as_paths(tables), Path(output)
+    effort, journals = _effort(chosen, tell)
     files, test_files = files_of(paths, chosen)
     _check_model_name(output, [*files, *test_files])
     check_report(report, [*files, *test_files, output])
-    estimator = make_method(method, chosen.seed)
-    study = prepare_study(paths, chosen, [estimator])
+    (entrant,) = entrants([method], chosen)
+    if isinstance(entrant.method, InputError):
+        raise entrant.method
+    study = prepare_study(paths, chosen, [entrant.method])
     try:
-        result = run(method, estimator, study.task, study.split, to_save=True, by_size=bool(report))
+        result = _run(entrant._replace(title=entrant.name), study, effort, to_save=True, by_size=bool(report))
     except MethodFailedError as error:
-        raise MethodFailedError(f"{name_of(files)}: {method} failed: {error}") from None
+        raise MethodFailedError(f"{name_of(files)}: {entrant.name} failed: {error}") from None
     manifest = save(result, output, files, chosen.labelling)
-    return write_report(Training(output, manifest, study.data, result.outcome, study.warnings), report)
+    training = write_report(Training(output, manifest, study.data, result.outcome, study.warnings), report)
+    journals.remove()
+    return training
 
 
 def compare(
@@ -53,29 +67,78 @@ def compare(
     *,
     methods: str | Iterable[str] = (DEFAULT,),
     report: AnyPath | None = None,
-    on_method: Callable[[str], None] | None = None,
+    tell: Callable[[str], None] | None = None,
     **options: Any,
 ) -> Comparison:
-    """Score methods on one split of the same tables, beside the floors. `options` are as for `train`."""
+    """Score methods on one split of the same tables, beside the floors. `options` are as for `train`.
+
+    A method is a name, a name with its own settings as in "gru:epochs=5,batch_size=64", or "all".
+    """
     chosen, paths = Options(**options), as_paths(tables)
-    check_report(report, [file for side in files_of(paths, chosen) for file in side])
-    names = [name for name in ([methods] if isinstance(methods, str) else methods) if name not in FLOORS]
-    estimators = {name: make_method(name, chosen.seed) for name in (*names, *FLOORS)}
-    study = prepare_study(paths, chosen, list(estimators.values()))
+    effort, journals = _effort(chosen, tell)
+    files, test_files = files_of(paths, chosen)
+    check_report(report, [*files, *test_files])
+    field = entrants(titles_of(as_words(methods), on_windows=is_window_table(files[0])), chosen)
+    floors = entrants(FLOORS, Options(seed=chosen.seed))
+    study = prepare_study(paths, chosen, [each.method for each in field if isinstance(each.method, Method)])
     if not study.split.parts:
         raise InputError(f"{name_of(study.data.files)}: too small to compare on: {study.split.description}")
-    outcomes = []
-    for name, estimator in estimators.items():
-        if on_method:
-            on_method(name)
-        try:
-            by_size = bool(report) and estimator.is_quick
-            outcomes.append(
-                run(name, estimator, study.task, study.split, to_save=False, by_size=by_size).outcome
+    # The floors go first, so that the methods can share all the time that is left.
+    of_floors = [_outcome(each, study, Effort(tell=effort.tell), bool(report)) for each in floors]
+    outcomes = [
+        _outcome(each, study, effort.share(len(field) - place), bool(report))
+        if effort.seconds_left or not place
+        else Outcome(method=each.title, failure="the budget was used up before its turn")
+        for place, each in enumerate(field)
+    ]
+    comparison = write_report(Comparison(study.data, (*outcomes, *of_floors), study.warnings), report)
+    journals.remove()
+    return comparison
+
+
+def _effort(options: Options, tell: Callable[[str], None] | None) -> tuple[Effort, Journals]:
+    journals = Journals()
+    effort = Effort(
+        search=options.search,
+        trials=options.trials,
+        trial_rows=options.trial_rows,
+        deadline=monotonic() + (options.budget or inf),
+        journals=journals,
+    )
+    return replace(effort, tell=tell) if tell else effort, journals
+
+
+def _outcome(entrant: Entrant, study: Study, effort: Effort, for_report: bool) -> Outcome:
+    if isinstance(entrant.method, InputError):
+        return Outcome(method=entrant.title, failure=str(entrant.method))
+    try:
+        return _run(
+            entrant, study, effort, to_save=False, by_size=for_report and entrant.method.is_quick
+        ).outcome
+    except InputError as error:
+        return Outcome(method=entrant.title, failure=str(error))
+
+
+def _run(entrant: Entrant, study: Study, effort: Effort, *, to_save: bool, by_size: bool) -> Result:
+    assert isinstance(entrant.method, Method)
+    effort = replace(effort.about(entrant.title), fixed=frozenset(entrant.settings))
+    try:
+        with needing_extras():
+            return run(
+                entrant.title,
+                entrant.method,
+                study.task,
+                study.split,
+                to_save=to_save,
+                by_size=by_size,
+                effort=effort,
             )
-        except MethodFailedError as error:
-            outcomes.append(Outcome(method=name, failure=str(error)))
-    return write_report(Comparison(study.data, tuple(outcomes), study.warnings), report)
+    except Exception as error:
+        if isinstance(error, InputError) or not entrant.settings:
+            raise
+        # Each library refuses a value in its own way, and only once it is used.
+        given = ", ".join(f"{name}={value}" for name, value in entrant.settings.items())
+        raise MethodFailedError(f"with {given}: {str(error).strip() or type(error).__name__}") from error
 
 
 def _check_model_name(output: Path, files: list[Path]) -> None:

@@ -13,6 +13,7 @@ import typer
 from floodline.cli.detect import detect
 from floodline.cli.flows import flows
 from floodline.cli.learning import compare, evaluate, score, train
+from floodline.cli.methods import methods
 from floodline.cli.notes import NoteHandler, note
 from floodline.cli.simulate import simulate
 from floodline.cli.windows import windows
@@ -27,7 +28,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (detect, simulate, windows, flows, train, evaluate, score, compare):
+for command in (detect, simulate, windows, flows, train, evaluate, score, compare, methods):
     app.command()(command)
 
 

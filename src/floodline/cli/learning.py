@@ -8,11 +8,10 @@ import typer
 
 import floodline
 from floodline.cli.notes import note, progress_bar
-from floodline.cli.study import Benign, Label, given, with_study_options
+from floodline.cli.progress import telling
+from floodline.cli.study import Benign, Label, study_options, with_study_options
 
 if TYPE_CHECKING:
-    from rich.status import Status
-
     from floodline.learn.results import Comparison, Evaluation, Training
 
 Tables = Annotated[
@@ -33,14 +32,15 @@ Report = Annotated[
 def train(
     tables: Tables,
     output: Annotated[Path, typer.Option("--output", "-o", metavar="MODEL", help="The model file to write.")],
-    method: Annotated[str, typer.Option(metavar="NAME", help="The method to train.")] = "boosted",
+    method: Annotated[str, typer.Option(metavar="NAME", help="One of 'floodline methods'.")] = "boosted",
     as_json: AsJson = False,
     report: Report = None,
     **options: Any,
 ) -> None:
     """Train a model on labelled tables, and score it on rows that it did not see."""
-    with _status("Training"):
-        training = floodline.train(tables, output, method=method, report=report, **given(options))
+    with telling("Reading") as tell:
+        chosen = study_options(options, [output, report])
+        training = floodline.train(tables, output, method=method, report=report, tell=tell, **chosen)
     _show(training, as_json, report, training.outcome.notes)
 
 
@@ -48,20 +48,19 @@ def train(
 def compare(
     tables: Tables,
     method: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="A method to compare; can be repeated.")
+        list[str] | None,
+        typer.Option(
+            metavar="NAME", help="A method to compare, NAME:SETTING=VALUE,... or all; can be repeated."
+        ),
     ] = None,
     as_json: AsJson = False,
     report: Report = None,
     **options: Any,
 ) -> None:
     """Score methods on the same split, beside a one-feature rule and the majority class."""
-    with _status("Reading") as status:
-        comparison = floodline.compare(
-            tables,
-            report=report,
-            on_method=lambda name: status.update(f"Training {name}"),
-            **given(options | {"methods": method}),
-        )
+    with telling("Reading") as tell:
+        chosen = study_options(options | {"methods": method}, [report])
+        comparison = floodline.compare(tables, report=report, tell=tell, **chosen)
     notes = tuple(f"{each.method}: {sentence}" for each in comparison.outcomes for sentence in each.notes)
     _show(comparison, as_json, report, notes)
 
@@ -79,7 +78,7 @@ def evaluate(
     report: Report = None,
 ) -> None:
     """Score a saved model on every labelled row of some tables."""
-    with _status("Scoring"):
+    with telling("Scoring"):
         evaluation = floodline.evaluate(
             model, tables, label=label, benign=benign or (), dos_only=dos_only, report=report
         )
@@ -102,12 +101,6 @@ def score(
     for sentence in scoring.notes:
         note(f"Note: {sentence}")
     note(f"Flagged {scoring.attacks:,} of {scoring.rows:,} rows in {scoring.seconds:.1f} s; wrote {output}")
-
-
-def _status(text: str) -> "Status":
-    from rich.console import Console
-
-    return Console(stderr=True).status(text)
 
 
 def _show(

@@ -1,11 +1,17 @@
 """The options that `train` and `compare` share, declared once."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from importlib import import_module
 from pathlib import Path
+from time import monotonic
 from typing import Annotated, Any
 
 import typer
+
+from floodline.output import check_output
+
+_A_MOMENT = 0.001
 
 Label = Annotated[
     str | None, typer.Option(metavar="COLUMN", help="The label column, for a table of unknown layout.")
@@ -58,6 +64,36 @@ def _options(
         int | None,
         typer.Option(metavar="N", help="Sample a flow table down to this many rows. Default: 2 million."),
     ] = None,
+    assignments: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--set", metavar="NAME=VALUE", help="Fix a setting; 'floodline methods NAME' lists them."
+        ),
+    ] = None,
+    settings: Annotated[
+        Path | None, typer.Option(metavar="FILE.toml", help="Settings, plain or in a table for each method.")
+    ] = None,
+    paper_settings: Annotated[
+        bool,
+        typer.Option("--paper-settings", help="Use the paper's values where the defaults are faster ones."),
+    ] = False,
+    search: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME", help="random, grid, gp, tpe, cmaes, genetic or orca. Default: the method's."
+        ),
+    ] = None,
+    trials: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="How many settings to try; 0 for no search. Default: a few."),
+    ] = None,
+    trial_rows: Annotated[
+        int | None, typer.Option(metavar="N", help="Fit each trial on this many rows. Default: 4000.")
+    ] = None,
+    budget: Annotated[
+        float | None,
+        typer.Option(metavar="SECONDS", help="Finish in this time; without --trials, search for as long."),
+    ] = None,
 ) -> None:
     """Only its signature is used."""
 
@@ -69,6 +105,21 @@ def with_study_options(command: Callable[..., None]) -> Callable[..., None]:
     command.__signature__ = inspect.Signature([*own, *shared])  # type: ignore[attr-defined]
     command.__annotations__ = command.__annotations__ | _options.__annotations__
     return command
+
+
+def study_options(options: dict[str, Any], outputs: Iterable[Path | None] = ()) -> dict[str, Any]:
+    """The shared options as the public functions take them."""
+    start, chosen = monotonic(), given(options)
+    from floodline.learn.search.settings import read_settings
+
+    file = chosen.pop("settings", None)
+    chosen["settings"] = read_settings(file, chosen.pop("assignments", ()))
+    for output in filter(None, outputs if file else ()):
+        check_output(output, [file])
+    if chosen.get("budget", 0) > 0:
+        import_module("floodline.api.train")  # it takes seconds, which count too
+        chosen["budget"] = max(chosen["budget"] - (monotonic() - start), _A_MOMENT)
+    return chosen
 
 
 def given(options: dict[str, Any]) -> dict[str, Any]:

@@ -2,23 +2,29 @@
 
 import os
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from time import perf_counter
+from math import ceil, isfinite
 
 import numpy as np
 
+from floodline.errors import InputError
 from floodline.learn.estimator import Method
 from floodline.learn.examples import WINDOWS, Indexes, spread_over
-from floodline.learn.fitting import Fit, Task, fit, fit_on
+from floodline.learn.fitting import Fit, Task, fit_on
 from floodline.learn.influence import importance, rows_a_second
 from floodline.learn.results import Assessment, Outcome, SizePoint
 from floodline.learn.scores import Verdicts, assess
+from floodline.learn.search.effort import Effort
+from floodline.learn.search.tuning import tuned_fit
 from floodline.learn.splits import KFOLD, Split
 from floodline.model.predictor import Predictor, Probabilities, attack_probability, predicted_classes
 
 _TIMED_ROWS = 16_384
 _SIZES = (0.02, 0.08, 0.3)  # of the training rows, for the learning curve
 _FEWEST_OF_A_CLASS = 10
+# Of a budget, fitting leaves some seconds and a share for scoring, exporting and saving, but never too much.
+_CLOSING_SECONDS, _CLOSING_SHARE, _MOST_FOR_CLOSING = 2, 0.05, 0.4
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,28 +43,20 @@ def run(
     to_save: bool,
     by_size: bool = False,
     probes: bool = True,
+    effort: Effort | None = None,
 ) -> Result:
     """With one test part, the model to save is the one scored. With more, it is fitted on all rows."""
-    # The folds of a k-fold split choose thresholds for each other, and need no validation rows for that.
-    validates = bool(split.parts) and split.name != KFOLD
-    trainings = [part.train for part in split.parts]
-    if (to_save and len(trainings) > 1) or not trainings:
-        trainings.append(np.arange(len(task.examples)))
-    cores = os.cpu_count() or 1
-    workers = min(cores, len(trainings)) if method.is_quick else 1
-    with ThreadPoolExecutor(workers) as pool:
-        fits = list(
-            pool.map(
-                lambda rows: fit(method, task, rows, validates=validates, threads=cores // workers), trainings
-            )
-        )
-        answers = list(pool.map(lambda each, part: each.probabilities(part.test), fits, split.parts))
+    effort, cores = effort or Effort(), os.cpu_count() or 1
+    fits, answers = _fitted(method, task, split, to_save, cores, _for_fitting(effort))
     if split.name == KFOLD and split.parts:
         fits = _with_thresholds_from_other_folds(fits, answers, split)
     for each in fits:
         each.check()
     final, predictor = fits[-1], fits[-1].method.export()
     notes = list(final.method.notes_)
+    if any(each.is_cut for each in fits) and not method.is_floor:
+        notes.append("The budget ran out during training; with more time the model may be better.")
+    probes, by_size = (wanted and effort.seconds_left > 0 for wanted in (probes, by_size))
     if not split.parts:
         notes.append(
             f"No honest score exists: {split.description}. The threshold stays at {final.threshold}."
@@ -69,11 +67,48 @@ def run(
         threshold=final.threshold,
         settings={key: value for key, value in final.method.get_params().items() if value is not None},
         training_seconds=final.seconds,
+        search=final.search,
         rounds=tuple(final.method.rounds_),
-        sizes=_by_size(fits[0], split.parts[0].test, cores) if by_size and split.parts else (),
+        sizes=_by_size(fits[0], split.parts[0].test, cores, effort) if by_size and split.parts else (),
         notes=tuple(notes),
     )
     return Result(outcome, final, predictor)
+
+
+def _fitted(
+    method: Method, task: Task, split: Split, to_save: bool, cores: int, effort: Effort
+) -> tuple[list[Fit], list[Probabilities]]:
+    """A fit for each part, each with its own search, and its answers on the part's test rows."""
+    # The folds of a k-fold split choose thresholds for each other, and need no validation rows for that.
+    validates = bool(split.parts) and split.name != KFOLD
+    trainings = [part.train for part in split.parts]
+    if (to_save and len(trainings) > 1) or not trainings:
+        trainings.append(np.arange(len(task.examples)))
+    count = len(trainings)
+    workers = min(cores, count) if method.is_quick else 1
+
+    def fit_part(place: int) -> tuple[Fit, list[Probabilities]]:
+        own = effort.share(ceil(count / workers) - place // workers)
+        own = own.about(f"fit {place + 1} of {count}") if count > 1 else own
+        fit = tuned_fit(
+            method, task, trainings[place], validates=validates, threads=cores // workers, effort=own
+        )
+        return fit, [fit.probabilities(part.test) for part in split.parts[place : place + 1]]
+
+    with ThreadPoolExecutor(workers) as pool:
+        try:
+            done = list((pool.map if workers > 1 else map)(fit_part, range(count)))
+        except KeyboardInterrupt:
+            effort.abandoned.set()
+            raise
+    return [fit for fit, _ in done], [answer for _, answers in done for answer in answers]
+
+
+def _for_fitting(effort: Effort) -> Effort:
+    if not isfinite(left := effort.seconds_left):
+        return effort
+    closing = min(_CLOSING_SECONDS + _CLOSING_SHARE * left, _MOST_FOR_CLOSING * left)
+    return replace(effort, deadline=effort.deadline - closing)
 
 
 def _with_thresholds_from_other_folds(
@@ -111,14 +146,15 @@ def _assessment(
     return replace(assessment, importance=importance(predictor, values, examples.layout.columns, rate))
 
 
-def _by_size(whole: Fit, test: Indexes, threads: int) -> tuple[SizePoint, ...]:
+def _by_size(whole: Fit, test: Indexes, threads: int, effort: Effort) -> tuple[SizePoint, ...]:
     """For the report alone: nothing is chosen by it."""
     task, fits, unseen = whole.task, [], whole.validation if len(whole.validation) else test
     shuffled = np.random.default_rng(task.seed).permutation(whole.train)
     for share in _SIZES:
         rows = np.sort(shuffled[: int(share * len(shuffled))])
         if np.bincount(task.examples.attack[rows], minlength=2).min() >= _FEWEST_OF_A_CLASS:
-            fits.append(fit_on(whole.method, task, rows, whole.validation, threads, perf_counter()))
+            with suppress(InputError):  # too few rows for one of its stages
+                fits.append(fit_on(whole.method, task, rows, whole.validation, threads, effort))
 
     def accuracy(each: Fit, rows: Indexes) -> float:
         rows = spread_over(rows, _TIMED_ROWS)
@@ -128,5 +164,5 @@ def _by_size(whole: Fit, test: Indexes, threads: int) -> tuple[SizePoint, ...]:
 
     return tuple(
         SizePoint(len(each.train), accuracy(each, each.train), accuracy(each, unseen))
-        for each in [*fits, whole]
+        for each in [*(each for each in fits if not each.is_cut), whole]
     )

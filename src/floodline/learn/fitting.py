@@ -1,7 +1,7 @@
 """One fit of one method, on the rows that it is given and no others."""
 
 from dataclasses import dataclass, replace
-from time import perf_counter
+from time import monotonic, perf_counter
 
 import numpy as np
 from sklearn.base import clone
@@ -9,6 +9,8 @@ from sklearn.base import clone
 from floodline.learn import flow_recipe, window_recipe
 from floodline.learn.estimator import Context, Method, MethodFailedError, Rows
 from floodline.learn.examples import ATTACK, BENIGN, WINDOWS, Examples, Indexes, spread_over
+from floodline.learn.results import Search
+from floodline.learn.search.effort import Effort
 from floodline.learn.splits import validation_rows
 from floodline.learn.thresholds import EVEN, ThresholdRule
 from floodline.model.predictor import Probabilities, attack_probability
@@ -39,6 +41,12 @@ class Task:
 
     def steps_for(self, method: Method) -> int:
         return SEQUENCE_LENGTH if method.takes_sequences and self.examples.previous is not None else 1
+
+    def hold_out(self, rows: Indexes) -> tuple[Indexes, Indexes]:
+        """Rows to fit on, and a fifth to validate on; always the same ones."""
+        groups, labels = self.examples.groups[rows], self.examples.labels[rows]
+        is_held = validation_rows(groups, labels, np.random.default_rng(self.seed))
+        return rows[~is_held], rows[is_held]
 
     def rows(self, method: Method, rows: Indexes, most: int | None, *, training: bool = False) -> Rows:
         """At most so many. Heavier rows are likelier to stay (priority sampling; Duffield et al., 2007)."""
@@ -80,18 +88,17 @@ class Fit:
     validation: Indexes
     threshold: float
     seconds: float
+    is_cut: bool = False  # by the deadline
+    search: Search | None = None
 
     def inputs(self, rows: Indexes) -> Values:
         return self.task.examples.inputs(rows, self.task.steps_for(self.method))
 
     def probabilities(self, rows: Indexes) -> Probabilities:
-        """Of all the task's classes, though the method may not have met them all."""
         answer = np.zeros((len(rows), len(self.task.classes)))
         for first in range(0, len(rows), _ROWS_AT_A_TIME):
             part = slice(first, first + _ROWS_AT_A_TIME)
-            answer[part, self.method.classes_] = self.method.predict_proba(self.inputs(rows[part]))
-        if not np.isfinite(answer).all():
-            raise MethodFailedError("it diverged: its probabilities are not numbers")
+            answer[part] = probabilities_of(self.method, self.inputs(rows[part]), answer.shape[1])
         return answer
 
     def check(self) -> None:
@@ -99,34 +106,45 @@ class Fit:
         probability = attack_probability(self.probabilities(some))
         tells_apart = any(probability.min() < bar <= probability.max() for bar in (self.threshold, EVEN))
         if not tells_apart and not self.method.is_floor:
+            when = " within the budget" if self.is_cut else ""
             raise MethodFailedError(
-                f"it predicts one class: nothing could be learned from {len(self.train):,} rows"
+                f"it predicts one class: nothing could be learned from {len(self.train):,} rows{when}"
             )
 
 
-def fit(method: Method, task: Task, rows: Indexes, *, validates: bool, threads: int) -> Fit:
+def probabilities_of(method: Method, values: Values, classes: int) -> Probabilities:
+    """Of all the task's classes, though the method may not have met them all."""
+    answer = np.zeros((len(values), classes))
+    answer[:, method.classes_] = method.predict_proba(values)
+    if not np.isfinite(answer).all():
+        raise MethodFailedError("it diverged: its probabilities are not numbers")
+    return answer
+
+
+def fit(
+    method: Method, task: Task, rows: Indexes, *, validates: bool, threads: int, effort: Effort | None = None
+) -> Fit:
     """If it `validates`, a fifth of the rows is kept from the method, and chooses the threshold."""
-    start, is_held = perf_counter(), np.zeros(len(rows), bool)
-    if validates or method.needs_validation:
-        examples = task.examples
-        is_held = validation_rows(
-            examples.groups[rows], examples.labels[rows], np.random.default_rng(task.seed)
-        )
-    return fit_on(method, task, rows[~is_held], rows[is_held], threads, start)
+    train, validation = task.hold_out(rows) if validates or method.needs_validation else (rows, rows[:0])
+    return fit_on(method, task, train, validation, threads, effort or Effort())
 
 
 def fit_on(
-    method: Method, task: Task, train: Indexes, validation: Indexes, threads: int, start: float
+    method: Method, task: Task, train: Indexes, validation: Indexes, threads: int, effort: Effort
 ) -> Fit:
+    start = perf_counter()
+    effort.tell(f"fitting on {min(len(train), method.max_rows or len(train)):,} rows")
     context = Context(
         layout=task.examples.layout,
         validation=task.rows(method, validation, method.max_rows and method.max_rows // 4)
         if len(validation)
         else None,
         threads=threads,
+        deadline=effort.deadline,
+        tell=effort.tell,
     )
     rows = task.rows(method, train, method.max_rows, training=True)
     fitted = clone(method).fit(rows.values, rows.classes, rows.weights, context=context)
-    result = Fit(task, fitted, train, validation, EVEN, 0)
+    result = Fit(task, fitted, train, validation, EVEN, 0, is_cut=monotonic() >= effort.deadline)
     threshold = task.threshold(method, result.probabilities(validation), validation)
     return replace(result, threshold=threshold, seconds=perf_counter() - start)

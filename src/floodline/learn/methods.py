@@ -1,7 +1,8 @@
 """The methods by name. A method's libraries load only when it is asked for."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from difflib import get_close_matches
 from importlib import import_module
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -15,6 +16,7 @@ class Listing(NamedTuple):
     home: str  # module:class, under floodline.learn
     paper: str | None  # its letter
     stages: str
+    suits_windows: bool = True
 
 
 PAPERS = {
@@ -44,7 +46,9 @@ METHODS = {
     "attention-gru": Listing("papers.attention.methods:AttentionGru", "B", f"{_B}, GRU, attention"),
     "dense": Listing("papers.attention.methods:Dense", "B", f"{_B}, ReLU layers with dropout"),
     "bert": Listing("papers.attention.bert:Bert", "B", f"{_B}, a token for each feature, BERT encoder"),
-    "bert-text": Listing("papers.attention.bert_text:BertText", "B", "features as text, a pretrained BERT"),
+    "bert-text": Listing(
+        "papers.attention.bert_text:BertText", "B", "features as text, a pretrained BERT", suits_windows=False
+    ),
     "bilstm": Listing("papers.populations.methods:Bilstm", "C", f"{_C}, BiLSTM"),
     "lstm": Listing("papers.populations.methods:Lstm", "C", f"{_C}, LSTM"),
     "gru": Listing("papers.populations.methods:Gru", "C", f"{_C}, GRU"),
@@ -63,10 +67,20 @@ METHODS = {
 }
 
 
+def known_method(name: str) -> str:
+    if (spelled := name.strip().casefold().replace("_", "-")) not in METHODS:
+        raise InputError(f"there is no method {name!r}; {suggestion(spelled, METHODS, 'the methods are')}")
+    return spelled
+
+
+def suggestion(word: str, known: Iterable[str], heading: str) -> str:
+    names = list(known)
+    near = get_close_matches(word, names, 1, cutoff=0.7)
+    return f"did you mean {near[0]!r}?" if near else f"{heading}: {', '.join(names)}"
+
+
 def make_method(name: str, seed: int = 0) -> "Method":
-    if name not in METHODS:
-        raise InputError(f"there is no method {name!r}; the methods are: {', '.join(METHODS)}")
-    module, kind = METHODS[name].home.split(":")
+    module, kind = METHODS[known_method(name)].home.split(":")
     with needing_extras():
         method: Method = getattr(import_module(f"floodline.learn.{module}"), kind)(random_state=seed)
     return method

@@ -78,6 +78,24 @@ class SizePoint:
     validation_accuracy: float  # on the test rows where there are no others
 
 
+@dataclass(frozen=True, slots=True)
+class Trial:
+    settings: dict[str, object]  # those that were searched
+    error: float | None  # the share of validation rows that got the wrong class; None if it failed
+    seconds: float
+    failure: str | None = None
+    resumed: bool = False  # its score comes from an interrupted run
+
+
+@dataclass(frozen=True, slots=True)
+class Search:
+    name: str
+    rows: int  # that each trial was fitted on
+    trials: tuple[Trial, ...]  # the method's own settings first
+    chosen: int  # a place in `trials`
+    seconds: float
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Outcome:
     """One method on one table."""
@@ -87,7 +105,8 @@ class Outcome:
     failure: str | None = None
     threshold: float | None = None
     settings: dict[str, object] = field(default_factory=dict)
-    training_seconds: float = 0  # of one fit
+    training_seconds: float = 0  # of one fit, without its search
+    search: Search | None = None  # with several folds, each has its own; this is the last fit's
     rounds: tuple[Round, ...] = ()
     sizes: tuple[SizePoint, ...] = ()
     notes: tuple[str, ...] = ()  # sentences on what limits this model or its scores

@@ -120,7 +120,11 @@ def _grid(space: Space, planned: int, seed: int) -> Proposals:
 def _levels(values: Span | Choice, count: int) -> list[Any]:
     if not isinstance(values, Span):
         return list(values)
-    spaced = np.geomspace(values.low, values.high, count) if values.log else np.linspace(values.low, values.high, count)
+    spaced = (
+        np.geomspace(values.low, values.high, count)
+        if values.log
+        else np.linspace(values.low, values.high, count)
+    )
     return list(np.unique(spaced.round().astype(int) if _is_whole(values) else spaced).tolist())
 
 

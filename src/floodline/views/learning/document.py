@@ -11,7 +11,7 @@ from floodline.views.learning.outcomes import outcomes_of
 
 def result_document(result: Training | Evaluation | Comparison) -> dict[str, object]:
     methods = [outcome_document(outcome) for outcome in outcomes_of(result)]
-    about_data = {"warnings": list(result.warnings), "input": _plain(result.data)}
+    about_data = {"warnings": list(result.warnings), "input": plain(result.data)}
     if isinstance(result, Comparison):
         return {**about_data, "methods": methods}
     return {"model": str(result.model), "seed": result.manifest.seed, **about_data, **methods[0]}
@@ -21,7 +21,7 @@ def outcome_document(outcome: Outcome) -> dict[str, object]:
     """The same keys whether the method was scored or not."""
     unscored: dict[str, object] = dict.fromkeys(field.name for field in fields(Assessment))
     unscored |= {"intervals": {}, "by_label": {}, "roc": [], "precision_recall": [], "importance": {}}
-    document: dict[str, object] = _plain(
+    document: dict[str, object] = plain(
         {
             "method": outcome.method,
             "failure": outcome.failure,
@@ -29,6 +29,7 @@ def outcome_document(outcome: Outcome) -> dict[str, object]:
             "threshold": outcome.threshold,
             "settings": outcome.settings,
             "training_seconds": outcome.training_seconds or None,
+            "search": outcome.search,
             **(asdict(outcome.assessment) if outcome.assessment else unscored),
             "learning_curves": {"rounds": outcome.rounds, "sizes": outcome.sizes},
         }
@@ -36,7 +37,7 @@ def outcome_document(outcome: Outcome) -> dict[str, object]:
     return document
 
 
-def _plain(value: object) -> Any:
+def plain(value: object) -> Any:
     """The value in JSON's own types. JSON has no NaN or infinity, so those become null."""
     if value is None or isinstance(value, str | bool):
         return value
@@ -45,9 +46,9 @@ def _plain(value: object) -> Any:
     if isinstance(value, Real):
         return float(value) if math.isfinite(value) else None
     if is_dataclass(value) and not isinstance(value, type):
-        return _plain(asdict(value))
+        return plain(asdict(value))
     if isinstance(value, dict):
-        return {str(key): _plain(item) for key, item in value.items()}
+        return {str(key): plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
+        return [plain(item) for item in value]
     return str(value)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
 
-from floodline.learn.results import Assessment, Comparison, Data, Outcome, Training
+from floodline.learn.results import Assessment, Comparison, Data, Outcome, Search, Training
 from floodline.views.learning.outcomes import Result, methods_and_floors, outcomes_of
 from floodline.views.wording import counted, duration, rate
 
@@ -127,6 +127,8 @@ def model_facts(result: Result) -> Iterator[Fact]:
         yield "Model", f"{result.model} (seed {result.manifest.seed})"
         yield from outcome_facts(outcomes_of(result)[0])
         return
+    searches = [f"{each.method}: {searched(each.search)}" for each in result.outcomes if each.search]
+    yield from _under("Search", searches)
     scored = (scored_on(outcome.assessment) for outcome in result.outcomes if outcome.assessment)
     yield from _under("Scored on", list(dict.fromkeys(scored)))
 
@@ -136,9 +138,29 @@ def outcome_facts(outcome: Outcome) -> Iterator[Fact]:
         yield "Threshold", fraction(outcome.threshold)
     if outcome.training_seconds:
         yield "Training", f"{training_time(outcome)} for one fit"
+    if outcome.search:
+        yield "Search", searched(outcome.search)
     if outcome.assessment:
         yield "Speed", f"{speed(outcome.assessment)} rows scored a second"
         yield "Scored on", scored_on(outcome.assessment)
+
+
+def searched(search: Search) -> str:
+    trials, own, chosen = search.trials, search.trials[0], search.trials[search.chosen]
+    counts = {
+        "failed": sum(each.error is None for each in trials),
+        "resumed": sum(each.resumed for each in trials),
+    }
+    asides = "".join(f", {count:,} {what}" for what, count in counts.items() if count)
+    took = duration(timedelta(seconds=search.seconds))
+    made = f"{search.name}, {counted(len(trials), 'trial')} in {took}{asides}"
+    if not search.chosen:
+        return f"{made}; the method's own settings stayed"
+    values = ", ".join(
+        f"{name}={value:.3g}" if isinstance(value, float) else f"{name}={value}"
+        for name, value in chosen.settings.items()
+    )
+    return f"{made}; chose {values} (validation error {percent(chosen.error)}, from {percent(own.error)})"
 
 
 def scored_on(assessment: Assessment) -> str:

@@ -1,0 +1,40 @@
+"""How much searching a fit is worth, and by when it must be done."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from math import inf
+from threading import Event
+from time import monotonic
+
+from floodline.learn.search.journal import Journals
+
+SEARCHES = ("random", "grid", "gp", "tpe", "cmaes", "genetic", "orca")
+TRIAL_ROWS = 4000
+MAX_TRIALS = 10_000
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Effort:
+    """By default, one fit with no search and no limit."""
+
+    search: str | None = None  # None is the method's own
+    trials: int | None = (
+        0  # None is the method's own number or, with a deadline, as many as there is time for
+    )
+    trial_rows: int = TRIAL_ROWS
+    fixed: frozenset[str] = frozenset()  # the settings that are not searched
+    deadline: float = inf  # on `time.monotonic`
+    tell: Callable[[str], None] = lambda progress: None
+    journals: Journals | None = None
+    abandoned: Event = field(default_factory=Event)  # an interrupt reaches other threads only through this
+
+    @property
+    def seconds_left(self) -> float:
+        return max(self.deadline - monotonic(), 0)
+
+    def share(self, parts: int) -> "Effort":
+        """For the next of so many that are still to run. What one leaves unused goes to the others."""
+        return replace(self, deadline=monotonic() + self.seconds_left / parts)
+
+    def about(self, subject: str) -> "Effort":
+        return replace(self, tell=lambda progress: self.tell(f"{subject}: {progress}"))

@@ -1,0 +1,170 @@
+"""Settings as people give them, typed and checked by the annotations of the methods."""
+
+import math
+import tomllib
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import fields
+from pathlib import Path
+from types import NoneType, UnionType
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Union, get_args, get_origin, get_type_hints
+
+from floodline.errors import InputError
+from floodline.learn.methods import known_method, suggestion
+from floodline.learn.spaces import Span
+
+if TYPE_CHECKING:
+    from floodline.learn.estimator import Method
+
+MAX_FILE_BYTES = 1 << 20
+
+_WORDS = {"none": None, "null": None, "true": True, "yes": True, "on": True} | dict.fromkeys(
+    ("false", "no", "off"), False
+)
+_KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text", NoneType: "none"}
+_POSITIVE = ("epochs", "batch_size", "learning_rate", "max_rows")  # of the shared parts
+_LARGEST = 2**31 - 1
+
+
+class Given(NamedTuple):
+    """Settings with their names in the usual spelling, and their values not yet checked."""
+
+    plain: dict[str, object]
+    by_method: dict[str, dict[str, object]]
+
+    @classmethod
+    def of(cls, settings: Mapping[str, object]) -> "Given":
+        plain = _spelled((key, value) for key, value in settings.items() if not isinstance(value, Mapping))
+        tables: dict[str, list[tuple[str, object]]] = {}
+        for name, table in settings.items():
+            if isinstance(table, Mapping):
+                tables.setdefault(known_method(name), []).extend(table.items())
+        return cls(plain, {name: _spelled(pairs) for name, pairs in tables.items()})
+
+
+def read_settings(path: Path | None, assignments: Iterable[str] = ()) -> dict[str, object]:
+    """A TOML file, and over all of it NAME=VALUE or METHOD.NAME=VALUE."""
+    plain, by_method = _from_file(path) if path else Given({}, {})
+    for key, value in map(_assignment, assignments):
+        method, _, name = key.rpartition(".")
+        if method:
+            by_method.setdefault(known_method(method), {})[_spelling(name)] = value
+            continue
+        plain[_spelling(name)] = value
+        for table in by_method.values():
+            table.pop(_spelling(name), None)
+    return {**plain, **by_method}
+
+
+def method_and_settings(text: str) -> tuple[str, dict[str, object]]:
+    """From NAME, or NAME:SETTING=VALUE,SETTING=VALUE."""
+    name, _, own = text.partition(":")
+    return known_method(name), _spelled(_assignment(each) for each in own.split(",") if each.strip())
+
+
+def annotations_of(method: "Method") -> dict[str, Any]:
+    """The seed is an option of the command, and no setting."""
+    hints = get_type_hints(type(method))
+    return {each.name: hints[each.name] for each in fields(method) if each.name != "random_state"}
+
+
+def setting_names(method: "Method") -> list[str]:
+    return [_spelling(key) for key in annotations_of(method)]
+
+
+def typed_settings(name: str, method: "Method", settings: Mapping[str, object]) -> dict[str, object]:
+    annotations, typed = annotations_of(method), {}
+    keys = {_spelling(key): key for key in annotations}  # a support vector machine's is `C`
+    for spelled, given in settings.items():
+        if (key := keys.get(spelled)) is None:
+            raise no_such_setting(f"{name} has no", spelled, annotations)
+        fitting = [each for each in _readings(given) if _is_a(each, annotations[key])]
+        if not fitting:
+            raise InputError(f"{name}: {key} must be {described(annotations[key])}, not {given!r}")
+        typed[key] = value = fitting[0]
+        if isinstance(value, int | float) and not isinstance(value, bool):
+            span = method.space.get(key)
+            is_positive = key in _POSITIVE or (isinstance(span, Span) and span.log)
+            if value < 0 or (is_positive and not value):
+                raise InputError(
+                    f"{name}: {key} must be {'above 0' if is_positive else '0 or more'}, not {given}"
+                )
+            if value > _LARGEST:
+                raise InputError(f"{name}: {key} must be at most {_LARGEST:,}, not {given}")
+    return typed
+
+
+def no_such_setting(opening: str, key: str, known: Iterable[str]) -> InputError:
+    hint = (
+        "give it as --seed" if key in ("seed", "random_state") else suggestion(key, known, "the settings are")
+    )
+    return InputError(f"{opening} setting {key!r}; {hint}")
+
+
+def described(annotation: Any) -> str:
+    *others, last = (_KINDS.get(each) or str(each) for each in _options(annotation))
+    return f"{', '.join(others)} or {last}" if others else last
+
+
+def _options(annotation: Any) -> list[Any]:
+    """Types and literal values."""
+    if get_origin(annotation) in (Union, UnionType, Literal):
+        return [option for each in get_args(annotation) for option in _options(each)]
+    return [annotation]
+
+
+def _is_a(value: object, annotation: Any) -> bool:
+    return any(
+        type(value) is each or (type(value) is type(each) and value == each) for each in _options(annotation)
+    )
+
+
+def _readings(given: object) -> Iterator[object]:
+    """What a value may mean, the likeliest first."""
+    if isinstance(given, str) and given.casefold() in _WORDS:
+        yield _WORDS[given.casefold()]
+    if given is None or isinstance(given, bool):
+        yield given
+        return
+    with suppress(TypeError, ValueError, OverflowError):
+        if math.isfinite(number := float(given)):  # type: ignore[arg-type]
+            yield from (int(number), number) if number.is_integer() else (number,)
+    if isinstance(given, str | Path):
+        yield from (str(given), str(given).strip().casefold())
+
+
+def _from_file(path: Path) -> Given:
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_FILE_BYTES + 1)
+        if len(content) > MAX_FILE_BYTES:
+            raise InputError(f"a settings file may hold at most {MAX_FILE_BYTES:,} bytes")
+        return Given.of(tomllib.loads(content.decode("utf-8-sig")))
+    except OSError as error:
+        raise InputError(f"{path}: cannot read the settings: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path}: not UTF-8 text, which TOML requires; save it as UTF-8") from None
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path}: not valid TOML: {error}") from None
+
+
+def _assignment(text: str) -> tuple[str, str]:
+    name, equals, value = (part.strip() for part in text.partition("="))
+    if not (name and equals and value):
+        raise InputError(f"give a setting as NAME=VALUE, not {text!r}")
+    return name, value
+
+
+def _spelled(pairs: Iterable[tuple[str, object]]) -> dict[str, object]:
+    settings: dict[str, object] = {}
+    for key, value in pairs:
+        if _spelling(key) in settings:
+            raise InputError(f"the setting {_spelling(key)} is given twice")
+        settings[_spelling(key)] = value
+    return settings
+
+
+def _spelling(name: str) -> str:
+    return name.strip().casefold().replace("-", "_").replace(" ", "_")
