@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from floodline.api.evaluate import evaluate
     from floodline.api.flows import flows
     from floodline.api.methods import methods
+    from floodline.api.reproduce import reproduce
     from floodline.api.score import score
     from floodline.api.simulate import simulate
     from floodline.api.train import compare, train
@@ -26,6 +27,7 @@ __all__ = [
     "evaluate",
     "flows",
     "methods",
+    "reproduce",
     "score",
     "simulate",
     "train",
@@ -44,6 +46,7 @@ _HOMES = {
     "train": "api.train",
     "compare": "api.train",
     "evaluate": "api.evaluate",
+    "reproduce": "api.reproduce",
     "score": "api.score",
     "windows": "api.windows",
 }

@@ -44,7 +44,7 @@ def train(
     Raises InputError, and writes nothing, for unusable input.
     """
     chosen, paths, output = Options(**options), as_paths(tables), Path(output)
-    effort, journals = _effort(chosen, tell)
+    effort, journals = effort_of(chosen, tell)
     files, test_files = files_of(paths, chosen)
     _check_model_name(output, [*files, *test_files])
     check_report(report, [*files, *test_files, output])
@@ -53,7 +53,9 @@ def train(
         raise entrant.method
     study = prepare_study(paths, chosen, [entrant.method])
     try:
-        result = _run(entrant._replace(title=entrant.name), study, effort, to_save=True, by_size=bool(report))
+        result = run_entrant(
+            entrant._replace(title=entrant.name), study, effort, to_save=True, by_size=bool(report)
+        )
     except MethodFailedError as error:
         raise MethodFailedError(f"{name_of(files)}: {entrant.name} failed: {error}") from None
     manifest = save(result, output, files, chosen.labelling)
@@ -75,7 +77,7 @@ def compare(
     A method is a name, a name with its own settings as in "gru:epochs=5,batch_size=64", or "all".
     """
     chosen, paths = Options(**options), as_paths(tables)
-    effort, journals = _effort(chosen, tell)
+    effort, journals = effort_of(chosen, tell)
     files, test_files = files_of(paths, chosen)
     check_report(report, [*files, *test_files])
     field = entrants(titles_of(as_words(methods), on_windows=is_window_table(files[0])), chosen)
@@ -96,7 +98,7 @@ def compare(
     return comparison
 
 
-def _effort(options: Options, tell: Callable[[str], None] | None) -> tuple[Effort, Journals]:
+def effort_of(options: Options, tell: Callable[[str], None] | None) -> tuple[Effort, Journals]:
     journals = Journals()
     effort = Effort(
         search=options.search,
@@ -112,14 +114,14 @@ def _outcome(entrant: Entrant, study: Study, effort: Effort, for_report: bool) -
     if isinstance(entrant.method, InputError):
         return Outcome(method=entrant.title, failure=str(entrant.method))
     try:
-        return _run(
+        return run_entrant(
             entrant, study, effort, to_save=False, by_size=for_report and entrant.method.is_quick
         ).outcome
     except InputError as error:
         return Outcome(method=entrant.title, failure=str(error))
 
 
-def _run(entrant: Entrant, study: Study, effort: Effort, *, to_save: bool, by_size: bool) -> Result:
+def run_entrant(entrant: Entrant, study: Study, effort: Effort, *, to_save: bool, by_size: bool) -> Result:
     assert isinstance(entrant.method, Method)
     effort = replace(effort.about(entrant.title), fixed=frozenset(entrant.settings))
     try:

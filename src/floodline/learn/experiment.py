@@ -32,6 +32,7 @@ class Result:
     outcome: Outcome
     fit: Fit  # the one to save
     predictor: Predictor
+    verdicts: Verdicts | None  # on the test rows, part after part
 
 
 def run(
@@ -61,9 +62,10 @@ def run(
         notes.append(
             f"No honest score exists: {split.description}. The threshold stays at {final.threshold}."
         )
+    verdicts = _verdicts(fits, answers, split) if split.parts else None
     outcome = Outcome(
         method=name,
-        assessment=_assessment(fits, answers, split, predictor, probes) if split.parts else None,
+        assessment=_assessment(fits[0], verdicts, split, predictor, probes) if verdicts else None,
         threshold=final.threshold,
         settings={key: value for key, value in final.method.get_params().items() if value is not None},
         training_seconds=final.seconds,
@@ -72,7 +74,7 @@ def run(
         sizes=_by_size(fits[0], split.parts[0].test, cores, effort) if by_size and split.parts else (),
         notes=tuple(notes),
     )
-    return Result(outcome, final, predictor)
+    return Result(outcome, final, predictor, verdicts)
 
 
 def _fitted(
@@ -124,13 +126,10 @@ def _with_thresholds_from_other_folds(
     return chosen
 
 
-def _assessment(
-    fits: list[Fit], answers: list[Probabilities], split: Split, predictor: Predictor, probes: bool
-) -> Assessment:
-    task, examples = fits[0].task, fits[0].task.examples
-    rows = np.concatenate([part.test for part in split.parts])
+def _verdicts(fits: list[Fit], answers: list[Probabilities], split: Split) -> Verdicts:
+    examples, rows = fits[0].task.examples, split.test_rows
     is_dependent = examples.layout.table == WINDOWS or len(np.unique(rows)) < len(rows)
-    verdicts = Verdicts(
+    return Verdicts(
         examples.labels[rows],
         np.concatenate(
             [predicted_classes(answer, each.threshold) for each, answer in zip(fits, answers, strict=False)]
@@ -138,7 +137,11 @@ def _assessment(
         attack_probability(np.concatenate(answers)),
         examples.groups[rows] if is_dependent else None,
     )
-    values = fits[0].inputs(spread_over(rows, _TIMED_ROWS))
+
+
+def _assessment(fit: Fit, verdicts: Verdicts, split: Split, predictor: Predictor, probes: bool) -> Assessment:
+    task, examples = fit.task, fit.task.examples
+    values = fit.inputs(spread_over(split.test_rows, _TIMED_ROWS))
     rate = rows_a_second(predictor, values)
     assessment = assess(verdicts, examples.label_names, task.classes, split.description, rate)
     if not probes:

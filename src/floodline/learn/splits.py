@@ -27,6 +27,10 @@ class Split:
     parts: tuple[Part, ...]  # none where the rows are too few
     description: str  # of the rows that are scored, or of why there are none
 
+    @property
+    def test_rows(self) -> Indexes:
+        return np.concatenate([part.test for part in self.parts])
+
 
 def split(
     examples: Examples, name: str, folds: int, rng: np.random.Generator, test_share: float = 0.2
@@ -37,7 +41,7 @@ def split(
         if is_scenes
         else "distinct rows"
         if examples.is_distinct
-        else "rows, duplicates left in"
+        else "rows (duplicates left in)"
     )
     ordinary, attacked = (len(np.unique(examples.groups[examples.attack == each])) for each in (False, True))
     needed = MIN_GROUPS if name in (KFOLD, FILES) else 2 * HELD_ONE_IN

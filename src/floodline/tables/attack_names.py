@@ -41,7 +41,7 @@ _RESPELLINGS = (
     (r"^backdoors$", "backdoor"),
     (r"^(1|true|yes)$", ATTACK),
 )
-_DDOS_2019 = [
+DDOS_2019_ATTACKS = [
     "chargen",
     "dns",
     "ldap",
@@ -88,7 +88,7 @@ def label_of_file(name: str) -> str | None:
 
 def is_denial_of_service(label: str) -> bool:
     name = label_name(label) or ""
-    return name in _DDOS_2019 or bool(_DENIAL.search(name))
+    return name in DDOS_2019_ATTACKS or bool(_DENIAL.search(name))
 
 
 def _plain(text: str) -> str:

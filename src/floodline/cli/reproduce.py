@@ -1,0 +1,59 @@
+"""`floodline reproduce`"""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import floodline
+from floodline.cli.learning import AsJson, Tables
+from floodline.cli.notes import note
+from floodline.cli.progress import telling
+from floodline.cli.study import study_options, with_study_options
+
+
+@with_study_options
+def reproduce(
+    paper: Annotated[
+        str, typer.Argument(metavar="PAPER", help="A letter from A to E, or a method of that paper.")
+    ],
+    tables: Tables,
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="FOLDER", help="Where the tables and the page go.")
+    ],
+    only: Annotated[
+        list[str] | None, typer.Option(metavar="VARIANT", help="Run only this variant; can be repeated.")
+    ] = None,
+    grid: Annotated[
+        bool, typer.Option("--grid", help="Run every feature set of paper C, not just its winner.")
+    ] = False,
+    as_json: AsJson = False,
+    **options: Any,
+) -> None:
+    """Run a paper's own experiment, and write its tables and figures with the published numbers beside ours.
+
+    Each variant is scored under the paper's split and under our evaluation. Options that choose a split
+    change only the second.
+    """
+    from rich.console import Console
+
+    from floodline.views.learning.reproduction import reproduction_document, reproduction_summary
+
+    with telling("Reading") as tell:
+        result = floodline.reproduce(
+            paper, tables, output, only=only or (), grid=grid, tell=tell, **study_options(options)
+        )
+    if as_json:
+        typer.echo(json.dumps(reproduction_document(result), indent=2))
+    else:
+        Console().print(reproduction_summary(result))
+    outcomes = (run.outcome for finding in result.findings for run in finding.runs.values())
+    of_runs = (f"{each.method}: {sentence}" for each in outcomes for sentence in each.notes)
+    for sentence in (
+        *(f"Warning: {each}" for each in result.warnings),
+        *result.notes,
+        *dict.fromkeys(of_runs),
+    ):
+        note(sentence)
+    note(f"Wrote {result.files[0]}, and {len(result.files) - 1} CSV files beside it")

@@ -1,0 +1,251 @@
+"""A reproduction for a terminal, as plain data, and as one HTML file that loads nothing from outside."""
+
+from collections.abc import Iterator
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from rich.console import Group, RenderableType
+from rich.text import Text
+
+from floodline.learn.methods import FLOORS
+from floodline.learn.reproductions.results import OURS, PAPER, Finding, Reproduction, Score
+from floodline.learn.results import Outcome, Search
+from floodline.views.figure import BLUE, GREY, RED, colour, figure, literal
+from floodline.views.learning import charts, outcomes, wording
+from floodline.views.learning.charts import Chart
+from floodline.views.learning.document import outcome_document, plain
+from floodline.views.learning.terminal import MOST_NAMES, facts_table, score_table
+from floodline.views.page import write_page
+from floodline.views.text import printable
+
+METRICS = wording.METRICS | {
+    "weighted_precision": "Weighted precision",
+    "weighted_recall": "Weighted recall",
+    "weighted_f1": "Weighted F1",
+    "fp_of_all": "FP of all rows",
+    "fn_of_all": "FN of all rows",
+    "error": "Error rate",
+}
+HEADINGS = {PAPER: "Paper's split", OURS: "Our evaluation"}
+
+_PUBLISHED = "Published"
+_CURVES = {"epochs": " by round", "sizes": " by training size"}  # how the titles of their charts end
+
+
+class Line(NamedTuple):
+    """A variant's scores from one source."""
+
+    heading: str
+    detail: str
+    scores: dict[str, Score]
+    failure: str | None = None
+
+
+def lines(reproduction: Reproduction, finding: Finding) -> Iterator[Line]:
+    for each in finding.published:
+        scores = {name: Score(value, each.intervals.get(name)) for name, value in each.values.items()}
+        yield Line(_PUBLISHED, f"{each.data_set}: {each.source}", scores)
+    for name, heading in evaluations(reproduction).items():
+        yield Line(heading, "", finding.runs[name].scores, finding.runs[name].outcome.failure)
+
+
+def evaluations(reproduction: Reproduction) -> dict[str, str]:
+    return {PAPER: "Ours"} if reproduction.is_one_evaluation else HEADINGS
+
+
+def number(metric: str, value: float) -> str:
+    """Three decimals, where a paper's models differ."""
+    if metric == "auroc" or 0 < min(value, 1 - value) < 1e-5:
+        return wording.score(metric, value)
+    return f"{value:.3%}"
+
+
+def interval(metric: str, score: Score) -> str:
+    return " to ".join(number(metric, end) for end in score.interval or ())
+
+
+def headline(reproduction: Reproduction) -> str:
+    failed = sum(any(run.outcome.failure for run in each.runs.values()) for each in reproduction.findings)
+    return f"The experiment of paper {reproduction.paper}" + (f"; {failed} failed" if failed else "")
+
+
+def facts(reproduction: Reproduction) -> Iterator[wording.Fact]:
+    yield "Paper", reproduction.citation
+    yield "Its split", reproduction.split
+    for name, heading in evaluations(reproduction).items():
+        if scored := next(
+            (each.assessment for each in outcomes_under(reproduction, name) if each.assessment), None
+        ):
+            lead = "The paper's split is our evaluation too" if reproduction.is_one_evaluation else heading
+            yield "Scored on" * (name == PAPER), f"{lead}: {wording.scored_on(scored)}"
+    settings = (
+        "the paper's"
+        if reproduction.has_paper_settings
+        else "our defaults; --paper-settings uses the paper's"
+    )
+    yield "Settings", f"{settings} (seed {reproduction.seed})"
+
+
+def outcomes_under(reproduction: Reproduction, evaluation: str) -> list[Outcome]:
+    return [replace(each.runs[evaluation].outcome, method=each.variant) for each in reproduction.findings]
+
+
+def reproduction_summary(reproduction: Reproduction) -> RenderableType:
+    """Without warnings and notes, which belong on standard error."""
+    read = next(wording.data_facts(reproduction.data[PAPER], MOST_NAMES))
+    about = [*facts(reproduction), read, ("Data", reproduction.provenance.statement)]
+    parts: list[RenderableType] = [Text(headline(reproduction), "bold"), facts_table(about)]
+    for finding in reproduction.findings:
+        columns = list(lines(reproduction, finding))
+        is_floor = finding.variant in FLOORS
+        table = score_table(finding.variant + " (a floor)" * is_floor, [line.heading for line in columns])
+        for metric in reproduction.metrics[: 1 if is_floor else None]:
+            table.add_row(METRICS[metric], *(_cell(line, metric) for line in columns))
+        parts += ["", table]
+        sources = [line.detail for line in columns if line.detail]
+        parts += [Text(f"Published on {'; then on '.join(sources)}", "dim")] * bool(sources)
+        parts += [
+            Text(printable(f"{line.heading}: {line.failure}"), "red") for line in columns if line.failure
+        ]
+    return Group(*parts)
+
+
+def _cell(line: Line, metric: str) -> str:
+    if metric in line.scores:
+        return number(metric, line.scores[metric].value)
+    return "failed" if line.failure else "" if line.detail else wording.UNDEFINED
+
+
+def reproduction_document(reproduction: Reproduction) -> dict[str, Any]:
+    """What `--json` prints."""
+    document = asdict(replace(reproduction, findings=()))
+    for finding in reproduction.findings:
+        runs = {
+            name: {"scores": run.scores, "fold_errors": run.fold_errors, **outcome_document(run.outcome)}
+            for name, run in finding.runs.items()
+        }
+        document["findings"] += ({"variant": finding.variant, "published": finding.published, **runs},)
+    return plain(document)  # type: ignore[no-any-return]
+
+
+def write_reproduction_page(reproduction: Reproduction, path: Path) -> None:
+    write_page(
+        "learning/reproduction.html",
+        path,
+        result=reproduction,
+        title=wording.listed([file.name for file in reproduction.data[PAPER].files], 2),
+        headline=headline(reproduction),
+        charted=True,
+        charts=charts,
+        outcomes=outcomes,
+        wording=wording,
+        metric_names=METRICS,
+        floors=FLOORS,
+        about=facts(reproduction),
+        lines=lines,
+        number=number,
+        interval=interval,
+        evaluations={
+            heading: outcomes_under(reproduction, name) for name, heading in evaluations(reproduction).items()
+        },
+        overview=_overview(reproduction),
+        exhibits=list(_exhibits(reproduction)),
+    )
+
+
+def _overview(reproduction: Reproduction) -> list[Chart]:
+    """The charts that hold every variant."""
+    findings = [each for each in reproduction.findings if each.variant not in FLOORS]
+    found = [_accuracies(reproduction, findings)]
+    if "heatmap" in reproduction.exhibits:
+        found.append(_heatmap(findings, reproduction.metrics[:4]))
+    if "folds" in reproduction.exhibits:
+        found.append(_folds(findings))
+    if "search" in reproduction.exhibits:
+        found += [_search(each.search) for each in outcomes_under(reproduction, PAPER) if each.search]
+    if "roc" in reproduction.exhibits:
+        found += [
+            each for each in charts.score_charts(outcomes_under(reproduction, PAPER)) if each.title == "ROC"
+        ]
+    return [chart for chart in found if chart.figure["data"]]
+
+
+def _exhibits(reproduction: Reproduction) -> Iterator[tuple[Outcome, list[Chart]]]:
+    """Each variant under the paper's split, with those of its curves that the paper draws."""
+    endings = tuple(ending for name, ending in _CURVES.items() if name in reproduction.exhibits)
+    for outcome in outcomes_under(reproduction, PAPER):
+        curves = [chart for chart in charts.outcome_charts(outcome) if chart.title.endswith(endings)]
+        if outcome.assessment and outcome.method not in FLOORS:
+            yield outcome, curves
+
+
+def _accuracies(reproduction: Reproduction, findings: list[Finding]) -> Chart:
+    points: dict[str, dict[str, float]] = {}
+    for finding in findings:
+        for line in lines(reproduction, finding):
+            if "accuracy" in line.scores:
+                name = f"Published on {line.detail.partition(': ')[0]}" if line.detail else line.heading
+                points.setdefault(name, {})[finding.variant] = line.scores["accuracy"].value
+    markers: dict[str, dict[str, Any]] = {
+        HEADINGS[OURS]: {"color": colour(RED), "symbol": "x-thin-open", "line": {"width": 2}},
+        **{name: {"color": colour(BLUE)} for name in (HEADINGS[PAPER], "Ours")},
+    }
+    published = ({"color": colour(GREY), "symbol": symbol} for symbol in ("diamond-open", "square-open"))
+    traces = [
+        _dots(name, list(values.items()), markers.get(name) or next(published))
+        for name, values in points.items()
+    ]
+    return _by_variant("Accuracy", "published and ours; the axis does not start at 0", traces, findings)
+
+
+def _folds(findings: list[Finding]) -> Chart:
+    errors = [(each.variant, error) for each in findings for error in each.runs[PAPER].fold_errors]
+    traces = [_dots("Fold", errors, {"color": colour(BLUE, 0.5)})] if errors else []
+    return _by_variant("Error rate by fold", "a dot for each fold of the paper's split", traces, findings)
+
+
+def _search(search: Search) -> Chart:
+    errors = [trial.error for trial in search.trials]
+    trace = {"mode": "markers", "marker": {"size": 8, "color": colour(BLUE)}, "x0": 1, "y": errors}
+    chart = figure([trace], {"tickformat": ",d"}, {"tickformat": ".4~%", "rangemode": "tozero"})
+    return Chart(
+        "Validation error by trial", f"the {search.name} search, from the method's own settings", chart
+    )
+
+
+def _dots(name: str, points: list[tuple[str, float]], marker: dict[str, Any]) -> dict[str, Any]:
+    variants, values = zip(*points, strict=True)
+    return {
+        "name": literal(name),
+        "mode": "markers",
+        "marker": {"size": 10, **marker},
+        "x": values,
+        "y": variants,
+    }
+
+
+def _heatmap(findings: list[Finding], metrics: tuple[str, ...]) -> Chart:
+    scored = {each.variant: each.runs[PAPER].scores for each in findings if each.runs[PAPER].scores}
+    trace = {
+        "type": "heatmap",
+        "x": [METRICS[name].replace(" ", "<br>") for name in metrics],
+        "y": list(scored),
+        "z": [[scores[name].value for name in metrics] for scores in scored.values()],
+        "texttemplate": "%{z:.2%}",
+        "textfont": {"color": colour(GREY)},
+        "hoverinfo": "skip",
+        "colorscale": [[0, colour(BLUE, 0.03)], [1, colour(BLUE, 0.3)]],
+        "showscale": False,
+    }
+    chart = figure(
+        [trace] if scored else [], {"showgrid": False}, {"autorange": "reversed", "showgrid": False}
+    )
+    return Chart("Models by metric", "under the paper's split", chart)
+
+
+def _by_variant(title: str, caption: str, traces: list[dict[str, Any]], findings: list[Finding]) -> Chart:
+    names = [each.variant for each in reversed(findings)]
+    chart = figure(traces, {"tickformat": ".4~%"}, {"type": "category", "categoryarray": names, "dtick": 1})
+    chart["layout"]["legend"] |= {"traceorder": "normal"}
+    return Chart(title, caption, chart)
