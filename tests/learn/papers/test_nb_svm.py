@@ -65,6 +65,17 @@ def test_naive_bayes_agrees_with_scikit_learn_and_its_graph():
     assert Session(bayes.graph()).run(values) == pytest.approx(expected, abs=1e-5)
 
 
+def test_tempering_makes_naive_bayes_as_sure_as_it_is_right():
+    values, labels = blobs(2, rows=1000)
+    echoes = np.tile(values + np.random.default_rng(1).normal(0, 2, values.shape), 10)
+
+    def excess(tempered):
+        method = make_method("nb").set_params(tempered=tempered).fit(echoes, labels)
+        return method.predict_proba(echoes).max(axis=1).mean() - method.score(echoes, labels)
+
+    assert abs(excess(True)) < 0.03 < 0.1 < excess(False)
+
+
 def test_the_members_are_weighted_by_their_auroc_on_validation_rows():
     (values, labels), method = crossed(1), make_method("nb-svm")
     method.fit(*crossed(0), context=Context(validation=Rows(values, labels)))

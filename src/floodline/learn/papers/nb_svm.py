@@ -23,12 +23,17 @@ from floodline.model.preparation import Values
 @settings
 class NaiveBayes(CleaningMethod):
     space: ClassVar[Space] = {"var_smoothing": Span(1e-9, 1.0, log=True)}
-    paper_settings: ClassVar[Mapping[str, object]] = {"logarithms": False, "var_smoothing": 1e-9}
+    paper_settings: ClassVar[Mapping[str, object]] = {
+        "logarithms": False,
+        "var_smoothing": 1e-9,
+        "tempered": False,
+    }
 
     var_smoothing: float = 0.01  # or a column that is constant in one class outvotes all the others
+    tempered: bool = True  # or its probabilities are all 0 or 1, and drown the SVM's
 
     def _members(self) -> list[SoftmaxModel]:
-        return [GaussianBayes(var_smoothing=self.var_smoothing)]
+        return [GaussianBayes(var_smoothing=self.var_smoothing, tempered=self.tempered)]
 
     def _shares(self, context: Context) -> Doubles:
         return np.full(len(self.members_), 1 / len(self.members_))
@@ -44,7 +49,8 @@ class NaiveBayes(CleaningMethod):
         return np.tensordot(self.shares_, [each.predict_proba(prepared) for each in self.members_], 1)
 
     def _graph(self) -> bytes:
-        nodes, constants, votes = [], {}, []
+        nodes, votes = [], []
+        constants: dict[str, Doubles] = {}
         for number, (member, share) in enumerate(zip(self.members_, self.shares_, strict=True)):
             name = f"member{number}"
             its_nodes, its_constants = member.piece(name)
@@ -66,7 +72,7 @@ class NbSvm(NaiveBayes):
     paper_settings: ClassVar[Mapping[str, object]] = {**NaiveBayes.paper_settings, "svm_rows": None}
 
     weighting: Literal["auroc", "equal"] = "auroc"
-    C: float = 10.0
+    C: float = 30.0
     gamma: float | None = None  # None is 1 / features
     svm_rows: int | None = 10_000  # naive Bayes learns from all
 

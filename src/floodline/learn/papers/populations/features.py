@@ -32,7 +32,7 @@ class PopulationMethod(CleaningMethod):
     feature_set: FeatureSet = "z-scored"
     correlation: float = 0.95
     keeps_ungrouped: bool | None = None  # None keeps them on window tables only
-    populations: int = 24  # the most population columns
+    populations: int = 64  # the most population columns
     drops_faulty: bool = True  # training rows with an unknown value where nearly all rows have one
 
     def _prepare(self, rows: Rows, context: Context) -> Rows:
