@@ -87,7 +87,8 @@ def load_model(path: str | PathLike[str]) -> Model:
                     raise ForeignManifestError
                 manifest = parse_manifest(_unpack(archive, MANIFEST_MEMBER, size))
                 graph = _unpack(archive, GRAPH_MEMBER, size)
-                wording = manifest.text and Wording(manifest.text, _unpack(archive, TOKENIZER_MEMBER, size))
+                text = manifest.text
+                wording = Wording(text, _unpack(archive, TOKENIZER_MEMBER, size)) if text else None
     except OSError as error:
         raise InputError(f"{path}: cannot read the model: {error.strerror or error}") from error
     except ForeignManifestError:

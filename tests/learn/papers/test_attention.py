@@ -61,7 +61,7 @@ def test_outliers_are_clipped_or_dropped_and_rare_flags_are_neither():
         == 0
         < np.ptp(prepare(kept.preparation_, rows)[:, 0])
     )
-    assert prepare(clipped.preparation_, rows)[0, 3] == 1
+    assert prepare(clipped.preparation_, rows)[0, 3] == pytest.approx(4, abs=0.1)
     dropped = fitted("dense", values, classes, outliers="drop")
     assert 0 < int(dropped.notes_[-1].split()[0]) <= 10
     assert len(dropped.predict(values)) == len(values)
@@ -74,7 +74,7 @@ def test_each_column_is_scaled_by_its_shape():
     gaussian, skewed, even = prepare(fitted("dense", values, classes, outliers="keep").preparation_, values).T
     assert (gaussian.mean(), gaussian.std()) == pytest.approx((0, 1), abs=0.05)
     assert skewed == pytest.approx(normal, abs=0.3)
-    assert (even.min(), even.max()) == (0, 1)
+    assert (even.min(), even.max()) == pytest.approx((-2, 2))
 
 
 def test_unknown_values_take_the_median_and_stay_visible_on_windows():

@@ -42,8 +42,7 @@ class Bert(OnNumbers):
         "dropout": (0, 0.1),
     }
 
-    max_rows: int | None = 20_000
-    epochs: int = 6
+    epochs: int = 8
     batch_size: int = 128
     learning_rate: float = 0.005
     dropout: float = 0

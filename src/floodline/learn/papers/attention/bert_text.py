@@ -60,7 +60,7 @@ class TextBert(nn.Module):
 class BertText(Scheduled):
     takes_sequences: ClassVar[bool] = False
     space: ClassVar[Space] = {
-        "learning_rate": (3e-4, 1e-4, 2e-5),
+        "learning_rate": (5e-4, 1e-4, 2e-5),
         "layers": (2, 3, 4),
         "features": (10, 16),
         "levels": (9, 20),
@@ -76,9 +76,9 @@ class BertText(Scheduled):
     }
 
     max_rows: int | None = 12_000
-    epochs: int = 3
+    epochs: int = 9
     batch_size: int = 32
-    learning_rate: float = 3e-4
+    learning_rate: float = 5e-4
     dropout: float = 0
     pretrained: str = "sentence-transformers/all-MiniLM-L6-v2"  # a folder, or a name on the hub
     layers: int | None = 2  # the lowest so many

@@ -62,7 +62,7 @@ def load_pretrained(name: str) -> Pretrained:
         config, _ = BertConfig.get_config_dict(folder, local_files_only=True)
         if config.get("model_type") != "bert" or config.get("hidden_act", "gelu") != "gelu":
             raise ValueError("its config.json does not describe a plain BERT")
-        model, loading = BertModel.from_pretrained(
+        loaded: Any = BertModel.from_pretrained(
             folder,
             add_pooling_layer=False,
             dtype="float32",
@@ -70,6 +70,7 @@ def load_pretrained(name: str) -> Pretrained:
             output_loading_info=True,
             use_safetensors=True,
         )
+        model, loading = loaded
         if loading["missing_keys"]:
             raise ValueError(f"its weights lack {min(loading['missing_keys'])}")
         tokenizer: Any = AutoTokenizer.from_pretrained(folder, local_files_only=True, trust_remote_code=False)

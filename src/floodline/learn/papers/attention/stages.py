@@ -19,6 +19,7 @@ from floodline.model.preparation import Step, Values, prepare
 BELOW_ALL = float(np.finfo(np.float32).min)  # as the edge of a band, it parts unknown values from known
 
 _SIGMAS = 3
+_MIN_MAX_WIDTH = 4  # about a z-score's, and centred alike: from 0 to 1, a column is drowned by the others
 _GAUSSIAN_SKEW, _GAUSSIAN_EXCESS_KURTOSIS = 0.5, 1.0
 
 # What the columns of window and flow tables tell the adaptive window, and by what factor
@@ -77,10 +78,8 @@ def scaling_by_shape(values: Values) -> tuple[Step, Step]:
     is_gaussian = (np.abs(skewness(values)) < _GAUSSIAN_SKEW) & (
         np.abs(kurtosis - 3) < _GAUSSIAN_EXCESS_KURTOSIS
     )
-    by_z, lowest = is_skewed | is_gaussian, values.min(axis=0)
-    return logarithms, scaling(
-        np.where(by_z, mean, lowest), np.where(by_z, deviation, np.ptp(values, axis=0))
-    )
+    spread = np.where(is_skewed | is_gaussian, deviation, np.ptp(values, axis=0) / _MIN_MAX_WIDTH)
+    return logarithms, scaling(mean, spread)
 
 
 def _flags(values: Values) -> NDArray[np.bool_]:
