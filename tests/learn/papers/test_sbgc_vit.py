@@ -72,12 +72,23 @@ def test_edges_join_the_strongest_correlations_and_related_columns_are_put_side_
 def test_the_convolution_is_the_papers_formula_and_attention_boosts_each_node_by_its_own_amount():
     with loop.seeded(0):
         edges = adjacency(np.random.default_rng(0).random((12, 12)))
-        layer, scrutiny, values = GraphConvolution(edges), Scrutiny(12), torch.randn(5, 12)
-    projected = values.unsqueeze(2) * layer.slopes + layer.offsets
+        layer, scrutiny, values = GraphConvolution(edges, waves=False), Scrutiny(12), torch.randn(5, 12)
+    projected = values.unsqueeze(2) * layer.slopes[0] + layer.offsets
     assert torch.allclose(layer(values), torch.relu(edges @ projected @ layer.mix.weight.T), atol=1e-5)
     boosts = scrutiny(projected) / projected
     assert 1 < boosts.min() < boosts.max() < 2
     assert boosts.std(dim=1).min() > 0.001
+
+
+def test_waves_let_a_row_be_told_by_narrow_ranges_of_one_column():
+    values = np.random.default_rng(0).uniform(0, 14, (600, 1))
+    classes = values[:, 0].astype(int) % 2
+    chosen = SMALL | {"transformer": False, "recurrent": False, "head": "svm", "components": 1, "epochs": 8}
+    with_waves, without = (
+        SbgcVit(**chosen, waves=each).fit(values[:500], classes[:500]).score(values[500:], classes[500:])
+        for each in (True, False)
+    )
+    assert with_waves > without + 0.15
 
 
 def test_a_frame_difference_is_zero_at_the_first_step_that_is_there():

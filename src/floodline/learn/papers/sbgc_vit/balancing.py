@@ -12,7 +12,7 @@ from floodline.learn.splits import deal
 CLEANERS = {"smote-enn": EditedNearestNeighbours, "smote-tomek": TomekLinks}
 NEIGHBOURS = 5  # that SMOTE draws towards; a class needs one row more
 
-_ROWS_IN_A_PART = 8000  # the time to find neighbours grows with their square
+_ROWS_IN_A_PART = 5000  # the time to find neighbours grows with their square
 _FAINT = 2.0**-30  # weights ride along in SMOTE as a column too small to count in any distance
 
 

@@ -8,6 +8,8 @@ from torch import Tensor, nn
 EDGES = 8  # from each feature
 NODE_WIDTH = 8
 
+_FREQUENCIES = (3.0, 12.0)  # in radians for each deviation
+
 
 def adjacency(strengths: NDArray[np.float64]) -> Tensor:
     """`D^-½ (A + I) D^-½`, from the absolute correlations. A constant column has no edges."""
@@ -21,23 +23,32 @@ def adjacency(strengths: NDArray[np.float64]) -> Tensor:
 
 
 class GraphConvolution(nn.Module):
-    """From rows of features to rows of nodes. Node i starts as `x_i·w_i + b_i`."""
+    """From rows of features to rows of nodes. Node i starts as `x_i·w_i + b_i`.
 
-    def __init__(self, edges: Tensor) -> None:
+    With `waves`, sines and cosines of `x_i` are projected too. A line alone is slow to learn narrow ranges.
+    """
+
+    def __init__(self, edges: Tensor, *, waves: bool) -> None:
         super().__init__()
         self.edges: Tensor
         self.register_buffer("edges", edges)
-        self.slopes = nn.Parameter(torch.randn(len(edges), NODE_WIDTH))
+        self.frequencies = _FREQUENCIES if waves else ()
+        # The waves start silent, so that they say only what the training rows bear out.
+        silent = torch.zeros(2 * len(self.frequencies), len(edges), NODE_WIDTH)
+        self.slopes = nn.Parameter(torch.cat([torch.randn(1, len(edges), NODE_WIDTH), silent]))
         self.offsets = nn.Parameter(torch.randn(len(edges), NODE_WIDTH))
         self.mix = nn.Linear(NODE_WIDTH, NODE_WIDTH, bias=False)
         nn.init.orthogonal_(self.mix.weight)
 
     def forward(self, values: Tensor) -> Tensor:
+        waves = [wave(each * values) for each in self.frequencies for wave in (torch.sin, torch.cos)]
         # The projection and the convolution are both linear, so they are one matrix for the whole batch.
-        matrix = self.edges.unsqueeze(2) * self.mix(self.slopes).unsqueeze(1)
+        matrix = self.edges.unsqueeze(2) * self.mix(self.slopes).unsqueeze(2)
         offsets = self.edges @ self.mix(self.offsets)
-        nodes = torch.addmm(offsets.flatten(), values, matrix.flatten(1))
-        return torch.relu(nodes).reshape(-1, *self.slopes.shape)
+        nodes = torch.addmm(
+            offsets.flatten(), torch.cat([values, *waves], dim=1), matrix.flatten(2).flatten(0, 1)
+        )
+        return torch.relu(nodes).reshape(-1, *self.offsets.shape)
 
 
 class Scrutiny(nn.Module):
@@ -54,10 +65,10 @@ class Scrutiny(nn.Module):
         return nodes * (1 + torch.sigmoid((hidden * self.scores).sum(dim=2, keepdim=True)))
 
 
-def graph_block(edges: Tensor, width: int, dropout: float, *, attention: bool) -> nn.Module:
+def graph_block(edges: Tensor, width: int, dropout: float, *, attention: bool, waves: bool) -> nn.Module:
     """From rows of features to frames. The pooling is a learned sum, as a mean forgets which node spoke."""
     return nn.Sequential(
-        GraphConvolution(edges),
+        GraphConvolution(edges, waves=waves),
         Scrutiny(len(edges)) if attention else nn.Identity(),
         nn.Flatten(),
         nn.Linear(len(edges) * NODE_WIDTH, width),

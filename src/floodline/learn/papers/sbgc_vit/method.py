@@ -28,7 +28,7 @@ from floodline.model.graph import Session
 from floodline.model.predictor import Probabilities
 from floodline.model.preparation import Values, prepare
 
-MAX_COLUMNS = 2000  # the graph's matrix grows with their square
+MAX_COLUMNS = 1000  # the graph's matrix grows with their square
 
 _HEAD_ROWS = 4000  # about; more would slow every prediction of the svm and knn heads
 _RUNS = 200  # of neighbouring sequences, which share steps and so must stay on one side
@@ -50,13 +50,14 @@ class SbgcVit(NetworkMethod):
         "learning_rate": 0.001,
         "decays": False,
         "logarithms": False,
+        "waves": False,
         "max_rows": None,
         "max_sequences": None,
         "components": None,
     }
 
     head: Literal["svm", "knn", "nb", "rf"] = "svm"
-    head_trials: int = 6
+    head_trials: int = 5
     balance: Literal["smote-enn", "smote-tomek", "none"] = "smote-tomek"
     graph: bool = True
     attention: bool = True
@@ -68,8 +69,9 @@ class SbgcVit(NetworkMethod):
     dropout: float = 0.05
     components: int | None = 16  # principal ones of the embedding, for the head; None gives it all
     logarithms: bool = True  # of skewed columns, before the z-scores
+    waves: bool = True  # in the graph's nodes, on tables without sequences
     epochs: int = 8
-    learning_rate: float = 0.004
+    learning_rate: float = 0.005
     decays: bool = True
     patience: int | None = None
     max_rows: int | None = 40_000
@@ -163,7 +165,13 @@ class SbgcVit(NetworkMethod):
         frames, transformer = None, None
         if self.graph or self.recurrent:
             frame = (
-                graph_block(adjacency(self.strengths_), FRAME_WIDTH, self.dropout, attention=self.attention)
+                graph_block(
+                    adjacency(self.strengths_),
+                    FRAME_WIDTH,
+                    self.dropout,
+                    attention=self.attention,
+                    waves=self.waves and shape.steps == 1,
+                )
                 if self.graph
                 else nn.Linear(shape.columns, FRAME_WIDTH)
             )
@@ -194,7 +202,7 @@ class SbgcVit(NetworkMethod):
         self.notes_.append(f"The {self.head} head: {', '.join(words)}.")
 
     def _reduced(self, embedding: nn.Module, held: Rows) -> Projected:
-        """The embedding, centred, on its principal axes, and with a mean variance of 1 as the heads expect."""
+        """The embedding, centred, on its principal axes, with the mean variance of 1 that heads expect."""
         joined = loop.outputs(embedding, held.values, held.present).astype(float)
         axes = np.eye(joined.shape[1])
         if self.components:
