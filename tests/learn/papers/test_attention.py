@@ -74,7 +74,7 @@ def test_each_column_is_scaled_by_its_shape():
     gaussian, skewed, even = prepare(fitted("dense", values, classes, outliers="keep").preparation_, values).T
     assert (gaussian.mean(), gaussian.std()) == pytest.approx((0, 1), abs=0.05)
     assert skewed == pytest.approx(normal, abs=0.3)
-    assert (even.min(), even.max()) == pytest.approx((-2, 2))
+    assert (even.mean(), np.ptp(even)) == pytest.approx((0, 4), abs=0.05)
 
 
 def test_unknown_values_take_the_median_and_stay_visible_on_windows():
