@@ -83,7 +83,7 @@ def test_the_convolution_is_the_papers_formula_and_attention_boosts_each_node_by
 def test_waves_let_a_row_be_told_by_narrow_ranges_of_one_column():
     values = np.random.default_rng(0).uniform(0, 14, (600, 1))
     classes = values[:, 0].astype(int) % 2
-    chosen = SMALL | {"transformer": False, "recurrent": False, "head": "svm", "components": 1, "epochs": 8}
+    chosen = SMALL | {"transformer": False, "recurrent": False, "learning_rate": 0.02, "epochs": 8}
     with_waves, without = (
         SbgcVit(**chosen, waves=each).fit(values[:500], classes[:500]).score(values[500:], classes[500:])
         for each in (True, False)

@@ -57,7 +57,7 @@ class KernelBayes(SoftmaxModel):
         return np.asarray(np.convolve(counts, kernel, "valid") / (counts.sum() * kernel.sum() or 1))
 
     def _places(self, values: Doubles) -> Doubles:
-        return np.clip((values - self.lows_) * self.scales_, 0, _POINTS - 1)
+        return np.asarray(np.clip((values - self.lows_) * self.scales_, 0, _POINTS - 1))
 
     def _terms(self, values: Doubles) -> Doubles:
         beyond, below = np.modf(self._places(values))

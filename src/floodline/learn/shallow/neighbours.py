@@ -46,7 +46,7 @@ class Neighbours(SoftmaxModel):
     def _map(self, values: Doubles) -> Doubles:
         columns = values.shape[1]
         if self.metric != "mahalanobis":
-            return np.eye(columns) - (self.metric == "correlation") / columns
+            return np.asarray(np.eye(columns) - (self.metric == "correlation") / columns)
         variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(values, rowvar=False)))
         return np.asarray(axes / np.sqrt(np.maximum(variances, _LEAST_VARIANCE * variances.max() or 1)))
 
