@@ -75,8 +75,7 @@ class Options:
             "the test share must be between 0.05 and 0.9": 0.05 <= self.test_share <= 0.9,
             "sequences of flows overlap, so they can only be split by time": not self.sequences
             or (self.split in (None, splits.TIME) and not self.test),
-            "test tables cannot be told from training rows while duplicates are kept": not self.keep_duplicates
-            or not self.test,
+            "test tables cannot be used while duplicates are kept": not self.keep_duplicates or not self.test,
             "the row limit must be at least 100": self.max_rows >= 100,
             f"there is no search {self.search!r}; the searches are: {', '.join(SEARCHES)}": self.search
             in (None, *SEARCHES),

@@ -1,5 +1,7 @@
 """The `boosted` method: LightGBM trees that are small, quick to run and hard to fit to one network."""
 
+from functools import partial
+from time import monotonic
 from typing import Any, ClassVar
 
 import lightgbm
@@ -16,6 +18,7 @@ from floodline.model.preparation import Values
 
 _REPRODUCIBLE = {"deterministic": True, "force_col_wise": True, "verbosity": -1}
 _ROWS_OF_THE_RECIPE = 300
+_FEWEST_TREES = 20
 _ROWS_FOR_THREADS = 200_000  # with fewer, OpenMP threads mostly wait for each other
 
 
@@ -46,7 +49,7 @@ class Boosted(Method):
             self._settings(rows, context),
             training,
             valid_sets=watched,
-            callbacks=[lightgbm.record_evaluation(losses)],
+            callbacks=[lightgbm.record_evaluation(losses), partial(_stop_at, context.deadline)],
         )
         series = [next(iter(each.values())) for each in losses.values()]
         self.rounds_ = [
@@ -82,3 +85,8 @@ class Boosted(Method):
     def _graph(self) -> bytes:
         trees = [tree["tree_structure"] for tree in self.booster_.dump_model()["tree_info"]]
         return tree_graph(trees, self.booster_.num_feature(), len(self.classes_))
+
+
+def _stop_at(deadline: float, state: lightgbm.callback.CallbackEnv) -> None:
+    if monotonic() >= deadline and state.iteration >= _FEWEST_TREES:
+        raise lightgbm.EarlyStopException(state.iteration, state.evaluation_result_list or [])
