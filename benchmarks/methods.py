@@ -22,6 +22,7 @@ import polars as pl
 import floodline
 from floodline.learn.methods import METHODS, make_method
 from floodline.model.file import load_model
+from floodline.model.preparation import prepare
 from judge import corpus
 from judge.build import TABLE
 from judge.evaluate import is_right
@@ -87,7 +88,15 @@ def beside_pytorch(variant: str, folder: str) -> Row:
     rows = np.random.default_rng(0).lognormal(size=(BATCH, 48)).astype(np.float32)
     rows[:, :24:2] = rows[:, 1:24:2] + rows[:, :24:2] / 10
     method = make_method(variant).set_params(epochs=1).fit(rows[:400], rows[:400, 0] > 1)
-    ours, theirs = (cpu_seconds(partial(each, rows)) for each in (method.export(), method.predict_proba))
+
+    def in_pytorch() -> object:
+        if not hasattr(method, "head_"):
+            return method.predict_proba(rows)
+        from floodline.learn.networks.loop import outputs
+
+        return method.head_.predict_proba(outputs(method.embedder_, prepare(method.preparation_, rows), None))
+
+    ours, theirs = cpu_seconds(partial(method.export(), rows)), cpu_seconds(in_pytorch)
     return {
         "Saved file, ms": f"{1000 * ours:.1f}",
         "PyTorch, ms": f"{1000 * theirs:.1f}",

@@ -21,7 +21,10 @@ LEARNERS = [name for name in METHODS if name != "majority"]
 ON_WINDOWS = [name for name in LEARNERS if name != "bert-text"]
 ROWS = 600
 QUICK = {"epochs": 12, "batch_size": 32}
-QUICKER = {"bert-text": {"epochs": 2, "batch_size": 32}}
+QUICKER = {
+    "sbgc-vit": {"epochs": 8, "batch_size": 32, "units": 16, "head_trials": 0},
+    "bert-text": {"epochs": 2, "batch_size": 32},
+}
 
 
 def examples_of(table, *, kinds=False, shuffled=False):
