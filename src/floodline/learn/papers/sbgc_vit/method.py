@@ -75,7 +75,7 @@ class SbgcVit(NetworkMethod):
     decays: bool = True
     patience: int | None = None
     max_rows: int | None = 40_000
-    max_sequences: int | None = 4000  # that the networks train on; one costs as much as ten plain rows
+    max_sequences: int | None = 8000  # that the networks train on; one costs as much as ten plain rows
 
     def _fit(self, rows: Rows, context: Context) -> None:
         self._check_settings()
