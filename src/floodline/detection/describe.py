@@ -1,31 +1,35 @@
 """Turning a finished episode into an incident."""
 
 import hashlib
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 
 import numpy as np
 from numpy.typing import NDArray
 
 from floodline.detection.episode import Episode, Strand, join_rows
-from floodline.detection.evidence import Finding, explain
+from floodline.detection.evidence import Finding, about_path, explain
 from floodline.detection.filters import find_filter
 from floodline.detection.ordinary import Ordinary
-from floodline.detection.results import Incident, Timeline, Vector
+from floodline.detection.results import Incident, Ingress, Timeline, Vector
+from floodline.detection.tally import commonest, top_sources
 from floodline.detection.testimony import about_flows
 from floodline.detection.vectors import split_into_vectors, weight_of
 from floodline.measure.kinds import KINDS, Kind
 from floodline.measure.samples import distinct_sources
 from floodline.measure.state import LEVELS
-from floodline.traffic.record import SECOND, Rows
+from floodline.traffic.addresses import Address, Network, address_of
+from floodline.traffic.record import SECOND, Port, Rows
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _SMALLEST_VECTOR = 0.01
 _MOST_ROWS_OF_A_KIND = 4096
+_MOST_PORTS = 16
 _MOST_TIMELINE_STEPS = 600
 _SHORTEST_BURST = SECOND // 100
 
 
-def describe(episode: Episode) -> Incident:
+def describe(episode: Episode, ports: Mapping[int, Port], protected: Sequence[Network]) -> Incident:
     by_kind: dict[Kind, list[Strand]] = {}
     for strand in episode.strands:
         by_kind.setdefault(strand.kind, []).append(strand)
@@ -53,8 +57,10 @@ def describe(episode: Episode) -> Incident:
         kind: 0.0 if kind == Kind.SYN else _ordinary_share(series[kind], usual[kind]) for kind in by_kind
     }
     start = _moment(episode, episode.began)
+    episode.id = episode.id or hashlib.sha256(f"{episode.target} {start}".encode()).hexdigest()[:12]
+    ingress, sender = _ingress(attack, ports), _sender(attack, episode.target, protected)
     return Incident(
-        id=hashlib.sha256(f"{episode.target} {start}".encode()).hexdigest()[:12],
+        id=episode.id,
         target=episode.target,
         start=start,
         detected=_moment(episode, episode.detected),
@@ -66,11 +72,27 @@ def describe(episode: Episode) -> Incident:
         confidence=round(max(strand.confidence for strand in episode.strands), 4),
         evidence=(
             *explain(episode.target, findings, attack, sources),
+            *about_path(ingress, sender),
             *about_flows([strand.testimony for strand in episode.strands]),
         ),
         filter=find_filter(episode.target, parts, Ordinary(episode.background.values(), parts), strays),
         timeline=_timeline(episode, series),
+        ingress=ingress,
+        sender=sender,
     )
+
+
+def _ingress(attack: Rows, ports: Mapping[int, Port]) -> tuple[Ingress, ...]:
+    numbers, shares = (each[:_MOST_PORTS].tolist() for each in commonest(attack, "ingress"))
+    pairs = zip(numbers, shares, strict=True)
+    return tuple(Ingress(*ports[number], round(share, 3)) for number, share in pairs if number in ports)
+
+
+def _sender(attack: Rows, target: Network, protected: Sequence[Network]) -> Address | None:
+    if not protected or any(each.version == target.version and each.overlaps(target) for each in protected):
+        return None
+    top = top_sources(attack, 1)
+    return top[0][0] if top else address_of(attack[0]["source_high"], attack[0]["source_low"])
 
 
 def _moment(episode: Episode, time: int) -> datetime:

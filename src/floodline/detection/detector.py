@@ -1,7 +1,7 @@
 """The detector: batches in, incidents out. It opens nothing and reads no clock."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -19,12 +19,13 @@ from floodline.measure.meter import NEVER, Meter, Tick
 from floodline.measure.schema import FEATURE_NAMES
 from floodline.measure.state import BLOCK, CLAIMED, HOST, MUTED, REGION, SUSPECT, TICK
 from floodline.traffic.addresses import Network
-from floodline.traffic.record import SECOND, Batch, Rows
+from floodline.traffic.record import SECOND, Batch, Port, Rows
 
 if TYPE_CHECKING:
     from floodline.detection.flow_judge import FlowJudge
 
 HOLD = 60 * SECOND  # a pause shorter than this does not end an incident
+LONGEST_INCIDENT = 86_400 * SECOND  # then a new one begins, as its timeline must not grow for ever
 
 # Ordinary traffic can look like a flood until its answers arrive, so the judge must be sure, or go on
 # saying so. Its log-odds add up over the ticks. A region waits for its hosts and blocks.
@@ -46,14 +47,24 @@ class Detector:
         *,
         flow_judge: "FlowJudge | None" = None,
         protect: Sequence[Network] = (),
+        ports: Mapping[int, Port] | None = None,
         seed: int = 0,
     ) -> None:
-        self._judge, self._flow_judge = judge, flow_judge
-        self._meter = Meter(protect=protect, seed=seed)
+        """`ports` says what the rows' `ingress` numbers stand for, and may grow while the input is read."""
+        self.judge_with(judge, flow_judge)
+        self._meter, self._ports = Meter(seed=seed), {} if ports is None else ports
+        self.protect(protect)
         self._suspects: dict[int, list[Verdict]] = {}
         self._strands: dict[int, tuple[Strand, Episode]] = {}  # by lane
         self._episodes = OpenEpisodes()
         self._housekeeping_tick = NEVER
+
+    def judge_with(self, judge: Judge, flow_judge: "FlowJudge | None" = None) -> None:
+        self._judge, self._flow_judge = judge, flow_judge
+
+    def protect(self, networks: Sequence[Network], *, outgoing: bool = False) -> None:
+        self._protected = tuple(networks)
+        self._meter.protect(networks, outgoing=outgoing)
 
     def feed(self, batch: Batch) -> list[Incident]:
         """Take the next rows. Returns the incidents that have ended."""
@@ -61,10 +72,29 @@ class Detector:
             self._flow_judge.follow(batch)
         return [incident for tick in self._meter.feed(batch) for incident in self._on_tick(tick)]
 
+    def wait_until(self, time: int) -> list[Incident]:
+        """Say that no row is coming before a time. Returns the incidents that have ended."""
+        ended = [incident for tick in self._meter.wait_until(time) for incident in self._on_tick(tick)]
+        if (now := self._meter.own_time(time)) // TICK > self._housekeeping_tick:  # idle ticks are skipped
+            ended += self._keep_house(now)
+        return ended
+
     def finish(self) -> list[Incident]:
         """End the input. Returns the incidents that were left."""
         ended = [incident for tick in self._meter.finish() for incident in self._on_tick(tick)]
         return ended + [self._close(episode, self._meter.now) for episode in self._episodes]
+
+    @property
+    def meter(self) -> Meter:
+        return self._meter
+
+    def open_episodes(self) -> list[Episode]:
+        return list(self._episodes)
+
+    def so_far(self, episode: Episode) -> Incident:
+        """An open incident as it stands."""
+        episode.read_meter(self._meter, min(self._meter.now, episode.ended + HOLD))
+        return describe(episode, self._ports, self._protected)
 
     @property
     def target_packets(self) -> int:
@@ -73,7 +103,7 @@ class Detector:
 
     def _on_tick(self, tick: Tick) -> Iterator[Incident]:
         if tick.number >= self._housekeeping_tick:
-            yield from self._keep_house(tick)
+            yield from self._keep_house(tick.end)
         suspects, self._suspects = self._suspects, {}
         if not len(tick.windows):
             return
@@ -124,13 +154,13 @@ class Detector:
         ticks = _DOUBTFUL_TICKS if level == REGION else _SURE_TICKS
         return len(run) >= ticks and run[-1].probability >= self._judge.threshold
 
-    def _keep_house(self, tick: Tick) -> Iterator[Incident]:
+    def _keep_house(self, now: int) -> Iterator[Incident]:
         for episode in self._episodes:
-            if tick.end - episode.ended > HOLD:
-                yield self._close(episode, tick.end)
-            elif tick.end - episode.read_at > HOLD / 2:
-                episode.read_meter(self._meter, tick.end)
-        self._housekeeping_tick = tick.number + _HOUSEKEEPING_TICKS if self._strands else NEVER
+            if now - episode.ended > HOLD or now - episode.detected > LONGEST_INCIDENT:
+                yield self._close(episode, now)
+            elif now - episode.read_at > HOLD / 2:
+                episode.read_meter(self._meter, now)
+        self._housekeeping_tick = now // TICK - 1 + _HOUSEKEEPING_TICKS if self._strands else NEVER
         self._meter.wake_at(self._housekeeping_tick)
 
     def _close(self, episode: Episode, now: int) -> Incident:
@@ -138,7 +168,7 @@ class Detector:
         for strand in episode.live_strands():
             del self._strands[strand.lane]
         episode.close(self._meter, now)
-        return describe(episode)
+        return describe(episode, self._ports, self._protected)
 
     def _go_on(self, verdict: Verdict, features: NDArray[np.float32], tick: Tick) -> None:
         strand, episode = self._strands[verdict.lane]

@@ -110,6 +110,7 @@ class Background(NamedTuple):
 class Episode:
     def __init__(self, meter: Meter, target: Network, detected: int, shift: int) -> None:
         self.target, self.detected, self.shift = target, detected, shift
+        self.id = ""  # given when it is first described
         self.strands: list[Strand] = []
         self.first_second = max(detected // SECOND - _LEAD_IN_SECONDS, meter.observed_from // SECOND)
         self.read_at = detected
@@ -139,6 +140,7 @@ class Episode:
         until, self.read_at = (now - 1) // SECOND + 1, now
         for strand in self.live_strands():
             strand.read_history(meter, until)
+            strand.sources = np.maximum(strand.sources, meter.source_sketch(strand.lane))
         lanes = meter.lanes_inside(self.target)
         levels = meter.lanes["level"][lanes]
         lanes = lanes[levels == levels.max(initial=0)]

@@ -6,11 +6,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from floodline.detection.episode import Strand
+from floodline.detection.results import Ingress
 from floodline.detection.tally import commonest, top_sources, with_ports
 from floodline.detection.vectors import Part, weight_of
 from floodline.measure.kinds import Kind
 from floodline.measure.schema import FEATURE_NAMES
-from floodline.traffic.addresses import Network
+from floodline.traffic.addresses import Address, Network
 from floodline.traffic.record import TCP, UDP, Rows
 
 _WHAT = {
@@ -51,6 +52,17 @@ def explain(target: Network, findings: Sequence[Finding], attack: Rows, sources:
     yield _about_sources(attack, sources)
     if weight_of(attack[attack["tunnel_depth"] > 0]) > weight_of(attack) / 2:
         yield "It arrives inside a tunnel, so the filter matches only where the tunnel has been opened"
+
+
+def about_path(ingress: Sequence[Ingress], sender: Address | None) -> Iterator[str]:
+    if sender:
+        yield f"It leaves the protected network, mostly from {sender}"
+    ways = [
+        each.exporter + f" interface {each.interface}" * (each.interface is not None) + f" ({each.share:.0%})"
+        for each in ingress[:4]
+    ]
+    if ways:
+        yield f"It comes in by {', '.join(ways)}"
 
 
 def _about_vector(finding: Finding) -> str:

@@ -31,11 +31,13 @@ from floodline.traffic.record import (
     ICMP,
     ICMPV6,
     KNOWN_PORTS,
+    KNOWN_TTL,
     LATER_FRAGMENT,
     RST,
     SYN,
     TCP,
     UDP,
+    UNFOLDED,
     Rows,
 )
 
@@ -172,14 +174,15 @@ def _sources(rule: Rule, rows: Rows, part: Part, most: int) -> dict[Network, flo
 
 
 def _conditions_for(rule: Rule, rows: Rows) -> list[str]:
-    conditions = ["lengths", "ttls"]
+    is_unfolded = (rows["known"] & UNFOLDED).any()
+    conditions = ["lengths", "ttls"] if (rows["known"] & KNOWN_TTL).all() else ["lengths"]
     if rule.fragment in ("later", "any") or (rows["known"] & KNOWN_PORTS).mean() < _LEAST_KEPT:
         return conditions
     if rule.protocol == (ICMP if rule.destination.version == 4 else ICMPV6):
         conditions.append("icmp_types")
     if rule.protocol in (TCP, UDP):
         conditions += ["source_ports", "destination_ports"]
-    if rule.protocol == TCP:
+    if rule.protocol == TCP and not is_unfolded:
         conditions.append("windows")
     return conditions
 

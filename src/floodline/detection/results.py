@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Literal
 
 from floodline.rules.rule import Rule
-from floodline.traffic.addresses import Network
+from floodline.traffic.addresses import Address, Network
 from floodline.traffic.record import InputSummary
 
 
@@ -46,6 +47,13 @@ class Timeline:
 
 
 @dataclass(frozen=True, slots=True)
+class Ingress:
+    exporter: str
+    interface: int | None
+    share: float  # of the attack's packets
+
+
+@dataclass(frozen=True, slots=True)
 class Incident:
     id: str
     target: Network
@@ -60,6 +68,16 @@ class Incident:
     evidence: tuple[str, ...]  # sentences; they can quote names taken from the traffic
     filter: Filter
     timeline: Timeline
+    ingress: tuple[Ingress, ...] = ()  # largest first; known from flow exports
+    sender: Address | None = None  # for a flood that leaves the protected prefixes: who sends the most
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    """News of an incident. Its `id` stays the same from its start to its end."""
+
+    name: Literal["start", "update", "end"]
+    incident: Incident
 
 
 @dataclass(frozen=True, slots=True)

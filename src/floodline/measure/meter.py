@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from floodline.measure import state
 from floodline.measure.features import new_workbench
-from floodline.measure.kinds import Kind
-from floodline.measure.ticking import LONGEST_SILENCE, advance
+from floodline.measure.kinds import KINDS, Kind
+from floodline.measure.ticking import LONGEST_SILENCE, advance, restore_baselines
 from floodline.traffic.addresses import IPV4_MARK, Network, network_of, within
 from floodline.traffic.record import RECORD, Batch, Rows
 
@@ -41,17 +41,45 @@ class Meter:
         self._clock["wake_tick"] = NEVER
         self._tables = state.new_lane_tables()
         self._bench = new_workbench()
-        memory, protected = state.new_flow_tables(), state.prefix_ranges(protect)
-        self._arguments = (self._clocks, self._tables, memory, self._bench, protected)
+        self._memory = state.new_flow_tables()
+        self.protect(protect)
         self.lanes = self._tables.lanes
         self.roles = self.lanes["role"]
+
+    def protect(self, networks: Sequence[Network], *, outgoing: bool = False) -> None:
+        """Count only what goes to these prefixes, if any; with `outgoing`, also what they send unasked."""
+        self._clock["judges_outgoing"] = outgoing and bool(networks)
+        self._arguments = (
+            self._clocks,
+            self._tables,
+            self._memory,
+            self._bench,
+            state.prefix_ranges(networks),
+        )
 
     def feed(self, batch: Batch) -> Iterator[Tick]:
         return self._run(batch, until=0)
 
     def finish(self) -> Iterator[Tick]:
         """Close the last tick, and those that the lanes being followed still need."""
-        return self._run(Batch(np.zeros(0, RECORD), np.frombuffer(b"", np.uint8)), until=_END_OF_TIME)
+        return self.wait_until(_END_OF_TIME)
+
+    def wait_until(self, time: int) -> Iterator[Tick]:
+        """Let the traffic's time pass without rows."""
+        return self._run(Batch(np.zeros(0, RECORD), np.frombuffer(b"", np.uint8)), until=time)
+
+    def own_time(self, time: int) -> int:
+        return time + int(self._clock["shift"])
+
+    def baselines(self) -> Rows:
+        learned = self.lanes[(self.lanes["learned_seconds"] > 0) & (self.lanes["usual_pps"] > 0)]
+        return learned[list(state.BASELINE.names or ())].astype(state.BASELINE)
+
+    def restore(self, baselines: Rows, now: int) -> None:
+        is_valid = (baselines["level"] < len(state.LEVELS)) & (baselines["kind"] < KINDS)
+        restore_baselines(
+            self._clocks, self._tables, baselines[is_valid & (baselines["usual_pps"] >= 0)], now
+        )
 
     def wake_at(self, tick: int) -> None:
         """Stop at the first tick from this one on, even if no lane passes the screen."""

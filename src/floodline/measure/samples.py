@@ -60,7 +60,7 @@ def take(tables: LaneTables, index: int, row: Row, data: Bytes, packet: Row) -> 
     sample.ttl, sample.fragment, sample.icmp_type = row.ttl, row.fragment, row.icmp_type
     sample.known, sample.wrapping, sample.tunnel_depth = row.known, row.wrapping, row.tunnel_depth
     sample.name = sample.zone = NAME_UNKNOWN
-    sample.deeds = 0
+    sample.deeds, sample.ingress = 0, row.ingress
     is_query = lane.kind == Kind.DNS_QUERY and row.destination_port == DNS_PORT
     if is_query or (lane.kind == Kind.SERVICE and row.source_port == DNS_PORT):
         _read_question(tables, index, sample, row, data)

@@ -20,7 +20,7 @@ from floodline.measure.flow_memory import (
     ticks_since,
 )
 from floodline.measure.hashing import Hash, address_hash, combine, flow_hash
-from floodline.measure.kinds import Kind
+from floodline.measure.kinds import JUDGED_KINDS, Kind
 from floodline.measure.state import BLOCK, FIRST_FRAGMENTS, TUNNELLED_BLOCKS, FlowTables
 from floodline.measure.targets import is_target, prefix_at
 from floodline.traffic.record import (
@@ -37,6 +37,7 @@ from floodline.traffic.record import (
     SYN,
     TCP,
     UDP,
+    UNFOLDED,
     Row,
     Rows,
 )
@@ -92,11 +93,19 @@ def sort_run(memory: FlowTables, clock: Row, rows: Rows, count: int, protected: 
                 _count_request(memory, packet, tick)
         if row.fragment:
             _pair_fragment(memory, row, packet, tick)
+        if packet.packets == 0 and clock.judges_outgoing and packet.kind < JUDGED_KINDS:
+            packet.packets = row.packets * _is_outgoing(row, protected)
         if row.tunnel_depth and row.kind != CARRIER:
             clock.inner_flow, clock.inner_destination = packet.flow, packet.destination
             clock.inner_is_familiar = _was_delivered_to(memory, row, seed) or repeats
             if number + 1 < len(rows) and _go_to_one_host(row, rows[number + 1]):
                 packet.packets = 0  # the carrier counts there
+
+
+@inlined
+def _is_outgoing(row: Row, protected: Rows) -> bool:
+    from_protected = is_target(row.source_high, row.source_low, protected)
+    return from_protected and is_target(row.destination_high, row.destination_low, protected[:0])
 
 
 @inlined
@@ -225,7 +234,7 @@ def _sort_segment(row: Row, entry: Row, flow: Hash, tick: int) -> Kind:
     if is_client and not row.known & SAMPLED:
         small = 0 < row.payload_length < _LARGEST_REQUEST
         trickles = small and own & WAITING and ticks_since(entry.seen, tick) >= _STALL_TICKS
-        if trickles or (row.window == 0 and own & OPENED):
+        if trickles or (row.window == 0 and own & OPENED and not row.known & UNFOLDED):
             return Kind.STALL
         if small and IS_WEB_PORT[row.destination_port] and (own & OPENED or target & SPOKE):
             return Kind.REQUEST

@@ -83,6 +83,7 @@ SAMPLE = np.dtype(
         ("source_port", "u2"),
         ("destination_port", "u2"),
         ("window", "u2"),
+        ("ingress", "u2"),
         ("name", "u2"),  # hashes of a DNS question and of its last two labels
         ("zone", "u2"),
         ("protocol", "u1"),
@@ -104,6 +105,7 @@ CLOCK = np.dtype(
         ("random", "u8"),
         ("tick", "i8"),  # the open one; never goes back
         ("is_open", "u1"),
+        ("judges_outgoing", "?"),
         ("shift", "i8"),  # added to the traffic's time, to undo its jumps; whole seconds
         ("tick_shift", "i8"),  # the shift when the tick opened
         ("late_since", "i8"),
@@ -135,6 +137,16 @@ SORTED = np.dtype(
         ("heard", "u1"),  # the destination has sent something in this flow
     ],
     align=True,
+)
+BASELINE = np.dtype(
+    [
+        ("high", "u8"),
+        ("low", "u8"),
+        ("level", "u1"),
+        ("kind", "u1"),
+        ("usual_pps", "f8"),
+        ("learned_seconds", "i4"),
+    ]
 )
 APPLICANT = np.dtype([("tag", "u2"), ("since", "u2"), ("packets", "u4")])
 FRAGMENTED_PAIR = np.dtype([("pair", "u8"), ("flow", "u8"), ("kind", "i8"), ("tick", "i8")])

@@ -9,8 +9,9 @@ from floodline.compiled import inlined, kernel, subroutine
 from floodline.measure.baselines import has_baseline, is_rising
 from floodline.measure.counting import count_run
 from floodline.measure.features import Workbench, describe
+from floodline.measure.hashing import address_hash
 from floodline.measure.kinds import JUDGED_KINDS, Kind
-from floodline.measure.lanes import settle, wake
+from floodline.measure.lanes import admit, lane_key, settle, wake
 from floodline.measure.sorting import sort_run
 from floodline.measure.state import (
     CLAIMED,
@@ -19,6 +20,7 @@ from floodline.measure.state import (
     LEVELS,
     MUTED,
     RUN_ROWS,
+    SLOW_SECONDS,
     SUSPECT,
     TICK,
     TICKS_A_SECOND,
@@ -82,6 +84,26 @@ def advance(
         for level in range(_LEVELS):
             entries = count_run(tables, clock, rows[done:stop], memory.run[:entries], data, level)
         done = stop
+
+
+@kernel
+def restore_baselines(clocks: Rows, tables: LaneTables, baselines: Rows, now: int) -> None:
+    """Give lanes what an earlier run had learned. Call it before any row is counted."""
+    clock: Row = clocks[0]
+    _open_tick(tables, clock, now + clock.shift)
+    for baseline in baselines:
+        key = lane_key(address_hash(baseline.high, baseline.low, clock.seed), baseline.kind)
+        index = admit(tables, clock, key, baseline.level, baseline.kind, 0)
+        if index >= 0:
+            lane: Row = tables.lanes[index]
+            lane.high, lane.low, lane.level, lane.kind = (
+                baseline.high,
+                baseline.low,
+                baseline.level,
+                baseline.kind,
+            )
+            lane.usual_pps, lane.learned_seconds = baseline.usual_pps, baseline.learned_seconds
+            lane.slow_packets = baseline.usual_pps * SLOW_SECONDS  # or the next one would take its place
 
 
 @inlined

@@ -1,7 +1,7 @@
 """The one record that every input becomes, and the batches it travels in."""
 
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,10 +26,11 @@ PACKET, CARRIER = range(2)
 
 # `known`. A field that is not known holds zero.
 KNOWN_PORTS = 1  # or the ICMP type and code
-KNOWN_FLAGS = 2  # and the window
+KNOWN_FLAGS = 2  # and the window, unless the row is UNFOLDED
 KNOWN_TTL = 4
 KNOWN_PAYLOAD_LENGTH = 8
 SAMPLED = 16  # the rest of its flow was mostly not seen
+UNFOLDED = 32  # made from a flow record: its flags and lengths are a likely share of the flow's
 
 # `wrapping`: what lies between the link header and the outermost IP header. Counts stop at 7.
 VLAN_TAG, MPLS_LABEL, PPPOE_SESSION = 1, 8, 64
@@ -52,6 +53,7 @@ RECORD = np.dtype(
         ("source_port", "u2"),
         ("destination_port", "u2"),
         ("window", "u2"),
+        ("ingress", "u2"),  # the router and interface that it came in by, as its reader numbers them; or 0
         ("protocol", "u1"),  # after IPv6 extension headers
         ("tcp_flags", "u1"),
         ("ttl", "u1"),
@@ -74,6 +76,13 @@ class Batch:
 
     rows: Rows
     data: Bytes  # always read-only, so that kernels compile for one array type
+
+
+class Port(NamedTuple):
+    """What an `ingress` number stands for."""
+
+    exporter: str  # its address
+    interface: int | None  # its SNMP index
 
 
 @dataclass(slots=True)

@@ -27,6 +27,9 @@ def incident_document(incident: Incident) -> dict[str, object]:
         "sources": incident.sources,
         "confidence": incident.confidence,
         "evidence": list(incident.evidence),
+        "ingress": [asdict(each) for each in incident.ingress],
+        "direction": "outgoing" if incident.sender else "incoming",
+        "sender": str(incident.sender) if incident.sender else None,
         "filter": {
             "bpf": incident.filter.bpf,
             "rules": [{**as_dict(r.rule), "bpf": r.bpf, **_effect(r)} for r in incident.filter.rules],

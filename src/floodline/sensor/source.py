@@ -1,0 +1,25 @@
+"""What the sensor asks of a live input."""
+
+from collections.abc import Iterator
+from typing import Protocol
+
+from floodline.health import Health
+from floodline.traffic.record import Batch
+
+
+class Source(Protocol):
+    name: str
+
+    def descriptors(self) -> list[int]:
+        """Those that become readable when there is something to read."""
+
+    def read(self, now: int) -> Iterator[Batch]:
+        """What has arrived, without waiting, and at most some tens of milliseconds' work.
+
+        A batch is valid until the next is asked for. Call it at least every 50 ms. It never raises for
+        bad traffic or a lost link.
+        """
+
+    def health(self) -> Health: ...
+
+    def close(self) -> None: ...

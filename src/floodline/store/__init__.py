@@ -1,0 +1,1 @@
+"""What a sensor keeps on disk: incidents, baselines, templates and packet samples."""

@@ -1,0 +1,73 @@
+"""The detector as a sensor drives it: in small batches, with time passing in between."""
+
+import numpy as np
+import pytest
+
+from floodline.detection.bulletins import Bulletins
+from floodline.detection.detector import Detector
+from floodline.detection.judge import ModelJudge
+from floodline.traffic.record import SECOND, SYN, TCP, Port
+from tests.plain_traffic import EPOCH, Net, batches, detect_in, join, seconds_of
+
+
+def watched(rows, seconds, detector=None, start=0):
+    """Each event, after the second at which it was told."""
+    detector = detector or Detector(ModelJudge())
+    bulletins, events = Bulletins(detector), []
+    edges = EPOCH * SECOND + np.arange(start * 20, seconds * 20 + 1) * SECOND // 20
+    for now, part in zip(edges[1:], np.split(rows, np.searchsorted(rows["time"], edges[1:])), strict=False):
+        ended = [each for batch in batches(part) for each in detector.feed(batch)]
+        events += [
+            (now / SECOND - EPOCH, each) for each in bulletins.news(ended + detector.wait_until(int(now)))
+        ]
+    return events
+
+
+def test_an_incident_starts_at_once_and_ends_in_silence_as_a_file_would_give_it(net):
+    rows = join(net.visits(50, 0, 14, 1), net.syn_flood(5000, 6, 14, 1), net.udp_flood(5000, 10, 14, 1))
+    (began, start), *updates, (over, end) = watched(rows, 90)
+    assert (start.name, end.name, {each.name for _, each in updates}) == ("start", "end", {"update"})
+    assert began <= 6.3 and 74 <= over <= 80
+    assert next(time for time, each in updates if len(each.incident.vectors) == 2) <= 10.5
+    [from_file] = detect_in(rows)
+    assert {each.incident.id for _, each in updates} == {end.incident.id} == {from_file.id}
+    assert (end.incident.vectors, end.incident.end) == (from_file.vectors, from_file.end)
+
+
+def test_every_incident_that_started_ends_though_it_joined_another():
+    net = Net()
+    rows = join(*(net.syn_flood(2000, host / 2, 8, host) for host in range(1, 9)))
+    events = [each for _, each in watched(rows, 80)]
+    started, ended = ([each.incident.id for each in events if each.name == name] for name in ("start", "end"))
+    assert sorted(started) == sorted(ended) and len(set(started)) == len(started) > 1
+    assert events[-1].incident.target.num_addresses > 1
+
+
+def test_baselines_carry_over_to_a_detector_with_another_seed(net):
+    before, after = Detector(ModelJudge(), seed=1), Detector(ModelJudge(), seed=2)
+    watched(net.visits(300, 0, 12, 1), 12, before)
+    after.meter.restore(before.meter.baselines(), (EPOCH + 100) * SECOND)
+    (_, start), *_ = watched(net.syn_flood(20_000, 100, 102, 1), 102, after, start=100)
+    usual = float(start.incident.evidence[0].split("usually ")[1].split(";")[0])
+    assert usual == pytest.approx(300, rel=0.15)
+    assert seconds_of(start.incident.start) == pytest.approx(100, abs=0.1)
+
+
+@pytest.mark.parametrize("outgoing", [False, True])
+def test_a_flood_from_a_protected_host_names_its_sender(net, outgoing):
+    times = net.times(20_000, 5, 7)
+    flood = net.outbound(times, 9, 1, TCP, (80, net.ports(times)), 0, SYN)
+    detector = Detector(ModelJudge())
+    detector.protect([net.prefix(0, 8)], outgoing=outgoing)
+    events = watched(join(net.visits(500, 0, 7, 2), flood), 7, detector)
+    found = {(each.incident.target.network_address, each.incident.sender) for _, each in events}
+    assert found == ({(net.theirs + 9 * 257, net.ours + 1)} if outgoing else set())
+
+
+def test_an_incident_shows_where_it_came_in():
+    net = Net()
+    rows = net.syn_flood(5000, 0, 9, 1)
+    rows["ingress"] = net.rng.choice([1, 2], len(rows), p=[0.8, 0.2])
+    [incident] = detect_in(rows, ports={1: Port("192.0.2.1", 7), 2: Port("192.0.2.2", None)})
+    shares = {(each.exporter, each.interface): each.share for each in incident.ingress}
+    assert shares == pytest.approx({("192.0.2.1", 7): 0.8, ("192.0.2.2", None): 0.2}, abs=0.08)
