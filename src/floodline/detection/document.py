@@ -1,0 +1,112 @@
+"""An incident as plain data and back: what `--json` prints, the outputs send and the store keeps."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, fields
+from datetime import datetime
+from ipaddress import ip_address, ip_network
+from typing import Any
+
+from floodline.detection.results import Effect, Event, Filter, FilterRule, Incident, Ingress, Timeline, Vector
+from floodline.rules.rule import Rule
+from floodline.rules.words import as_dict
+from floodline.traffic import record
+
+
+def event_document(event: Event) -> dict[str, object]:
+    return {"event": event.name, **incident_document(event.incident)}
+
+
+def incident_document(incident: Incident) -> dict[str, object]:
+    return {
+        "id": incident.id,
+        "target": str(incident.target),
+        "start": timestamp(incident.start),
+        "detected": timestamp(incident.detected),
+        "end": timestamp(incident.end),
+        "vectors": [asdict(vector) for vector in incident.vectors],
+        "peak_pps": incident.peak_pps,
+        "peak_bps": incident.peak_bps,
+        "sources": incident.sources,
+        "confidence": incident.confidence,
+        "evidence": list(incident.evidence),
+        "ingress": [asdict(each) for each in incident.ingress],
+        "direction": "outgoing" if incident.sender else "incoming",
+        "sender": str(incident.sender) if incident.sender else None,
+        "filter": {
+            "bpf": incident.filter.bpf,
+            "rules": [{**as_dict(r.rule), "bpf": r.bpf, **_effect(r)} for r in incident.filter.rules],
+            **_effect(incident.filter),
+        },
+    }
+
+
+def _effect(effect: Effect) -> dict[str, object]:
+    return {
+        "attack_share": effect.attack_share,
+        "collateral": effect.collateral,
+        "connection_collateral": effect.connection_collateral,
+    }
+
+
+def timestamp(time: datetime) -> str:
+    return time.isoformat(timespec="microseconds").replace("+00:00", "Z")
+
+
+def whole_document(incident: Incident) -> dict[str, object]:
+    """With the timeline too, so that `incident_from` gives the same incident back."""
+    timeline = incident.timeline
+    return {
+        **incident_document(incident),
+        "timeline": {
+            "start": timestamp(timeline.start),
+            "step_seconds": timeline.step_seconds,
+            "attack_pps": timeline.attack_pps,
+            "other_pps": timeline.other_pps,
+        },
+    }
+
+
+def incident_from(document: Mapping[str, Any]) -> Incident:
+    found, timeline = document["filter"], document["timeline"]
+    rules = [FilterRule(**_effect_from(r), rule=rule_from(r), bpf=r["bpf"]) for r in found["rules"]]
+    return Incident(
+        id=document["id"],
+        target=ip_network(document["target"]),
+        start=datetime.fromisoformat(document["start"]),
+        detected=datetime.fromisoformat(document["detected"]),
+        end=datetime.fromisoformat(document["end"]),
+        vectors=tuple(Vector(**vector) for vector in document["vectors"]),
+        peak_pps=document["peak_pps"],
+        peak_bps=document["peak_bps"],
+        sources=document["sources"],
+        confidence=document["confidence"],
+        evidence=tuple(document["evidence"]),
+        filter=Filter(**_effect_from(found), rules=tuple(rules), bpf=found["bpf"]),
+        timeline=Timeline(
+            datetime.fromisoformat(timeline["start"]),
+            timeline["step_seconds"],
+            tuple(timeline["attack_pps"]),
+            tuple(timeline["other_pps"]),
+        ),
+        ingress=tuple(Ingress(**each) for each in document["ingress"]),
+        sender=ip_address(document["sender"]) if document["sender"] else None,
+    )
+
+
+def rule_from(document: Mapping[str, Any]) -> Rule:
+    """The reverse of `as_dict`."""
+    given = {field.name: document[field.name] for field in fields(Rule) if field.name in document}
+    for name, value in given.items():
+        if name == "destination":
+            given[name] = ip_network(value)
+        elif name == "sources":
+            given[name] = tuple(map(ip_network, value))
+        elif name in ("flags_set", "flags_clear"):
+            given[name] = sum(getattr(record, flag) for flag in value)
+        elif isinstance(value, list):
+            given[name] = tuple(map(tuple, value))
+    return Rule(**given)
+
+
+def _effect_from(document: Mapping[str, Any]) -> dict[str, Any]:
+    return {field.name: document[field.name] for field in fields(Effect)}
