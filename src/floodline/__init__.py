@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from floodline.api.score import score
     from floodline.api.simulate import simulate
     from floodline.api.train import compare, train
+    from floodline.api.watch import watch
     from floodline.api.windows import windows
     from floodline.detection.results import Detection, Incident
 
@@ -31,6 +32,7 @@ __all__ = [
     "score",
     "simulate",
     "train",
+    "watch",
     "windows",
 ]
 
@@ -48,6 +50,7 @@ _HOMES = {
     "evaluate": "api.evaluate",
     "reproduce": "api.reproduce",
     "score": "api.score",
+    "watch": "api.watch",
     "windows": "api.windows",
 }
 

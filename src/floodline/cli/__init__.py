@@ -17,6 +17,7 @@ from floodline.cli.methods import methods
 from floodline.cli.notes import NoteHandler, note
 from floodline.cli.reproduce import reproduce
 from floodline.cli.simulate import simulate
+from floodline.cli.watch import watch
 from floodline.cli.windows import windows
 from floodline.errors import InputError
 
@@ -29,7 +30,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (detect, simulate, windows, flows, train, evaluate, score, compare, methods, reproduce):
+for command in (detect, watch, simulate, windows, flows, train, evaluate, score, compare, methods, reproduce):
     app.command()(command)
 
 

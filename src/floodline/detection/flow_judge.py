@@ -50,7 +50,7 @@ class FlowJudge:
                 f"{model.path}: reads sequences of finished flows, so it runs in `score`; "
                 "for `detect`, train it without --sequences, or on windows"
             )
-        self._model = model
+        self.model = model
         self._columns = [list(FLOW_FEATURES).index(column) for column in model.manifest.columns]
         self._flows = FlowMeter(capacity=_CAPACITY, keeps_ended=False)
         self._waiting = Batch(np.zeros(0, RECORD), np.frombuffer(b"", np.uint8))
@@ -103,8 +103,8 @@ class FlowJudge:
         rows = meter.recent_rows(lane, tick.end - SECOND)
         flows = self._flows.flows_of(rows)
         _, first, of_packet = np.unique(flows.identities, return_index=True, return_inverse=True)
-        probabilities = self._model.predict(flows.features[first][:, self._columns].astype(np.float32))
-        flagged = probabilities >= self._model.manifest.threshold
+        probabilities = self.model.predict(flows.features[first][:, self._columns].astype(np.float32))
+        flagged = probabilities >= self.model.manifest.threshold
         weights = rows["weight"][flows.found]
         flagged_shares = flagged[of_packet] * weights / weights.sum()
         # A packet stands for a part of its flow, so that a few long flows never count as many.

@@ -23,8 +23,8 @@ class Judge(Protocol):
 
 class ModelJudge:
     def __init__(self, path: Path | None = None) -> None:
-        self._model = load_model(path or SHIPPED_JUDGE)
-        manifest = self._model.manifest
+        self.model = load_model(path or SHIPPED_JUDGE)
+        manifest = self.model.manifest
         if manifest.feature_version != FEATURE_VERSION:
             raise InputError(
                 f"{path}: trained on version {manifest.feature_version} of the window features, "
@@ -39,7 +39,7 @@ class ModelJudge:
 
     def __call__(self, meter: Meter, tick: Tick) -> NDArray[np.floating]:
         rows = tick.features.take(self._columns, axis=1)
-        return self._model.predict(self._histories.extend(meter, tick, rows) if self._histories else rows)
+        return self.model.predict(self._histories.extend(meter, tick, rows) if self._histories else rows)
 
 
 class _Histories:

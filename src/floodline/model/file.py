@@ -56,6 +56,11 @@ class Model:
         """Each row's attack probability. Columns are in the manifest's order, with NaN for unknown."""
         return attack_probability(self.probabilities(features))
 
+    def warm_up(self) -> None:
+        """Load the runtime now, and find out whether the graph runs."""
+        steps = (self.manifest.sequence_length,) * (self.manifest.sequence_length > 1)
+        self.predict(np.zeros((1, *steps, len(self.manifest.columns))))
+
     def probabilities(self, features: ArrayLike) -> Probabilities:
         """Of each of the manifest's classes. A model of sequences takes rows by steps by columns."""
         rows, manifest = np.asarray(features, np.float32), self.manifest

@@ -1,0 +1,64 @@
+"""`floodline.watch`: the detector as a service on live traffic."""
+
+import logging
+import threading
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+
+from floodline.api.arguments import AnyPath, as_networks, as_words
+from floodline.detection.results import Event
+from floodline.rules.words import network_in_words
+from floodline.sensor.service import Sensor
+from floodline.sensor.settings import load_settings
+from floodline.traffic.addresses import Network
+
+log = logging.getLogger(__name__)
+
+_PREFIXES_NAMED = 4
+
+
+def watch(
+    *,
+    interface: str | Iterable[str] = (),
+    listen: str | Iterable[str] = (),
+    protect: str | Network | Iterable[str | Network] = (),
+    config: AnyPath | None = None,
+    state: AnyPath | None = None,
+    model: AnyPath | None = None,
+    metrics: str | None = None,
+    on_event: Callable[[Event], None] = lambda event: None,
+    stop: threading.Event | None = None,
+    reload: threading.Event | None = None,
+) -> None:
+    """Watch interfaces and flow exports until `stop` is set. Setting `reload` reads `config` again.
+
+    The arguments override the settings file. `on_event` is called on another thread, after each event
+    was stored. Troubles go to the `floodline` logger. Raises `InputError` if it cannot start.
+    """
+    load = partial(
+        load_settings,
+        Path(config) if config else None,
+        interfaces=as_words(interface),
+        listen=as_words(listen),
+        protect=tuple(map(str, as_networks(protect))),
+        state=Path(state) if state else None,
+        model=Path(model) if model else None,
+        metrics=metrics,
+    )
+    with ExitStack() as cleanup:
+        sensor = Sensor(load, on_event, cleanup)
+        log.warning(_greeting(sensor))
+        sensor.run(stop or threading.Event(), reload or threading.Event())
+
+
+def _greeting(sensor: Sensor) -> str:
+    inputs = [each.name for each in sensor.inputs.interfaces]
+    inputs += [
+        f"flow exports on {f'[{host}]' if ':' in host else host}:{port}"
+        for host, port in sensor.inputs.listening
+    ]
+    targets = [network_in_words(each) for each in sensor.protected[:_PREFIXES_NAMED]]
+    more = f" and {len(sensor.protected) - len(targets):,} more" * (len(sensor.protected) > len(targets))
+    return f"Watching {', '.join(inputs)} for floods on {', '.join(targets) or 'every destination'}{more}"

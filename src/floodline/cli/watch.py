@@ -1,0 +1,81 @@
+"""`floodline watch`"""
+
+import json
+import os
+import signal
+import threading
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+import floodline
+
+if TYPE_CHECKING:
+    from floodline.detection.results import Event
+
+
+def watch(
+    interface: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Capture on this interface; can be repeated.")
+    ] = None,
+    listen: Annotated[
+        list[str] | None,
+        typer.Option(metavar="HOST:PORT", help="Collect NetFlow, IPFIX and sFlow here; can be repeated."),
+    ] = None,
+    protect: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="CIDR", help="A prefix of yours; can be repeated. Default: the interface's addresses."
+        ),
+    ] = None,
+    config: Annotated[
+        Path | None, typer.Option(metavar="FILE.toml", help="Settings, as 'floodline init' writes them.")
+    ] = None,
+    state: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Where incidents and baselines are kept.")
+    ] = None,
+    model: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Judge with a model from 'floodline train'.")
+    ] = None,
+    metrics: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="Serve Prometheus metrics here.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print each event as one line of JSON.")] = False,
+) -> None:
+    """Watch a live network, and report floods as they start, change and end.
+
+    With no input named, it listens on loopback at ports 2055, 4739 and 6343.
+    SIGHUP reloads the settings, and SIGTERM or Ctrl-C stops it.
+
+    \b
+    Examples:
+      floodline watch --interface eth0
+      floodline watch --config /etc/floodline/floodline.toml --json
+    """
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    stop, reload = threading.Event(), threading.Event()
+    for number, flag in (signal.SIGTERM, stop), (signal.SIGINT, stop), (signal.SIGHUP, reload):
+        signal.signal(number, lambda *_, flag=flag: flag.set())  # type: ignore[misc]
+
+    def show(event: "Event") -> None:
+        from floodline.detection.document import event_document
+        from floodline.views.events import event_line
+
+        try:
+            typer.echo(json.dumps(event_document(event)) if as_json else event_line(event))
+        except BrokenPipeError:  # as after `| head`
+            stop.set()
+
+    floodline.watch(
+        interface=interface or (),
+        listen=listen or (),
+        protect=protect or (),
+        config=config,
+        state=state,
+        model=model,
+        metrics=metrics,
+        on_event=show,
+        stop=stop,
+        reload=reload,
+    )

@@ -1,0 +1,113 @@
+"""Everything slow, on threads beside the detector. An event is stored before anybody hears of it."""
+
+import logging
+from collections.abc import Callable, Iterable
+from threading import Condition, Thread
+
+from floodline.detection.results import Event
+from floodline.health import Health
+from floodline.respond.outputs.outputs import Outputs
+from floodline.store.store import Store, StoreError
+
+log = logging.getLogger(__name__)
+
+_MOST_WAITING = 10_000
+_RETRY_SECONDS = 5
+
+
+class _Worker:
+    """Does work in order, on a thread of its own. Work with the key of some that is waiting replaces it."""
+
+    def __init__(self, name: str, do: Callable[[list[object]], None]) -> None:
+        self.dropped = 0
+        self._do, self._waiting = do, dict[object, object]()
+        self._changed, self._is_closing = Condition(), False
+        self._thread = Thread(target=self._run, name=f"floodline-{name}", daemon=True)
+        self._thread.start()
+
+    def add(self, key: object, work: object) -> None:
+        with self._changed:
+            if len(self._waiting) < _MOST_WAITING or key in self._waiting:
+                self._waiting[key] = work
+                self._changed.notify()
+            else:
+                self.dropped += 1
+
+    def close(self, seconds: float) -> None:
+        with self._changed:
+            self._is_closing = True
+            self._changed.notify()
+        self._thread.join(seconds)
+
+    def _run(self) -> None:
+        is_last = False
+        while not is_last:
+            with self._changed:
+                self._changed.wait_for(lambda: self._waiting or self._is_closing, _RETRY_SECONDS)
+                work, self._waiting, is_last = list(self._waiting.values()), {}, self._is_closing
+            self._do(work)
+
+
+class Reporter:
+    def __init__(self, store: Store, outputs: Outputs, on_event: Callable[[Event], None]) -> None:
+        self.outputs = outputs
+        self._store, self._on_event = store, on_event
+        self._unsaved: dict[str, Event] = {}  # the latest of each incident
+        self._trouble: str | None = None
+        self._failures = 0
+        self._teller = _Worker("teller", self._tell)
+        self._keeper = _Worker("keeper", self._keep)
+
+    def report(self, events: Iterable[Event]) -> None:
+        for event in events:
+            self._keeper.add((event.incident.id, event.name), event)
+
+    def save(self, key: object, chore: Callable[[Store], None]) -> None:
+        self._keeper.add(key, chore)
+
+    def warn(self, sentence: str, *, notify: bool = True) -> None:
+        self._teller.add(sentence, sentence)
+        if notify:
+            self.outputs.alert(sentence)
+
+    def replace_outputs(self, outputs: Outputs) -> None:
+        old, self.outputs = self.outputs, outputs
+        self._keeper.add(old, lambda store: old.close())
+
+    def health(self) -> Health:
+        counts = {"failures": self._failures, "dropped": self._keeper.dropped + self._teller.dropped}
+        return Health(counts, {"store": self._trouble} if self._trouble else {})
+
+    def close(self) -> None:
+        self._keeper.close(10)
+        self._teller.close(2)
+        self.outputs.close()
+
+    def _keep(self, work: list[object]) -> None:
+        events = [each for each in work if isinstance(each, Event)]
+        self._unsaved |= {event.incident.id: event for event in events}
+        if self._unsaved and self._try(lambda store: store.record(list(self._unsaved.values()))):
+            self._unsaved.clear()
+        while len(self._unsaved) > _MOST_WAITING:
+            del self._unsaved[next(iter(self._unsaved))]
+        for event in events:  # even if the disk is full: the operator must hear of a flood
+            self.outputs.publish(event)
+            self._teller.add((event.incident.id, event.name), event)
+        for chore in filter(callable, work):
+            self._try(chore)
+
+    def _try(self, chore: Callable[[Store], None]) -> bool:
+        try:
+            chore(self._store)
+        except StoreError as error:
+            self._trouble, self._failures = f"{error}; detection goes on", self._failures + 1
+            return False
+        self._trouble = None
+        return True
+
+    def _tell(self, news: list[object]) -> None:
+        for each in news:
+            try:
+                self._on_event(each) if isinstance(each, Event) else log.warning("%s", each)
+            except Exception as error:  # noqa: BLE001 (the caller's fault must not silence later events)
+                log.warning("An event could not be passed on: %s", error)

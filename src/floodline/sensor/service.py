@@ -1,0 +1,192 @@
+"""The sensor's loop: live inputs through the detector, and its news to the reporter.
+
+Nothing here waits for a disk or a receiver.
+"""
+
+import secrets
+import select
+import threading
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from datetime import UTC, datetime, timedelta
+from functools import partial
+
+from floodline.detection.bulletins import Bulletins
+from floodline.detection.detector import Detector
+from floodline.detection.judges import Judges, judges_for
+from floodline.detection.results import Event, Incident
+from floodline.errors import InputError
+from floodline.health import Health
+from floodline.respond.outputs.outputs import Outputs
+from floodline.sensor.carryover import Carryover
+from floodline.sensor.inputs import TEMPLATES, Inputs
+from floodline.sensor.reporter import Reporter
+from floodline.sensor.samples import PacketSamples
+from floodline.sensor.settings import Settings
+from floodline.sensor.status import Status
+from floodline.sensor.troubles import Troubles
+from floodline.store.place import default_state_folder
+from floodline.store.store import Store
+from floodline.traffic.addresses import Network
+
+_LONGEST_WAIT_MS = 40
+_IN_FLIGHT = 40_000_000  # nanoseconds that a packet may lie in the kernel's ring
+_BUSY_ROWS = 4096  # after fewer, a short pause lets the next batch fill
+_PAUSE_SECONDS = 0.004
+
+
+class Sensor:
+    """`cleanup` closes what it opens. `load` reads the settings, at the start and at each reload."""
+
+    def __init__(
+        self, load: Callable[[], Settings], on_event: Callable[[Event], None], cleanup: ExitStack
+    ) -> None:
+        self._load = load
+        self._settings = self._first_settings = settings = load()
+        self._counts = dict.fromkeys(("packets", "incidents", "reloads"), 0)
+        self._own_troubles: dict[str, str] = {}
+        self._open: dict[str, Incident] = {}
+        self.status = Status(time.time(), {}, ())
+
+        store = cleanup.enter_context(closing(Store(settings.state or default_state_folder())))
+        self.inputs = Inputs(settings, store, cleanup)
+        judge, flow_judge = self._judges(settings)
+        # A seed that nobody knows, so that no sender can aim at one bucket.
+        self._detector = Detector(
+            judge, flow_judge=flow_judge, ports=self.inputs.ports, seed=secrets.randbits(63)
+        )
+        self._detector.meter.restore(store.baselines(), time.time_ns())
+        self._detector.wait_until(time.time_ns())  # loads the kernels
+        self.protected: tuple[Network, ...] = ()
+        self._protect()
+        self._bulletins = Bulletins(self._detector)
+        self._carryover = Carryover(store.open_incidents(), time.time_ns())
+        self._samples = PacketSamples(settings.history.sample_packets)
+        self._reporter = cleanup.enter_context(closing(Reporter(store, Outputs(settings.outputs), on_event)))
+        self._troubles = Troubles()
+        if settings.outputs.metrics:
+            from floodline.sensor.metrics import MetricsServer
+
+            cleanup.enter_context(closing(MetricsServer(settings.outputs.metrics, lambda: self.status)))
+
+    def run(self, stop: threading.Event, reload: threading.Event) -> None:
+        chores = {
+            self._take_stock: 0.5,
+            self._save_what_was_learned: 10,
+            self._protect: 10,
+            self._prune: 3600,
+        }
+        due = dict.fromkeys(chores, 0.0)
+        try:
+            while not stop.is_set():
+                self._turn()
+                if reload.is_set():
+                    reload.clear()
+                    self._reload()
+                for chore, seconds in chores.items():
+                    if time.monotonic() >= due[chore]:
+                        due[chore] = time.monotonic() + seconds
+                        chore()
+        finally:
+            self._save_what_was_learned()
+        self._report(self._detector.finish(), time.time_ns())
+        self._save_samples(time.time_ns())
+
+    def _turn(self) -> None:
+        sources, waiting = self.inputs.sources, select.poll()
+        for source in sources:
+            for descriptor in source.descriptors():
+                waiting.register(descriptor, select.POLLIN)
+        waiting.poll(_LONGEST_WAIT_MS)
+        now, rows, ended = time.time_ns(), 0, []
+        for source in sources:
+            for batch in source.read(now):
+                ended += self._detector.feed(batch)
+                self._samples.take(batch, now)
+                rows += len(batch.rows)
+        if rows < _BUSY_ROWS:  # else older rows may still be waiting
+            ended += self._detector.wait_until(now - _IN_FLIGHT)
+        self._report(ended, now)
+        if rows < _BUSY_ROWS:
+            time.sleep(_PAUSE_SECONDS)
+
+    def _report(self, ended: list[Incident], now: int) -> None:
+        events = self._carryover.joined(self._bulletins.news(ended), now)
+        for event in events:
+            self._samples.follow(event, now)
+            self._counts["incidents"] += event.name == "start"
+            self._open[event.incident.id] = event.incident
+            if event.name == "end":
+                del self._open[event.incident.id]
+        self._reporter.report(events)
+
+    def _take_stock(self) -> None:
+        self._counts["packets"] = self._detector.target_packets
+        parts = {source.name: source.health() for source in self.inputs.sources} | {
+            "detector": Health(dict(self._counts), dict(self._own_troubles)),
+            "store": self._reporter.health(),
+            "outputs": self._reporter.outputs.health(),
+        }
+        self.status = Status(self.status.started, parts, tuple(self._open.values()))
+        for sentence in self._troubles.news(parts, time.monotonic()):
+            self._reporter.warn(sentence)
+        self._save_samples(time.time_ns())
+
+    def _save_samples(self, now: int) -> None:
+        for name, pcap in self._samples.grown(now):
+            self._reporter.save((name, "sample"), partial(Store.save_sample, incident_id=name, pcap=pcap))
+
+    def _save_what_was_learned(self) -> None:
+        self._reporter.save("baselines", partial(Store.save_baselines, rows=self._detector.meter.baselines()))
+        if decoder := self.inputs.decoder:
+            self._reporter.save(TEMPLATES, partial(Store.keep, name=TEMPLATES, data=decoder.saved()))
+
+    def _prune(self) -> None:
+        before = datetime.now(UTC) - timedelta(days=self._settings.history.days)
+        self._reporter.save("prune", partial(Store.prune, before=before))
+
+    def _protect(self) -> None:
+        """Again and again, since an interface's addresses change."""
+        self.protected = self.inputs.protected(self._settings)
+        self._detector.protect(self.protected, outgoing=self._settings.outgoing)
+
+    def _judges(self, settings: Settings) -> Judges:
+        judges = judges_for(settings.model, has_every_packet=not self.inputs.collector)
+        for judge in filter(None, judges):
+            judge.model.warm_up()
+        return judges
+
+    def _reload(self) -> None:
+        """All of the new settings or none, and the detector keeps what it knows."""
+        try:
+            settings = self._load()
+            if fixed := _needing_a_restart(self._first_settings, settings):
+                raise InputError(f"a change of {', '.join(fixed)} needs a restart")
+            judges = self._judges(settings)
+            outputs = Outputs(settings.outputs) if settings.outputs != self._settings.outputs else None
+            self.inputs.adopt(settings)
+        except InputError as error:
+            refusal = f"The new settings were refused, and the old ones stay: {error}"
+            self._own_troubles = {f"settings {time.time()}": refusal}  # each refusal is news
+            return
+        self._own_troubles = {}
+        self._settings, self._samples.most_packets = settings, settings.history.sample_packets
+        self._detector.judge_with(*judges)
+        self._protect()
+        if outputs:
+            self._reporter.replace_outputs(outputs)
+        self._counts["reloads"] += 1
+        self._reporter.warn("Reloaded the settings", notify=False)
+
+
+def _needing_a_restart(old: Settings, new: Settings) -> list[str]:
+    def fixed(settings: Settings) -> dict[str, object]:
+        return {
+            "state": settings.state,
+            "capture.interfaces": settings.capture.interfaces,
+            "collector.listen": settings.collector.listen,
+            "outputs.metrics": settings.outputs.metrics,
+        }
+
+    return [name for name, value in fixed(new).items() if value != fixed(old)[name]]
