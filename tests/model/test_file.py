@@ -110,6 +110,19 @@ def test_other_files_are_foreign(path, content):
         ({"format": "other"}, "not a Floodline model"),
         ({"format_version": 2, "columns": None}, "format version 2.*upgrade"),
         ({"preparation": [{"name": "warp", "columns": [], "numbers": []}]}, "'warp'.*upgrade"),
+        ({"preparation": [{"name": "log", "columns": [], "numbers": []}] * 65}, "over 64 steps"),
+        ({"preparation": [{"name": "select", "columns": [0] * 70_000, "numbers": []}]}, "values of a row"),
+        *(
+            (
+                {
+                    "preparation": [{"name": name, "columns": [0], "numbers": [[1] * 300]}],
+                    "sequence_length": 256,
+                },
+                "values of a row",
+            )
+            for name in ("one_hot", "bands")
+        ),
+        ({"text": {"names": ["a" * 9000], "tokens": 8}}, "8,192 characters"),
         ({"columns": "ab"}, "'columns' is missing or of the wrong type"),
         ({"columns": ["a", "a"]}, "repeated"),
         ({"threshold": float("nan")}, "not a probability"),

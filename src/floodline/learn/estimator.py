@@ -38,7 +38,7 @@ class Rows:
 
     def __getitem__(self, chosen: NDArray[Any]) -> "Rows":
         weights, present = (None if each is None else each[chosen] for each in (self.weights, self.present))
-        return Rows(self.values[chosen], self.classes[chosen], weights, present)  # type: ignore[arg-type]
+        return Rows(self.values[chosen], self.classes[chosen], weights, present)
 
     @property
     def latest(self) -> Values:

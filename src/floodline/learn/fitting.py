@@ -104,7 +104,10 @@ class Fit:
     def check(self) -> None:
         some = np.concatenate([spread_over(rows, _ROWS_TO_CHECK) for rows in (self.train, self.validation)])
         probability = attack_probability(self.probabilities(some))
-        tells_apart = any(probability.min() < bar <= probability.max() for bar in (self.threshold, EVEN))
+        # A strict threshold may flag none of these few rows, but one that flags them all tells nothing apart.
+        tells_apart = probability.min() < self.threshold and any(
+            probability.min() < bar <= probability.max() for bar in (self.threshold, EVEN)
+        )
         if not tells_apart and not self.method.is_floor:
             when = " within the budget" if self.is_cut else ""
             raise MethodFailedError(

@@ -8,12 +8,18 @@ from dataclasses import asdict, dataclass, field, is_dataclass
 from types import NoneType, UnionType
 from typing import Any, get_args, get_origin, get_type_hints
 
-from floodline.model.preparation import STEPS, Step
+from floodline.model.preparation import STEPS, Step, widest_row
 
 FORMAT = "floodline-model"
 FORMAT_VERSION = 1
 MAX_SEQUENCE_LENGTH = 256
 MIN_TOKENS, MAX_TOKENS = 4, 512
+MAX_NAME_CHARACTERS = 8192  # of a text's names together
+MAX_STEPS = 64
+MAX_PREPARED_VALUES, MAX_GROWTH = (
+    1 << 16,
+    256,
+)  # in a row; a very wide table may have so many times its columns
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,6 +71,8 @@ class Text:
     def __post_init__(self) -> None:
         if not MIN_TOKENS <= self.tokens <= MAX_TOKENS:
             raise ValueError(f"its texts are not of {MIN_TOKENS} to {MAX_TOKENS} tokens")
+        if len(self.names) > MAX_TOKENS or sum(map(len, self.names)) > MAX_NAME_CHARACTERS:
+            raise ValueError(f"its texts have over {MAX_TOKENS} names or {MAX_NAME_CHARACTERS:,} characters")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -97,6 +105,11 @@ class Manifest:
             raise ValueError("it lacks usual values or classes")
         if not 1 <= self.sequence_length <= MAX_SEQUENCE_LENGTH:
             raise ValueError(f"its sequences are not of 1 to {MAX_SEQUENCE_LENGTH} steps")
+        if len(self.preparation) > MAX_STEPS:
+            raise ValueError(f"its preparation has over {MAX_STEPS} steps")
+        most = max(MAX_PREPARED_VALUES, MAX_GROWTH * len(self.columns))
+        if widest_row(self.preparation, len(self.columns)) * self.sequence_length > most:
+            raise ValueError(f"its preparation makes over {most:,} values of a row")
 
 
 class ForeignManifestError(ValueError):

@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 
 Values: TypeAlias = NDArray[np.float32]  # the last axis runs over the columns; NaN is unknown
 
+_MOST_COMPOSITES = 8  # counting them would load Numba
+
 
 @dataclass(frozen=True, slots=True)
 class Step:
@@ -21,6 +23,24 @@ def prepare(steps: Sequence[Step], values: Values) -> Values:
     for step in steps:
         values = STEPS[step.name](values, step)
     return np.ascontiguousarray(values, np.float32)
+
+
+def widest_row(steps: Sequence[Step], columns: int) -> int:
+    """No fewer than the most values that any of the steps holds for one row."""
+    widest = columns
+    for step in steps:
+        lengths = [len(each) for each in step.numbers]
+        match step.name:
+            case "select":
+                columns = len(step.columns)
+            case "one_hot":
+                columns += sum(lengths)
+            case "bands":
+                columns += len(step.columns)
+            case "packet_window":
+                columns += _MOST_COMPOSITES
+        widest = max(widest, columns, len(step.columns), *lengths)
+    return widest
 
 
 def _select(values: Values, step: Step) -> Values:

@@ -1,10 +1,11 @@
 """Rows written as text and cut into tokens, for a graph that is a language model."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from math import isnan
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,7 +22,9 @@ PADDING = -1  # fills a short text up
 UNKNOWN = "unknown"
 TEXTS_AT_A_TIME = 64  # a language model's activations are large
 
-_ENCODED_AT_A_TIME = 4096
+_ENCODED_AT_A_TIME = 1024
+_MARKERS = 2  # before and after a text
+_BERT_PARTS = {"normalizer": "BertNormalizer", "pre_tokenizer": "BertPreTokenizer", "model": "WordPiece"}
 
 
 def written(names: Sequence[str], row: Sequence[float]) -> str:
@@ -29,6 +32,18 @@ def written(names: Sequence[str], row: Sequence[float]) -> str:
         f"{name} {UNKNOWN if isnan(value) else format(value, '.3g')}"
         for name, value in zip(names, row, strict=True)
     )
+
+
+def _is_of_bert(tokenizer: Any) -> bool:
+    """Other kinds can hold rules that lengthen a text without bound."""
+    try:
+        closing = tokenizer["post_processor"]
+        return all(tokenizer[part]["type"] == kind for part, kind in _BERT_PARTS.items()) and (
+            closing["type"] == "BertProcessing"
+            or (closing["type"] == "TemplateProcessing" and len(closing["single"]) <= _MARKERS + 1)
+        )
+    except (KeyError, TypeError):
+        return False
 
 
 @dataclass(frozen=True)
@@ -65,8 +80,12 @@ class Wording:
                 "run: pip install tokenizers"
             ) from error
         try:
+            if not _is_of_bert(json.loads(self.tokenizer)):
+                raise ValueError("it is not a plain BERT's")
             encoder = Tokenizer.from_buffer(self.tokenizer)
-        except ValueError as error:
+            if encoder.num_special_tokens_to_add(False) > _MARKERS:
+                raise ValueError(f"it adds over {_MARKERS} tokens to a text")
+        except (ValueError, RecursionError) as error:
             raise GraphError(f"its tokenizer is damaged: {error}") from error
         encoder.enable_truncation(self.text.tokens)
         encoder.enable_padding(length=self.text.tokens)

@@ -267,3 +267,17 @@ def test_bert_text_refuses_windows_and_pickled_weights(tiny_bert, tmp_path):
     torch.save(load_pretrained(str(tiny_bert)).model.state_dict(), tmp_path / "pytorch_model.bin")
     with pytest.raises(InputError, match=r"cannot be loaded.*model\.safetensors"):
         fitted("bert-text", *noise(), pretrained=str(tmp_path))
+
+
+@pytest.mark.parametrize("part", ["normalizer", "post_processor"])
+def test_a_tokenizer_that_could_lengthen_texts_is_refused(text_model, part):
+    model = load_model(text_model[0])
+    wording = model.predictor.wording
+    tokenizer = json.loads(wording.tokenizer)
+    if part == "normalizer":
+        tokenizer[part] = {"type": "Replace", "pattern": {"String": " "}, "content": "  "}
+    else:
+        tokenizer[part]["single"] *= 2
+    model.predictor.wording = type(wording)(wording.text, json.dumps(tokenizer).encode())
+    with pytest.raises(InputError, match="not a plain BERT"):
+        model.predict(text_model[1])

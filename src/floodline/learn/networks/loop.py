@@ -16,6 +16,7 @@ from floodline.learn.results import Round
 from floodline.model.preparation import Values
 
 _ROWS_AT_A_TIME = 1024
+_FEWEST_BATCHES = 4  # in an epoch, or a small table gets too few steps to learn anything
 _LEAST_GAIN = 0.01  # of the best loss, for an epoch to count as progress
 
 
@@ -84,7 +85,9 @@ def _epoch(
 ) -> tuple[float, float]:
     network.train()
     matrices = [each for each in network.parameters() if each.ndim > 1] if schedule.l1 or schedule.l2 else []
-    batches = torch.randperm(len(rows)).split(schedule.batch_size)
+    batches = torch.split(
+        torch.randperm(len(rows)), min(schedule.batch_size, -(-len(rows) // _FEWEST_BATCHES))
+    )
     mean_weight = 1.0 if rows.weights is None else float(rows.weights.mean())
     totals, seen = torch.zeros(2, device=device()), 0
     for number, chosen in enumerate(batches):

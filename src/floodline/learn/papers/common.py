@@ -8,10 +8,9 @@ from numpy.typing import NDArray
 from floodline.errors import InputError
 from floodline.learn.estimator import Method, Rows, settings
 from floodline.learn.examples import WINDOWS, Indexes, Layout
-from floodline.learn.stages import bounds_on_scaled, fill_with_medians, logarithms_of_skewed, step_of
+from floodline.learn.stages import bounds_on_scaled, fill_with_medians, logarithms_of_skewed
+from floodline.learn.unknowns import marks_of_known
 from floodline.model.preparation import Step
-
-_BELOW_ALL = np.finfo(np.float32).min
 
 
 @settings
@@ -23,8 +22,7 @@ class CleaningMethod(Method):
         """Leaves no unknown value. The columns keep their places, and the marks follow them."""
         count = rows.values.shape[-1]
         if self.marks_unknown and len(gapped := distinct_marks(np.isnan(rows.latest))):
-            # Only an unknown value is above nothing.
-            rows = self._prepare_with(step_of("bands", gapped, np.full(len(gapped), _BELOW_ALL)), rows)
+            rows = self._prepare_with(marks_of_known(gapped), rows)
         rows = self._prepare_with(fill_with_medians(rows.latest), rows)
         if self.logarithms and compress:
             rows = self._prepare_with(logarithms_of_skewed(rows.latest[:, :count]), rows)

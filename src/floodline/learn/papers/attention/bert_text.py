@@ -18,8 +18,8 @@ from floodline.learn.networks.layers import Shape
 from floodline.learn.papers.attention.encoder import Encoder
 from floodline.learn.papers.attention.pretrained import Pretrained, load_pretrained
 from floodline.learn.papers.attention.recipe import PAPER_SCHEDULE, Scheduled
-from floodline.learn.papers.attention.stages import BELOW_ALL
 from floodline.learn.spaces import Space
+from floodline.learn.unknowns import BELOW_ALL
 from floodline.model.manifest import MAX_TOKENS, MIN_TOKENS, Text
 from floodline.model.predictor import Predictor, Probabilities
 from floodline.model.preparation import Step, Values

@@ -14,6 +14,7 @@ from floodline.learn.networks.loop import Schedule
 from floodline.learn.networks.method import NetworkMethod
 from floodline.learn.papers.attention import stages
 from floodline.learn.stages import bounds_on_scaled, fill_with_medians, z_scores
+from floodline.learn.unknowns import marks_of_known
 from floodline.model.preparation import Step, Values, prepare
 
 PAPER_SCHEDULE = {"epochs": 100, "batch_size": 64, "learning_rate": 0.001, "decays": False, "max_rows": None}
@@ -92,7 +93,7 @@ class OnNumbers(Scheduled):
         if rows.values.ndim > 2 and not self.reads_every_step:
             rows = self._prepare_with(Step("latest", ()), rows)
         if context.layout.table == WINDOWS:  # there, that a value is unknown is evidence
-            rows = self._prepare_with(stages.marks_of_known(rows.latest), rows)
+            rows = self._prepare_with(marks_of_known(np.flatnonzero(np.isnan(rows.latest).any(axis=0))), rows)
         rows = self._prepare_with(Step("select", tuple(self._uncorrelated(rows.latest))), rows)
         rows = self._without_outliers(self._prepare_with(fill_with_medians(rows.latest), rows))
         for step in stages.scaling_by_shape(rows.latest) if self.scale_by_shape else [z_scores(rows.latest)]:

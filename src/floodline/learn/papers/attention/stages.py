@@ -16,8 +16,6 @@ from floodline.model.packet_window import (
 )
 from floodline.model.preparation import Step, Values, prepare
 
-BELOW_ALL = float(np.finfo(np.float32).min)  # as the edge of a band, it parts unknown values from known
-
 _SIGMAS = 3
 _MIN_MAX_WIDTH = 4  # about a z-score's, and centred alike: from 0 to 1, a column is drowned by the others
 _GAUSSIAN_SKEW, _GAUSSIAN_EXCESS_KURTOSIS = 0.5, 1.0
@@ -44,12 +42,6 @@ def packet_window(names: Sequence[str]) -> Step | None:
         for quantity, factor in found.values()
     )
     return Step("packet_window", tuple(found), tuple(factors))
-
-
-def marks_of_known(values: Values) -> Step:
-    """One more column for each that has gaps, so that filling them hides nothing."""
-    gapped = np.flatnonzero(np.isnan(values).any(axis=0))
-    return step_of("bands", gapped, np.full(len(gapped), BELOW_ALL))
 
 
 def uncorrelated(values: Values, limit: float) -> list[int]:
