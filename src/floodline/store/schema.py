@@ -1,0 +1,30 @@
+"""The tables, as the steps that make them. The format version is the number of steps taken.
+
+To change the format, add a step at the end. Never edit one that has been released.
+"""
+
+MIGRATIONS: tuple[tuple[str, ...], ...] = (
+    (
+        # Times are microseconds since 1970. The target is its first and last address, in bytes that sort.
+        """CREATE TABLE incidents (
+            id TEXT PRIMARY KEY NOT NULL,
+            started INTEGER NOT NULL,
+            ended INTEGER NOT NULL,
+            is_open INTEGER NOT NULL,
+            first_address BLOB NOT NULL,
+            last_address BLOB NOT NULL,
+            document BLOB NOT NULL
+        )""",
+        # It holds all that a search tests, so a search reads only the documents that it returns.
+        "CREATE INDEX incidents_by_start ON incidents (started, ended, is_open, first_address, last_address)",
+        "CREATE INDEX open_incidents ON incidents (started) WHERE is_open",
+        """CREATE TABLE samples (
+            incident TEXT PRIMARY KEY NOT NULL,
+            saved INTEGER NOT NULL,
+            size INTEGER NOT NULL,
+            pcap BLOB NOT NULL
+        )""",
+        "CREATE INDEX samples_by_age ON samples (saved, size, incident)",
+        "CREATE TABLE kept (name TEXT PRIMARY KEY NOT NULL, data BLOB NOT NULL)",
+    ),
+)

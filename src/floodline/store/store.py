@@ -1,0 +1,176 @@
+"""What a sensor keeps: incidents, their packet samples, and what it has learned."""
+
+import fcntl
+import io
+import json
+import os
+import zlib
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import numpy as np
+
+from floodline.detection.document import incident_from, whole_document
+from floodline.detection.results import Event, Incident
+from floodline.store.database import Database, StoreError
+from floodline.traffic.addresses import Network
+from floodline.traffic.record import Rows
+
+MOST_SAMPLE_BYTES = 1 << 30  # of all samples together; the oldest make room
+_PRUNED_AT_ONCE = 500  # keeps the log small, and other writers' waits short
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+@dataclass(frozen=True, slots=True)
+class KeptIncident:
+    incident: Incident  # as last reported
+    is_open: bool
+    has_sample: bool
+
+
+@dataclass(frozen=True, slots=True)
+class History:
+    incidents: tuple[KeptIncident, ...]  # the newest first
+    matching: int  # how many there are without the limit
+
+
+class Store:
+    """One thread uses it at a time. A write is on the disk when it returns, or raises `StoreError`."""
+
+    def __init__(self, folder: Path, *, writing: bool = True) -> None:
+        with ExitStack() as cleanup:
+            self._database = Database(folder, writing=writing)
+            cleanup.callback(self._database.close)
+            if writing:
+                with self._database.explained():
+                    lock = os.open(folder / "sensor.lock", os.O_RDWR | os.O_CREAT, 0o600)
+                    cleanup.callback(os.close, lock)
+                    try:
+                        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)  # it ends with the process
+                    except BlockingIOError:
+                        raise StoreError(
+                            f"{folder}: another sensor keeps its state here. Give each its own with --state"
+                        ) from None
+            self._cleanup = cleanup.pop_all()
+
+    def close(self) -> None:
+        self._cleanup.close()
+
+    def record(self, events: Sequence[Event]) -> None:
+        rows = [
+            (
+                event.incident.id,
+                _microseconds(event.incident.start),
+                _microseconds(event.incident.end),
+                event.name != "end",
+                *_span(event.incident.target),
+                zlib.compress(json.dumps(whole_document(event.incident)).encode()),
+            )
+            for event in events
+        ]
+        if rows:
+            with self._database.writing() as database:
+                database.executemany("INSERT OR REPLACE INTO incidents VALUES (?, ?, ?, ?, ?, ?, ?)", rows)
+
+    def open_incidents(self) -> list[Incident]:
+        """The oldest first."""
+        return [kept.incident for kept in reversed(self.search(only_open=True).incidents)]
+
+    def search(
+        self,
+        *,
+        id_prefix: str = "",
+        only_open: bool = False,
+        since: datetime | None = None,
+        target: Network | None = None,
+        limit: int | None = None,
+    ) -> History:
+        """The incidents that still went on at `since` or later, and whose target overlaps `target`."""
+        tests: dict[str, tuple[object, ...]] = {"1": ()}
+        if id_prefix:
+            tests["id BETWEEN ? AND ?"] = (id_prefix, id_prefix + "\U0010ffff")
+        if only_open:
+            tests["is_open"] = ()
+        if since:
+            tests["(ended >= ? OR is_open)"] = (_microseconds(since),)
+        if target:
+            tests["last_address >= ? AND first_address <= ?"] = _span(target)
+        matches = f"FROM incidents WHERE {' AND '.join(tests)}"
+        values = [value for each in tests.values() for value in each]
+        with self._database.reading() as database:
+            (matching,) = database.execute(f"SELECT count(*) {matches}", values).fetchone()
+            rows = database.execute(
+                "SELECT document, is_open, EXISTS (SELECT 1 FROM samples WHERE incident = id) "
+                f"{matches} ORDER BY started DESC LIMIT ?",
+                [*values, matching if limit is None else min(limit, matching)],
+            )
+            found = tuple(
+                KeptIncident(incident_from(json.loads(zlib.decompress(document))), bool(is_open), bool(has))
+                for document, is_open, has in rows
+            )
+        return History(found, matching)
+
+    def save_sample(self, incident_id: str, pcap: bytes) -> None:
+        """It replaces the incident's earlier sample."""
+        row = (incident_id, _microseconds(datetime.now(UTC)), len(pcap), pcap)
+        with self._database.writing() as database:
+            database.execute("INSERT OR REPLACE INTO samples VALUES (?, ?, ?, ?)", row)
+            while database.execute("SELECT total(size) FROM samples").fetchone()[0] > MOST_SAMPLE_BYTES:
+                database.execute("DELETE FROM samples WHERE saved = (SELECT min(saved) FROM samples)")
+
+    def sample(self, incident_id: str) -> bytes | None:
+        with self._database.reading() as database:
+            row = database.execute("SELECT pcap FROM samples WHERE incident = ?", (incident_id,)).fetchone()
+        return row[0] if row else None
+
+    def keep(self, name: str, data: bytes) -> None:
+        with self._database.writing() as database:
+            database.execute("INSERT OR REPLACE INTO kept VALUES (?, ?)", (name, zlib.compress(data, 1)))
+
+    def kept(self, name: str) -> bytes | None:
+        with self._database.reading() as database:
+            row = database.execute("SELECT data FROM kept WHERE name = ?", (name,)).fetchone()
+            return zlib.decompress(row[0]) if row else None
+
+    def save_baselines(self, rows: Rows) -> None:
+        saved = io.BytesIO()
+        np.save(saved, rows, allow_pickle=False)
+        self.keep("baselines", saved.getvalue())
+
+    def baselines(self) -> Rows:
+        """None of them if they were saved in another layout: they are learned again."""
+        from floodline.measure.state import BASELINE  # those who only read incidents need no meter
+
+        saved = self.kept("baselines")
+        rows: Rows = np.load(io.BytesIO(saved), allow_pickle=False) if saved else np.zeros(0, BASELINE)
+        return rows if rows.dtype == BASELINE else np.zeros(0, BASELINE)
+
+    def prune(self, before: datetime) -> None:
+        """Forget the incidents that ended before this time, and their samples."""
+        cutoff = _microseconds(before)
+        while True:
+            with self._database.writing() as database:
+                old = database.execute(
+                    "SELECT id FROM incidents WHERE started < ?1 AND ended < ?1 AND NOT is_open LIMIT ?2",
+                    (cutoff, _PRUNED_AT_ONCE),
+                ).fetchall()
+                database.executemany("DELETE FROM samples WHERE incident = ?", old)
+                database.executemany("DELETE FROM incidents WHERE id = ?", old)
+                if len(old) < _PRUNED_AT_ONCE:
+                    database.execute(  # their incident met a full disk
+                        "DELETE FROM samples WHERE saved < ? AND incident NOT IN (SELECT id FROM incidents)",
+                        (cutoff,),
+                    )
+                    return
+
+
+def _microseconds(time: datetime) -> int:
+    return (time - _EPOCH) // timedelta(microseconds=1)
+
+
+def _span(network: Network) -> tuple[bytes, bytes]:
+    family = bytes([network.version])
+    return family + network.network_address.packed, family + network.broadcast_address.packed
