@@ -1,0 +1,1 @@
+"""Where news of incidents goes: files, notifications and a script."""

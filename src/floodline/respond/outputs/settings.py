@@ -1,0 +1,47 @@
+"""The settings of the outputs."""
+
+from pathlib import Path
+
+from pydantic import BaseModel, ConfigDict, Field
+
+
+class OutputSettings(BaseModel):
+    """Where news of incidents goes. Each output is off until it is set."""
+
+    # Notification URLs hold secrets, so neither errors nor the repr show what was given.
+    model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
+
+    json_lines: Path | None = Field(
+        default=None,
+        description="A file that gets one line of JSON for each start, update and end of an incident.",
+        examples=["/var/log/floodline/incidents.jsonl"],
+    )
+    eve: Path | None = Field(
+        default=None,
+        description="A file that gets alerts in Suricata's EVE format.",
+        examples=["/var/log/floodline/eve.json"],
+    )
+    notify: tuple[str, ...] = Field(
+        default=(),
+        max_length=32,
+        repr=False,
+        description="Apprise URLs to tell when an incident starts, changes or ends, and of the sensor's "
+        "troubles. They hold secrets: keep this file from other users.",
+        examples=[["mailtos://user:password@mail.example.com?to=noc@example.com"]],
+    )
+    script: Path | None = Field(
+        default=None,
+        description="A program to run with FastNetMon's arguments: IP incoming|outgoing PPS ban|unban.",
+        examples=["/usr/local/bin/notify_about_attack.sh"],
+    )
+    script_timeout: float = Field(
+        default=30,
+        gt=0,
+        le=3600,
+        description="Seconds after which the script is killed, with everything that it started.",
+    )
+    metrics: tuple[str, int] | None = Field(
+        default=None,
+        description="Where to serve Prometheus metrics. A port alone means loopback.",
+        examples=["127.0.0.1:9746"],
+    )
