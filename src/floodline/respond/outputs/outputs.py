@@ -1,0 +1,109 @@
+"""All the outputs behind one door. One thread calls it; each receiver has a thread of its own."""
+
+import time
+from pathlib import Path
+from typing import Any
+
+from floodline.detection.document import event_document
+from floodline.detection.results import Event
+from floodline.health import Health
+from floodline.respond.outputs.courier import Courier
+from floodline.respond.outputs.eve import eve_document
+from floodline.respond.outputs.files import LineFile
+from floodline.respond.outputs.hook import Hook
+from floodline.respond.outputs.messages import Message, about_event, about_trouble
+from floodline.respond.outputs.notifier import Notifier
+from floodline.respond.outputs.script import Script
+from floodline.respond.outputs.settings import OutputSettings
+
+
+class Outputs:
+    """Given a `state` folder, it notes the script's bans there, and lifts those that a crash left."""
+
+    def __init__(self, settings: OutputSettings, state: Path | None = None) -> None:
+        self._settings = OutputSettings()
+        self._json_lines: LineFile | None = None
+        self._eve: LineFile | None = None
+        self._notifiers: dict[str, Notifier] = {}
+        self._hook = Hook(state / "script-bans.json" if state else None)
+        self._told: dict[str, set[object]] = {}  # the vectors and targets of each open incident
+        self.reload(settings)
+
+    def reload(self, settings: OutputSettings) -> None:
+        """Unchanged outputs keep their queues and bans. After an InputError, nothing has changed."""
+        json_lines, eve = self._json_lines, self._eve
+        if settings.json_lines != self._settings.json_lines:
+            json_lines = LineFile(settings.json_lines, event_document) if settings.json_lines else None
+        if settings.eve != self._settings.eve:
+            eve = LineFile(settings.eve, eve_document) if settings.eve else None
+        notifiers = {
+            url: self._notifiers.get(url) or Notifier(url, number)
+            for number, url in enumerate(settings.notify, 1)
+        }
+        script = Script(settings.script, settings.script_timeout) if settings.script else None
+        if script:
+            script.check()
+
+        before = {self._json_lines, self._eve, *self._notifiers.values()}
+        self._settings, self._json_lines, self._eve, self._notifiers = settings, json_lines, eve, notifiers
+        self._hook.use(script)
+        for url, notifier in notifiers.items():
+            notifier.renumber(settings.notify.index(url) + 1)
+        for retired in before - {json_lines, eve, *notifiers.values()}:
+            if retired:
+                retired.finish()
+
+    def publish(self, event: Event) -> None:
+        if self._json_lines:
+            self._json_lines.publish(event)
+        self._hook.publish(event)
+        if self._is_notable(event):
+            if self._eve:
+                self._eve.publish(event)
+            if self._notifiers:
+                self._tell(about_event(event))
+
+    def alert(self, sentence: str) -> None:
+        """Tell the notifications of a trouble of the sensor itself."""
+        self._tell(about_trouble(sentence))
+
+    def health(self) -> Health:
+        counts, troubles = {}, {}
+        for name, courier in self._couriers().items():
+            health = courier.health()
+            counts |= {f"{name}_{what}": number for what, number in health.counts.items()}
+            troubles |= {f"{name}_{what}": sentence for what, sentence in health.troubles.items()}
+        return Health(counts, troubles)
+
+    def close(self, seconds: float = 2) -> None:
+        """Lift the script's bans, and give all the receivers this long to take what is waiting."""
+        deadline = time.monotonic() + seconds
+        couriers = {self._hook, *self._couriers().values()}
+        for courier in couriers:
+            courier.finish()
+        for courier in couriers:
+            courier.wait(deadline)
+
+    def _couriers(self) -> dict[str, Courier[Any]]:
+        couriers = {
+            "json_lines": self._json_lines,
+            "eve": self._eve,
+            "script": self._hook if self._settings.script else None,
+            **{f"notify_{notifier.number}": notifier for notifier in self._notifiers.values()},
+        }
+        return {name: courier for name, courier in couriers.items() if courier}
+
+    def _tell(self, message: Message) -> None:
+        for notifier in self._notifiers.values():
+            notifier.tell(message)
+
+    def _is_notable(self, event: Event) -> bool:
+        """A start, an end, or a vector or target not told before: two that take turns are told once."""
+        incident = event.incident
+        if event.name == "end":
+            self._told.pop(incident.id, None)
+            return True
+        told = self._told.setdefault(incident.id, set())
+        news = {incident.target, *(vector.name for vector in incident.vectors)} - told
+        told |= news
+        return bool(news)
