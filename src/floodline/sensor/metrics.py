@@ -34,7 +34,9 @@ class _Snapshot:
     status: Status
 
     def collect(self) -> Iterator[Metric]:
-        yield GaugeMetricFamily("floodline_start_time_seconds", "When the sensor started", self.status.started)
+        yield GaugeMetricFamily(
+            "floodline_start_time_seconds", "When the sensor started", self.status.started
+        )
         yield from self._incidents()
         yield from self._parts()
         yield from PROCESS_COLLECTOR.collect()

@@ -108,7 +108,7 @@ class Hook(Courier[_Call]):
         (call,) = items
         if call.action == "unban" and call.ban not in self._in_force:
             return  # the script could not be started for the ban
-        # On disk before the ban and until after the unban, so that a crash at any moment leaves no ban behind.
+        # On disk before the ban and until after the unban, so that no crash leaves a ban behind.
         before = self._in_force
         self._note(before | {call.ban})
         try:
@@ -127,11 +127,10 @@ class Hook(Courier[_Call]):
         if not self._journal or is_same:
             return
         try:
-            with whole_file(self._journal) as draft:
-                with draft.open("w") as file:
-                    json.dump({"format": _FORMAT, "bans": [asdict(ban) for ban in in_force]}, file)
-                    file.flush()
-                    os.fsync(file.fileno())  # or a power cut could leave an empty file
+            with whole_file(self._journal) as draft, draft.open("w") as file:
+                json.dump({"format": _FORMAT, "bans": [asdict(ban) for ban in in_force]}, file)
+                file.flush()
+                os.fsync(file.fileno())  # or a power cut could leave an empty file
             self._journal_trouble = None
         except InputError as error:
             self._journal_trouble = f"{error}; a crash would leave the script's bans in force"

@@ -21,6 +21,7 @@ class Notifier(Courier[Message]):
         import apprise  # tens of megabytes
 
         for library in "apprise", "urllib3":  # their logs quote URLs
+            logging.getLogger(library).setLevel(logging.CRITICAL + 1)
             logging.getLogger(library).propagate = False
         try:
             service = apprise.Apprise.instantiate(url)

@@ -1,5 +1,6 @@
-"""All the outputs behind one door. One thread calls it; each receiver has a thread of its own."""
+"""All the outputs behind one door. Any thread may call it, but only one may reload."""
 
+import threading
 import time
 from pathlib import Path
 from typing import Any
@@ -27,6 +28,7 @@ class Outputs:
         self._notifiers: dict[str, Notifier] = {}
         self._hook = Hook(state / "script-bans.json" if state else None)
         self._told: dict[str, set[object]] = {}  # the vectors and targets of each open incident
+        self._lock = threading.Lock()  # never held while waiting for anything
         self.reload(settings)
 
     def reload(self, settings: OutputSettings) -> None:
@@ -45,8 +47,14 @@ class Outputs:
             script.check()
 
         before = {self._json_lines, self._eve, *self._notifiers.values()}
-        self._settings, self._json_lines, self._eve, self._notifiers = settings, json_lines, eve, notifiers
-        self._hook.use(script)
+        with self._lock:
+            self._settings, self._json_lines, self._eve, self._notifiers = (
+                settings,
+                json_lines,
+                eve,
+                notifiers,
+            )
+            self._hook.use(script)
         for url, notifier in notifiers.items():
             notifier.renumber(settings.notify.index(url) + 1)
         for retired in before - {json_lines, eve, *notifiers.values()}:
@@ -54,14 +62,15 @@ class Outputs:
                 retired.finish()
 
     def publish(self, event: Event) -> None:
-        if self._json_lines:
-            self._json_lines.publish(event)
-        self._hook.publish(event)
-        if self._is_notable(event):
-            if self._eve:
-                self._eve.publish(event)
-            if self._notifiers:
-                self._tell(about_event(event))
+        with self._lock:
+            if self._json_lines:
+                self._json_lines.publish(event)
+            self._hook.publish(event)
+            if self._is_notable(event):
+                if self._eve:
+                    self._eve.publish(event)
+                if self._notifiers:
+                    self._tell(about_event(event))
 
     def alert(self, sentence: str) -> None:
         """Tell the notifications of a trouble of the sensor itself."""
@@ -79,8 +88,9 @@ class Outputs:
         """Lift the script's bans, and give all the receivers this long to take what is waiting."""
         deadline = time.monotonic() + seconds
         couriers = {self._hook, *self._couriers().values()}
-        for courier in couriers:
-            courier.finish()
+        with self._lock:
+            for courier in couriers:
+                courier.finish()
         for courier in couriers:
             courier.wait(deadline)
 

@@ -1,27 +1,27 @@
 """The settings of the outputs."""
 
-from pathlib import Path
+from pydantic import ConfigDict, Field
 
-from pydantic import BaseModel, ConfigDict, Field
+from floodline.fields import HostPort, RelativePath, Section, Words
 
 
-class OutputSettings(BaseModel):
+class OutputSettings(Section):
     """Where news of incidents goes. Each output is off until it is set."""
 
     # Notification URLs hold secrets, so neither errors nor the repr show what was given.
-    model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
+    model_config = ConfigDict(hide_input_in_errors=True)
 
-    json_lines: Path | None = Field(
+    json_lines: RelativePath | None = Field(
         default=None,
         description="A file that gets one line of JSON for each start, update and end of an incident.",
         examples=["/var/log/floodline/incidents.jsonl"],
     )
-    eve: Path | None = Field(
+    eve: RelativePath | None = Field(
         default=None,
         description="A file that gets alerts in Suricata's EVE format.",
         examples=["/var/log/floodline/eve.json"],
     )
-    notify: tuple[str, ...] = Field(
+    notify: Words = Field(
         default=(),
         max_length=32,
         repr=False,
@@ -29,18 +29,19 @@ class OutputSettings(BaseModel):
         "troubles. They hold secrets: keep this file from other users.",
         examples=[["mailtos://user:password@mail.example.com?to=noc@example.com"]],
     )
-    script: Path | None = Field(
+    script: RelativePath | None = Field(
         default=None,
         description="A program to run with FastNetMon's arguments: IP incoming|outgoing PPS ban|unban.",
         examples=["/usr/local/bin/notify_about_attack.sh"],
     )
     script_timeout: float = Field(
         default=30,
+        strict=True,
         gt=0,
         le=3600,
         description="Seconds after which the script is killed, with everything that it started.",
     )
-    metrics: tuple[str, int] | None = Field(
+    metrics: HostPort | None = Field(
         default=None,
         description="Where to serve Prometheus metrics. A port alone means loopback.",
         examples=["127.0.0.1:9746"],
