@@ -9,6 +9,8 @@ if TYPE_CHECKING:
     from floodline.api.detect import DamagedCaptureError, detect
     from floodline.api.evaluate import evaluate
     from floodline.api.flows import flows
+    from floodline.api.incidents import incidents
+    from floodline.api.init import init
     from floodline.api.methods import methods
     from floodline.api.reproduce import reproduce
     from floodline.api.score import score
@@ -27,6 +29,8 @@ __all__ = [
     "detect",
     "evaluate",
     "flows",
+    "incidents",
+    "init",
     "methods",
     "reproduce",
     "score",
@@ -43,6 +47,8 @@ _HOMES = {
     "Incident": "detection.results",
     "detect": "api.detect",
     "flows": "api.flows",
+    "incidents": "api.incidents",
+    "init": "api.init",
     "methods": "api.methods",
     "simulate": "api.simulate",
     "train": "api.train",

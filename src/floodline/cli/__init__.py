@@ -12,6 +12,8 @@ import typer
 
 from floodline.cli.detect import detect
 from floodline.cli.flows import flows
+from floodline.cli.incidents import incidents
+from floodline.cli.init import init
 from floodline.cli.learning import compare, evaluate, score, train
 from floodline.cli.methods import methods
 from floodline.cli.notes import NoteHandler, note
@@ -30,7 +32,21 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (detect, watch, simulate, windows, flows, train, evaluate, score, compare, methods, reproduce):
+for command in (
+    detect,
+    watch,
+    init,
+    incidents,
+    simulate,
+    windows,
+    flows,
+    train,
+    evaluate,
+    score,
+    compare,
+    methods,
+    reproduce,
+):
     app.command()(command)
 
 

@@ -29,30 +29,32 @@ _Rate = Annotated[WholeNumber, Field(ge=1, le=1 << 24)]
 class CaptureSettings(Section):
     """Packets from this host's own interfaces. Needs Linux and CAP_NET_RAW."""
 
-    interfaces: Words = Field((), description="The interfaces to watch.", examples=[["eth0"]])
+    interfaces: Words = Field(default=(), description="The interfaces to watch.", examples=[["eth0"]])
 
 
 class CollectorSettings(Section):
     """NetFlow v5 and v9, IPFIX and sFlow v5 from routers and switches. Any port takes any of them."""
 
     listen: Annotated[tuple[CollectorHostPort, ...], OneOrMore] = Field(
-        (),
+        default=(),
         description="The UDP addresses to listen on. A bare address means port 2055, a bare port means "
         "loopback, and IPv6 goes in brackets.",
         examples=[["127.0.0.1:2055", "[::1]:6343"]],
     )
     exporters: Prefixes = Field(
-        (),
+        default=(),
         description="The addresses or prefixes that may send records. Needed to listen anywhere but on "
         "loopback, since whoever can reach the collector can forge records.",
         examples=[["192.0.2.1", "198.51.100.0/28"]],
     )
     sampling: dict[AddressText, _Rate] = Field(
-        {},
+        default={},
         description="Sampling rates by exporter, as one packet in N, for those that do not send their own.",
         examples=[{"192.0.2.1": 1000}],
     )
-    default_sampling: _Rate = Field(1, description="The rate of an exporter for which no other is known.")
+    default_sampling: _Rate = Field(
+        default=1, description="The rate of an exporter for which no other is known."
+    )
 
     @field_validator("sampling", mode="before")
     @classmethod
@@ -66,10 +68,13 @@ class HistorySettings(Section):
     """What the state keeps of past incidents."""
 
     days: WholeNumber = Field(
-        90, ge=1, le=36_500, description="An incident and its sample are deleted this long after its end."
+        default=90,
+        ge=1,
+        le=36_500,
+        description="An incident and its sample are deleted this long after its end.",
     )
     sample_packets: WholeNumber = Field(
-        500, ge=0, le=10_000, description="The most packets kept of each incident; 0 keeps none."
+        default=500, ge=0, le=10_000, description="The most packets kept of each incident; 0 keeps none."
     )
 
 
@@ -78,22 +83,22 @@ class Settings(Section):
     a running sensor read the file again. Paths are relative to this file."""
 
     protect: Prefixes = Field(
-        (),
+        default=(),
         description="The addresses and prefixes to protect. With none, a sensor on an interface protects "
         "the host's own addresses there.",
         examples=[["192.0.2.0/24", "198.51.100.7", "2001:db8::/32"]],
     )
     protect_files: Annotated[tuple[RelativePath, ...], OneOrMore] = Field(
-        (),
+        default=(),
         description="Files of more prefixes to protect, one a line with # comments, as FastNetMon's are.",
         examples=[["networks_list"]],
     )
-    outgoing: bool = Field(True, description="Also report floods that leave the protected prefixes.")
+    outgoing: bool = Field(default=True, description="Also report floods that leave the protected prefixes.")
     model: RelativePath | None = Field(
-        None, description="Judge with a model from 'floodline train'.", examples=["judge.floodline"]
+        default=None, description="Judge with a model from 'floodline train'.", examples=["judge.floodline"]
     )
     state: RelativePath | None = Field(
-        None,
+        default=None,
         description="The folder for incidents, baselines and templates. Without it: $STATE_DIRECTORY, "
         "$XDG_STATE_HOME/floodline or ~/.local/state/floodline.",
         examples=["/var/lib/floodline"],

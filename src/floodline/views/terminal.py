@@ -32,35 +32,40 @@ def summary(detection: Detection, width: int = 80) -> str:
             lines.append(f"and {len(incidents) - MOST_LISTED:,} smaller")
         lines += ["", f"The {MOST_DETAILED} largest in detail; --report and --json hold them all."]
     for incident in incidents[:MOST_DETAILED]:
-        lines += ["", *_details(incident, width)]
+        lines += ["", *details(incident, width)]
     return "\n".join(lines)
 
 
 def _table(incidents: Sequence[Incident], width: int) -> Iterator[str]:
     one_day = len({incident.start.date() for incident in incidents}) == 1
     columns = [
-        _column("Target", [network_in_words(i.target) for i in incidents], "<"),
-        _column("Vector", [wording.main_vector(i) for i in incidents], "<"),
-        _column("Peak", [wording.rate(i.peak_pps, "pps") for i in incidents], ">"),
-        _column(
+        column("Target", [network_in_words(i.target) for i in incidents], "<"),
+        column("Vector", [wording.main_vector(i) for i in incidents], "<"),
+        column("Peak", [wording.rate(i.peak_pps, "pps") for i in incidents], ">"),
+        column(
             "Start, UTC", [f"{i.start:%H:%M:%S}" if one_day else f"{i.start:%F %R}" for i in incidents], "<"
         ),
-        _column("Lasted", [wording.duration(i.end - i.start) for i in incidents], ">"),
-        _column("Bandwidth", [wording.rate(i.peak_bps, "bit/s") for i in incidents], ">"),
+        column("Lasted", [wording.duration(i.end - i.start) for i in incidents], ">"),
+        column("Bandwidth", [wording.rate(i.peak_bps, "bit/s") for i in incidents], ">"),
     ]
-    while len(columns) > 3 and len("  ".join(column[0] for column in columns)) > width:
+    return fitted(columns, width)
+
+
+def fitted(columns: list[list[str]], width: int) -> Iterator[str]:
+    """The columns side by side, without the last ones if there is no room for them."""
+    while len(columns) > 3 and len("  ".join(cells[0] for cells in columns)) > width:
         columns.pop()
     heading, *rows = ("  ".join(cells).rstrip() for cells in zip(*columns, strict=True))
     yield style(heading, bold=True)
     yield from rows
 
 
-def _column(heading: str, cells: list[str], align: str) -> list[str]:
+def column(heading: str, cells: list[str], align: str) -> list[str]:
     width = max(map(len, [heading, *cells]))
     return [f"{cell:{align}{width}}" for cell in [heading, *cells]]
 
 
-def _details(incident: Incident, width: int) -> Iterator[str]:
+def details(incident: Incident, width: int) -> Iterator[str]:
     vectors = ", ".join(f"{vector.name} {wording.share(vector.share)}" for vector in incident.vectors)
     lasted, delay = (wording.duration(time - incident.start) for time in (incident.end, incident.detected))
     peak = f"{wording.rate(incident.peak_pps, 'pps')} and {wording.rate(incident.peak_bps, 'bit/s')}"

@@ -1,0 +1,99 @@
+"""A sensor's past and open incidents: for a terminal, as plain data, and for an upstream provider."""
+
+import textwrap
+
+from floodline.detection.document import incident_document
+from floodline.rules.words import in_words, network_in_words
+from floodline.store.store import History, KeptIncident
+from floodline.views import wording
+from floodline.views.terminal import column, details, fitted
+from floodline.views.text import printable
+
+_MAIL_WIDTH = 72
+_MARGIN = 10
+
+
+def history_document(history: History) -> dict[str, object]:
+    return {"matching": history.matching, "incidents": [kept_document(kept) for kept in history.incidents]}
+
+
+def kept_document(kept: KeptIncident) -> dict[str, object]:
+    return {**incident_document(kept.incident), "open": kept.is_open, "has_sample": kept.has_sample}
+
+
+def listing(history: History, width: int) -> str:
+    if not history.incidents:
+        return "No incidents."
+    incidents = [kept.incident for kept in history.incidents]
+    lasted = [
+        "open" if kept.is_open else wording.duration(kept.incident.end - kept.incident.start)
+        for kept in history.incidents
+    ]
+    columns = [
+        column("ID", [i.id for i in incidents], "<"),
+        column("Start, UTC", [f"{i.start:%F %R}" for i in incidents], "<"),
+        column(
+            "Target", [network_in_words(i.target) + (" (out)" if i.sender else "") for i in incidents], "<"
+        ),
+        column("Lasted", lasted, ">"),
+        column("Vector", [wording.main_vector(i) for i in incidents], "<"),
+        column("Peak", [wording.rate(i.peak_pps, "pps") for i in incidents], ">"),
+        column("Bandwidth", [wording.rate(i.peak_bps, "bit/s") for i in incidents], ">"),
+    ]
+    # Better a line that wraps than a list without the vectors.
+    essential = len("  ".join(cells[0] for cells in columns[:5]))
+    return "\n".join(fitted(columns, max(width, essential)))
+
+
+def in_detail(kept: KeptIncident, width: int) -> str:
+    incident = kept.incident
+    status = f"open at the last report, {wording.moment(incident.end)} UTC" if kept.is_open else "ended"
+    sample = " --pcap FILE saves its packet sample." if kept.has_sample else ""
+    return "\n".join(
+        [*textwrap.wrap(f"Incident {incident.id}: {status}.{sample}", width), *details(incident, width)]
+    )
+
+
+def for_provider(kept: KeptIncident) -> str:
+    """Plain text to paste into a mail or a ticket: what a network operator needs in order to filter."""
+    incident, found = kept.incident, kept.incident.filter
+    target = network_in_words(incident.target)
+    lasted = wording.duration(incident.end - incident.start)
+    end = f"{wording.moment(incident.end)} UTC"
+    rows = [
+        ("Target", str(incident.target)),
+        *([("Sender", f"{incident.sender} sends the most")] if incident.sender else []),
+        ("Start", f"{wording.moment(incident.start)} UTC"),
+        ("End", f"still going on at {end}" if kept.is_open else f"{end}, after {lasted}"),
+        ("Attack", ", ".join(f"{vector.name} {wording.share(vector.share)}" for vector in incident.vectors)),
+        ("Peak", f"{wording.rate(incident.peak_bps, 'bit/s')}, {wording.rate(incident.peak_pps, 'pps')}"),
+        ("Sources", f"{'about ' * (incident.sources > 1)}{incident.sources:,}; addresses may be forged"),
+    ]
+    subject = f"DDoS attack from our network on {target}" if incident.sender else f"DDoS attack on {target}"
+    lines = [f"Subject: {subject}{' (ongoing)' if kept.is_open else ''}", ""]
+    for label, text in rows:
+        lines += _wrapped(f"{label}:".ljust(_MARGIN), text)
+    if found.rules:
+        lines += ["", *_wrapped("", f"Suggested filter, for traffic to {target}:")]
+        for rule in found.rules:
+            lines += _wrapped("- ", in_words(rule.rule))
+        lines += [
+            *_wrapped("", f"It matches {wording.effect(found)}."),
+            "",
+            "As a tcpdump expression:",
+            found.bpf,
+        ]
+    else:
+        lines += ["", *_wrapped("", wording.NO_FILTER)]
+    sample = " A packet sample is available." if kept.has_sample else ""
+    return "\n".join([*lines, "", f"Our reference: {incident.id}.{sample}"])
+
+
+def _wrapped(lead: str, text: str) -> list[str]:
+    return textwrap.wrap(
+        printable(text),
+        _MAIL_WIDTH,
+        initial_indent=lead,
+        subsequent_indent=" " * len(lead),
+        break_on_hyphens=False,
+    )
