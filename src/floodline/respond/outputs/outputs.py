@@ -77,7 +77,8 @@ class Outputs:
         self._tell(about_trouble(sentence))
 
     def health(self) -> Health:
-        counts, troubles = {}, {}
+        counts: dict[str, int] = {}
+        troubles: dict[str, str] = {}
         for name, courier in self._couriers().items():
             health = courier.health()
             counts |= {f"{name}_{what}": number for what, number in health.counts.items()}
