@@ -1,0 +1,1 @@
+"""Flow records as rows, each at the rate that its traffic had."""
