@@ -70,10 +70,6 @@ class Reporter:
         if notify:
             self.outputs.alert(sentence)
 
-    def replace_outputs(self, outputs: Outputs) -> None:
-        old, self.outputs = self.outputs, outputs
-        self._keeper.add(old, lambda store: old.close())
-
     def health(self) -> Health:
         counts = {"failures": self._failures, "dropped": self._keeper.dropped + self._teller.dropped}
         return Health(counts, {"store": self._trouble} if self._trouble else {})

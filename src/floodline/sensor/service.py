@@ -49,7 +49,8 @@ class Sensor:
         self._open: dict[str, Incident] = {}
         self.status = Status(time.time(), {}, ())
 
-        store = cleanup.enter_context(closing(Store(settings.state or default_state_folder())))
+        folder = settings.state or default_state_folder()
+        store = cleanup.enter_context(closing(Store(folder)))
         self.inputs = Inputs(settings, store, cleanup)
         judge, flow_judge = self._judges(settings)
         # A seed that nobody knows, so that no sender can aim at one bucket.
@@ -63,7 +64,9 @@ class Sensor:
         self._bulletins = Bulletins(self._detector)
         self._carryover = Carryover(store.open_incidents(), time.time_ns())
         self._samples = PacketSamples(settings.history.sample_packets)
-        self._reporter = cleanup.enter_context(closing(Reporter(store, Outputs(settings.outputs), on_event)))
+        self._reporter = cleanup.enter_context(
+            closing(Reporter(store, Outputs(settings.outputs, folder), on_event))
+        )
         self._troubles = Troubles()
         if settings.outputs.metrics:
             from floodline.sensor.metrics import MetricsServer
@@ -164,18 +167,16 @@ class Sensor:
             if fixed := _needing_a_restart(self._first_settings, settings):
                 raise InputError(f"a change of {', '.join(fixed)} needs a restart")
             judges = self._judges(settings)
-            outputs = Outputs(settings.outputs) if settings.outputs != self._settings.outputs else None
-            self.inputs.adopt(settings)
+            self._reporter.outputs.reload(settings.outputs)
         except InputError as error:
             refusal = f"The new settings were refused, and the old ones stay: {error}"
             self._own_troubles = {f"settings {time.time()}": refusal}  # each refusal is news
             return
         self._own_troubles = {}
         self._settings, self._samples.most_packets = settings, settings.history.sample_packets
+        self.inputs.adopt(settings)
         self._detector.judge_with(*judges)
         self._protect()
-        if outputs:
-            self._reporter.replace_outputs(outputs)
         self._counts["reloads"] += 1
         self._reporter.warn("Reloaded the settings", notify=False)
 
