@@ -106,6 +106,7 @@ def test_the_command_line_wins(load):
         ("[collector.sampling]\n'::1' = 2\nr1 = 5", "line 3: collector.sampling.r1: 'r1' is not an address"),
         ("[collector.sampling]\n192.0.2.1 = 5", "each address goes in quotes"),
         ("\noutgoing = True\n", "line 2: outgoing: not valid TOML (Invalid value); text goes in"),
+        ("outgoing =\xa0true", "holds a no-break space"),
         ("protect = " + "[" * 5000, "too deeply nested"),
     ],
     ids=lambda text: text[:30],

@@ -87,14 +87,6 @@ def test_the_list_and_one_in_detail(state):
     done = run(state, "--limit", 2)
     _, newest, _ = done.stdout.splitlines()
     assert " ".join(newest.split()).startswith("cd56 2021-05-15 14:51 2001:db8::1 (out) open snmp-")
-        "cd56",
-        "2021-05-15",
-        "14:51",
-        "2001:db8::1",
-        "(out)",
-        "open",
-        "snmp-amplification",
-    ]
     assert "newest 2 of 3" in done.stderr
     assert "drop UDP from port 161" in run(state, "ab1").stdout
 

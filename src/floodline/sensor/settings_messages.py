@@ -42,6 +42,8 @@ def syntax_complaint(path: Path, text: str, error: tomllib.TOMLDecodeError) -> s
     number = min(int(found[1]), len(lines)) if (found := re.match(r"line (\d+)", where)) else len(lines)
     key = re.match(r"\s*([\w.-]+)\s*=", lines[number - 1])
     hint = next((f"; {hint}" for start, hint in _SYNTAX_HINTS.items() if cause.startswith(start)), "")
+    if "\N{NO-BREAK SPACE}" in lines[number - 1]:  # pasted from a web page, and invisible
+        hint = "; the line holds a no-break space: type a plain one"
     return f"{path}, line {number}: {f'{key[1]}: ' if key else ''}not valid TOML ({cause}){hint}"
 
 
