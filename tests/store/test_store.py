@@ -155,13 +155,18 @@ from tests.views.examples import incident
 
 made = incident()
 for turn in range(40):
+    waiting, recorded = os.pipe()
     if not (child := os.fork()):
         store = Store(pathlib.Path(sys.argv[1], str(turn % 20)))
         for n in itertools.count():
             store.record([Event("start", replace(made, id=f"{turn}.{n}{half}")) for half in "ab"])
             os.write(1, f"{turn % 20} {turn}.{n}\\n".encode())
-            store.save_sample("x", bytes(200_000))
-    time.sleep(turn * turn / 25_000)
+            os.write(recorded, b".")
+            store.save_sample("x", bytes(1_000_000))
+    os.close(recorded)
+    if turn >= 20:  # the first twenty die while they start; these take over their folders
+        os.read(waiting, 1)
+    time.sleep(turn % 20 / 500)
     os.kill(child, 9)
     assert os.waitpid(child, 0)[1] == 9
 """
@@ -173,7 +178,7 @@ def test_kill_9_loses_nothing_that_was_recorded(tmp_path):
     done = subprocess.run([sys.executable, "-c", WRITERS, tmp_path], cwd=root, capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
     reported = [line.split() for line in done.stdout.splitlines()]
-    assert reported
+    assert len(reported) >= 20
     for folder in map(str, range(20)):
         with closing(Store(tmp_path / folder)) as survivor:
             kept = ids(survivor.search())
