@@ -34,7 +34,7 @@ class Pacer:
             take_in(self._tables, np.require(flows, requirements="CW"))
 
     def release(self, until: int) -> Iterator[Batch]:
-        """The rows due before a time, in order to within 5 ms. A batch is valid until the next is asked for."""
+        """The rows due before a time, in order to within 5 ms. Each batch overwrites the one before."""
         if self._live and until < self._until - SECOND:
             self._start_again()
         self._until = until

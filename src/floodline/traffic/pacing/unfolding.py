@@ -156,7 +156,8 @@ def _play_share(flow: Row, plan: Row, rows: Rows, count: int, shares: int) -> in
         is_first = plan.step == (plan.opening != 0)
         fair = packets * (plan.data_packets / left)
         with_data = min(int(np.ceil(fair) if is_first else fair + 0.5), packets, plan.data_packets)
-    if bare := packets - with_data:
+    bare = packets - with_data
+    if bare:
         length = flow.bytes if flow.packets == 1 else flow.bytes // flow.packets
         _write(flow, plan, rows[count], bare, length, _datagram_payload(flow, length), plan.usual)
         flow.packets, flow.bytes, count = flow.packets - bare, flow.bytes - bare * length, count + 1
