@@ -22,7 +22,8 @@ _EXPORTERS = {"sflow": (sflow_exporter, 1000), "netflow": (flow_exporter, 9), "i
 def flood(bed: Site, options: Namespace) -> None:
     knobs = {"pps": options.pps, "seconds": options.seconds, "ramp": 0, "shape": "steady"}
     scene = generate(options.scenario, seed=options.seed, target=options.target, ipv6=options.ipv6, **knobs)
-    capture = write_whole(from_attacker(scene), bed.lab.folder / "flood.pcap")
+    scene = from_attacker(scene)
+    capture = write_whole(scene, bed.lab.folder / "flood.pcap")
     exported = options.input in _EXPORTERS
     source = f"--listen=127.0.0.1:{_COLLECTOR_PORT}" if exported else f"--interface={bed.mirror.name}"
     model = [f"--model={options.model}"] if options.model else []
@@ -35,7 +36,8 @@ def flood(bed: Site, options: Namespace) -> None:
     time.sleep(_QUIET_SECONDS)
     _show("Before the flood", clients)
     began = time.time()
-    print(f"Sent {replay(bed.attacker, capture).finish():,} packets of {options.scenario}.")
+    sent = replay(bed.attacker, capture, pps=len(scene) / scene.seconds).finish()
+    print(f"Sent {sent:,} packets of {options.scenario}.")
     _show("During the flood", clients, began)
     time.sleep(_EXPORT_SECONDS if exported else 1)
     for incident in sensor.incidents():

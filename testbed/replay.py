@@ -79,10 +79,10 @@ def replay(port: Port, capture: Path, *, pps: float | None = None, loops: int = 
     if not (0 < packets <= MAX_PACKETS and 0 <= seconds <= MAX_SECONDS):
         raise LabError(f"{capture}: a replay has 1 to {MAX_PACKETS:,} packets, in {MAX_SECONDS} s at most")
     limit = min(math.ceil(3 * seconds) + 10, MAX_SECONDS)  # a busy machine sends more slowly
-    # The default timer spins. This one sleeps, so packets leave in bursts of a millisecond's worth.
-    pace = [f"--pps={pps}", f"--pps-multi={math.ceil(pps / 1000)}"] if pps else []
+    # At a set rate it can sleep, and send a millisecond's worth at once. At the file's pace it must spin.
+    pace = ["--timer=nano", f"--pps={pps}", f"--pps-multi={math.ceil(pps / 1000)}"] if pps else []
     bounds = [f"--loop={loops}", f"--limit={packets}", f"--duration={limit}"]
-    options = ["--timer=nano", "--preload-pcap", "--no-flow-stats", "--stats=0", *pace, *bounds]
+    options = ["--preload-pcap", "--no-flow-stats", "--stats=0", *pace, *bounds]
     return Replay(port.host.start("stdbuf", "-oL", "tcpreplay", "-i", port.name, *options, capture), limit)
 
 

@@ -1,0 +1,252 @@
+"""`floodline watch` beside FastNetMon, on the same traffic between two network namespaces. Needs root."""
+
+import re
+import socket
+import statistics
+import struct
+import time
+from argparse import ArgumentParser
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import datetime
+from http.client import HTTPConnection
+from ipaddress import ip_address
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks import loads
+from floodline.scenarios import generate
+from testbed.lab import Host, Lab, Port
+from testbed.processes import LabError, Process, wait_for
+from testbed.replay import ATTACKER_NETWORKS, from_attacker, replay, write_whole
+from testbed.services import Sensor
+from tests.exports.craft import UPTIME, Flow, netflow5
+
+PROTECTED = ("192.0.2.0/24", "2001:db8::/64")
+PPS, RECORDS_A_SECOND, FLOOD_RATES = 200_000, 300_000, (25_000, 50_000, 200_000)
+SOAK_PPS, SOAK_ROUND = 50_000, 15  # seconds
+_FLOWS_IN_DATAGRAM, _V5_HEADER = 30, 24
+
+
+class Contestant:
+    name: str
+    process: Process
+    collector_port: int
+    metrics_port: int
+    counter: str  # the metric of the packets or records that it has taken in
+
+    def __init__(self, host: Host) -> None:
+        self.host = host
+
+    def ready(self) -> None:
+        self.process.wait_for(lambda: self.host.listens_on(self.metrics_port), "its metrics")
+
+    def taken(self) -> float:
+        with self.host.entered():
+            connection = HTTPConnection("127.0.0.1", self.metrics_port, timeout=10)
+            connection.request("GET", "/metrics")
+        metrics = connection.getresponse().read().decode()
+        if not (found := re.search(rf"^{self.counter}.* (\S+)$", metrics, re.MULTILINE)):
+            raise LabError(f"{self.name} has no metric {self.counter}:\n{metrics}")
+        return float(found[1])
+
+
+class Floodline(Contestant):
+    name, collector_port, metrics_port = "Floodline", 2055, 9100
+
+    def __init__(self, host: Host, *, collecting: bool) -> None:
+        super().__init__(host)
+        self.counter = 'floodline_(?:flow_records_total|packets_total{part="interface)'
+        source = f"--listen=127.0.0.1:{self.collector_port}" if collecting else "--interface=mirror"
+        protect = [f"--protect={each}" for each in PROTECTED]
+        self._sensor = Sensor(host, source, f"--metrics=127.0.0.1:{self.metrics_port}", *protect)
+        self.process = self._sensor.process
+
+    def ready(self) -> None:
+        self._sensor.ready()
+
+    def has_alarmed(self) -> bool:
+        return bool(self._sensor.events())
+
+
+class FastNetMon(Contestant):
+    """With Debian's settings, but for its input, its files and its usage report."""
+
+    name, collector_port, metrics_port = "FastNetMon", 2056, 9209
+
+    def __init__(self, host: Host, *, collecting: bool) -> None:
+        super().__init__(host)
+        self.counter = "fastnetmon_total_simple_packets_processed"
+        folder = host.lab.new_folder("fastnetmon")
+        self._bans, script = folder / "bans", folder / "notify"
+        script.write_text(f'#!/bin/sh\necho "$@" >> {self._bans}\ncat > /dev/null\n')
+        script.chmod(0o700)
+        (folder / "networks").write_text("\n".join(PROTECTED) + "\n")
+        debians = re.findall(r"^(\w+) *= *(.*)$", Path("/etc/fastnetmon.conf").read_text(), re.MULTILINE)
+        settings = dict(debians) | {
+            "disable_usage_report": "on",
+            "netflow" if collecting else "mirror_afpacket": "on",
+            "interfaces": "mirror",
+            "netflow_host": "127.0.0.1",
+            "netflow_port": self.collector_port,
+            "networks_list_path": folder / "networks",
+            "notify_script_path": script,
+            "cli_stats_file_path": folder / "statistics",
+            "cli_stats_ipv6_file_path": folder / "statistics6",
+        }
+        (folder / "settings").write_text("".join(f"{name} = {value}\n" for name, value in settings.items()))
+        # It writes a report of each ban under /var/log, so it gets an empty one of its own.
+        command = f"fastnetmon --configuration_file {folder}/settings --log_to_console --disable_pid_logic"
+        self.process = host.start("sh", "-c", f"mount -t tmpfs logs /var/log && exec {command}")
+
+    def has_alarmed(self) -> bool:
+        return self._bans.exists()
+
+
+@contextmanager
+def arena(*kinds: type, collecting: bool = False) -> Iterator[tuple[Port, list]]:
+    """Fresh contestants on a mirror port, and the port that sends to it."""
+    with Lab() as lab:
+        sender, mirror = lab.link(lab.host("attacker"), "eth0", lab.host("sensor"), "mirror")
+        sender.host.hold(*ATTACKER_NETWORKS)
+        mirror.host.hold(*PROTECTED)
+        contestants = [kind(mirror.host, collecting=collecting) for kind in kinds or (Floodline, FastNetMon)]
+        for each in contestants:
+            each.ready()
+        time.sleep(1.5)  # for the rest of their start
+        yield sender, contestants
+
+
+def costs(title: str, contestants: Sequence[Contestant], send: Callable[[], int]) -> None:
+    before = [(each.taken(), each.process.cpu_seconds()) for each in contestants]
+    sent = send()
+    time.sleep(1.5)  # both finish their work, and their metrics catch up
+    cpu = [each.process.cpu_seconds() - then for each, (_, then) in zip(contestants, before, strict=True)]
+    taken = [each.taken() - then for each, (then, _) in zip(contestants, before, strict=True)]
+    row(f"{title}: share taken in, %", [100 * each / sent for each in taken])
+    row(f"{title}: CPU ns each", [1e9 * s / count for s, count in zip(cpu, taken, strict=True)])
+    row(f"{title}: million a CPU second", [count / s / 1e6 for s, count in zip(cpu, taken, strict=True)])
+    row(f"{title}: resident MB", [each.process.megabytes() for each in contestants])
+
+
+def row(title: str, figures: Sequence[float]) -> None:
+    ours, theirs = figures
+    print(f"| {title} | {ours:.2f} | {theirs:.2f} | {ours / theirs:.2f} |", flush=True)
+
+
+def in_lab(load: loads.Load) -> loads.Load:
+    """From the attacker's addresses to the protected ones."""
+
+    def moved(rng: np.random.Generator, count: int) -> np.ndarray:
+        frames, sources = load(rng, count), ATTACKER_NETWORKS[0]
+        frames["source"] = int(sources.network_address) + frames["source"] % sources.num_addresses
+        frames["destination"] = int(ip_address("192.0.2.0")) + frames["destination"] % 256
+        return frames
+
+    return moved
+
+
+def capture_cost(load: loads.Load, seconds: float) -> None:
+    with arena() as (sender, contestants):
+        loads.write(in_lab(load), int(PPS * seconds), capture := sender.host.lab.folder / "load.pcap")
+        costs(f"Packets, {load.__name__}", contestants, lambda: replay(sender, capture, pps=PPS).finish())
+
+
+def netflow_cost(seconds: float) -> None:
+    frames = in_lab(loads.mixed)(np.random.default_rng(1), 2000 * _FLOWS_IN_DATAGRAM)
+    fields = ["source", "destination", "protocol", "source_port", "destination_port", "tcp_flags"]
+    flows = [
+        Flow(str(ip_address(source)), str(ip_address(to)), 10, 6000, 1, 0, *rest)
+        for source, to, *rest in frames[fields].tolist()
+    ]
+    bodies = [
+        netflow5(flows[first : first + _FLOWS_IN_DATAGRAM])[_V5_HEADER:]
+        for first in range(0, len(flows), _FLOWS_IN_DATAGRAM)
+    ]
+    datagrams = int(seconds * RECORDS_A_SECOND / _FLOWS_IN_DATAGRAM)
+
+    def send() -> int:
+        with contestants[0].host.entered(), socket.socket(type=socket.SOCK_DGRAM) as exporter:
+            start = time.monotonic()
+            for number in range(datagrams):
+                if number % 10 == 0:
+                    time.sleep(max(start + seconds * number / datagrams - time.monotonic(), 0))
+                clock, sequence = divmod(time.time_ns(), 10**9), number * _FLOWS_IN_DATAGRAM
+                header = struct.pack(">HH4I4x", 5, _FLOWS_IN_DATAGRAM, UPTIME, *clock, sequence)
+                for each in contestants:
+                    exporter.sendto(header + bodies[number % len(bodies)], ("127.0.0.1", each.collector_port))
+        return datagrams * _FLOWS_IN_DATAGRAM
+
+    with arena(collecting=True) as (_, contestants):
+        costs("NetFlow v5 records", contestants, send)
+
+
+def flood_file(lab: Lab, seed: int, pps: int, seconds: float, *, ipv6: bool = False) -> Path:
+    knobs = {"pps": pps, "seconds": seconds, "ramp": 0, "shape": "steady", "victim": "silent"}
+    scene = from_attacker(generate("syn-flood", seed=seed, ipv6=ipv6, **knobs))
+    return write_whole(scene, lab.folder / "flood.pcap")
+
+
+def seconds_to_alarm(pps: int, seed: int) -> list[float]:
+    """From just before the first packet. Infinite for one that stays silent for 15 s."""
+    with arena() as (sender, contestants):
+        sending = replay(sender, flood_file(sender.host.lab, seed, pps, 1), pps=pps, loops=15).process
+        alarms = [np.inf] * len(contestants)
+
+        def is_over() -> bool:
+            for number, each in enumerate(contestants):
+                alarms[number] = min(alarms[number], time.time() if each.has_alarmed() else np.inf)
+            return max(alarms) < np.inf or not sending.is_running()
+
+        wait_for(is_over, "the alarms")
+        start = datetime.fromisoformat(re.findall(r"Test start: (\S+ \S+)", sending.output())[0])
+        return [alarm - start.timestamp() for alarm in alarms]
+
+
+def soak(minutes: float) -> None:
+    """New spoofed flows in each round: over an IPv4 /24, and to one IPv6 host, in turn."""
+    print("| Minutes | Packets taken in | Resident MB |\n|---|---|---|")
+    with arena(Floodline) as (sender, [sensor]):
+        start, rounds = time.monotonic(), 0
+        while (elapsed := time.monotonic() - start) < minutes * 60:
+            seconds, rounds = min(SOAK_ROUND, minutes * 60 - elapsed + 1), rounds + 1
+            capture = sender.host.lab.folder / "flood.pcap"
+            if rounds % 2:
+                loads.write(in_lab(_reseeded(loads.spoofed, rounds)), int(SOAK_PPS * seconds), capture)
+            else:
+                flood_file(sender.host.lab, rounds, SOAK_PPS, seconds, ipv6=True)
+            replay(sender, capture, pps=SOAK_PPS).finish()
+            so_far, megabytes = (time.monotonic() - start) / 60, sensor.process.megabytes()
+            print(f"| {so_far:.1f} | {sensor.taken():,.0f} | {megabytes:.1f} |", flush=True)
+
+
+def _reseeded(load: loads.Load, seed: int) -> loads.Load:
+    rng = np.random.default_rng(seed)
+    return lambda _, count: load(rng, count)
+
+
+def main() -> None:
+    parser = ArgumentParser(description=__doc__)
+    parser.add_argument("--quick", action="store_true", help="only see that it runs")
+    parser.add_argument("--soak", type=float, metavar="MINUTES", help="only follow Floodline's memory")
+    options = parser.parse_args()
+    seconds, rounds, rates = (1, 1, FLOOD_RATES[-1:]) if options.quick else (10, 3, FLOOD_RATES)
+    try:
+        if options.soak:
+            soak(options.soak)
+            return
+        print("| | Floodline | FastNetMon | Ratio |\n|---|---|---|---|")
+        for load in (loads.mixed, loads.spoofed):
+            capture_cost(load, seconds)
+        netflow_cost(seconds)
+        for pps in rates:
+            trials = [seconds_to_alarm(pps, seed) for seed in range(rounds)]
+            medians = list(map(statistics.median, zip(*trials, strict=True)))
+            row(f"Seconds to an alarm at {pps // 1000} kpps", medians)
+    except LabError as error:
+        parser.exit(2, f"{error}\n")
+
+
+if __name__ == "__main__":
+    main()
