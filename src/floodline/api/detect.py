@@ -1,11 +1,11 @@
-"""`floodline.detect`: the incidents in captures."""
+"""`floodline.detect`: the incidents in captures, flow exports and logs."""
 
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
 from floodline.api.arguments import AnyPath, Progress, as_networks, as_paths
-from floodline.api.inputs import read_traffic
+from floodline.api.inputs import Traffic
 from floodline.detection.detector import Detector
 from floodline.detection.judge import ModelJudge
 from floodline.detection.results import Detection, Incident
@@ -30,26 +30,30 @@ def detect(
     protect: str | Network | Iterable[str | Network] = (),
     model: AnyPath | None = None,
     report: AnyPath | None = None,
+    exports: bool = False,
     sampling: int = 1,
     progress: Progress | None = None,
 ) -> Detection:
     """Find the floods in capture files or folders, read as one stream in time order; "-" is standard input.
 
+    Zeek and Suricata logs and flow tables are known by their content. With `exports`, the captures hold
+    NetFlow, IPFIX or sFlow datagrams, and the traffic that those report is judged.
     `protect` limits the targets to some prefixes, and `report` names an HTML file to write.
     A `model` trained on windows replaces the shipped judge, and one trained on flows works beside it.
-    `sampling` says that the captures hold one packet in that many.
+    `sampling` says that the input holds one packet in that many, unless an exporter states its own rate.
     `progress` is called, from another thread, with the bytes read and, if known, their total.
     Raises `InputError` for input that cannot be used.
     """
     paths = as_paths(inputs)
     if report:
         check_output(Path(report), [*paths, *([Path(model)] if model else [])])
-    detector = _detector_with(Path(model) if model else None, as_networks(protect), sampling)
+    traffic = Traffic(paths, exports=exports, sampling=sampling)
+    detector = _detector_with(Path(model) if model else None, as_networks(protect), traffic)
     summary = InputSummary()
     incidents: list[Incident] = []
     damage = None
     try:
-        for batch in read_traffic(paths, summary, sampling=sampling, progress=progress):
+        for batch in traffic.batches(summary, progress):
             incidents += detector.feed(batch)
     except InputError as error:
         if not summary.records:
@@ -71,12 +75,13 @@ def detect(
     return detection
 
 
-def _detector_with(path: Path | None, protect: list[Network], sampling: int) -> Detector:
+def _detector_with(path: Path | None, protect: list[Network], traffic: Traffic) -> Detector:
     if path is None or (model := load_model(path)).manifest.table != "flows":
-        return Detector(ModelJudge(path), protect=protect)
-    if sampling > 1:
+        return Detector(ModelJudge(path), protect=protect, ports=traffic.ports)
+    if not traffic.has_every_packet:
         raise InputError(
-            f"{path}: a flow model needs every packet of a flow, so it cannot judge sampled traffic"
+            f"{path}: a flow model needs every packet of a flow, "
+            "so it cannot judge sampled traffic, flow exports or logs"
         )
     from floodline.detection.flow_judge import FlowJudge
 

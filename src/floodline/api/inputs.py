@@ -1,25 +1,122 @@
-"""From the inputs that a user names to batches of traffic."""
+"""From the inputs that a user names to batches of traffic. Readers of flows load only when needed."""
 
-from collections.abc import Iterator, Sequence
+import struct
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from floodline.api.arguments import Progress
 from floodline.errors import InputError
 from floodline.read_ahead import read_ahead
 from floodline.traffic.captures import read_captures
-from floodline.traffic.record import SAMPLED, Batch, InputSummary
+from floodline.traffic.headers import starts_a_capture
+from floodline.traffic.record import SAMPLED, UDP, Batch, InputSummary, Port, Row, Rows
+from floodline.traffic.sources import STANDARD_INPUT, StreamError, open_source
 
 MAX_SAMPLING = 1 << 24
 
+_LOOK_EVERY, _LOOKS = 64, 32  # batches; rows of such a batch
+_EXPORT_HEAD = struct.Struct("!HHI12xHH")
+_SUGGEST_EXPORTS = (
+    "most of these packets are NetFlow, IPFIX or sFlow datagrams; "
+    "add --exports to judge the traffic that they report"
+)
+
+
+class Traffic:
+    """Captures, captures of flow exports, or flow logs and tables."""
+
+    def __init__(self, paths: Sequence[Path], *, exports: bool = False, sampling: int = 1) -> None:
+        """`sampling` says that the input holds one packet in that many, unless an exporter says otherwise."""
+        if not 1 <= sampling <= MAX_SAMPLING:
+            raise InputError(f"the sampling rate must be between 1 and {MAX_SAMPLING:,}, not {sampling}")
+        self._paths, self._sampling, self._decoder = paths, sampling, None
+        self._are_logs = not exports and _are_logs(paths)
+        self.has_every_packet = sampling == 1 and not (exports or self._are_logs)
+        self.ports: Mapping[int, Port] = {}
+        if exports:
+            from floodline.traffic.exports.decoder import ExportDecoder
+
+            self._decoder = ExportDecoder(default_sampling=sampling)
+            self.ports = self._decoder.ports
+
+    def batches(self, summary: InputSummary, progress: Progress | None = None) -> Iterator[Batch]:
+        if not (self._decoder or self._are_logs):
+            return self._packets(summary, progress)
+        from floodline.traffic.pacing.files import replayed
+
+        return replayed(self._reports(summary, progress), summary.notices)
+
+    def _packets(self, summary: InputSummary, progress: Progress | None) -> Iterator[Batch]:
+        lead = 0  # of export datagrams over other packets, among those looked at
+        for number, batch in enumerate(read_traffic(self._paths, summary, progress=progress)):
+            if number % _LOOK_EVERY == 0:
+                looked_at = batch.rows[:: len(batch.rows) // _LOOKS + 1]
+                lead += sum(1 if _is_export(row, batch) else -1 for row in looked_at)
+            if self._sampling > 1:
+                batch.rows["packets"] = self._sampling
+                batch.rows["known"] |= SAMPLED
+            yield batch
+        if lead > 0:
+            summary.notices.append(_SUGGEST_EXPORTS)
+
+    def _reports(self, summary: InputSummary, progress: Progress | None) -> Iterator[Rows | Batch]:
+        if self._decoder:
+            from floodline.traffic.exports.files import read_exports
+
+            for decoded in read_exports(self._paths, summary, self._decoder, progress):
+                yield from (decoded.flows, decoded.samples)
+            troubles = self._decoder.health().troubles.values()
+            summary.notices += [trouble for trouble in troubles if trouble not in summary.notices]
+        else:
+            from floodline.tables.logs.files import read_logs
+
+            for flows in read_logs(self._paths, summary, progress):
+                flows["sampling"] = self._sampling
+                yield flows
+
 
 def read_traffic(
-    paths: Sequence[Path], summary: InputSummary, *, sampling: int = 1, progress: Progress | None = None
+    paths: Sequence[Path], summary: InputSummary, *, progress: Progress | None = None
 ) -> Iterator[Batch]:
-    """`sampling` says that the input holds one packet in that many."""
-    if not 1 <= sampling <= MAX_SAMPLING:
-        raise InputError(f"the sampling rate must be between 1 and {MAX_SAMPLING:,}, not {sampling}")
-    for batch in read_ahead(read_captures(paths, summary, progress=progress)):
-        if sampling > 1:
-            batch.rows["packets"] = sampling
-            batch.rows["known"] |= SAMPLED
-        yield batch
+    """The packets of captures."""
+    return read_ahead(read_captures(paths, summary, progress=progress))
+
+
+def _are_logs(paths: Sequence[Path]) -> bool:
+    kinds = {_holds_packets(path): path for path in paths}
+    if True in kinds and False in kinds:
+        raise InputError(
+            f"{kinds[False]}: not a pcap or pcapng capture, as {kinds[True]} is; "
+            "give captures, or flow logs and tables, but not both"
+        )
+    return False in kinds
+
+
+def _holds_packets(path: Path) -> bool | None:
+    """None where there is nothing to go by. A pipe can be read only once, and is taken for a capture."""
+    if path.is_dir():
+        files = [*filter(Path.is_file, path.rglob("*"))]
+        return any(map(_holds_packets, files)) if files else None
+    if str(path) == STANDARD_INPUT or not path.is_file():
+        return True if str(path) == STANDARD_INPUT or path.exists() else None
+    try:
+        with open_source(str(path)) as source:
+            return starts_a_capture(source.window[:12].tobytes()) if source.advance(0) else None
+    except (StreamError, InputError):  # its reader will say what is wrong
+        return None
+
+
+def _is_export(row: Row, batch: Batch) -> bool:
+    """By its first bytes, as any port may be used."""
+    start, length = int(row["payload_start"]), int(row["payload_length"])
+    if row["protocol"] != UDP or row["captured"] < start + _EXPORT_HEAD.size:
+        return False
+    version, count, address_kind, first_set, set_length = _EXPORT_HEAD.unpack_from(
+        batch.data.data, int(row["offset"]) + start
+    )
+    return bool(
+        (version == 5 and length == 24 + 48 * count)
+        or (version == 9 and not 1 < first_set < 256 and 4 <= set_length <= length - 20)
+        or (version == 10 and length == count)
+        or ((version, count) == (0, 5) and address_kind in (1, 2))
+    )

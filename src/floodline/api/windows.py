@@ -9,7 +9,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from floodline.api.arguments import AnyPath, Progress, as_networks, as_paths
-from floodline.api.inputs import read_traffic
+from floodline.api.inputs import Traffic
 from floodline.detection.detector import Detector
 from floodline.detection.judge import ModelJudge
 from floodline.errors import InputError
@@ -54,6 +54,7 @@ def windows(
     *,
     labels: AnyPath | None = None,
     protect: str | Network | Iterable[str | Network] = (),
+    exports: bool = False,
     sampling: int = 1,
     progress: Progress | None = None,
 ) -> int:
@@ -64,11 +65,12 @@ def windows(
     paths = as_paths(inputs)
     check_output(Path(output), [*paths, *([Path(labels)] if labels else [])])
     attacks = read_attacks(Path(labels)) if labels else None
+    traffic = Traffic(paths, exports=exports, sampling=sampling)
     recorder, summary = _Recorder(attacks), InputSummary()
     detector = Detector(recorder, protect=as_networks(protect))
 
     def frames() -> Iterator[pl.DataFrame]:
-        for batch in read_traffic(paths, summary, sampling=sampling, progress=progress):
+        for batch in traffic.batches(summary, progress):
             detector.feed(batch)
             if len(recorder.table) >= _ROWS_AT_A_TIME:
                 yield recorder.table.take(paths[0].name)

@@ -11,7 +11,7 @@ import typer
 
 import floodline
 from floodline.cli.notes import note, progress_bar
-from floodline.cli.options import Captures, Protect, Sampling
+from floodline.cli.options import Exports, Inputs, Protect, Sampling
 from floodline.errors import InputError
 
 if TYPE_CHECKING:
@@ -25,12 +25,13 @@ class RuleLanguage(StrEnum):
 
 
 def detect(
-    inputs: Captures,
+    inputs: Inputs,
     protect: Protect = None,
     model: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="Judge with a model from 'floodline train'."),
     ] = None,
+    exports: Exports = False,
     sampling: Sampling = 1,
     as_json: Annotated[bool, typer.Option("--json", help="Print the result as one JSON document.")] = False,
     report: Annotated[
@@ -42,7 +43,7 @@ def detect(
         typer.Option(case_sensitive=False, help="Print only the filter, ready to load with 'tcpdump -F'."),
     ] = None,
 ) -> None:
-    """Find the floods in packet captures.
+    """Find the floods in captures, flow exports and logs.
 
     Says who is flooded, when, with what and why, and gives a filter that stops the flood.
     The exit status is 0 with or without a flood, and 2 for input that cannot be used.
@@ -51,6 +52,8 @@ def detect(
     Examples:
       floodline detect capture.pcap
       floodline detect captures/ --protect 192.0.2.0/24 --report floods.html
+      floodline detect netflow.pcap --exports
+      floodline detect conn.log.gz
       floodline detect capture.pcap --rules bpf > flood.bpf
     """
     if as_json and rules:
@@ -65,6 +68,7 @@ def detect(
                 protect=protect or (),
                 model=model,
                 report=report,
+                exports=exports,
                 sampling=sampling,
                 progress=progress,
             )

@@ -12,7 +12,22 @@ Captures = Annotated[
         help="pcap or pcapng files (also .gz, .zst or .xz), folders of them, or - for standard input.",
     ),
 ]
-Sampling = Annotated[int, typer.Option(metavar="N", help="The input holds one packet in N.")]
+Inputs = Annotated[
+    list[Path],
+    typer.Argument(
+        metavar="INPUT",
+        help="pcap or pcapng captures, Zeek conn.log, Suricata EVE logs or flow tables (also .gz, .zst or "
+        ".xz), folders of them, or - for a capture on standard input.",
+    ),
+]
+Exports = Annotated[
+    bool,
+    typer.Option("--exports", help="Read the NetFlow, IPFIX and sFlow datagrams that the captures hold."),
+]
+Sampling = Annotated[
+    int,
+    typer.Option(metavar="N", help="The input holds one packet in N, unless an exporter states its rate."),
+]
 Protect = Annotated[
     list[str] | None,
     typer.Option(

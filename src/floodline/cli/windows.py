@@ -7,11 +7,11 @@ import typer
 
 import floodline
 from floodline.cli.notes import note, progress_bar
-from floodline.cli.options import Captures, Protect, Sampling
+from floodline.cli.options import Exports, Inputs, Protect, Sampling
 
 
 def windows(
-    inputs: Captures,
+    inputs: Inputs,
     output: Annotated[
         Path, typer.Option("--output", "-o", metavar="FILE", help="The table to write: .csv or .parquet.")
     ],
@@ -23,6 +23,7 @@ def windows(
         ),
     ] = None,
     protect: Protect = None,
+    exports: Exports = False,
     sampling: Sampling = 1,
 ) -> None:
     """Turn captures into a table to train on.
@@ -34,6 +35,12 @@ def windows(
 
     with progress_bar() as progress:
         rows = floodline.windows(
-            inputs, output, labels=labels, protect=protect or (), sampling=sampling, progress=progress
+            inputs,
+            output,
+            labels=labels,
+            protect=protect or (),
+            exports=exports,
+            sampling=sampling,
+            progress=progress,
         )
     note(f"Wrote {counted(rows, 'window')} to {output}")

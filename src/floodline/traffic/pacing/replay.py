@@ -21,7 +21,7 @@ class Replay:
     def __init__(self, spill: IO[bytes]) -> None:
         self._spill = spill
         self._run: list[Rows] = []
-        self._in_run = self.records = 0
+        self._in_run = 0
         self._blocks: list[tuple[int, int, int]] = []  # the first start, the place and the size of each
 
     def add(self, flows: Rows) -> None:
@@ -29,7 +29,6 @@ class Replay:
         flows["arrival"] = np.maximum(flows["arrival"] - flows["age"] - flows["duration"], TICK)
         self._run.append(flows)
         self._in_run += len(flows)
-        self.records += len(flows)
         if self._in_run >= _RUN:
             self._write_run()
 

@@ -1,0 +1,1 @@
+"""Zeek and Suricata logs, and flow tables, as flow records."""
