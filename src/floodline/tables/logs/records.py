@@ -45,7 +45,7 @@ def protocol_number(text: pl.Expr) -> pl.Expr:
 
 
 def flow_records(flows: pl.DataFrame, skipped: Counter[str]) -> Rows:
-    """Each flow's forward record, then its backward one if it had packets that way."""
+    """Each flow's forward record, then its backward one, a nanosecond later, if it had packets that way."""
     is_sound = pl.all_horizontal(
         col(_NEEDED).is_between(0, _LARGEST),
         col("start") + col("duration") >= 0,
@@ -63,7 +63,7 @@ def flow_records(flows: pl.DataFrame, skipped: Counter[str]) -> Rows:
     records = np.zeros((sound.height, 2), FLOW_RECORD)
     arrival = _unrounded(sound["start"]) + sound["duration"]
     for place, side in enumerate(SIDES):
-        for column in sound.select(arrival=arrival, **_fields(side)).fill_null(0):
+        for column in sound.select(arrival=arrival + place, **_fields(side)).fill_null(0):
             records[column.name][:, place] = column.to_numpy()
     return records.reshape(-1).compress(records["packets"].reshape(-1) > 0)
 

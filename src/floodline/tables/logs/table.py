@@ -66,9 +66,11 @@ def _cic_flags(table: FlowTable) -> dict[str, pl.Expr]:
 
     sent, got = col("fwd_bytes") > 0, col("bwd_bytes") > 0
     opens = first("syn") & ~first("ack")
-    went_on = (col("bwd_packets") > 0) & (col("fwd_packets") > 2)
+    is_listening = _or_zero(table, "bwd_first_window") > 0  # a reset has no window
+    went_on = is_listening & (col("fwd_packets") > 2)
     acknowledges = counted("ack") > col("bwd_packets") if counts_all else went_on
     resets, is_reset = first("rst") | (counted("fwd_rst") > 0), counted("bwd_rst") > 0
+    is_reset |= opens & ~(counts_all | is_listening | got)
     acknowledges |= first("ack") | got | ~(opens | resets | first("fin"))
     ends = first("fin") | ((counted("fin") > 0) & acknowledges)
     accepts = opens & (acknowledges | ~is_reset)

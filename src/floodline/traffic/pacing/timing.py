@@ -91,11 +91,21 @@ def meet_peer(tables: Tables, clock: Row, place: int) -> None:
         peer.tag, peer.place = np.uint32(plan.key), place
         return
     peer.tag = 0
+    other_flow: Row = tables.flows[peer.place]
+    later = _began(flow, clock) - _began(other_flow, clock)
+    both_open = flow.protocol == TCP and flow.tcp_flags & other_flow.tcp_flags & (SYN | ACK) == SYN | ACK
+    if later and both_open and IS_SERVICE_PORT[flow.source_port] == IS_SERVICE_PORT[flow.destination_port]:
+        plan.answers, other.answers = later > 0, later < 0
     start = max(plan.start, other.start)
     plan.start = start + SLOT * (plan.answers or not other.answers)
     other.start = other.due = start + SLOT * (other.answers and not plan.answers)
     if flow.protocol == TCP and flow.sampling == 1:
-        plan.unserved, other.unserved = not has_data(tables.flows[peer.place]), not has_data(flow)
+        plan.unserved, other.unserved = not has_data(other_flow), not has_data(flow)
+
+
+@inlined
+def _began(flow: Row, clock: Row) -> int:
+    return int(flow.arrival - clock.is_live * (flow.age + flow.duration))
 
 
 @inlined

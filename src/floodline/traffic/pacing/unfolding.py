@@ -59,7 +59,7 @@ def has_data(flow: Row) -> bool:
 
 @inlined
 def is_answer(flow: Row) -> bool:
-    """Whether this is the side that was asked. Exporters' times are too coarse to tell."""
+    """Whether this is the side that was asked. Ports tell it better than exporters' coarse times."""
     if flow.protocol == ICMP or flow.protocol == ICMPV6:
         return bool(flow.icmp_type != (_ECHO_REQUEST if flow.protocol == ICMP else _ECHO_REQUEST_V6))
     from_service, to_service = IS_SERVICE_PORT[flow.source_port], IS_SERVICE_PORT[flow.destination_port]
@@ -152,7 +152,7 @@ def _play_share(flow: Row, plan: Row, rows: Rows, count: int, shares: int) -> in
     left = flow.packets + plan.data_packets - (plan.closing != 0)
     packets = left if shares == 1 else left // shares
     with_data = 0
-    if plan.data_packets:  # rounded up at first: a request follows its handshake, and an answer that
+    if plan.data_packets:  # rounded up at first: the request and its answer follow the handshake
         is_first = plan.step == (plan.opening != 0)
         fair = packets * (plan.data_packets / left)
         with_data = min(int(np.ceil(fair) if is_first else fair + 0.5), packets, plan.data_packets)

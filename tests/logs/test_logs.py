@@ -1,0 +1,155 @@
+import gzip
+import json
+from collections import Counter
+
+import numpy as np
+import pytest
+from xopen import xopen
+
+import floodline
+from floodline.tables.logs.files import read_logs
+from floodline.traffic.record import ACK, FIN, ICMPV6, PSH, SYN, InputSummary
+from tests.logs.reports import FIELDS, connections, write_eve, write_exports, write_zeek
+from tests.needs import real_data
+
+HEADER = "\t".join(["#fields", *FIELDS])
+LINE = "1700000000.25\t198.51.100.1\t40000\t192.0.2.10\t443\ttcp\t1.5\tShADadF\t6\t700\t5\t3000"
+
+
+def read(*paths):
+    summary = InputSummary()
+    return np.concatenate(list(read_logs(paths, summary))), summary
+
+
+def written(path, *lines):
+    path.write_text("\n".join(lines) + "\n")
+    return path
+
+
+def in_every_form(scenario, folder, **options):
+    capture = floodline.simulate(scenario, folder / "scene.pcap", budget=8000, **options).path
+    flows = connections(capture)
+    floodline.flows(capture, folder / "flows.csv")
+    logs = [
+        write_zeek(flows, folder / "conn.log"),
+        write_eve(flows, folder / "eve.json"),
+        folder / "flows.csv",
+    ]
+    exports = write_exports(capture, folder / "exports.pcap", "-v", "10", "-6", "-A", "milli")
+    return [*map(floodline.detect, [capture, *logs]), floodline.detect(exports, exports=True)]
+
+
+@pytest.mark.parametrize(
+    ("scenario", "ipv6"), [("syn-flood", False), ("amplification", False), ("udp-flood", True)]
+)
+def test_every_form_gives_the_same_incident(tmp_path, scenario, ipv6):
+    (expected,), *others = (each.incidents for each in in_every_form(scenario, tmp_path, seed=3, ipv6=ipv6))
+    for (found,) in others:
+        assert (found.target, found.vectors[0].name) == (expected.target, expected.vectors[0].name)
+        assert abs(found.start - expected.start).total_seconds() < 2
+
+
+@pytest.mark.parametrize("scenario", ["web-server", "dns-resolver", "nat-pool", "download", "flash-crowd"])
+def test_ordinary_traffic_is_quiet_in_every_form(tmp_path, scenario):
+    assert [each.incidents for each in in_every_form(scenario, tmp_path, seed=1)] == [()] * 5
+
+
+@pytest.mark.parametrize("name", ["conn.log.zst", "json_conn.log.zst", "eve.json.zst"])
+def test_real_logs_add_up_and_are_quiet(name):
+    path, totals = real_data("logs") / name, Counter()
+    with xopen(path) as file:
+        for line in file:
+            if line.startswith("#fields"):
+                names = line.split()[1:]
+            elif not line.startswith("#"):
+                row = json.loads(line) if "json" in name else dict(zip(names, line.split(), strict=True))
+                for field, value in (row["flow"] if row.get("event_type") == "flow" else row).items():
+                    if field in ("orig_pkts", "resp_pkts", "pkts_toserver", "pkts_toclient"):
+                        totals["packets"] += int(value)
+                    elif field in ("orig_ip_bytes", "resp_ip_bytes", "bytes_toserver", "bytes_toclient"):
+                        totals["bytes"] += int(value)
+    records, summary = read(path)
+    assert records["packets"].sum() == summary.frames == totals["packets"]
+    assert records["bytes"].sum() == totals["bytes"] - 14 * totals["packets"] * ("eve" in name)
+    detection = floodline.detect(path)
+    assert (detection.incidents, detection.input.notices) == ((), [])
+
+
+@pytest.mark.parametrize("name", ["DrDoS_MSSQL", "DrDoS_NetBIOS", "DrDoS_SSDP"])
+def test_a_public_table_shows_its_victim(name):
+    (incident,) = floodline.detect(real_data(f"tables/cicddos2019-heads/{name}.csv.zst")).incidents
+    assert str(incident.target) == "192.168.50.1/32"
+
+
+def test_a_line_is_two_records(tmp_path):
+    ping = "1700000001\t2001:db8::1\t128\t2001:db8::2\t129\ticmp\t-\t-\t1\t64\t1\t64"
+    records, _ = read(written(tmp_path / "log", HEADER, LINE, ping))
+    assert records[["source_port", "packets", "bytes", "tcp_flags"]][:2].tolist() == [
+        (40000, 6, 700, SYN | ACK | PSH | FIN),
+        (443, 5, 3000, SYN | ACK | PSH),
+    ]
+    assert records[0]["arrival"] - records[0]["duration"] == 1_700_000_000_250_000_000
+    assert records[["protocol", "icmp_type", "source_low"]][2:].tolist() == [
+        (ICMPV6, 128, 1),
+        (ICMPV6, 129, 2),
+    ]
+
+
+def test_other_spellings_give_the_same_records(tmp_path):
+    expected, _ = read(written(tmp_path / "log", HEADER, LINE))
+    cells = dict(zip(FIELDS, LINE.split(), strict=True)) | {"ts": "2023-11-14T22:13:20.25Z"}
+    forms = {
+        "json": json.dumps({name.replace(".", "_"): cell for name, cell in cells.items()}),
+        "csv": "\ufeffTitle\r\n\r\n"
+        + ";".join(cells).upper()
+        + '\r\n"'
+        + '";"'.join(cells.values())
+        + '"\r\n',
+        "reversed": "\t".join(FIELDS[::-1]) + "\n" + "\t".join(LINE.split()[::-1]),
+    }
+    for name, text in forms.items():
+        (tmp_path / name).write_bytes(gzip.compress(text.encode()))
+        assert read(tmp_path / name)[0].tolist() == expected.tolist()
+
+
+def test_bad_lines_are_counted(tmp_path):
+    faults = {"198.51.100.1": "198.51.100.256", "40000": "70000", "700\t": "-7\t", ".25": "x", "\t3000": ""}
+    table = written(tmp_path / "log", HEADER, *(LINE.replace(*fault) for fault in faults.items()), LINE)
+    sound = json.dumps(dict(zip(FIELDS, LINE.split(), strict=True)))
+    lines = written(tmp_path / "json", sound, sound[:50], "[1]", '{"ts": NaN}', "{}", "[" * 5000)
+    for path in (table, lines):
+        records, summary = read(path)
+        assert (len(records), summary.skipped) == (2, {"unreadable lines": 5})
+        assert "5 of its lines" in summary.notices[0]
+
+
+def test_eve_flows_count_once_whichever_events_are_on(tmp_path):
+    capture = floodline.simulate("web-server", tmp_path / "web.pcap", budget=1000)
+    flows = connections(capture.path)
+    for kinds in (["flow"], ["netflow"], ["flow", "netflow"]):
+        assert read(write_eve(flows, tmp_path / "eve", kinds))[1].frames == capture.packets
+
+
+def test_a_folder_of_zeek_logs_gives_its_conn_logs_and_windows(tmp_path):
+    capture = floodline.simulate("syn-flood", tmp_path / "flood.pcap", budget=2000, seed=3).path
+    (folder := tmp_path / "logs").mkdir()
+    log = write_zeek(connections(capture), folder / "conn.log", as_json=True)
+    written(folder / "dns.log", "#fields\tts\tid.orig_h\tquery")
+    assert "passed over 1 of 2" in floodline.detect(folder).input.notices[0]
+    assert floodline.windows(log, tmp_path / "windows.csv") > 0
+    with pytest.raises(floodline.InputError, match="but not both"):
+        floodline.detect([capture, log])
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("Dear diary", "not a pcap or pcapng capture, a Zeek conn.log, a Suricata EVE log or a flow table"),
+        ("#fields\tts\tid.orig_h\tquery", "without these fields of conn.log"),
+        ('{"event_type": "alert"}', "holds no flows"),
+        (HEADER + "\n" + LINE.replace("1700000000.25", "01/02/2024 10:00"), "a time such as"),
+    ],
+)
+def test_other_files_get_a_message(tmp_path, text, message):
+    with pytest.raises(floodline.InputError, match=message):
+        floodline.detect(written(tmp_path / "file", text))
