@@ -82,15 +82,19 @@ class Reporter:
     def _keep(self, work: list[object]) -> None:
         events = [each for each in work if isinstance(each, Event)]
         self._unsaved |= {event.incident.id: event for event in events}
-        if self._unsaved and self._try(lambda store: store.record(list(self._unsaved.values()))):
-            self._unsaved.clear()
-        while len(self._unsaved) > _MOST_WAITING:
-            del self._unsaved[next(iter(self._unsaved))]
+        self._record()
         for event in events:  # even if the disk is full: the operator must hear of a flood
             self.outputs.publish(event)
             self._teller.add((event.incident.id, event.name), event)
         for chore in filter(callable, work):
             self._try(chore)
+        self._record()  # pruning may have made room
+
+    def _record(self) -> None:
+        if self._unsaved and self._try(lambda store: store.record(list(self._unsaved.values()))):
+            self._unsaved.clear()
+        while len(self._unsaved) > _MOST_WAITING:
+            del self._unsaved[next(iter(self._unsaved))]
 
     def _try(self, chore: Callable[[Store], None]) -> bool:
         try:

@@ -1,0 +1,88 @@
+"""A real sensor process, fed with flow exports over loopback."""
+
+import json
+import socket
+import subprocess
+import sys
+import threading
+import time
+from contextlib import contextmanager
+from random import Random
+
+from tests.exports import craft
+
+
+def until(condition, seconds=90):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.05)
+    return found
+
+
+def free_port(kind=socket.SOCK_DGRAM):
+    with socket.socket(type=kind) as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+class Running:
+    def __init__(self, folder, *options):
+        self.port, self._out, self._errors = free_port(), folder / "events.jsonl", folder / "notes.txt"
+        command = [
+            sys.executable,
+            "-m",
+            "floodline",
+            "watch",
+            "--json",
+            "--state",
+            folder / "state",
+            *options,
+        ]
+        with self._out.open("w") as out, self._errors.open("w") as errors:
+            self.process = subprocess.Popen([*command, "--listen", str(self.port)], stdout=out, stderr=errors)
+
+    def notes(self):
+        return self._errors.read_text()
+
+    def events(self, name=None):
+        lines = self._out.read_text().splitlines(keepends=True)
+        events = [json.loads(line) for line in lines if line.endswith("\n")]
+        return [each for each in events if name in (None, each["event"])]
+
+    @contextmanager
+    def told_of_a_flood(self, target="192.0.2.10"):
+        """sFlow that reports NTP answers at 200 kpps. Only the reports are sent, for a minute at most."""
+        over, random = threading.Event(), Random(0)
+
+        def export():
+            with socket.socket(type=socket.SOCK_DGRAM) as sender:
+                for sequence in range(1200):
+                    flows = (
+                        craft.Flow(f"198.18.{random.randrange(256)}.{random.randrange(256)}", target, 1, 468)
+                        for _ in range(10)
+                    )
+                    samples = [craft.flow_sample([craft.ip_data(flow)]) for flow in flows]
+                    sender.sendto(craft.sflow(samples, sequence=sequence), ("127.0.0.1", self.port))
+                    if over.wait(0.05):
+                        return
+
+        exporter = threading.Thread(target=export)
+        exporter.start()
+        try:
+            yield
+        finally:
+            over.set()
+            exporter.join()
+
+
+@contextmanager
+def sensor(folder, *options):
+    running = Running(folder, *options)
+    try:
+        until(lambda: "Watching" in running.notes() or running.process.poll() is not None)
+        assert running.process.poll() is None, running.notes()
+        yield running
+    finally:
+        running.process.kill()
+        running.process.wait()

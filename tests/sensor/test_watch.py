@@ -1,0 +1,150 @@
+import signal
+import socket
+import subprocess
+import sys
+import threading
+from urllib.request import urlopen
+
+import numpy as np
+import pytest
+
+import floodline
+from floodline.detection.results import Event
+from floodline.health import Health
+from floodline.respond.outputs.outputs import Outputs
+from floodline.respond.outputs.settings import OutputSettings
+from floodline.scenarios import generate, write
+from floodline.sensor.carryover import Carryover
+from floodline.sensor.reporter import Reporter
+from floodline.sensor.samples import PacketSamples
+from floodline.sensor.troubles import Troubles
+from floodline.store.store import Store
+from floodline.traffic.captures import read_captures
+from floodline.traffic.record import SECOND, InputSummary
+from tests.plain_traffic import Net, detect_in
+from tests.sensor.running import free_port, sensor, until
+
+
+@pytest.fixture(scope="module")
+def incident():
+    return detect_in(Net().syn_flood(5000, 0, 1, 1))[0]
+
+
+def test_a_reported_incident_survives_a_kill_and_goes_on_under_its_id(tmp_path):
+    with sensor(tmp_path) as first, first.told_of_a_flood():
+        [start] = until(lambda: first.events("start"))
+        first.process.kill()
+    assert (start["target"], start["vectors"][0]["name"]) == ("192.0.2.10/32", "ntp-amplification")
+    assert start["ingress"] == [{"exporter": "127.0.0.1", "interface": 1, "share": 1}]
+    [kept] = floodline.incidents(state=tmp_path / "state").incidents
+    assert (kept.incident.id, kept.is_open) == (start["id"], True)
+
+    with sensor(tmp_path) as second, second.told_of_a_flood():
+        until(lambda: second.events("update"))
+        second.process.terminate()
+        assert second.process.wait(30) == 0
+    assert {(each["id"], each["start"]) for each in second.events()} == {(start["id"], start["start"])}
+    assert second.events()[-1]["event"] == "end"
+    assert [each.is_open for each in floodline.incidents(state=tmp_path / "state").incidents] == [False]
+
+
+def test_settings_reloaded_in_an_attack_keep_the_state_and_a_bad_file_is_refused(tmp_path):
+    config, port = tmp_path / "floodline.toml", free_port(socket.SOCK_STREAM)
+    config.write_text('protect = ["192.0.2.10"]')
+    with sensor(tmp_path, "--config", config, "--metrics", str(port)) as running:
+        with running.told_of_a_flood(), running.told_of_a_flood("203.0.113.77"):
+            until(lambda: running.events("start"))
+            config.write_text('protect = ["192.0.2.10", "203.0.113.0/24"]')
+            running.process.send_signal(signal.SIGHUP)
+            until(lambda: len(running.events("start")) == 2)
+            config.write_text("protekt = []")
+            running.process.send_signal(signal.SIGHUP)
+            until(lambda: "refused" in running.notes())
+            told = len(running.events())
+            until(lambda: len({each["id"] for each in running.events()[told:]}) == 2)
+            metrics = urlopen(f"http://127.0.0.1:{port}/metrics").read().decode()
+        assert [each["target"] for each in running.events("start")] == ["192.0.2.10/32", "203.0.113.77/32"]
+        assert not running.events("end")
+        assert "line 1" in running.notes() and "protekt" in running.notes()
+        assert "floodline_" in metrics
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--listen", "0.0.0.0:0"], "exporters"),
+        (["--interface", "no-such-link"], "no-such-link"),
+        (["--protect", "192.0.2.0/33"], "192.0.2.0/33"),
+    ],
+)
+def test_it_refuses_to_start_with_a_message(tmp_path, options, message):
+    command = [sys.executable, "-m", "floodline", "watch", "--state", tmp_path, *options]
+    run = subprocess.run(command, capture_output=True, text=True, timeout=90)
+    assert run.returncode == 2
+    assert message in run.stderr and "Traceback" not in run.stderr
+
+
+def test_a_store_that_fails_is_a_trouble_and_events_are_still_told_and_saved_later(tmp_path, incident):
+    store, told = Store(tmp_path), []
+    with store._database.writing() as database:
+        database.execute(
+            "CREATE TRIGGER full BEFORE INSERT ON incidents BEGIN SELECT RAISE(FAIL, 'full'); END"
+        )
+    reporter = Reporter(store, Outputs(OutputSettings()), told.append)
+    reporter.report([Event("start", incident)])
+    until(lambda: told and reporter.health().troubles)
+    reporter.save("room", lambda _: _make_room(store))
+    reporter.close()
+    until(lambda: not reporter.health().troubles)
+    assert [each.id for each in store.open_incidents()] == [incident.id]
+
+
+def _make_room(store):
+    with store._database.writing() as database:
+        database.execute("DROP TRIGGER full")
+
+
+def test_a_stuck_listener_delays_neither_the_loop_nor_the_store(tmp_path, incident):
+    stuck, store = threading.Event(), Store(tmp_path)
+    reporter, reader = (
+        Reporter(store, Outputs(OutputSettings()), lambda _: stuck.wait()),
+        Store(tmp_path, writing=False),
+    )
+    reporter.report([Event("start", incident)])
+    until(reader.open_incidents)
+    reporter.report([Event("end", incident)])
+    assert until(lambda: not reader.open_incidents())
+    stuck.set()
+    reporter.close()
+
+
+def test_an_old_incident_that_does_not_come_back_ends(incident):
+    carryover = Carryover([incident], 0)
+    assert carryover.joined([], 59 * SECOND) == []
+    assert carryover.joined([], 61 * SECOND) + carryover.joined([], 62 * SECOND) == [Event("end", incident)]
+
+
+def test_a_flickering_trouble_is_told_once_and_so_is_its_end():
+    troubles, bad, well = Troubles(), {"link": Health({}, {"down": "It is down"})}, {"link": Health()}
+    told = [
+        each for second in range(100) for each in troubles.news(bad if second in (1, 5) else well, second)
+    ]
+    assert told == ["It is down", "No longer so: It is down"]
+
+
+def test_a_packet_sample_is_bounded_and_holds_the_targets_packets(tmp_path):
+    write(
+        generate("syn-flood", pps=3000, seconds=12, ramp=0, shape="steady"),
+        capture := tmp_path / "flood.pcap",
+    )
+    [incident] = floodline.detect(capture).incidents
+    samples, files = PacketSamples(200), {}
+    samples.follow(Event("start", incident), int(incident.start.timestamp() * SECOND))
+    for batch in read_captures([capture], InputSummary(), batch_size=200):
+        samples.take(batch, now := int(batch.rows["time"][-1]))
+        files |= samples.grown(now)
+    (tmp_path / "sample.pcap").write_bytes(files[incident.id])
+    rows = np.concatenate([each.rows for each in read_captures([tmp_path / "sample.pcap"], InputSummary())])
+    assert 100 < len(rows) <= 200
+    assert np.ptp(rows["time"]) > 8 * SECOND
+    assert set(rows["destination_low"] & 0xFFFFFFFF) == {int(incident.target.network_address)}
