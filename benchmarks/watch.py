@@ -1,5 +1,6 @@
 """`floodline watch` beside FastNetMon, on the same traffic between two network namespaces. Needs root."""
 
+import itertools
 import re
 import socket
 import statistics
@@ -26,6 +27,7 @@ from tests.exports.craft import UPTIME, Flow, netflow5
 PROTECTED = ("192.0.2.0/24", "2001:db8::/64")
 PPS, RECORDS_A_SECOND, FLOOD_RATES = 200_000, 300_000, (25_000, 50_000, 200_000)
 SOAK_PPS, SOAK_ROUND = 50_000, 15  # seconds
+WARM_UP, SETTLING = 0.5, 1.2  # seconds: for first uses; for work to end and metrics to catch up
 _FLOWS_IN_DATAGRAM, _V5_HEADER = 30, 24
 
 
@@ -114,14 +116,19 @@ def arena(*kinds: type, collecting: bool = False) -> Iterator[tuple[Port, list]]
         contestants = [kind(mirror.host, collecting=collecting) for kind in kinds or (Floodline, FastNetMon)]
         for each in contestants:
             each.ready()
-        time.sleep(1.5)  # for the rest of their start
+        time.sleep(SETTLING)
         yield sender, contestants
 
 
-def costs(title: str, contestants: Sequence[Contestant], send: Callable[[], int]) -> None:
+def costs(
+    title: str, contestants: Sequence[Contestant], send: Callable[[float], int], seconds: float
+) -> None:
+    """`send` takes seconds, and returns how much it sent."""
+    send(WARM_UP)
+    time.sleep(SETTLING)
     before = [(each.taken(), each.process.cpu_seconds()) for each in contestants]
-    sent = send()
-    time.sleep(1.5)  # both finish their work, and their metrics catch up
+    sent = send(seconds)
+    time.sleep(SETTLING)
     cpu = [each.process.cpu_seconds() - then for each, (_, then) in zip(contestants, before, strict=True)]
     taken = [each.taken() - then for each, (then, _) in zip(contestants, before, strict=True)]
     row(f"{title}: share taken in, %", [100 * each / sent for each in taken])
@@ -135,26 +142,31 @@ def row(title: str, figures: Sequence[float]) -> None:
     print(f"| {title} | {ours:.2f} | {theirs:.2f} | {ours / theirs:.2f} |", flush=True)
 
 
-def in_lab(load: loads.Load) -> loads.Load:
-    """From the attacker's addresses to the protected ones."""
+def in_lab(load: loads.Load, rng: np.random.Generator, count: int) -> np.ndarray:
+    """Frames of a load, from the attacker's addresses to the protected ones."""
+    frames, sources = load(rng, count), ATTACKER_NETWORKS[0]
+    frames["source"] = int(sources.network_address) + frames["source"] % sources.num_addresses
+    frames["destination"] = int(ip_address("192.0.2.0")) + frames["destination"] % 256
+    return frames
 
-    def moved(rng: np.random.Generator, count: int) -> np.ndarray:
-        frames, sources = load(rng, count), ATTACKER_NETWORKS[0]
-        frames["source"] = int(sources.network_address) + frames["source"] % sources.num_addresses
-        frames["destination"] = int(ip_address("192.0.2.0")) + frames["destination"] % 256
-        return frames
 
-    return moved
+def load_file(lab: Lab, load: loads.Load, rng: np.random.Generator, packets: float) -> Path:
+    loads.write(lambda _, count: in_lab(load, rng, count), int(packets), path := lab.folder / "flood.pcap")
+    return path
 
 
 def capture_cost(load: loads.Load, seconds: float) -> None:
+    rng = np.random.default_rng(1)
+
+    def send(seconds: float) -> int:
+        return replay(sender, load_file(sender.host.lab, load, rng, PPS * seconds), pps=PPS).finish()
+
     with arena() as (sender, contestants):
-        loads.write(in_lab(load), int(PPS * seconds), capture := sender.host.lab.folder / "load.pcap")
-        costs(f"Packets, {load.__name__}", contestants, lambda: replay(sender, capture, pps=PPS).finish())
+        costs(f"Packets, {load.__name__}", contestants, send, seconds)
 
 
 def netflow_cost(seconds: float) -> None:
-    frames = in_lab(loads.mixed)(np.random.default_rng(1), 2000 * _FLOWS_IN_DATAGRAM)
+    frames = in_lab(loads.mixed, np.random.default_rng(1), 2000 * _FLOWS_IN_DATAGRAM)
     fields = ["source", "destination", "protocol", "source_port", "destination_port", "tcp_flags"]
     flows = [
         Flow(str(ip_address(source)), str(ip_address(to)), 10, 6000, 1, 0, *rest)
@@ -164,22 +176,23 @@ def netflow_cost(seconds: float) -> None:
         netflow5(flows[first : first + _FLOWS_IN_DATAGRAM])[_V5_HEADER:]
         for first in range(0, len(flows), _FLOWS_IN_DATAGRAM)
     ]
-    datagrams = int(seconds * RECORDS_A_SECOND / _FLOWS_IN_DATAGRAM)
+    sequences = itertools.count(step=_FLOWS_IN_DATAGRAM)
 
-    def send() -> int:
+    def send(seconds: float) -> int:
+        datagrams = int(seconds * RECORDS_A_SECOND / _FLOWS_IN_DATAGRAM)
         with contestants[0].host.entered(), socket.socket(type=socket.SOCK_DGRAM) as exporter:
             start = time.monotonic()
             for number in range(datagrams):
                 if number % 10 == 0:
                     time.sleep(max(start + seconds * number / datagrams - time.monotonic(), 0))
-                clock, sequence = divmod(time.time_ns(), 10**9), number * _FLOWS_IN_DATAGRAM
+                clock, sequence = divmod(time.time_ns(), 10**9), next(sequences)
                 header = struct.pack(">HH4I4x", 5, _FLOWS_IN_DATAGRAM, UPTIME, *clock, sequence)
                 for each in contestants:
                     exporter.sendto(header + bodies[number % len(bodies)], ("127.0.0.1", each.collector_port))
         return datagrams * _FLOWS_IN_DATAGRAM
 
     with arena(collecting=True) as (_, contestants):
-        costs("NetFlow v5 records", contestants, send)
+        costs("NetFlow v5 records", contestants, send, seconds)
 
 
 def flood_file(lab: Lab, seed: int, pps: int, seconds: float, *, ipv6: bool = False) -> Path:
@@ -208,22 +221,16 @@ def soak(minutes: float) -> None:
     """New spoofed flows in each round: over an IPv4 /24, and to one IPv6 host, in turn."""
     print("| Minutes | Packets taken in | Resident MB |\n|---|---|---|")
     with arena(Floodline) as (sender, [sensor]):
-        start, rounds = time.monotonic(), 0
+        lab, start, rounds = sender.host.lab, time.monotonic(), 0
         while (elapsed := time.monotonic() - start) < minutes * 60:
             seconds, rounds = min(SOAK_ROUND, minutes * 60 - elapsed + 1), rounds + 1
-            capture = sender.host.lab.folder / "flood.pcap"
             if rounds % 2:
-                loads.write(in_lab(_reseeded(loads.spoofed, rounds)), int(SOAK_PPS * seconds), capture)
+                capture = load_file(lab, loads.spoofed, np.random.default_rng(rounds), SOAK_PPS * seconds)
             else:
-                flood_file(sender.host.lab, rounds, SOAK_PPS, seconds, ipv6=True)
+                capture = flood_file(lab, rounds, SOAK_PPS, seconds, ipv6=True)
             replay(sender, capture, pps=SOAK_PPS).finish()
             so_far, megabytes = (time.monotonic() - start) / 60, sensor.process.megabytes()
             print(f"| {so_far:.1f} | {sensor.taken():,.0f} | {megabytes:.1f} |", flush=True)
-
-
-def _reseeded(load: loads.Load, seed: int) -> loads.Load:
-    rng = np.random.default_rng(seed)
-    return lambda _, count: load(rng, count)
 
 
 def main() -> None:

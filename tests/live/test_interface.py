@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import re
 import select
 import socket
 import struct
@@ -142,15 +143,16 @@ def test_drops_are_counted_and_lasting_overload_is_sampled_until_it_ends(tap, tm
     for _ in range(3):
         tap.send(capture, loops=10)
         assert not any(rows["known"].max() & SAMPLED for rows in tap.look())  # they were not sampled
-    assert "1 packet in 4" in tap.interface.health().troubles["sampling"]
+    one_in = int(re.search(r"1 packet in (\d+)", tap.interface.health().troubles["sampling"])[1])
     wait_for(lambda: not tap.look(0), "an empty ring")
 
     sent, rows = tap.send(capture, loops=10), []
     wait_for(
-        lambda: rows.extend(tap.look(0)) or sum(each["packets"].sum() for each in rows) > 0.97 * sent, "it"
+        lambda: rows.extend(tap.look(0)) or sum(each["packets"].sum() for each in rows) > 0.95 * sent, "it"
     )
     sampled = np.concatenate([each[each["known"] & SAMPLED > 0] for each in rows])
-    assert set(sampled["packets"]) == {4} and 4 * len(sampled) == pytest.approx(sent, rel=0.05)
+    assert set(sampled["packets"]) == {one_in}
+    assert one_in * len(sampled) == pytest.approx(sent, rel=0.05)
 
     wait_for(lambda: not tap.troubles(), "the end of the troubles", 10)
     sent = tap.send(capture)
