@@ -16,7 +16,7 @@ from floodline.model.wording import TEXTS_AT_A_TIME, Wording
 Probabilities: TypeAlias = NDArray[np.floating]  # rows by classes, ordinary traffic first
 Predict: TypeAlias = Callable[[Values], Probabilities]
 
-_ROWS_AT_A_TIME = 1024  # keeps a network's activations near the cache
+_ROWS_AT_A_TIME = 512  # keeps a network's activations near the cache
 _ROWS_WORTH_A_SHORTCUT = 150_000  # finding one takes as long as these do without
 
 
