@@ -1,0 +1,140 @@
+"""NetFlow, IPFIX and sFlow from the network, as a live input."""
+
+import socket
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from ipaddress import ip_address, ip_network
+
+from floodline.errors import InputError
+from floodline.health import Health
+from floodline.sensor.receiver import SLOTS, Receiver, kernel_drops, listen_on
+from floodline.traffic.addresses import Network
+from floodline.traffic.exports.decoder import NO_DATA, NO_DATAGRAMS, ExportDecoder
+from floodline.traffic.exports.senders import ranges_of
+from floodline.traffic.exports.state import MAX_THINNING
+from floodline.traffic.exports.troubles import RECENT, SILENCE, exporter_of
+from floodline.traffic.pacing.pacer import Pacer
+from floodline.traffic.record import SECOND, Batch
+
+_ANYONE = (ip_network("0.0.0.0/0"), ip_network("::/0"))
+_READ_SECONDS, _READ_TURNS = 0.03, 16  # one read ends at either
+_BEHIND, _CALM = (
+    SECOND // 2,
+    5 * SECOND,
+)  # this long behind doubles the thinning, and this long calm halves it
+
+
+class Collector:
+    name = "collector"
+
+    def __init__(
+        self, listen: Sequence[tuple[str, int]], exporters: Sequence[Network], decoder: ExportDecoder
+    ) -> None:
+        self._decoder, self._pacer, self._receiver = decoder, Pacer(), Receiver()
+        self._now = self._started = self._behind_since = self._changed = self._last_behind = 0
+        self._thinning = 1
+        self._refused = self._refused_at = self._drops = self._dropped_at = 0
+        self._stranger = ""
+        self._hosts = [host for host, _ in listen]
+        self.allow(exporters)
+        decoder.decode(NO_DATA, NO_DATAGRAMS)  # loads the kernels before datagrams can queue
+        with ExitStack() as cleanup:
+            ipv4_ports = {port for host, port in listen if ":" not in host}
+            self._listeners = [
+                cleanup.enter_context(listen_on(host, port, ipv6_only=port in ipv4_ports))
+                for host, port in listen
+            ]
+            self._cleanup = cleanup.pop_all()
+
+    def allow(self, exporters: Sequence[Network]) -> None:
+        """With none listed, anyone who can reach loopback may send."""
+        if not exporters and (exposed := [host for host in self._hosts if not _is_loopback(host)]):
+            raise InputError(
+                f"to listen on {exposed[0]}, list the routers that may send in collector.exporters: "
+                "anyone who can reach the collector can forge records"
+            )
+        self._allowed = ranges_of(exporters or _ANYONE)
+        self._expected = {str(each.network_address) for each in exporters if each.num_addresses == 1}
+
+    def addresses(self) -> list[tuple[str, int]]:
+        """Where it listens, with the port that the system chose in place of 0."""
+        return [listener.getsockname()[:2] for listener in self._listeners]
+
+    def descriptors(self) -> list[int]:
+        return [listener.fileno() for listener in self._listeners]
+
+    def read(self, now: int) -> Iterator[Batch]:
+        self._now, self._started = now, self._started or now
+        deadline, waiting = time.monotonic() + _READ_SECONDS, self._listeners
+        for _ in range(_READ_TURNS):
+            full = []
+            for listener in waiting:
+                datagrams, refused = self._receiver.receive(listener, self._allowed, now)
+                if len(refused):
+                    self._refused += len(refused)
+                    self._refused_at, self._stranger = now, exporter_of(refused[0])
+                if len(datagrams) + len(refused) == SLOTS:
+                    full.append(listener)
+                if len(datagrams) or listener is waiting[0]:  # the decoder must hear of passing time
+                    decoded = self._decoder.decode(self._receiver.data, datagrams, now)
+                    if len(decoded.flows):
+                        self._pacer.add(decoded.flows)
+                    # First the earlier rows, so that time does not step back.
+                    if len(decoded.samples.rows):
+                        yield from self._pacer.release(now)
+                        yield decoded.samples
+            waiting = full
+            if not waiting or time.monotonic() >= deadline:
+                break
+        yield from self._pacer.release(now)
+        self._keep_up(now, is_behind=bool(waiting))
+
+    def _keep_up(self, now: int, *, is_behind: bool) -> None:
+        thinning = self._thinning
+        if is_behind:
+            self._behind_since, self._last_behind = self._behind_since or now, now
+            if now - max(self._behind_since, self._changed) >= _BEHIND:
+                thinning = min(2 * thinning, MAX_THINNING)
+        else:
+            self._behind_since = 0
+            if now - max(self._last_behind, self._changed) >= _CALM:
+                thinning = max(thinning // 2, 1)
+        if thinning != self._thinning:
+            self._thinning, self._changed = thinning, now
+            self._decoder.thin(thinning)
+
+    def health(self) -> Health:
+        decoder, pacer = self._decoder.health(), self._pacer.health()
+        if (drops := sum(map(kernel_drops, self._listeners))) > self._drops:
+            self._drops, self._dropped_at = drops, self._now
+        troubles = decoder.troubles | pacer.troubles
+        if self._thinning > 1:
+            troubles["overload"] = (
+                f"The collector is overloaded: it keeps one record in {self._thinning} and scales its counts"
+            )
+        if self._drops and self._now < self._dropped_at + RECENT:
+            troubles["kernel-drops"] = (
+                f"The kernel has dropped {self._drops:,} datagrams that the collector did not read in time, "
+                "so rates read low. Raise net.core.rmem_max, or sample at the routers"
+            )
+        if self._refused and self._now < self._refused_at + RECENT:
+            troubles["unlisted"] = (
+                f"Datagrams from {self._stranger} are dropped: it is not in collector.exporters"
+            )
+        if self._expected and self._now > self._started + SILENCE:
+            for name in self._expected.difference(self._decoder.exporters()):
+                troubles[f"silent {name}"] = f"Exporter {name} is listed, and has been silent since the start"
+        counts = {"unlisted_datagrams": self._refused, "kernel_drops": self._drops}
+        return Health(decoder.counts | pacer.counts | counts, troubles)
+
+    def close(self) -> None:
+        self._cleanup.close()
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        found = socket.getaddrinfo(host, None, type=socket.SOCK_DGRAM)
+    except OSError as error:
+        raise InputError(f"cannot listen on {host}: {error.strerror}") from error
+    return all(ip_address(address[0]).is_loopback for *_, address in found)

@@ -1,0 +1,72 @@
+"""Captures of export datagrams. Each arrives when it was captured."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+
+import numpy as np
+
+from floodline.errors import InputError
+from floodline.traffic.captures import read_captures
+from floodline.traffic.exports.decoder import Decoded, ExportDecoder
+from floodline.traffic.exports.state import DATAGRAM
+from floodline.traffic.record import PACKET, UDP, UNFRAGMENTED, Batch, InputSummary, Rows
+
+_DATAGRAMS_AT_ONCE = 1024
+_REASONS = {"malformed_version": "not-an-export", "malformed_header": "malformed-export"}
+
+
+def read_exports(
+    paths: Sequence[str | os.PathLike[str]],
+    summary: InputSummary,
+    decoder: ExportDecoder,
+    progress: Callable[[int, int | None], None] | None = None,
+) -> Iterator[Decoded]:
+    """`summary.records` counts flow records and packet samples. `decoder.health()` then has the notices.
+
+    Raises InputError if no frame holds an export.
+    """
+    frames = InputSummary(skipped=summary.skipped, notices=summary.notices)
+    frames_before, before = summary.frames, decoder.counts()
+
+    def counted(decoded: Decoded) -> Decoded:
+        summary.frames = frames_before + frames.frames
+        summary.records += len(decoded.flows) + len(decoded.samples.rows)
+        return decoded
+
+    with closing(read_captures(paths, frames, batch_size=_DATAGRAMS_AT_ONCE, progress=progress)) as batches:
+        for batch in batches:
+            yield counted(decoder.decode(batch.data, _datagrams_of(batch, summary)))
+    yield counted(decoder.finish())
+    counts = {name: count - before[name] for name, count in decoder.counts().items()}
+    for name, reason in _REASONS.items():
+        _skip(summary, reason, counts[name])
+    if counts["datagrams"] == sum(counts[name] for name in _REASONS):
+        reasons = ", ".join(f"{count:,} {reason}" for reason, count in summary.skipped.items())
+        names = ", ".join(map(os.fspath, paths))
+        raise InputError(f"{names}: no NetFlow, IPFIX or sFlow datagram found (frames skipped: {reasons})")
+
+
+def _datagrams_of(batch: Batch, summary: InputSummary) -> Rows:
+    rows = batch.rows
+    is_packet = rows["kind"] == PACKET
+    is_udp = is_packet & (rows["protocol"] == UDP)
+    is_single = is_udp & (rows["fragment"] == UNFRAGMENTED)
+    is_whole = is_single & (rows["captured"] == rows["ip_length"])
+    _skip(summary, "not-udp", int((is_packet & ~is_udp).sum()))
+    _skip(summary, "fragment", int((is_udp & ~is_single).sum()))
+    _skip(summary, "cut-short", int((is_single & ~is_whole).sum()))
+    rows = rows[is_whole]
+    datagrams = np.empty(len(rows), DATAGRAM)
+    datagrams["time"], datagrams["high"], datagrams["low"] = (
+        rows["time"],
+        rows["source_high"],
+        rows["source_low"],
+    )
+    datagrams["offset"], datagrams["length"] = rows["offset"] + rows["payload_start"], rows["payload_length"]
+    return datagrams
+
+
+def _skip(summary: InputSummary, reason: str, count: int) -> None:
+    if count:
+        summary.skipped[reason] = summary.skipped.get(reason, 0) + count

@@ -1,0 +1,43 @@
+"""Data sets that wait for a template or a sampling rate, each kept as a datagram of its own."""
+
+from floodline.compiled import inlined, subroutine
+from floodline.traffic.exports.state import HOLD, IPFIX, State
+from floodline.traffic.record import SECOND, Bytes, Row
+
+NETFLOW9_HEADER, IPFIX_HEADER = 20, 16
+
+_RETRY_PAUSE = SECOND // 10  # trying all that waits is too slow to do for each datagram
+
+
+@subroutine
+def hold(state: State, data: Bytes, at: int, end: int) -> bool:
+    """Keep the set `data[at:end]`. False if it has waited long enough, or there is no room."""
+    run: Row = state.run[0]
+    header = IPFIX_HEADER if run.version == IPFIX else NETFLOW9_HEADER
+    length = header + end - at
+    if run.retrying and run.time + HOLD <= run.now:
+        return False
+    if run.held == len(state.held) or run.held_bytes + length > len(state.held_data):
+        return False
+    for index in range(length):
+        source = run.start + index if index < header else at + index - header
+        state.held_data[run.held_bytes + index] = data[source]
+    held: Row = state.held[run.held]
+    held.time, held.high, held.low, held.offset, held.length = (
+        run.time,
+        run.high,
+        run.low,
+        run.held_bytes,
+        length,
+    )
+    run.held += 1
+    run.held_bytes += length
+    run.retry_at = min(run.retry_at, max(run.time + HOLD, run.now + _RETRY_PAUSE))
+    return True
+
+
+@inlined
+def note_learning(run: Row) -> None:
+    if run.held:
+        run.has_learned = 1
+        run.retry_at = min(run.retry_at, run.time + _RETRY_PAUSE)

@@ -1,0 +1,86 @@
+"""Sampling rates: learning them from options, and choosing the one for a record."""
+
+from floodline.compiled import inlined, subroutine
+from floodline.traffic.exports.elements import Role
+from floodline.traffic.exports.holding import note_learning
+from floodline.traffic.exports.state import MAX_RATE, RATES, Count, Sign, State
+from floodline.traffic.exports.tables import find, notice, place
+from floodline.traffic.exports.templates import has
+from floodline.traffic.record import Row
+
+# What a rate was stated for, narrowest first. LATEST is the last stated, whatever for.
+SAMPLER, INTERFACE, WHOLE, LATEST = range(4)
+KIND_SHIFT = 40  # the kind lies in a key's scope, above the stream's. Without the stream's, it is for any
+
+
+@inlined
+def stated_rate(state: State, template: Row) -> int:
+    """The rate in the record in hand, or 0."""
+    values = state.values
+    rate, taken = values[Role.RATE.value], values[Role.TAKEN.value]
+    if not rate and taken > 0:
+        population, passed = values[Role.POPULATION.value], values[Role.PASSED.value]
+        is_alone = not population and not has(template, Role.PASSED.value)  # then it is meant as the rate
+        rate = taken if is_alone else ((population or taken + passed) + taken // 2) // taken
+    return int(rate) if 0 < rate <= MAX_RATE else 0
+
+
+@subroutine
+def learn_options(state: State, template: Row) -> None:
+    run: Row = state.run[0]
+    exporter: Row = state.exporters[run.exporter]
+    state.counts[Count.OPTION_RECORDS.value] += 1
+    if has(template, Role.BOOT.value):
+        state.streams[run.stream]["boot"] = state.values[Role.BOOT.value]
+    rate = stated_rate(state, template)
+    if not rate:
+        return
+    kind, number = WHOLE, 0
+    if has(template, Role.SAMPLER.value):
+        kind, number = SAMPLER, state.values[Role.SAMPLER.value]
+    elif state.values[Role.INPUT.value]:
+        kind, number = INTERFACE, state.values[Role.INPUT.value]
+    # Some routers state their rates in one domain and use them in others.
+    for turn in range(4):
+        if turn == 2:
+            kind, number = LATEST, 0
+        slot = place(state, state.rates, RATES, kind << KIND_SHIFT | (run.scope if turn & 1 else 0), number)
+        if slot >= 0:
+            key: Row = state.rates[slot]
+            if not key.value:
+                note_learning(run)
+            key.value, key.used = rate, run.time
+            exporter.rate_kinds |= 1 << kind
+
+
+@subroutine
+def learned_rate(state: State, sampler: int, interface: int) -> int:
+    run: Row = state.run[0]
+    exporter: Row = state.exporters[run.exporter]
+    for kind in range(LATEST + 1):
+        # Another sampler's rate says nothing of this one's.
+        if not exporter.rate_kinds & 1 << kind or (
+            kind == LATEST and sampler and exporter.rate_kinds & 1 << SAMPLER
+        ):
+            continue
+        number = sampler if kind == SAMPLER else interface if kind == INTERFACE else 0
+        for scope in (run.scope, 0):
+            slot = find(state.rates, run, kind << KIND_SHIFT | scope, number)
+            if slot >= 0:
+                key: Row = state.rates[slot]
+                key.used = run.time
+                return int(key.value)
+    return 0
+
+
+@inlined
+def rate_to_use(state: State, stated: int) -> int:
+    """The user's for this exporter, or else the stated one, or else the user's default."""
+    run: Row = state.run[0]
+    exporter: Row = state.exporters[run.exporter]
+    if exporter.given_rate:
+        return int(exporter.given_rate)
+    if 0 < stated <= MAX_RATE:
+        return stated
+    notice(state, Count.RECORDS_WITHOUT_RATE.value, Sign.NO_RATE.value)
+    return int(run.default_rate)

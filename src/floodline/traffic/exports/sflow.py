@@ -1,0 +1,93 @@
+"""The samples of an sFlow version 5 datagram (sflow.org/sflow_version_5.txt)."""
+
+from floodline.compiled import inlined, subroutine
+from floodline.traffic.addresses import IPV4_MARK
+from floodline.traffic.exports.admission import NO_INTERFACE
+from floodline.traffic.exports.samples import LINK_RAW, decode_sample, keep_sample
+from floodline.traffic.exports.state import State
+from floodline.traffic.links import LINK_ETHERNET
+from floodline.traffic.record import ICMP, ICMPV6, KNOWN_FLAGS, KNOWN_PORTS, TCP, UDP, Bytes, Row, Rows
+from floodline.traffic.wire import big32, big64
+
+_FLOW_SAMPLE, _EXPANDED_FLOW_SAMPLE = 1, 3
+_RAW_HEADER, _IPV4_DATA, _IPV6_DATA = 1, 3, 4
+_HEADER_ETHERNET, _HEADER_IPV4, _HEADER_IPV6 = 1, 11, 12
+_INTERNAL = 0x3FFFFFFF  # as an interface: the device itself. Above it are kinds that name no one interface
+
+
+@subroutine
+def read_samples(state: State, data: Bytes, at: int, end: int, count: int, samples: Rows) -> bool:
+    """False if one is malformed. Counter samples and unknown kinds are passed over by their length."""
+    is_sound = True
+    for _ in range(count):
+        kind, stop = big32(data, at, end), at + 8 + big32(data, at + 4, end)
+        if stop > end:
+            return False
+        if kind in (_FLOW_SAMPLE, _EXPANDED_FLOW_SAMPLE):
+            is_sound &= _read_flow_sample(state, data, at + 8, stop, kind == _EXPANDED_FLOW_SAMPLE, samples)
+        at = stop
+    return is_sound
+
+
+@inlined
+def _read_flow_sample(state: State, data: Bytes, at: int, end: int, is_expanded: bool, samples: Rows) -> bool:
+    # The source is where the sampler sits. Its type lies above its index, and is 0 for an interface.
+    if is_expanded:
+        source, rate = big64(data, at + 4, end), big32(data, at + 12, end)
+        interface, output, at = big64(data, at + 24, end), big64(data, at + 32, end), at + 44
+    else:
+        source, rate = big32(data, at + 4, end), big32(data, at + 8, end)
+        interface, output, at = big32(data, at + 20, end), big32(data, at + 24, end), at + 32
+    if at > end:
+        return False
+    rows = fields_at = fields_kind = 0
+    for _ in range(big32(data, at - 4, end)):
+        kind, stop = big32(data, at, end), at + 8 + big32(data, at + 4, end)
+        if stop > end:
+            return False
+        if kind == _RAW_HEADER and not rows:
+            protocol, header_end = big32(data, at + 8, stop), at + 24 + big32(data, at + 20, stop)
+            if header_end > stop:
+                return False
+            if protocol in (_HEADER_ETHERNET, _HEADER_IPV4, _HEADER_IPV6):
+                length = big32(data, at + 12, stop) - big32(data, at + 16, stop)  # less what was stripped
+                link = LINK_ETHERNET if protocol == _HEADER_ETHERNET else LINK_RAW
+                rows = decode_sample(state, data, at + 24, header_end, min(length, 0xFFFF), link, samples)
+        elif kind in (_IPV4_DATA, _IPV6_DATA):
+            if stop - at < (40 if kind == _IPV4_DATA else 64):
+                return False
+            fields_at, fields_kind = at + 8, kind
+        at = stop
+    if fields_kind and not rows:  # all the records of a sample describe one packet
+        _read_fields(state, data, fields_at, end, fields_kind == _IPV6_DATA, samples)
+        rows = 1
+    is_egress = source != 0 and source == output and source != interface
+    keep_sample(
+        state, samples, rows, rate, interface if 0 < interface < _INTERNAL else NO_INTERFACE, is_egress
+    )
+    return True
+
+
+@subroutine
+def _read_fields(state: State, data: Bytes, at: int, end: int, is_ipv6: bool, samples: Rows) -> None:
+    run: Row = state.run[0]
+    samples[run.samples] = state.blank[0]
+    row: Row = samples[run.samples]
+    row.time, row.packets = run.time, 1
+    row.ip_length, row.protocol = min(big32(data, at, end), 0xFFFF), big32(data, at + 4, end)
+    if is_ipv6:
+        row.source_high, row.source_low = big64(data, at + 8, end), big64(data, at + 16, end)
+        row.destination_high, row.destination_low = big64(data, at + 24, end), big64(data, at + 32, end)
+    else:
+        row.source_low = IPV4_MARK << 32 | big32(data, at + 8, end)
+        row.destination_low = IPV4_MARK << 32 | big32(data, at + 12, end)
+    at += 40 if is_ipv6 else 16
+    if row.protocol in (TCP, UDP):
+        row.source_port, row.destination_port = big32(data, at, end), big32(data, at + 4, end)
+        row.known = KNOWN_PORTS
+    elif row.protocol in (ICMP, ICMPV6):  # agents put the type and code in the ports' place
+        row.icmp_type, row.icmp_code = big32(data, at, end), big32(data, at + 4, end)
+        row.known = KNOWN_PORTS
+    if row.protocol == TCP:
+        row.tcp_flags = big32(data, at + 8, end)
+        row.known |= KNOWN_FLAGS

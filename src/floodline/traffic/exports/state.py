@@ -1,0 +1,189 @@
+"""All that the decoder remembers. Every table has a fixed size."""
+
+import secrets
+from enum import IntEnum, auto
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from floodline.traffic.exports.elements import ROLES
+from floodline.traffic.record import RECORD, SECOND, Bytes, Rows
+
+SFLOW, NETFLOW5, NETFLOW9, IPFIX = 0, 5, 9, 10  # a datagram's first two bytes
+
+MAX_EXPORTERS, MAX_STREAMS, MAX_TEMPLATES, MAX_RATES, MAX_PORTS = 2048, 4096, 16384, 16384, 32768
+STREAMS, TEMPLATES, RATES, PORTS = range(4)
+SHARES = 8  # one exporter may fill this part of each of these four tables
+MAX_VARIABLE_FIELDS = 63
+MAX_RATE = 1 << 24
+MAX_THINNING = 128
+HOLD = 10 * SECOND  # how long data waits for its template or its sampling rate
+NEVER = 1 << 62
+
+_HELD_SETS, _HELD_BYTES, _CLAIMS = 4096, 3 << 20, 1 << 17
+
+
+class Count(IntEnum):
+    DATAGRAMS = 0
+    FLOW_RECORDS = auto()
+    PACKET_SAMPLES = auto()
+    OPTION_RECORDS = auto()
+    DUPLICATE_RECORDS = auto()
+    SHED_RECORDS = auto()
+    RECORDS_WITHOUT_RATE = auto()
+    RECORDS_ENDING_EARLY = auto()
+    RECORDS_WITHOUT_TRAFFIC = auto()
+    SAMPLES_WITHOUT_IP = auto()
+    DATAGRAMS_LOST = auto()
+    DATAGRAMS_LATE = auto()
+    RESTARTS = auto()
+    SETS_WITHOUT_TEMPLATE = auto()
+    OVER_LIMIT = auto()
+    MALFORMED_VERSION = auto()
+    MALFORMED_HEADER = auto()
+    MALFORMED_SET = auto()
+    MALFORMED_TEMPLATE = auto()
+    MALFORMED_RECORD = auto()
+    MALFORMED_SAMPLE = auto()
+
+
+class Sign(IntEnum):
+    """Of wrong telemetry."""
+
+    NO_RATE = 0
+    WRONG_CLOCK = auto()
+    WRONG_TIMES = auto()
+    ENDS_EARLY = auto()
+    LOSS = auto()
+    NO_TEMPLATE = auto()
+    DUPLICATES = auto()
+    MALFORMED = auto()
+    OVER_LIMIT = auto()
+
+
+def _numbers(*names: str) -> list[tuple[str, str]]:
+    return [(name, "i8") for name in names]
+
+
+# Addresses are halves as in a row, but signed: Numba turns a mix of signed and unsigned into floats.
+DATAGRAM = np.dtype(_numbers("time", "high", "low", "offset", "length"))
+
+GIVEN_RATE = np.dtype(_numbers("high", "low", "rate"))
+
+# `state` of a key
+UNUSED, LIVE, FREED = range(3)
+
+KEY = np.dtype(
+    [
+        *_numbers("high", "low", "scope", "number"),  # an exporter's address, and what of its it names
+        ("used", "i8"),  # when last; for a port, when it last reported traffic as it came in
+        ("value", "i4"),  # a rate, or a port's ingress number
+        ("owner", "i2"),  # the exporter's slot
+        ("state", "i2"),
+    ]
+)
+
+EXPORTER = np.dtype(
+    [
+        ("first", "i8"),  # arrivals
+        ("last", "i8"),
+        ("given_rate", "i8"),  # by the user; 0 if none, and -1 until looked up
+        ("rate_kinds", "i8"),  # a bit for each kind that it has stated
+        ("promises_rate", "i8"),  # it has described options that hold one
+        ("skew", "i8"),  # seconds that its clock was ahead, when last wrong
+        ("received", "i8"),  # datagrams, lately
+        ("lost", "i8"),
+        ("rival", "i8"),  # the slot of the exporter whose traffic it last repeated
+        ("taken", "i8", (4,)),  # slots, by table
+        ("signs", "i8", (len(Sign),)),  # when each was last seen, or 0
+    ]
+)
+
+# One exporter's datagrams of one version and domain.
+STREAM = np.dtype(
+    [
+        *_numbers("heard", "sequence", "uptime"),
+        ("records", "i8"),  # in its last datagram; -1 if unknown
+        ("boot", "i8"),  # milliseconds since the epoch; 0 if unknown
+        ("generation", "i8", (2,)),  # of data and of options templates. Earlier ones are void
+    ]
+)
+
+# Fields of variable length cut a record into runs of fixed length.
+TEMPLATE = np.dtype(
+    [
+        ("generation", "i8"),
+        ("stream", "i4"),
+        ("shortest", "i4"),  # bytes of a record; 0 for no template
+        ("is_options", "i2"),
+        ("variables", "i2"),
+        ("numbers", "i2"),  # how many of `roles` are in use
+        ("runs", "u2", (MAX_VARIABLE_FIELDS + 1,)),  # their lengths
+        ("element", "u2", (ROLES,)),  # by role; 0 where the template has none
+        ("offset", "u2", (ROLES,)),  # in its run
+        ("size", "u2", (ROLES,)),
+        ("run", "u1", (ROLES,)),
+        ("roles", "u1", (ROLES,)),  # those that it has and that are numbers
+    ],
+    align=True,
+)
+
+# Who reports a flow. Others' reports of it are duplicates until then.
+CLAIM = np.dtype([("until", "i8"), ("tag", "i4"), ("reporter", "i4")])
+
+RUN = np.dtype(
+    _numbers(
+        *("seed", "random", "default_rate", "thinning", "ports"),
+        *("flows", "samples"),  # rows written
+        *("held", "held_bytes", "retry_at", "retrying", "has_learned", "now"),
+        # Of the datagram in hand. `start` is its offset, and `clock` and `uptime` are milliseconds.
+        *("time", "high", "low", "start", "exporter", "stream", "version", "scope", "clock", "uptime"),
+        "header_rate",
+    )
+)
+
+
+class State(NamedTuple):
+    run: Rows  # one row
+    counts: NDArray[np.int64]
+    given_rates: Rows
+    exporter_keys: Rows
+    exporters: Rows
+    stream_keys: Rows
+    streams: Rows
+    template_keys: Rows
+    templates: Rows  # and, last, NetFlow v5's
+    rates: Rows
+    ports: Rows
+    claims: Rows
+    held: Rows
+    held_data: Bytes
+    values: NDArray[np.int64]  # of the record in hand, by role
+    run_starts: NDArray[np.int64]
+    blank: Rows
+
+
+def new_state() -> State:
+    run = np.zeros(1, RUN)
+    run["seed"] = secrets.randbits(63)  # so that no sender can aim at one place in a table
+    run["thinning"], run["retry_at"] = 1, NEVER
+    return State(
+        run=run,
+        counts=np.zeros(len(Count), np.int64),
+        given_rates=np.zeros(0, GIVEN_RATE),
+        exporter_keys=np.zeros(MAX_EXPORTERS, KEY),
+        exporters=np.zeros(MAX_EXPORTERS, EXPORTER),
+        stream_keys=np.zeros(MAX_STREAMS, KEY),
+        streams=np.zeros(MAX_STREAMS, STREAM),
+        template_keys=np.zeros(MAX_TEMPLATES, KEY),
+        templates=np.zeros(MAX_TEMPLATES + 1, TEMPLATE),
+        rates=np.zeros(MAX_RATES, KEY),
+        ports=np.zeros(MAX_PORTS, KEY),
+        claims=np.zeros(_CLAIMS, CLAIM),
+        held=np.zeros(_HELD_SETS, DATAGRAM),
+        held_data=np.zeros(_HELD_BYTES, np.uint8),
+        values=np.zeros(ROLES, np.int64),
+        run_starts=np.zeros(MAX_VARIABLE_FIELDS + 1, np.int64),
+        blank=np.zeros(1, RECORD),
+    )

@@ -1,0 +1,144 @@
+"""Finding an exporter's things in the fixed tables. A full table refuses; it never evicts what is in use."""
+
+import numpy as np
+
+from floodline.compiled import folded_product, inlined, kernel, subroutine
+from floodline.traffic.exports.state import (
+    FREED,
+    LIVE,
+    MAX_EXPORTERS,
+    PORTS,
+    RATES,
+    SHARES,
+    STREAMS,
+    TEMPLATES,
+    UNUSED,
+    Count,
+    Sign,
+    State,
+)
+from floodline.traffic.record import Row, Rows
+
+_PROBES = 64
+_ODD = 0x1E3779B97F4A7C15
+
+
+@inlined
+def mixed(first: int, second: int) -> int:
+    return int(np.int64(folded_product(np.uint64(first), np.uint64(second ^ _ODD))))
+
+
+@inlined
+def probe(keys: Rows, run: Row, scope: int, number: int) -> int:
+    """The slot of a key of the exporter in hand, or else a slot that is not LIVE, or else -1."""
+    start = mixed(mixed(run.low ^ run.seed, run.high ^ run.seed) ^ number, scope ^ run.seed)
+    free = -1
+    for step in range(_PROBES):
+        slot = (start + step) & (len(keys) - 1)
+        key: Row = keys[slot]
+        if key.state == LIVE:
+            if key.number == number and key.low == run.low and key.scope == scope and key.high == run.high:
+                return slot
+        elif key.state == UNUSED:
+            return slot if free < 0 else free
+        elif free < 0:
+            free = slot
+    return free
+
+
+@inlined
+def find(keys: Rows, run: Row, scope: int, number: int) -> int:
+    slot = probe(keys, run, scope, number)
+    key: Row = keys[slot]
+    return slot if slot >= 0 and key.state == LIVE else -1
+
+
+@subroutine
+def _occupy(keys: Rows, slot: int, run: Row, scope: int, number: int) -> None:
+    key: Row = keys[slot]
+    key.high, key.low, key.scope, key.number = run.high, run.low, scope, number
+    key.owner, key.state, key.value, key.used = run.exporter, LIVE, 0, 0
+
+
+@subroutine
+def place(state: State, keys: Rows, table: int, scope: int, number: int) -> int:
+    """The slot of a key, which is added if it is new. -1 if there is no room."""
+    run: Row = state.run[0]
+    slot = probe(keys, run, scope, number)
+    key: Row = keys[slot]
+    if slot >= 0 and key.state == LIVE:
+        return slot
+    exporter: Row = state.exporters[run.exporter]
+    if slot < 0 or exporter.taken[table] >= len(keys) // SHARES:
+        notice(state, Count.OVER_LIMIT.value, Sign.OVER_LIMIT.value)
+        return -1
+    exporter.taken[table] += 1
+    _occupy(keys, slot, run, scope, number)
+    return slot
+
+
+@subroutine
+def enter_stream(state: State) -> bool:
+    """Find the exporter and stream of the datagram in hand. False if there is no room for them."""
+    run: Row = state.run[0]
+    run.exporter = slot = probe(state.exporter_keys, run, 0, 0)
+    if slot < 0:
+        state.counts[Count.OVER_LIMIT.value] += 1
+        return False
+    key: Row = state.exporter_keys[slot]
+    exporter: Row = state.exporters[slot]
+    if key.state != LIVE:
+        _occupy(state.exporter_keys, slot, run, 0, 0)
+        exporter.given_rate = -1
+    if exporter.given_rate < 0:
+        exporter.given_rate = 0
+        for index in range(len(state.given_rates)):
+            given: Row = state.given_rates[index]
+            if given.high == run.high and given.low == run.low:
+                exporter.given_rate = given.rate
+    key.used = max(key.used, run.time)
+    run.stream = slot = place(state, state.stream_keys, STREAMS, run.scope, 0)
+    if slot >= 0:
+        key = state.stream_keys[slot]
+        key.used = max(key.used, run.time)
+    return slot >= 0
+
+
+@inlined
+def show(state: State, sign: int) -> None:
+    run: Row = state.run[0]
+    exporter: Row = state.exporters[run.exporter]
+    exporter.signs[sign] = max(run.time, 1)
+
+
+@inlined
+def notice(state: State, count: int, sign: int) -> None:
+    state.counts[count] += 1
+    show(state, sign)
+
+
+@kernel
+def place_saved(state: State, keys: Rows, table: int, scope: int, number: int) -> int:
+    return place(state, keys, table, scope, number) if enter_stream(state) else -1
+
+
+def forget_idle(state: State, before: int) -> None:
+    """Free what was last used before then. Ports stay, since incidents refer to their numbers."""
+    for keys, contents in (
+        (state.exporter_keys, state.exporters),
+        (state.stream_keys, state.streams),
+        (state.template_keys, state.templates[:-1]),
+        (state.rates, state.rates),
+    ):
+        idle = (keys["state"] == LIVE) & (keys["used"] < before)
+        contents[idle] = np.zeros((), contents.dtype)
+        keys["state"][idle] = FREED
+    tables = {
+        STREAMS: state.stream_keys,
+        TEMPLATES: state.template_keys,
+        RATES: state.rates,
+        PORTS: state.ports,
+    }
+    for table, keys in tables.items():
+        owners = keys["owner"][keys["state"] == LIVE]
+        state.exporters["taken"][:, table] = np.bincount(owners, minlength=MAX_EXPORTERS)
