@@ -51,7 +51,10 @@ def test_every_form_gives_the_same_incident(tmp_path, scenario, ipv6):
 
 @pytest.mark.parametrize("scenario", ["web-server", "dns-resolver", "nat-pool", "download", "flash-crowd"])
 def test_ordinary_traffic_is_quiet_in_every_form(tmp_path, scenario):
-    assert [each.incidents for each in in_every_form(scenario, tmp_path, seed=1)] == [()] * 5
+    # A resolver that is cut into has answers to questions that no record holds: see the limits in the docs.
+    opening = "cold" if scenario == "dns-resolver" else None
+    detections = in_every_form(scenario, tmp_path, seed=1, opening=opening)
+    assert [each.incidents for each in detections] == [()] * 5
 
 
 @pytest.mark.parametrize("name", ["conn.log.zst", "json_conn.log.zst", "eve.json.zst"])

@@ -21,6 +21,7 @@ _ENDS = ("id.orig_h", "id.orig_p", "id.resp_h", "id.resp_p")
 _COUNTS = ("orig_pkts", "orig_ip_bytes", "resp_pkts", "resp_ip_bytes")
 _NEEDED = ("ts", *_ENDS, "proto", *_COUNTS)
 _FIELDS = (*_NEEDED, "duration", "history", "conn_state", "ip_proto")
+_TRANSPORTS = ["tcp", "udp", "icmp", "unknown_transport"]
 
 HEADER_MARK = r"(?i)id[._ -]?orig[._ -]?h"
 
@@ -52,7 +53,7 @@ def read_zeek_table(part: Part, skipped: Counter[str]) -> Iterator[pl.DataFrame]
             if header >= 0:
                 names, separator = _read_header(part, lines[header])
             rows = lines[header + 1 : end]
-            rows = rows.filter(~rows.str.contains(r'^[\s"\ufeff]*#'))
+            rows = rows.filter(~rows.str.contains(r'^[\s"\ufeff]*#(?:[^A-Z]|$)'))  # "#REF!" is no comment
             if names and len(rows):
                 yield _flows(_cells(rows, names, separator, skipped))
 
@@ -93,7 +94,7 @@ def _unquoted(rows: Iterable[str], separator: str) -> list[str]:
 
 def _flows(cells: pl.DataFrame) -> pl.DataFrame:
     cells = cells.lazy().select(clean_text(name).alias(name) for name in _FIELDS).collect()
-    named = protocol_number(col("proto"))
+    named = protocol_number(pl.when(col("proto").str.to_lowercase().is_in(_TRANSPORTS)).then("proto"))
     is_icmpv6 = (named == ICMP) & col("id.orig_h").str.contains(":", literal=True)
     protocol = pl.when(is_icmpv6).then(ICMPV6).otherwise(named)
     is_icmp = named == ICMP  # its type and code are given as the ports

@@ -31,7 +31,7 @@ class Pacer:
     def add(self, flows: Rows) -> None:
         """Take FLOW_RECORD rows, in order of arrival."""
         if len(flows):
-            take_in(self._tables, np.require(flows, requirements="CW"))
+            take_in(self._tables, np.require(flows, requirements=["C", "W"]))
 
     def release(self, until: int) -> Iterator[Batch]:
         """The rows due before a time, in order to within 5 ms. Each batch overwrites the one before."""
