@@ -7,10 +7,9 @@ from pathlib import Path
 from floodline.api.arguments import AnyPath, Progress, as_networks, as_paths
 from floodline.api.inputs import Traffic
 from floodline.detection.detector import Detector
-from floodline.detection.judge import ModelJudge
+from floodline.detection.judges import judges_for
 from floodline.detection.results import Detection, Incident
 from floodline.errors import InputError
-from floodline.model.file import load_model
 from floodline.output import check_output
 from floodline.traffic.addresses import Network
 from floodline.traffic.record import InputSummary
@@ -48,7 +47,8 @@ def detect(
     if report:
         check_output(Path(report), [*paths, *([Path(model)] if model else [])])
     traffic = Traffic(paths, exports=exports, sampling=sampling)
-    detector = _detector_with(Path(model) if model else None, as_networks(protect), traffic)
+    judge, flow_judge = judges_for(Path(model) if model else None, has_every_packet=traffic.has_every_packet)
+    detector = Detector(judge, flow_judge=flow_judge, protect=as_networks(protect), ports=traffic.ports)
     summary = InputSummary()
     incidents: list[Incident] = []
     damage = None
@@ -73,16 +73,3 @@ def detect(
     if damage:
         raise DamagedCaptureError(damage, detection)
     return detection
-
-
-def _detector_with(path: Path | None, protect: list[Network], traffic: Traffic) -> Detector:
-    if path is None or (model := load_model(path)).manifest.table != "flows":
-        return Detector(ModelJudge(path), protect=protect, ports=traffic.ports)
-    if not traffic.has_every_packet:
-        raise InputError(
-            f"{path}: a flow model needs every packet of a flow, "
-            "so it cannot judge sampled traffic, flow exports or logs"
-        )
-    from floodline.detection.flow_judge import FlowJudge
-
-    return Detector(ModelJudge(), flow_judge=FlowJudge(model), protect=protect)

@@ -18,8 +18,8 @@ def judges_for(path: Path | None, *, has_every_packet: bool) -> Judges:
         return ModelJudge(path), None
     if not has_every_packet:
         raise InputError(
-            f"{path}: a flow model needs every packet of a flow, so it cannot judge sampled traffic "
-            "or flow records"
+            f"{path}: a flow model needs every packet of a flow, so it cannot judge sampled traffic, "
+            "flow exports or logs"
         )
     from floodline.detection.flow_judge import FlowJudge
 

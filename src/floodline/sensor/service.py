@@ -30,10 +30,9 @@ from floodline.store.place import default_state_folder
 from floodline.store.store import Store
 from floodline.traffic.addresses import Network
 
-_LONGEST_WAIT_MS = 40
+_LONGEST_WAIT_MS = 20
 _IN_FLIGHT = 40_000_000  # nanoseconds that a packet may lie in the kernel's ring
-_BUSY_ROWS = 4096  # after fewer, a short pause lets the next batch fill
-_PAUSE_SECONDS = 0.004
+_BUSY_SECONDS = 0.015  # a turn that took longer has left more to read
 
 
 class Sensor:
@@ -102,17 +101,17 @@ class Sensor:
             for descriptor in source.descriptors():
                 waiting.register(descriptor, select.POLLIN)
         waiting.poll(_LONGEST_WAIT_MS)
-        now, rows, ended = time.time_ns(), 0, []
+        now, start, ended = time.time_ns(), time.monotonic(), []
         for source in sources:
             for batch in source.read(now):
                 ended += self._detector.feed(batch)
                 self._samples.take(batch, now)
-                rows += len(batch.rows)
-        if rows < _BUSY_ROWS:  # else older rows may still be waiting
+        is_busy = time.monotonic() - start > _BUSY_SECONDS
+        if not is_busy:
             ended += self._detector.wait_until(now - _IN_FLIGHT)
         self._report(ended, now)
-        if rows < _BUSY_ROWS:
-            time.sleep(_PAUSE_SECONDS)
+        if not is_busy:  # a turn costs the same for few rows as for many
+            time.sleep(min(source.pause for source in sources))
 
     def _report(self, ended: list[Incident], now: int) -> None:
         events = self._carryover.joined(self._bulletins.news(ended), now)

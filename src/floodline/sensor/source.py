@@ -9,6 +9,7 @@ from floodline.traffic.record import Batch
 
 class Source(Protocol):
     name: str
+    pause: float  # seconds that it can be left unread, under load, without losing anything
 
     def descriptors(self) -> list[int]:
         """Those that become readable when there is something to read."""
@@ -16,7 +17,7 @@ class Source(Protocol):
     def read(self, now: int) -> Iterator[Batch]:
         """What has arrived, without waiting, and at most some tens of milliseconds' work.
 
-        A batch is valid until the next is asked for. Call it at least every 50 ms. It never raises for
+        A batch is valid until the next is asked for. Call it at least every 100 ms. It never raises for
         bad traffic or a lost link.
         """
 

@@ -17,6 +17,8 @@ _DROPS_ARE_NEWS = 10  # seconds
 
 
 class Interface:
+    pause = 0.04
+
     def __init__(self, name: str) -> None:
         self.name, self._device_name = f"interface {name}", name
         if sys.platform != "linux":
