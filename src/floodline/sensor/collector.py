@@ -18,6 +18,7 @@ from floodline.traffic.pacing.pacer import Pacer
 from floodline.traffic.record import SECOND, Batch
 
 _ANYONE = (ip_network("0.0.0.0/0"), ip_network("::/0"))
+_BURST_BYTES_A_SECOND, _LONGEST_PAUSE = 200e6, 0.04
 _READ_SECONDS, _READ_TURNS = 0.03, 16  # one read ends at either
 _BEHIND, _CALM = (
     SECOND // 2,
@@ -46,6 +47,8 @@ class Collector:
                 for host, port in listen
             ]
             self._cleanup = cleanup.pop_all()
+        room = min(each.getsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF) for each in self._listeners)
+        self.pause = min(room / _BURST_BYTES_A_SECOND, _LONGEST_PAUSE)
 
     def allow(self, exporters: Sequence[Network]) -> None:
         """With none listed, anyone who can reach loopback may send."""

@@ -41,9 +41,12 @@ def read_exports(
     counts = {name: count - before[name] for name, count in decoder.counts().items()}
     for name, reason in _REASONS.items():
         _skip(summary, reason, counts[name])
+    if repeats := counts["duplicate_records"]:
+        summary.records += repeats
+        summary.notices.append(f"{repeats:,} records repeat traffic that another reports, and were left out")
     if counts["datagrams"] == sum(counts[name] for name in _REASONS):
         reasons = ", ".join(f"{count:,} {reason}" for reason, count in summary.skipped.items())
-        names = ", ".join(map(os.fspath, paths))
+        names = ", ".join(os.fspath(path) for path in paths)
         raise InputError(f"{names}: no NetFlow, IPFIX or sFlow datagram found (frames skipped: {reasons})")
 
 

@@ -26,7 +26,7 @@ def troubles_of(state: State, now: int, since: int) -> dict[str, str]:
     if state.run["default_rate"][0] > 1:  # the user has said what a missing rate means
         signs[:, Sign.NO_RATE] = False
     signs[state.exporters["given_rate"][slots] > 0, Sign.NO_RATE] = False
-    troubles = {}
+    troubles: dict[str, str] = {}
     for sign in Sign:
         troubles |= _named(state, slots[signs[:, sign]].tolist(), sign, now)
     return troubles | dict(_named(state, slots[silent].tolist(), None, now))

@@ -1,0 +1,176 @@
+"""Every public recording, record by record beside Wireshark's dissectors."""
+
+import socket
+import subprocess
+import time
+from collections import Counter, defaultdict
+from ipaddress import ip_address
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+
+from floodline.traffic.exports.decoder import ExportDecoder
+from floodline.traffic.record import SECOND
+from tests.exports.craft import CLOCK, pcap
+from tests.exports.decoding import address, decode
+from tests.exports.vendors import vendors
+from tests.needs import program
+
+
+@pytest.fixture(scope="module")
+def dissected(tmp_path_factory):
+    """Name, datagrams and tshark's packets, for each exporter."""
+    groups = {f"10.0.0.{number}": group for number, group in enumerate(vendors().items(), 1)}
+    packets = defaultdict(list)
+    for protocol, port in (("cflow", 2055), ("sflow", 6343)):
+        path = tmp_path_factory.mktemp("exports") / "all.pcap"
+        frames = [
+            (CLOCK, exporter, datagram)
+            for exporter, (_, datagrams) in groups.items()
+            for datagram in datagrams
+            if (datagram[1] == 0) == (protocol == "sflow")
+        ]
+        path.write_bytes(pcap(frames, port=port))
+        command = [
+            program("tshark"),
+            "-n",
+            "-2",
+            "-r",
+            path,
+            "-T",
+            "pdml",
+            "-o",
+            "cflow.max_template_fields:0",
+        ]
+        document = ElementTree.fromstring(subprocess.run(command, capture_output=True, check=True).stdout)
+        for (_, exporter, _), packet in zip(frames, document.iter("packet"), strict=True):
+            packets[exporter].append(packet)
+    return [(name, datagrams, packets[exporter]) for exporter, (name, datagrams) in groups.items()]
+
+
+def subtrees(packets, *titles):
+    fields = (field for packet in packets for field in packet.iter("field"))
+    return [field for field in fields if not field.get("name") and field.get("show").startswith(titles)]
+
+
+def gave_up(packets):
+    """tshark stops after the first record of H3C's datagram. nfcapd reads on."""
+    return any(packet.find("proto[@name='_ws.malformed']") is not None for packet in packets)
+
+
+def first(tree, *names):
+    found = (field for name in names for field in tree.iter() if field.get("name") == name)
+    return next((field.get("show") for field in found), None)
+
+
+def flows_in(tree):
+    forward, reverse = {}, {}
+    for field in tree.iter("field"):
+        side = reverse if "Reverse Type" in field.get("showname", "") else forward
+        side.setdefault(field.get("name").removeprefix("cflow."), field.get("show"))
+
+    def pick(side, *names):
+        return next((side[name] for name in names if name in side), 0)
+
+    family = "v6" if pick(forward, "dstaddr") in (0, "0.0.0.0") and "dstaddrv6" in forward else ""
+    if f"dstaddr{family}" not in forward:
+        return
+    source, destination = (str(ip_address(forward[f"{end}addr{family}"])) for end in ("src", "dst"))
+    protocol = int(pick(forward, "protocol"))
+    ports = [int(pick(forward, name)) if protocol in (6, 17) else 0 for name in ("srcport", "dstport")]
+    if "initiator_octets" in forward and "octets" not in forward:
+        reverse = {
+            "octets": forward.get("responder_octets", 0),
+            "packets": forward.get("responder_packets", 0),
+        }
+    for side, ends in (
+        (forward, (source, destination, *ports)),
+        (reverse, (destination, source, *ports[::-1])),
+    ):
+        size = int(pick(side, "octets", "initiator_octets", "permanent_octets"))
+        packets = int(pick(side, "packets", "initiator_packets", "permanent_packets")) or -(-size // 1500)
+        if packets:
+            yield (*ends, protocol, packets, size)
+
+
+def test_flow_records(dissected):
+    compared, wrong = 0, {}
+    for name, datagrams, packets in dissected:
+        decoder = ExportDecoder()
+        flows = [*decode(decoder, *datagrams).flows, *decoder.finish().flows]
+        numbers = ["source_port", "destination_port", "protocol", "packets", "bytes"]
+        ours = Counter((address(f, "source"), address(f, "destination"), *f[numbers].item()) for f in flows)
+        theirs = Counter(flow for tree in subtrees(packets, "Flow ", "pdu ") for flow in flows_in(tree))
+        if theirs - ours or (ours - theirs and not gave_up(packets)):
+            wrong[name] = list(ours - theirs)[:2], list(theirs - ours)[:2], ours.total(), theirs.total()
+        compared += ours.total()
+    assert not wrong
+    assert compared > 400
+
+
+def test_durations(dissected):
+    compared = 0
+    for name, datagrams, packets in dissected:
+        theirs = [first(tree, "cflow.timedelta") for tree in subtrees(packets, "Flow ", "pdu ")]
+        if theirs and not gave_up(packets) and None not in theirs and min(map(float, theirs)) >= 0:
+            for duration in decode(ExportDecoder(), *datagrams).flows["duration"] / SECOND:
+                assert min(abs(duration - float(each)) for each in theirs) < 0.002, name
+                compared += 1
+    assert compared > 250
+
+
+def test_packet_samples(dissected):
+    compared, wrong = 0, {}
+    for name, datagrams, packets in dissected:
+        theirs = Counter()
+        for tree in subtrees(packets, "Flow sample", "Expanded flow sample"):
+            named = ("ip.dst", "ipv6.dst")
+            destination = next((each.get("show") for each in tree.iter() if each.get("name") in named), None)
+            destination = destination or first(tree, "sflow_245.ipv4_dst", "sflow_245.ipv6_dst")
+            if destination:
+                theirs[destination, int(first(tree, "sflow.flow_sample.sampling_rate")) or 1] += 1
+        decoder = ExportDecoder()
+        rows = decode(decoder, *(each for each in datagrams if each[1] == 0)).samples.rows
+        ours = Counter(
+            (address(row, "destination"), int(row["packets"])) for row in rows[rows["tunnel_depth"] == 0]
+        )
+        if ours - theirs or (theirs - ours).total() != decoder.counts()["duplicate_records"]:
+            wrong[name] = ours - theirs, theirs - ours, {k: v for k, v in decoder.counts().items() if v}
+        compared += ours.total()
+    assert not wrong
+    assert compared > 35
+
+
+def test_nfcapd_agrees_where_tshark_gives_up(tmp_path):
+    datagrams = vendors()["logstash/netflow9_test_h3c"]
+    with socket.socket(type=socket.SOCK_DGRAM) as spare:
+        spare.bind(("127.0.0.1", 0))
+        port = spare.getsockname()[1]
+
+    def wait_until_queue_is_empty():
+        empty, deadline = f"0100007F:{port:04X} 00000000:0000 07 00000000:00000000", time.monotonic() + 30
+        while empty not in Path("/proc/net/udp").read_text():
+            assert time.monotonic() < deadline
+            time.sleep(0.02)
+
+    command = [program("nfcapd"), "-b", "127.0.0.1", "-p", str(port), "-w", tmp_path]
+    with (
+        subprocess.Popen(command, stderr=subprocess.DEVNULL) as nfcapd,
+        socket.socket(type=socket.SOCK_DGRAM) as sender,
+    ):
+        try:
+            wait_until_queue_is_empty()
+            for datagram in datagrams:
+                sender.sendto(datagram, ("127.0.0.1", port))
+            wait_until_queue_is_empty()
+        finally:
+            nfcapd.terminate()
+    command = [program("nfdump"), "-R", tmp_path, "-q", "-N", "-o", "fmt:%sa %da %pkt %byt"]
+    theirs = [line.split() for line in subprocess.check_output(command, text=True).splitlines()]
+    flows = decode(ExportDecoder(), *datagrams).flows
+    ours = [
+        [address(f, "source"), address(f, "destination"), str(f["packets"]), str(f["bytes"])] for f in flows
+    ]
+    assert len(ours) == 16
+    assert sorted(ours) == sorted(theirs)
