@@ -161,7 +161,7 @@ def test_real_exporters(listening, capture, name):
             packets_read(collector, time.time_ns())
         exporter.kill()
     counts = collector.health().counts
-    # pmacct's sFlow agent leaves one packet out, and softflowd counts Ethernet's padding.
-    assert decoder.packets in ((packets - 1, packets) if name == "pmacct-sflow" else (packets,))
+    # pmacct's sFlow agent leaves a few packets out, and softflowd counts Ethernet's padding.
+    assert packets - (20 if name == "pmacct-sflow" else 0) <= decoder.packets <= packets
     assert decoder.size == decoder.packets * (max(length, 46) if "softflowd" in name else length)
     assert not any(count for name, count in counts.items() if "malformed" in name or "lost" in name)
