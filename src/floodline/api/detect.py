@@ -11,6 +11,7 @@ from floodline.detection.judges import judges_for
 from floodline.detection.results import Detection, Incident
 from floodline.errors import InputError
 from floodline.output import check_output
+from floodline.rules.languages import BPF, LACKING
 from floodline.traffic.addresses import Network
 from floodline.traffic.record import InputSummary
 
@@ -31,6 +32,7 @@ def detect(
     report: AnyPath | None = None,
     exports: bool = False,
     sampling: int = 1,
+    rules: str = BPF,
     progress: Progress | None = None,
 ) -> Detection:
     """Find the floods in capture files or folders, read as one stream in time order; "-" is standard input.
@@ -40,15 +42,20 @@ def detect(
     `protect` limits the targets to some prefixes, and `report` names an HTML file to write.
     A `model` trained on windows replaces the shipped judge, and one trained on flows works beside it.
     `sampling` says that the input holds one packet in that many, unless an exporter states its own rate.
+    `rules` names a language, in which each incident's `filter_in` can then be said.
     `progress` is called, from another thread, with the bytes read and, if known, their total.
     Raises `InputError` for input that cannot be used.
     """
+    if rules not in LACKING:
+        raise InputError(f"there is no rule language {rules!r}; use one of {', '.join(LACKING)}")
     paths = as_paths(inputs)
     if report:
         check_output(Path(report), [*paths, *([Path(model)] if model else [])])
     traffic = Traffic(paths, exports=exports, sampling=sampling)
     judge, flow_judge = judges_for(Path(model) if model else None, has_every_packet=traffic.has_every_packet)
-    detector = Detector(judge, flow_judge=flow_judge, protect=as_networks(protect), ports=traffic.ports)
+    detector = Detector(
+        judge, flow_judge=flow_judge, protect=as_networks(protect), ports=traffic.ports, languages=[rules]
+    )
     summary = InputSummary()
     incidents: list[Incident] = []
     damage = None

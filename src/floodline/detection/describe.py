@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime, timedelta
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +19,7 @@ from floodline.detection.vectors import split_into_vectors, weight_of
 from floodline.measure.kinds import KINDS, Kind
 from floodline.measure.samples import distinct_sources
 from floodline.measure.state import LEVELS
+from floodline.rules.languages import LACKING, lacking_in
 from floodline.traffic.addresses import Address, Network, address_of
 from floodline.traffic.record import SECOND, Port, Rows
 
@@ -29,7 +31,9 @@ _MOST_TIMELINE_STEPS = 600
 _SHORTEST_BURST = SECOND // 100
 
 
-def describe(episode: Episode, ports: Mapping[int, Port], protected: Sequence[Network]) -> Incident:
+def describe(
+    episode: Episode, ports: Mapping[int, Port], protected: Sequence[Network], languages: Sequence[str]
+) -> Incident:
     by_kind: dict[Kind, list[Strand]] = {}
     for strand in episode.strands:
         by_kind.setdefault(strand.kind, []).append(strand)
@@ -59,6 +63,8 @@ def describe(episode: Episode, ports: Mapping[int, Port], protected: Sequence[Ne
     start = _moment(episode, episode.began)
     episode.id = episode.id or hashlib.sha256(f"{episode.target} {start}".encode()).hexdigest()[:12]
     ingress, sender = _ingress(attack, ports), _sender(attack, episode.target, protected)
+    search = partial(find_filter, episode.target, parts, Ordinary(episode.background.values(), parts), strays)
+    best = search()
     return Incident(
         id=episode.id,
         target=episode.target,
@@ -75,10 +81,15 @@ def describe(episode: Episode, ports: Mapping[int, Port], protected: Sequence[Ne
             *about_path(ingress, sender),
             *about_flows([strand.testimony for strand in episode.strands]),
         ),
-        filter=find_filter(episode.target, parts, Ordinary(episode.background.values(), parts), strays),
+        filter=best,
         timeline=_timeline(episode, series),
         ingress=ingress,
         sender=sender,
+        other_filters={
+            name: search(LACKING[name])
+            for name in languages
+            if any(lacking_in(name, each.rule) for each in best.rules)
+        },
     )
 
 

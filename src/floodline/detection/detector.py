@@ -1,7 +1,7 @@
 """The detector: batches in, incidents out. It opens nothing and reads no clock."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -48,12 +48,16 @@ class Detector:
         flow_judge: "FlowJudge | None" = None,
         protect: Sequence[Network] = (),
         ports: Mapping[int, Port] | None = None,
+        languages: Sequence[str] = (),
         seed: int = 0,
     ) -> None:
         """`ports` says what the rows' `ingress` numbers stand for, and may grow while the input is read."""
         self.judge_with(judge, flow_judge)
         self._meter, self._ports = Meter(seed=seed), {} if ports is None else ports
         self.protect(protect)
+        self.languages = languages  # of the back ends that need filters of their own
+        # Targets under mitigation, which may hide the attack. Their incidents stay open.
+        self.shielded: Collection[Network] = ()
         self._suspects: dict[int, list[Verdict]] = {}
         self._strands: dict[int, tuple[Strand, Episode]] = {}  # by lane
         self._episodes = OpenEpisodes()
@@ -93,8 +97,8 @@ class Detector:
 
     def so_far(self, episode: Episode) -> Incident:
         """An open incident as it stands."""
-        episode.read_meter(self._meter, min(self._meter.now, episode.ended + HOLD))
-        return describe(episode, self._ports, self._protected)
+        episode.read_meter(self._meter, self._meter.now)
+        return describe(episode, self._ports, self._protected, self.languages)
 
     @property
     def target_packets(self) -> int:
@@ -156,7 +160,15 @@ class Detector:
 
     def _keep_house(self, now: int) -> Iterator[Incident]:
         for episode in self._episodes:
-            if now - episode.ended > HOLD or now - episode.detected > LONGEST_INCIDENT:
+            if any(
+                each.version == episode.target.version and each.overlaps(episode.target)
+                for each in self.shielded
+            ):
+                episode.shielded_until = now
+            if (
+                now - max(episode.ended, episode.shielded_until) > HOLD
+                or now - episode.detected > LONGEST_INCIDENT
+            ):
                 yield self._close(episode, now)
             elif now - episode.read_at > HOLD / 2:
                 episode.read_meter(self._meter, now)
@@ -168,7 +180,7 @@ class Detector:
         for strand in episode.live_strands():
             del self._strands[strand.lane]
         episode.close(self._meter, now)
-        return describe(episode, self._ports, self._protected)
+        return describe(episode, self._ports, self._protected, self.languages)
 
     def _go_on(self, verdict: Verdict, features: NDArray[np.float32], tick: Tick) -> None:
         strand, episode = self._strands[verdict.lane]

@@ -32,12 +32,13 @@ def incident_document(incident: Incident) -> dict[str, object]:
         "ingress": [asdict(each) for each in incident.ingress],
         "direction": "outgoing" if incident.sender else "incoming",
         "sender": str(incident.sender) if incident.sender else None,
-        "filter": {
-            "bpf": incident.filter.bpf,
-            "rules": [{**as_dict(r.rule), "bpf": r.bpf, **_effect(r)} for r in incident.filter.rules],
-            **_effect(incident.filter),
-        },
+        "filter": _filter_document(incident.filter),
     }
+
+
+def _filter_document(found: Filter) -> dict[str, object]:
+    rules = [{**as_dict(each.rule), "bpf": each.bpf, **_effect(each)} for each in found.rules]
+    return {"bpf": found.bpf, "rules": rules, **_effect(found)}
 
 
 def _effect(effect: Effect) -> dict[str, object]:
@@ -57,6 +58,7 @@ def whole_document(incident: Incident) -> dict[str, object]:
     timeline = incident.timeline
     return {
         **incident_document(incident),
+        "other_filters": {name: _filter_document(each) for name, each in incident.other_filters.items()},
         "timeline": {
             "start": timestamp(timeline.start),
             "step_seconds": timeline.step_seconds,
@@ -67,8 +69,7 @@ def whole_document(incident: Incident) -> dict[str, object]:
 
 
 def incident_from(document: Mapping[str, Any]) -> Incident:
-    found, timeline = document["filter"], document["timeline"]
-    rules = [FilterRule(**_effect_from(r), rule=rule_from(r), bpf=r["bpf"]) for r in found["rules"]]
+    timeline = document["timeline"]
     return Incident(
         id=document["id"],
         target=ip_network(document["target"]),
@@ -81,7 +82,8 @@ def incident_from(document: Mapping[str, Any]) -> Incident:
         sources=document["sources"],
         confidence=document["confidence"],
         evidence=tuple(document["evidence"]),
-        filter=Filter(**_effect_from(found), rules=tuple(rules), bpf=found["bpf"]),
+        filter=_filter_from(document["filter"]),
+        other_filters={name: _filter_from(each) for name, each in document["other_filters"].items()},
         timeline=Timeline(
             datetime.fromisoformat(timeline["start"]),
             timeline["step_seconds"],
@@ -91,6 +93,13 @@ def incident_from(document: Mapping[str, Any]) -> Incident:
         ingress=tuple(Ingress(**each) for each in document["ingress"]),
         sender=ip_address(document["sender"]) if document["sender"] else None,
     )
+
+
+def _filter_from(document: Mapping[str, Any]) -> Filter:
+    rules = (
+        FilterRule(**_effect_from(each), rule=rule_from(each), bpf=each["bpf"]) for each in document["rules"]
+    )
+    return Filter(**_effect_from(document), rules=tuple(rules), bpf=document["bpf"])
 
 
 def rule_from(document: Mapping[str, Any]) -> Rule:

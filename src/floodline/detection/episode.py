@@ -113,7 +113,7 @@ class Episode:
         self.id = ""  # given when it is first described
         self.strands: list[Strand] = []
         self.first_second = max(detected // SECOND - _LEAD_IN_SECONDS, meter.observed_from // SECOND)
-        self.read_at = detected
+        self.read_at = self.shielded_until = detected
         self.by_kind = np.zeros((KINDS, 0), np.float32)  # all packets to the target, by second
         self.background: dict[int, Background] = {}
 
@@ -157,7 +157,7 @@ class Episode:
                 self.background[lane] = seen
 
     def close(self, meter: Meter, now: int) -> None:
-        now = min(now, self.ended + _LEAD_IN_SECONDS * SECOND)
+        now = min(now, max(self.ended + _LEAD_IN_SECONDS * SECOND, self.read_at))
         self.read_meter(meter, now)
         for strand in list(self.live_strands()):
             strand.let_go(meter, (now - 1) // SECOND + 1, FREE)

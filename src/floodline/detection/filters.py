@@ -5,7 +5,7 @@ group has in common, which also spares ordinary traffic that the sample missed. 
 further conditions while they lower its collateral. One that stays costly limits instead of dropping.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from ipaddress import ip_network
 from typing import Any
@@ -64,9 +64,16 @@ _FIELDS = {
 
 
 def find_filter(
-    target: Network, parts: Sequence[Part], ordinary: Ordinary, strays: dict[Kind, float]
+    target: Network,
+    parts: Sequence[Part],
+    ordinary: Ordinary,
+    strays: dict[Kind, float],
+    lacking: Collection[str] = (),
 ) -> Filter:
-    """`strays` is the share of each kind's sample that is ordinary traffic, and need not be matched."""
+    """`strays` is the share of each kind's sample that is ordinary traffic, and need not be matched.
+
+    The rules use none of the fields that are `lacking`.
+    """
     attack = join_rows([part.rows for part in parts])
     shares = attack["weight"] / weight_of(attack)
     groups = [(part, *group) for part in parts for group in _groups(_reach(target, part), part)]
@@ -77,8 +84,8 @@ def find_filter(
     caught, hit = np.zeros(len(attack), bool), np.zeros(len(ordinary.rows), bool)
     for part, rule, rows in groups[: 4 * MOST_RULES]:
         keep = 0.995 - strays[part.kind]
-        broad = _tighten(rule, rows, part, keep)
-        rule = _spare(broad, rows, part, ordinary, _LEAST_KEPT - strays[part.kind])
+        broad = _tighten(rule, rows, part, keep, lacking)
+        rule = _spare(broad, rows, part, ordinary, _LEAST_KEPT - strays[part.kind], lacking)
         if _is_unsafe_to_drop(rule, part.kind, *ordinary.collateral(matches(rule, ordinary.rows))):
             ordinary_pps = float(ordinary.pps @ matches(broad, ordinary.rows))
             rule = replace(broad, limit_pps=max(round(2 * ordinary_pps), _LEAST_LIMIT_PPS))
@@ -142,15 +149,18 @@ def _groups_by_flags(rule: Rule, rows: Rows) -> Iterator[tuple[Rule, Rows]]:
         yield replace(rule, flags_set=state, flags_clear=clear), rows[states == state]
 
 
-def _tighten(rule: Rule, rows: Rows, part: Part, keep: float) -> Rule:
+def _tighten(rule: Rule, rows: Rows, part: Part, keep: float, lacking: Collection[str]) -> Rule:
     """Add what the group has in common."""
     is_connected = part.name in CONNECTED_VECTORS
     changes: dict[str, Any] = {}
-    for condition in _conditions_for(rule, rows):
+    for condition in _conditions_for(rule, rows, lacking):
         varies = condition == "ttls" or (condition == "lengths" and rule.fragment == "later")
         if not varies and (values := _few_values(rows, _FIELDS[condition], keep)):
             changes[condition] = values
-    if "lengths" not in changes and (shortest := _span(rows, "ip_length", keep)[0]) > _LARGE_PACKET:
+    if (
+        "lengths" not in (*changes, *lacking)
+        and (shortest := _span(rows, "ip_length", keep)[0]) > _LARGE_PACKET
+    ):
         changes["lengths"] = ((shortest * 3 // 4, 0xFFFF),)
     sources = _sources(rule, rows, part, _MOST_CONNECTED_SOURCES if is_connected else _MOST_SOURCES)
     if sum(sources.values()) >= keep:
@@ -173,7 +183,11 @@ def _sources(rule: Rule, rows: Rows, part: Part, most: int) -> dict[Network, flo
     }
 
 
-def _conditions_for(rule: Rule, rows: Rows) -> list[str]:
+def _conditions_for(rule: Rule, rows: Rows, lacking: Collection[str]) -> list[str]:
+    return [condition for condition in _known_conditions(rule, rows) if condition not in lacking]
+
+
+def _known_conditions(rule: Rule, rows: Rows) -> list[str]:
     is_unfolded = (rows["known"] & UNFOLDED).any()
     conditions = ["lengths", "ttls"] if (rows["known"] & KNOWN_TTL).all() else ["lengths"]
     if rule.fragment in ("later", "any") or (rows["known"] & KNOWN_PORTS).mean() < _LEAST_KEPT:
@@ -203,23 +217,27 @@ def _span(rows: Rows, field: str, keep: float) -> tuple[int, int]:
     return int(low), int(high)
 
 
-def _spare(rule: Rule, rows: Rows, part: Part, ordinary: Ordinary, least_kept: float) -> Rule:
+def _spare(
+    rule: Rule, rows: Rows, part: Part, ordinary: Ordinary, least_kept: float, lacking: Collection[str]
+) -> Rule:
     """Add the condition that saves the most ordinary traffic, while one does."""
     cost = ordinary.cost @ matches(rule, ordinary.rows)
     least_cost = min(cost - _LEAST_SAVING, cost / 2)
     if least_cost <= 0:
         return rule
     best = rule
-    for narrower in _narrower_rules(rule, rows, least_kept, part):
+    for narrower in _narrower_rules(rule, rows, least_kept, part, lacking):
         cost = ordinary.cost @ matches(narrower, ordinary.rows)
         if cost < least_cost and weight_of(rows[matches(narrower, rows)]) >= least_kept * weight_of(rows):
             best, least_cost = narrower, cost
-    return rule if best is rule else _spare(best, rows, part, ordinary, least_kept)
+    return rule if best is rule else _spare(best, rows, part, ordinary, least_kept, lacking)
 
 
-def _narrower_rules(rule: Rule, rows: Rows, least_kept: float, part: Part) -> Iterator[Rule]:
+def _narrower_rules(
+    rule: Rule, rows: Rows, least_kept: float, part: Part, lacking: Collection[str]
+) -> Iterator[Rule]:
     keep = 1 - (1 - least_kept) / 3
-    for condition in _conditions_for(rule, rows):
+    for condition in _conditions_for(rule, rows, lacking):
         field, top = _FIELDS[condition], 0xFF if condition in ("ttls", "icmp_types") else 0xFFFF
         low, high = _span(rows, field, keep)
         choices: list[Any] = [((low, top),), ((0, high),), ((low, high),)]

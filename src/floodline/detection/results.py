@@ -1,6 +1,7 @@
 """What detection reports."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal
 
@@ -70,6 +71,11 @@ class Incident:
     timeline: Timeline
     ingress: tuple[Ingress, ...] = ()  # largest first; known from flow exports
     sender: Address | None = None  # for a flood that leaves the protected prefixes: who sends the most
+    # Where a language that was asked for cannot say `filter`: the best that it can say
+    other_filters: Mapping[str, Filter] = field(default_factory=dict, hash=False)
+
+    def filter_in(self, language: str) -> Filter:
+        return self.other_filters.get(language, self.filter)
 
 
 @dataclass(frozen=True, slots=True)

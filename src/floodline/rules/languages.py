@@ -1,0 +1,29 @@
+"""What each back end's language cannot say. The filter search then does without it."""
+
+from floodline.errors import InputError
+from floodline.rules.rule import Rule
+
+BPF, NFTABLES, FLOWSPEC, OPENFLOW = "bpf", "nftables", "flowspec", "openflow"
+
+# By language, the fields of a rule that it lacks
+LACKING: dict[str, frozenset[str]] = {
+    BPF: frozenset(),
+    NFTABLES: frozenset(),
+    FLOWSPEC: frozenset({"ttls", "windows"}),
+    OPENFLOW: frozenset({"ttls", "windows", "lengths"}),
+}
+
+
+class InexpressibleError(InputError):
+    """A rule that a language could only say more widely."""
+
+
+def lacking_in(language: str, rule: Rule) -> list[str]:
+    return sorted(field for field in LACKING[language] if getattr(rule, field))
+
+
+def check_expressible(language: str, rule: Rule) -> None:
+    if lacking := lacking_in(language, rule):
+        raise InexpressibleError(
+            f"{language} cannot match {' or '.join(lacking)}, and the rule would be wider without"
+        )
