@@ -1,0 +1,225 @@
+"""Rules as OpenFlow 1.3 flows, spelt as `ovs-ofctl` prints them so that they can be compared.
+
+What Open vSwitch does, and this module works around:
+
+- It discards a port match that lacks its protocol, and installs the rest.
+- It reads the ports and ICMP type of later fragments as 0, and those of first fragments too unless the
+  bridge has `set-frags nx-match`. So zeros match only whole packets here, and no mode widens a rule.
+- It gives every later IPv6 fragment protocol 44, so a rule with a protocol cannot match those.
+
+The flows of one rule never overlap.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from ipaddress import collapse_addresses
+from itertools import product
+from math import prod
+from typing import TypeAlias
+
+from floodline.rules.languages import OPENFLOW, InexpressibleError, check_expressible
+from floodline.rules.rule import Ranges, Rule
+from floodline.traffic.addresses import Network
+from floodline.traffic.record import ICMP, ICMPV6, TCP, UDP
+
+Match: TypeAlias = tuple[str, ...]
+
+MAX_FLOWS = 512  # for one rule
+MAX_RATE = 2**32 - 1
+
+_SCTP = 132
+_PROTOCOLS: dict[int, dict[int | None, str]] = {
+    4: {None: "ip", ICMP: "icmp", TCP: "tcp", UDP: "udp", _SCTP: "sctp"},
+    6: {None: "ipv6", ICMPV6: "icmp6", TCP: "tcp6", UDP: "udp6", _SCTP: "sctp6"},
+}
+_FLAGS = ("fin", "syn", "rst", "psh", "ack", "urg", "ece", "cwr")
+_WHOLE, _FIRST, _LATER = (frozenset({kind}) for kind in ("whole", "first", "later"))
+_FRAGMENTS = {
+    None: _WHOLE | _FIRST | _LATER,
+    "none": _WHOLE,
+    "first": _FIRST,
+    "later": _LATER,
+    "any": _FIRST | _LATER,
+}
+_FRAGMENT_WORDS = {
+    _WHOLE | _FIRST | _LATER: "",
+    _WHOLE | _FIRST: "nw_frag=not_later",
+    _FIRST | _LATER: "nw_frag=yes",
+    _WHOLE: "nw_frag=no",
+    _FIRST: "nw_frag=first",
+    _LATER: "nw_frag=later",
+}
+_PORTS, _TYPES = 1 << 16, 1 << 8
+
+# Printed flows stay clear of the enforcer's defaults, so that neither replaces or removes the other's.
+_PRINTED_COOKIE, _PRINTED_PRIORITY, _PRINTED_METER = 0xF10D, 62_000, 50_000
+
+
+@dataclass(frozen=True, slots=True)
+class Onward:
+    """How a packet that is let pass reaches the bridge's own flows."""
+
+    match: Match  # added to each of our flows
+    actions: str
+
+    @classmethod
+    def same_table(cls, table: int = 0, register: int = 9) -> "Onward":
+        """A mark hides our flows from the second lookup."""
+        marking = f"load:0x1->NXM_NX_REG{register}[31]"
+        return cls((f"reg{register}=0/0x80000000",), f"{marking},resubmit(,{table})")
+
+    @classmethod
+    def later_table(cls, table: int) -> "Onward":
+        return cls((), f"goto_table:{table}")
+
+    def limited_by(self, meter: int) -> str:
+        return f"meter:{meter},{self.actions}"
+
+
+def to_openflow(rules: Sequence[Rule]) -> str:
+    """A file for `ovs-ofctl -O OpenFlow13 add-flows`. Its comments give the meters to add first."""
+    onward, command = Onward.same_table(), "ovs-ofctl -O OpenFlow13"
+    meters: list[str] = []
+    lines = []
+    for rule in rules:
+        found = flow_matches(rule)
+        priority, actions = _PRINTED_PRIORITY, "drop"
+        if found and rule.limit_pps is not None:
+            meter = _PRINTED_METER + len(meters)
+            meters.append(f"#   {command} add-meter BRIDGE {meter_words(meter, rule.limit_pps)}")
+            priority, actions = priority - 1, onward.limited_by(meter)
+        lines += [f"# {rule.destination}: {note}" for note in narrowings(rule)]
+        start = f"cookie={_PRINTED_COOKIE:#x},priority={priority}"
+        lines += [f"{start},{','.join(match + onward.match)} actions={actions}" for match in found]
+    heading = [
+        *(["# Add these meters first:", *meters] if meters else []),
+        f"# Load:   {command} add-flows BRIDGE FILE",
+        f"# Remove: {command} del-flows BRIDGE cookie={_PRINTED_COOKIE:#x}/-1",
+    ]
+    return "\n".join(heading + lines) + "\n"
+
+
+def flow_matches(rule: Rule) -> list[Match]:
+    """One for each flow. There are none if the switch can tell none of the rule's packets from others."""
+    _check(rule)
+    version = rule.destination.version
+    sources = [address_word("src", source) for source in _sources(rule)] if rule.sources else [""]
+    fields = _transport_fields(rule)
+    if (count := len(sources) * prod(map(len, fields))) > MAX_FLOWS:
+        raise InexpressibleError(f"openflow needs {count:,} flows for this rule, and {MAX_FLOWS} are allowed")
+    names = _PROTOCOLS[version]
+    protocol = [names[rule.protocol]] if rule.protocol in names else [names[None], f"nw_proto={rule.protocol}"]
+    shared = (*protocol, address_word("dst", rule.destination), _flags(rule))
+    found = []
+    for source, *values in product(sources, *fields):
+        kinds = _visible_kinds(rule)
+        if values and all(is_zero for _, is_zero in values):
+            kinds &= _WHOLE
+        if kinds:
+            words = (*shared, source, *(word for word, _ in values), _FRAGMENT_WORDS[kinds])
+            found.append(tuple(filter(None, words)))
+    return found
+
+
+def narrowings(rule: Rule) -> Iterator[str]:
+    """Which of the rule's packets its flows miss."""
+    if _LATER <= _FRAGMENTS[rule.fragment] - _visible_kinds(rule) and not _reads_transport(rule):
+        yield "later fragments pass, since the switch does not see their protocol in IPv6"
+    if reads_first_fragments(rule):
+        yield "first fragments pass unless the bridge has `set-frags nx-match`"
+        if all(any(is_zero for _, is_zero in field) for field in _transport_fields(rule)):
+            yield "first fragments with port or type 0 always pass"
+
+
+def reads_first_fragments(rule: Rule) -> bool:
+    """Whether it looks at what only `set-frags nx-match` shows."""
+    return _FIRST <= _FRAGMENTS[rule.fragment] and bool(_transport_fields(rule))
+
+
+def network_match(side: str, network: Network) -> Match:
+    """All IP packets from ("src") or to ("dst") a prefix."""
+    return tuple(filter(None, (_PROTOCOLS[network.version][None], address_word(side, network))))
+
+
+def address_word(side: str, network: Network) -> str:
+    field = f"{'nw' if network.version == 4 else 'ipv6'}_{side}"
+    value = network.network_address if network.num_addresses == 1 else network
+    return f"{field}={value}" if network.prefixlen else ""
+
+
+def meter_words(meter: int, pps: int) -> str:
+    burst = max(pps // 10, 5)
+    return f"meter={meter},pktps,burst,stats,bands=type=drop,rate={pps},burst_size={burst}"
+
+
+def _check(rule: Rule) -> None:
+    check_expressible(OPENFLOW, rule)
+    if (
+        ((rule.source_ports or rule.destination_ports) and rule.protocol not in (TCP, UDP))
+        or ((rule.flags_set or rule.flags_clear) and rule.protocol != TCP)
+        or (rule.icmp_types and rule.protocol != (ICMP if rule.destination.version == 4 else ICMPV6))
+    ):
+        raise InexpressibleError("openflow matches ports, flags and ICMP types only with their protocol")
+    if rule.limit_pps is not None and not 1 <= rule.limit_pps <= MAX_RATE:
+        raise InexpressibleError(f"an openflow meter passes 1 to {MAX_RATE:,} packets a second")
+
+
+def _sources(rule: Rule) -> Iterable[Network]:
+    own_family = [source for source in rule.sources if source.version == rule.destination.version]
+    return collapse_addresses(own_family)  # type: ignore[type-var]
+
+
+def _reads_transport(rule: Rule) -> bool:
+    return any((rule.source_ports, rule.destination_ports, rule.icmp_types, rule.flags_set, rule.flags_clear))
+
+
+def _visible_kinds(rule: Rule) -> frozenset[str]:
+    hides_later = _reads_transport(rule) or (rule.destination.version == 6 and rule.protocol is not None)
+    return _FRAGMENTS[rule.fragment] - _LATER if hides_later else _FRAGMENTS[rule.fragment]
+
+
+def _flags(rule: Rule) -> str:
+    examined = rule.flags_set | rule.flags_clear
+    signs = [
+        f"{'+' if rule.flags_set >> bit & 1 else '-'}{name}"
+        for bit, name in enumerate(_FLAGS)
+        if examined >> bit & 1
+    ]
+    return f"tcp_flags={''.join(signs)}" if signs else ""
+
+
+def _transport_fields(rule: Rule) -> list[list[tuple[str, bool]]]:
+    """For each field that the rule restricts, its alternatives: the word, and whether it matches 0."""
+    fields = []
+    for name, ranges, size in (
+        ("tp_src", rule.source_ports, _PORTS),
+        ("tp_dst", rule.destination_ports, _PORTS),
+        ("icmp_type", rule.icmp_types, _TYPES),
+    ):
+        spans = _merged(ranges, size)
+        if not ranges or spans == [(0, size - 1)]:
+            continue
+        if size == _TYPES:  # types take no mask
+            spans = [(value, value) for low, high in spans for value in range(low, high + 1)]
+        elif spans and spans[0][0] == 0 and rule.fragment != "none":  # 0 gets a flow of its own
+            spans[:1] = [(0, 0), (1, spans[0][1])]
+        fields.append([(f"{name}={value}", low == 0) for span in spans for low, value in _masked(*span)])
+    return fields
+
+
+def _merged(ranges: Ranges, size: int) -> list[tuple[int, int]]:
+    spans: list[tuple[int, int]] = []
+    for low, high in sorted((max(low, 0), min(high, size - 1)) for low, high in ranges):
+        if spans and low <= spans[-1][1] + 1:
+            spans[-1] = spans[-1][0], max(high, spans[-1][1])
+        elif low <= high:
+            spans.append((low, high))
+    return spans
+
+
+def _masked(low: int, high: int) -> Iterator[tuple[int, str]]:
+    """The fewest aligned blocks that cover the range: where each starts, and its value and mask."""
+    while low <= high:
+        size = min(low & -low or _PORTS, 1 << (high - low + 1).bit_length() - 1)
+        yield low, str(low) if size == 1 else f"{low:#x}/{_PORTS - size:#x}"
+        low += size
