@@ -108,10 +108,12 @@ def flow_matches(rule: Rule) -> list[Match]:
     if (count := len(sources) * prod(map(len, fields))) > MAX_FLOWS:
         raise InexpressibleError(f"openflow needs {count:,} flows for this rule, and {MAX_FLOWS} are allowed")
     names = _PROTOCOLS[version]
-    protocol = [names[rule.protocol]] if rule.protocol in names else [names[None], f"nw_proto={rule.protocol}"]
+    protocol = (
+        [names[rule.protocol]] if rule.protocol in names else [names[None], f"nw_proto={rule.protocol}"]
+    )
     shared = (*protocol, address_word("dst", rule.destination), _flags(rule))
     found = []
-    for source, *values in product(sources, *fields):
+    for source, values in product(sources, product(*fields)):
         kinds = _visible_kinds(rule)
         if values and all(is_zero for _, is_zero in values):
             kinds &= _WHOLE
@@ -123,7 +125,7 @@ def flow_matches(rule: Rule) -> list[Match]:
 
 def narrowings(rule: Rule) -> Iterator[str]:
     """Which of the rule's packets its flows miss."""
-    if _LATER <= _FRAGMENTS[rule.fragment] - _visible_kinds(rule) and not _reads_transport(rule):
+    if _FRAGMENTS[rule.fragment] - _visible_kinds(rule) >= _LATER and not _reads_transport(rule):
         yield "later fragments pass, since the switch does not see their protocol in IPv6"
     if reads_first_fragments(rule):
         yield "first fragments pass unless the bridge has `set-frags nx-match`"
@@ -133,7 +135,7 @@ def narrowings(rule: Rule) -> Iterator[str]:
 
 def reads_first_fragments(rule: Rule) -> bool:
     """Whether it looks at what only `set-frags nx-match` shows."""
-    return _FIRST <= _FRAGMENTS[rule.fragment] and bool(_transport_fields(rule))
+    return _FRAGMENTS[rule.fragment] >= _FIRST and bool(_transport_fields(rule))
 
 
 def network_match(side: str, network: Network) -> Match:

@@ -114,7 +114,9 @@ class OpenVSwitch:
         matches = [network_match("src", source) for source in sources]
         matches += [network_match("dst", host) for host in hosts]
         table, priority, onward = self._settings.table, self._settings.priority, self._onward
-        flows = [Flow(table, priority, match + onward.match, onward.actions) for match in dict.fromkeys(matches)]
+        flows = [
+            Flow(table, priority, match + onward.match, onward.actions) for match in dict.fromkeys(matches)
+        ]
         self._exceptions = _signed(_EXCEPTIONS, flows, {})
         if present := self._flows():
             self._put_exceptions(present)
