@@ -1,10 +1,17 @@
 import struct
 from datetime import UTC, datetime
 
+import numpy as np
 import pytest
 
 import floodline
+from floodline.traffic.exports.decoder import ExportDecoder
+from floodline.traffic.pacing.files import replayed
+from floodline.traffic.record import SECOND
+from tests.exports.craft import CLOCK, Flow, ipfix
+from tests.exports.decoding import decode
 from tests.logs.reports import write_datagrams
+from tests.pacing.test_pacer import joined, paced
 
 NOW, UPTIME = 1_700_000_000, 100_000_000
 TARGET = 0xC000020A
@@ -64,3 +71,14 @@ def test_a_missing_sampling_rate_is_noticed(tmp_path):
 def test_a_capture_of_exports_suggests_the_option(tmp_path):
     (notice,) = floodline.detect(syn_flood(tmp_path / "flood.pcap", 4096, stated=True)).input.notices
     assert "--exports" in notice
+
+
+@pytest.mark.parametrize("skew", [0, 20])
+@pytest.mark.parametrize("live", [True, False])
+def test_flows_that_end_after_the_whole_second_in_the_header_keep_their_distances(live, skew):
+    flows = [Flow(f"198.51.100.{each}", packets=1, duration=0, age=-each / 10) for each in range(10)]
+    records = decode(ExportDecoder(), ipfix(flows), at=CLOCK + 0.95 + skew).flows
+    rows = paced(records) if live else joined(replayed([records], []))
+    assert np.ptp(rows["time"]) >= 0.5 * SECOND
+    if not skew:
+        assert records["age"] / SECOND == pytest.approx(0.95 - np.arange(10) / 10, abs=0.002)

@@ -216,3 +216,15 @@ def test_files_in_any_order_play_at_their_own_times(monkeypatch):
         ]
     assert times == sorted([*starts.tolist(), NOW + 20 * SECOND + 1])
     assert captured == [b"abc"]
+
+
+@pytest.mark.parametrize("is_asked", [True, False])
+def test_a_file_may_begin_with_answers_from_servers_that_the_host_goes_on_asking(is_asked):
+    number, exchange = np.arange(6000), {"protocol": UDP, "tcp_flags": 0, "destination_port": 53}
+    ends = {"source_low": SERVER, "source_port": 20000 + number, "destination_low": CLIENT + number % 20}
+    questions = records(6000, arrival=NOW + number * SECOND // 4000, **exchange, **ends)
+    replies = answers(questions, bytes=1400)
+    replies["source_low"][:800] += np.uint64(0 if is_asked else 1000)
+    rows = joined(replayed([questions[800:], replies], []))
+    assert (rows["source_port"] == 53).sum() == (5200 if is_asked else 6000)
+    assert not (is_asked and incidents_in(rows))

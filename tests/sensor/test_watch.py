@@ -3,6 +3,9 @@ import socket
 import subprocess
 import sys
 import threading
+from contextlib import ExitStack
+from ipaddress import ip_network
+from types import SimpleNamespace
 from urllib.request import urlopen
 
 import numpy as np
@@ -15,12 +18,15 @@ from floodline.respond.outputs.outputs import Outputs
 from floodline.respond.outputs.settings import OutputSettings
 from floodline.scenarios import generate, write
 from floodline.sensor.carryover import Carryover
+from floodline.sensor.inputs import Inputs
 from floodline.sensor.reporter import Reporter
 from floodline.sensor.samples import PacketSamples
+from floodline.sensor.service import Sensor
+from floodline.sensor.settings import Settings, load_settings
 from floodline.sensor.troubles import Troubles
 from floodline.store.store import Store
 from floodline.traffic.captures import read_captures
-from floodline.traffic.record import SECOND, InputSummary
+from floodline.traffic.record import RECORD, SECOND, Batch, InputSummary
 from tests.plain_traffic import Net, detect_in
 from tests.sensor.running import free_port, sensor, until
 
@@ -148,3 +154,46 @@ def test_a_packet_sample_is_bounded_and_holds_the_targets_packets(tmp_path):
     assert 100 < len(rows) <= 200
     assert np.ptp(rows["time"]) > 8 * SECOND
     assert set(rows["destination_low"] & 0xFFFFFFFF) == {int(incident.target.network_address)}
+
+
+def test_a_reload_that_would_open_the_collector_to_anyone_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr("floodline.sensor.collector._is_loopback", lambda host: False)
+    config = tmp_path / "floodline.toml"
+    config.write_text('collector.exporters = ["192.0.2.1"]')
+    with ExitStack() as cleanup:
+        listen = (str(free_port()),)
+        running = Sensor(lambda: load_settings(config, listen=listen, state=tmp_path), print, cleanup)
+        config.write_text('protect = ["192.0.2.10"]')
+        running._reload()
+        running._take_stock()
+    [refusal] = running.status.parts["detector"].troubles.values()
+    assert "refused" in refusal and "collector.exporters" in refusal
+    assert not running.protected
+
+
+def test_samples_may_be_switched_off_during_an_incident(incident):
+    samples = PacketSamples(500)
+    samples.follow(Event("start", incident), 0)
+    samples.most_packets = 0
+    samples.take(Batch(np.zeros(1, RECORD), np.zeros(0, np.uint8)), 1)
+    assert not list(samples.grown(60 * SECOND))
+
+
+def test_an_interface_that_loses_its_address_does_not_protect_everybody(monkeypatch):
+    own = ip_network("192.0.2.10/32")
+    link = SimpleNamespace(name="eth0", addresses=iter([[own], []]).__next__, close=lambda: None)
+    monkeypatch.setattr("floodline.sensor.interface.source.Interface", lambda name: link)
+    settings = Settings(capture={"interfaces": ["eth0"]})
+    inputs = Inputs(settings, None, ExitStack())
+    assert inputs.protected(settings) == inputs.protected(settings) == (own,)
+
+
+def test_events_are_still_told_after_an_unforeseen_fault(tmp_path, incident):
+    outputs, told = Outputs(OutputSettings()), []
+    outputs.publish = lambda event: 1 / 0
+    reporter = Reporter(Store(tmp_path), outputs, told.append)
+    reporter.save("faulty", lambda store: 1 / 0)
+    until(lambda: reporter.health().troubles)
+    reporter.report([Event("start", incident), Event("end", incident)])
+    reporter.close()
+    assert [each.name for each in told] == ["start", "end"]

@@ -23,6 +23,7 @@ class Inputs:
 
     def __init__(self, settings: Settings, store: Store, cleanup: ExitStack) -> None:
         self.interfaces: list[Interface] = []
+        self._own: dict[str, list[Network]] = {}  # the addresses that each interface last had
         self.collector: Collector | None = None
         self.decoder: ExportDecoder | None = None
         self.listening = settings.collector.listen or (() if settings.capture.interfaces else USUAL_ADDRESSES)
@@ -60,8 +61,7 @@ class Inputs:
         """By default the host's own addresses. A mirror port or a router shows others', so then all count."""
         if settings.protect or self.collector:
             return settings.protect
-        own = [
-            [each for each in interface.addresses() if not each.is_link_local]
-            for interface in self.interfaces
-        ]
+        for interface in self.interfaces:  # one that loses its addresses has not become a mirror port
+            self._own[interface.name] = interface.addresses() or self._own.get(interface.name, [])
+        own = self._own.values()
         return tuple(address for addresses in own for address in addresses) if all(own) else ()

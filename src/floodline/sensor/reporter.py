@@ -7,7 +7,8 @@ from threading import Condition, Thread
 from floodline.detection.results import Event
 from floodline.health import Health
 from floodline.respond.outputs.outputs import Outputs
-from floodline.store.store import Store, StoreError
+from floodline.store.database import StoreError
+from floodline.store.store import Store
 
 log = logging.getLogger(__name__)
 
@@ -84,8 +85,11 @@ class Reporter:
         self._unsaved |= {event.incident.id: event for event in events}
         self._record()
         for event in events:  # even if the disk is full: the operator must hear of a flood
-            self.outputs.publish(event)
             self._teller.add((event.incident.id, event.name), event)
+            try:
+                self.outputs.publish(event)
+            except Exception as error:  # noqa: BLE001 (such as no room for another thread)
+                self.warn(f"An event could not be sent to the outputs: {error!r}", notify=False)
         for chore in filter(callable, work):
             self._try(chore)
         self._record()  # pruning may have made room
@@ -96,11 +100,12 @@ class Reporter:
         while len(self._unsaved) > _MOST_WAITING:
             del self._unsaved[next(iter(self._unsaved))]
 
-    def _try(self, chore: Callable[[Store], None]) -> bool:
+    def _try(self, chore: Callable[[Store], object]) -> bool:
         try:
             chore(self._store)
-        except StoreError as error:
-            self._trouble, self._failures = f"{error}; detection goes on", self._failures + 1
+        except Exception as error:  # noqa: BLE001 (if this thread died, nobody would hear of a flood again)
+            cause = error if isinstance(error, StoreError) else f"The state could not be saved: {error!r}"
+            self._trouble, self._failures = f"{cause}; detection goes on", self._failures + 1
             return False
         self._trouble = None
         return True

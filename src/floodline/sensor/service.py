@@ -155,8 +155,9 @@ class Sensor:
 
     def _judges(self, settings: Settings) -> Judges:
         judges = judges_for(settings.model, has_every_packet=not self.inputs.collector)
-        for judge in filter(None, judges):
-            judge.model.warm_up()
+        for judge in (judges[0], judges[1]):
+            if judge:
+                judge.model.warm_up()
         return judges
 
     def _reload(self) -> None:
@@ -166,14 +167,15 @@ class Sensor:
             if fixed := _needing_a_restart(self._first_settings, settings):
                 raise InputError(f"a change of {', '.join(fixed)} needs a restart")
             judges = self._judges(settings)
+            self.inputs.adopt(settings)
             self._reporter.outputs.reload(settings.outputs)
         except InputError as error:
+            self.inputs.adopt(self._settings)
             refusal = f"The new settings were refused, and the old ones stay: {error}"
             self._own_troubles = {f"settings {time.time()}": refusal}  # each refusal is news
             return
         self._own_troubles = {}
         self._settings, self._samples.most_packets = settings, settings.history.sample_packets
-        self.inputs.adopt(settings)
         self._detector.judge_with(*judges)
         self._protect()
         self._counts["reloads"] += 1

@@ -23,6 +23,7 @@ _ASSUMED_DURATION = 60_000  # the usual active timeout, for a record that does n
 _LONGEST_DURATION = 1 << 32
 _OLDEST, _NEWEST = 3_600_000, -60_000
 _LATEST_CLOCK = 1 << 46
+_CLOCK_STEP = 1000  # a header's clock is cut to whole seconds, so a flow can seem to end this long after it
 
 _NTP_EPOCH = 2_208_988_800  # seconds from 1900 to 1970
 _NANOSECONDS = 1_000_000
@@ -41,7 +42,7 @@ def duration_and_age(state: State, template: Row) -> tuple[int, int]:
     values = state.values
     start, start_unit = values[Role.START.value], template.element[Role.START.value]
     end, end_unit = values[Role.END.value], template.element[Role.END.value]
-    uptime = run.uptime
+    uptime, boot, youngest = run.uptime, 0, 0
     if run.version == IPFIX:  # whose header has none
         boot = values[Role.BOOT.value] or state.streams[run.stream]["boot"]
         uptime = run.clock - boot if boot else end
@@ -62,7 +63,19 @@ def duration_and_age(state: State, template: Row) -> tuple[int, int]:
     if not _NEWEST <= age <= _OLDEST:
         show(state, Sign.WRONG_TIMES.value)
         age = 0
-    return min(duration, _LONGEST_DURATION) * _NANOSECONDS, max(age, 0) * _NANOSECONDS
+    elif has_end and _is_finer_than_the_clock(run, end_unit, boot):
+        since_stamp = run.time // _NANOSECONDS - run.clock
+        if 0 <= since_stamp < 2 * _CLOCK_STEP:  # the clocks agree, and ours has the fraction
+            age += since_stamp
+        youngest = -_CLOCK_STEP
+    return min(duration, _LONGEST_DURATION) * _NANOSECONDS, max(age, youngest) * _NANOSECONDS
+
+
+@inlined
+def _is_finer_than_the_clock(run: Row, element: int, boot: int) -> bool:
+    if element == END_UPTIME:
+        return bool(run.version == IPFIX and boot != 0)
+    return element not in (END_SECONDS, END_DELTA)
 
 
 @inlined

@@ -6,6 +6,7 @@ from typing import IO
 import numpy as np
 
 from floodline.traffic.flow_record import FLOW_RECORD
+from floodline.traffic.pacing.opening import without_late_answers
 from floodline.traffic.pacing.pacer import Pacer
 from floodline.traffic.pacing.state import TICK
 from floodline.traffic.record import Batch, Rows
@@ -34,8 +35,8 @@ class Replay:
 
     def batches(self, notices: list[str]) -> Iterator[Batch]:
         pacer = Pacer(live=False, capacity=_CAPACITY)
-        for flows in self._in_order():
-            pacer.add(flows)
+        for number, flows in enumerate(self._in_order()):
+            pacer.add(flows if number else without_late_answers(flows))
             yield from pacer.release(int(flows["arrival"][-1]) - TICK)
         yield from pacer.release(_END_OF_TIME)
         notices += pacer.health().troubles.values()

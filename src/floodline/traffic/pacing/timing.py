@@ -46,7 +46,7 @@ def learn_delays(tables: Tables, clock: Row, place: int, tick_end: int) -> None:
     count, least, most = 0, lags.shape[1], 0
     while place != NOBODY and flows[place]["arrival"] < tick_end:
         flow: Row = flows[place]
-        lag = (flow.age + min(flow.duration, _BRIEF)) // TICK
+        lag = max(flow.age + min(flow.duration, _BRIEF), 0) // TICK
         if lag < lags.shape[1]:
             lags[_expiry_of(flow), lag] += 1
             count, least, most = count + 1, min(least, lag), max(most, lag)
@@ -68,7 +68,7 @@ def wait_of(flow: Row, clock: Row) -> int:
     if lag <= delay:
         return int(delay - lag)
     if flow.age < _BRIEF:  # it may still be going on
-        return int(flow.age)
+        return int(max(flow.age, 0))
     if flow.age <= delay:
         return int(delay - flow.age)
     # Late by whole periods, such flows keep their distances from each other.

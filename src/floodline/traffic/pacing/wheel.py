@@ -13,6 +13,7 @@ LONGEST_LIVE_PLAY, LONGEST_PLAY = 1800 * SECOND, 7 * 86_400 * SECOND
 _INTAKE = SLOTS
 _ODD_A, _ODD_B = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xD6E8FEB86659FD93)
 _MOST_PACKETS, _LONGEST_PACKET, _OLDEST = 1 << 36, 0xFFFF, 1 << 60
+_YOUNGEST = -SECOND  # by a reporter's clock that has only whole seconds
 _FEW_PACKETS = 16
 _SHORTEST_GAP, _GUESSED_GAP = 10, SECOND // 1000  # between packets, in nanoseconds
 _USUAL_ACTIVE_TIMEOUT = 60 * SECOND
@@ -79,7 +80,7 @@ def _make_sound(flow: Row, clock: Row) -> None:
     packets = min(flow.packets, _MOST_PACKETS)
     shortest = ip_header(flow) + (20 if flow.protocol == TCP else 0)
     flow.packets, flow.bytes = packets, min(max(flow.bytes, packets * shortest), packets * _LONGEST_PACKET)
-    flow.sampling, flow.age = max(flow.sampling, 1), min(max(flow.age, 0), _OLDEST)
+    flow.sampling, flow.age = max(flow.sampling, 1), min(max(flow.age, _YOUNGEST), _OLDEST)
     flow.duration = max(flow.duration, 0) if packets > 1 else 0
     if packets > _FEW_PACKETS and flow.duration < packets * _SHORTEST_GAP:  # its times are missing or wrong
         flow.duration = min(packets * _GUESSED_GAP, _USUAL_ACTIVE_TIMEOUT)
