@@ -14,6 +14,7 @@ import pytest
 
 import floodline
 from floodline.measure.schema import FEATURE_NAMES
+from floodline.scenarios import generate, write
 from tests.needs import program
 
 FLOODLINE = [sys.executable, "-m", "floodline"]
@@ -176,3 +177,17 @@ def test_a_users_own_judge_replaces_the_shipped_one(tmp_path):
     floodline.train(tables, tmp_path / "own.floodline")
     status, output, _ = run("detect", tmp_path / "0.pcap", "--model", tmp_path / "own.floodline", "--json")
     assert (status, targets(output)) == (0, ["192.0.2.10/32"])
+
+
+@pytest.mark.parametrize(
+    ("language", "mark"), [("nftables", "sport"), ("flowspec", "source-port"), ("openflow", "_src=123")]
+)
+def test_rules_are_printed_in_each_language(tmp_path, language, mark):
+    write(
+        generate("ntp-amplification", pps=8000, seconds=2, ramp=0, shape="steady"),
+        capture := tmp_path / "ntp.pcap",
+    )
+    command = [sys.executable, "-m", "floodline", "detect", capture, "--rules", language]
+    printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    assert "192.0.2.10" in printed and "123" in printed
+    assert mark in printed

@@ -6,6 +6,7 @@ import pytest
 from floodline.detection.bulletins import Bulletins
 from floodline.detection.detector import Detector
 from floodline.detection.judge import ModelJudge
+from floodline.rules.languages import lacking_in
 from floodline.traffic.record import SECOND, SYN, TCP, Port
 from tests.plain_traffic import EPOCH, Net, batches, detect_in, join, seconds_of
 
@@ -71,3 +72,22 @@ def test_an_incident_shows_where_it_came_in():
     [incident] = detect_in(rows, ports={1: Port("192.0.2.1", 7), 2: Port("192.0.2.2", None)})
     shares = {(each.exporter, each.interface): each.share for each in incident.ingress}
     assert shares == pytest.approx({("192.0.2.1", 7): 0.8, ("192.0.2.2", None): 0.2}, abs=0.08)
+
+
+@pytest.mark.parametrize(("shielded", "incidents"), [(False, 2), (True, 1)])
+def test_an_incident_stays_open_while_mitigation_hides_it(shielded, incidents):
+    net, detector = Net(), Detector(ModelJudge())
+    detector.shielded = [net.prefix(1)] * shielded
+    events = watched(join(net.syn_flood(5000, 0, 2, 1), net.syn_flood(5000, 150, 152, 1)), 153, detector)
+    assert len({each.incident.id for _, each in events}) == incidents
+
+
+def test_a_language_gets_a_filter_that_it_can_say():
+    net = Net()
+    [incident] = detect_in(
+        join(net.visits(200, 0, 9, 1), net.syn_flood(9000, 6, 9, 1)), languages=["openflow"]
+    )
+    [[best], [plain]] = incident.filter.rules, incident.filter_in("openflow").rules
+    assert best.rule.lengths and best.rule.limit_pps is None
+    assert not lacking_in("openflow", plain.rule)
+    assert plain.connection_collateral == 1 and plain.rule.limit_pps

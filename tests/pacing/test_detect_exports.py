@@ -82,3 +82,12 @@ def test_flows_that_end_after_the_whole_second_in_the_header_keep_their_distance
     assert np.ptp(rows["time"]) >= 0.5 * SECOND
     if not skew:
         assert records["age"] / SECOND == pytest.approx(0.95 - np.arange(10) / 10, abs=0.002)
+
+
+@pytest.mark.parametrize(("port", "size", "incidents"), [(443, 1400, 0), (51820, 1400, 0), (5555, 60, 1)])
+def test_a_heavy_udp_record_with_no_reverse_is_a_download_if_its_packets_are_large(
+    tmp_path, port, size, incidents
+):
+    flow = Flow(packets=5_000_000, bytes=5_000_000 * size, duration=60, source_port=port)
+    capture = write_datagrams([(CLOCK, ipfix([flow]))], tmp_path / "one-way.pcap")
+    assert len(floodline.detect(capture, exports=True).incidents) == incidents

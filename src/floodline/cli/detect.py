@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -22,6 +23,9 @@ _NARROWEST, _WIDEST = 40, 100
 
 class RuleLanguage(StrEnum):
     BPF = "bpf"
+    NFTABLES = "nftables"
+    FLOWSPEC = "flowspec"
+    OPENFLOW = "openflow"
 
 
 def detect(
@@ -40,7 +44,7 @@ def detect(
     ] = None,
     rules: Annotated[
         RuleLanguage | None,
-        typer.Option(case_sensitive=False, help="Print only the filter, ready to load with 'tcpdump -F'."),
+        typer.Option(case_sensitive=False, help="Print only the rules, ready to load."),
     ] = None,
 ) -> None:
     """Find the floods in captures, flow exports and logs.
@@ -59,7 +63,7 @@ def detect(
     if as_json and rules:
         raise InputError("choose --json or --rules; the JSON document already holds each incident's rules")
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin on the reader's core
-    show = _print_json if as_json else _print_bpf if rules else _print_summary
+    show = _print_json if as_json else partial(_print_rules, rules) if rules else _print_summary
     damage = None
     try:
         with progress_bar() as progress:
@@ -70,6 +74,7 @@ def detect(
                 report=report,
                 exports=exports,
                 sampling=sampling,
+                rules=rules or RuleLanguage.BPF,
                 progress=progress,
             )
     except floodline.DamagedCaptureError as error:
@@ -96,11 +101,11 @@ def _print_summary(detection: "Detection") -> None:
     typer.echo(summary(detection, width), color=False if os.environ.get("NO_COLOR") else None)
 
 
-def _print_bpf(detection: "Detection") -> None:
-    from floodline.views.filters import joint_bpf
+def _print_rules(language: str, detection: "Detection") -> None:
+    from floodline.views.filters import rules_text
 
-    expression, remarks = joint_bpf(detection)
-    if expression:
-        typer.echo(expression)
+    text, remarks = rules_text(detection, language)
+    if text:
+        typer.echo(text.rstrip("\n"))
     for remark in remarks:
         note(remark)

@@ -56,7 +56,8 @@ def watch(
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     stop, reload = threading.Event(), threading.Event()
     for number, flag in (signal.SIGTERM, stop), (signal.SIGINT, stop), (signal.SIGHUP, reload):
-        signal.signal(number, lambda *_, flag=flag: flag.set())  # type: ignore[misc]
+        # On another thread, since the interrupted one may hold the flag's lock.
+        signal.signal(number, lambda *_, flag=flag: threading.Thread(target=flag.set).start())  # type: ignore[misc]
 
     def show(event: "Event") -> None:
         from floodline.detection.document import event_document

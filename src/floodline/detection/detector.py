@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from floodline.detection.companions import companions_of
 from floodline.detection.describe import describe
 from floodline.detection.episode import Episode, Strand, Verdict
+from floodline.detection.harmless import is_harmless
 from floodline.detection.judge import Judge
 from floodline.detection.open_episodes import OpenEpisodes
 from floodline.detection.results import Incident
@@ -36,8 +37,7 @@ _GOING_ON = 1 / 2  # of the threshold: enough for an attack that has been confir
 _TURN = {BLOCK: 0, HOST: 1, REGION: 2}  # a block speaks for its hosts; a region only for what is left
 _REPLY_KINDS = {Kind.SYN_ACK, Kind.RST_FIN, Kind.ICMP, Kind.SERVICE, Kind.ACK, Kind.FRAGMENT}
 _HOUSEKEEPING_TICKS = 50
-_FEWEST_PACKETS_OF_ONE_FLOW = 500  # in a second; fewer fill neither a link nor a table
-_SAME_DESTINATION, _SAME_FLOW = map(FEATURE_NAMES.index, ("same_destination", "same_flow"))
+_SAME_DESTINATION = FEATURE_NAMES.index("same_destination")
 
 
 class Detector:
@@ -202,8 +202,11 @@ class Detector:
             meter.roles[lane] = MUTED
             return
         rows = meter.recent_rows(lane, verdict.began)
-        is_one_small_flow = features[_SAME_FLOW] > 0.9 and verdict.packets < _FEWEST_PACKETS_OF_ONE_FLOW
-        if not len(rows) or is_one_small_flow or self._are_replies(kind, rows):
+        if (
+            not len(rows)
+            or is_harmless(kind, verdict.packets, features, rows)
+            or self._are_replies(kind, rows)
+        ):
             return
         if level != HOST:
             if not _is_spread(features) or (level == REGION and self._is_explained(lane, rows)):

@@ -15,6 +15,7 @@ CAPACITY = 1 << 19
 _BATCH_ROWS = 8192
 _NO_BYTES = np.frombuffer(b"", np.uint8)
 _TROUBLE_LASTS = 60 * SECOND
+_NOTABLE_DELAY = 35 * SECOND  # beyond what usual timeouts give
 _COUNTS = {"paced": "records", "empty": "empty", "thinned": "thinned", "unpaced": "lost"}
 
 
@@ -46,14 +47,18 @@ class Pacer:
     def health(self) -> Health:
         clock = self._tables.clocks[0]
         counts = {f"{name}_records": int(clock[field]) for name, field in _COUNTS.items()}
-        crowded_at = int(clock["crowded_at"])
-        if not crowded_at or (self._live and self._until - crowded_at > _TROUBLE_LASTS):
-            return Health(counts)
-        crowded = (
-            f"more flows were under way at once than the {self._capacity:,} that can be followed, "
-            "so some stand for the others and rates are estimates"
-        )
-        return Health(counts, {"crowded": crowded})
+        crowded_at, troubles = int(clock["crowded_at"]), {}
+        if crowded_at and not (self._live and self._until - crowded_at > _TROUBLE_LASTS):
+            troubles["crowded"] = (
+                f"more flows were under way at once than the {self._capacity:,} that can be followed, "
+                "so some stand for the others and rates are estimates"
+            )
+        if self._live and (delay := int(clock["delays"].max())) > _NOTABLE_DELAY:
+            troubles["late"] = (
+                f"Some flow records arrive {delay // SECOND} s after their traffic, so floods may be seen "
+                "that much later. Shorten the timeouts on every exporter"
+            )
+        return Health(counts, troubles)
 
     def _start_again(self) -> None:
         """The clock was set back. What is held would block all else until its time came again."""
