@@ -1,0 +1,306 @@
+"""The nftables back end, on real hosts and routers in network namespaces."""
+
+import socket
+import time
+from contextlib import ExitStack
+from dataclasses import replace
+from ipaddress import ip_network
+
+import pytest
+
+from floodline.respond.backends.backend import BackendError, Installed
+from floodline.respond.backends.nftables import Nftables
+from floodline.respond.backends.nftables_settings import NftablesSettings
+from floodline.rules.action import Action, Remedy
+from floodline.rules.languages import InexpressibleError
+from floodline.rules.nftables import to_nftables
+from floodline.rules.rule import Rule
+from floodline.scenarios import generate
+from floodline.traffic.record import TCP, UDP
+from testbed.processes import wait_for
+from testbed.replay import from_attacker, replay, write_whole
+from testbed.site import SERVER_ADDRESSES, site
+from tests.live.conftest import namespaces  # noqa: F401
+
+FOUR, SIX = SERVER_ADDRESSES
+CLIENTS = {FOUR: ("198.51.100.129", "198.51.100.130"), SIX: ("2001:db8:2::1", "2001:db8:2::2")}
+FLOODED, OTHER, WEB = 5000, 5001, 8080
+PATIENCE = 20
+TABLE = "inet floodline"
+
+on_each_family = pytest.mark.parametrize("server", SERVER_ADDRESSES)
+on_host_and_router = pytest.mark.parametrize("firewall", ["host", "router"], indirect=True)
+
+
+@pytest.fixture(scope="module")
+def bed(namespaces):  # noqa: F811
+    with site() as bed:
+        yield bed
+
+
+@pytest.fixture
+def firewall(bed, request):
+    """The host that the test's own thread is on."""
+    host = bed.server.host if getattr(request, "param", None) == "host" else bed.router
+    with host.entered():
+        yield host
+    host.run("nft", "flush ruleset")
+
+
+@pytest.fixture
+def backend(firewall):
+    return Nftables(NftablesSettings())
+
+
+@pytest.fixture
+def opened():
+    with ExitStack() as stack:
+
+        def open_socket(port, address, number=0, kind=socket.SOCK_DGRAM):
+            with port.host.entered():
+                made = stack.enter_context(
+                    socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET, kind)
+                )
+            made.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            made.settimeout(PATIENCE)
+            made.bind((address, number))
+            return made
+
+        yield open_socket
+
+
+@pytest.fixture
+def arriving(bed, opened):
+    """How many datagrams get through. A last one, which no rule matches, shows that the rest have gone by."""
+
+    def count(server, datagrams=5, *, client=0, size=100, port=FLOODED):
+        with opened(bed.server, server, port) as receiver, opened(bed.server, server, 4999) as last:
+            sender = opened(bed.clients, CLIENTS[server][client])
+            for _ in range(datagrams):
+                sender.sendto(bytes(size), (server, port))
+            sender.sendto(b"", (server, 4999))
+            last.recv(1)
+            receiver.setblocking(False)
+            for received in range(datagrams):
+                try:
+                    receiver.recv(1)
+                except BlockingIOError:
+                    return received
+            return datagrams
+
+    return count
+
+
+def udp_rule(server=FOUR, **changes):
+    return Rule(
+        destination=ip_network(server), protocol=UDP, destination_ports=((FLOODED, FLOODED),), **changes
+    )
+
+
+def action(rule, number=1, seconds=600, remedy=Remedy.FILTER):
+    return Action(number=number, remedy=remedy, rule=rule, expires=time.time() + seconds)
+
+
+def proxy(server, **changes):
+    rule = Rule(destination=ip_network(server), protocol=TCP, destination_ports=((WEB, WEB),))
+    return action(rule, remedy=Remedy.SYN_PROXY, **changes)
+
+
+@on_each_family
+@on_host_and_router
+def test_matches_are_dropped_and_counted_until_withdrawal(backend, firewall, arriving, server):
+    firewall.run("nft", "table inet theirs { chain mine { counter; }; }")
+    theirs = firewall.run("nft", "list ruleset")
+    backend.install(action(udp_rule(server)))
+    assert (arriving(server), arriving(server, port=OTHER)) == (0, 5)
+    assert Nftables(NftablesSettings()).installed() == {1: Installed(is_enforced=True, packets=5)}
+    backend.withdraw(1)
+    backend.withdraw(1)
+    assert (arriving(server), backend.installed()) == (5, {})
+    assert firewall.run("nft", "list ruleset") == theirs
+
+
+@on_each_family
+def test_fragments_are_seen_although_connections_are_tracked(backend, firewall, arriving, server):
+    firewall.run(
+        "nft", "table inet theirs { chain c { type filter hook forward priority 0; ct state new; }; }"
+    )
+    assert arriving(server, size=2000) == 5
+    backend.install(action(Rule(destination=ip_network(server), fragment="later")))
+    assert (arriving(server, size=2000), arriving(server)) == (0, 5)
+    assert backend.installed()[1].packets == 5
+
+
+def test_a_limit_lets_some_through(backend, arriving):
+    backend.install(action(udp_rule(SIX, limit_pps=1)))
+    assert 5 <= arriving(SIX, 100) < 5 + PATIENCE
+    assert backend.installed()[1].packets == 100
+
+
+def test_a_rule_expires_by_itself_unless_it_is_renewed(backend, firewall, arriving):
+    backend.install(action(udp_rule(FOUR), 1, seconds=600))
+    backend.install(action(udp_rule(SIX), 2, seconds=400 * 86_400))
+    assert arriving(FOUR) == arriving(SIX) == 0
+    backend.install(action(udp_rule(SIX), 2, seconds=0.5))
+    wait_for(lambda: arriving(SIX), "the expiry", PATIENCE)
+    assert list(backend.installed()) == [1]
+    backend.install(action(udp_rule(FOUR), 1, seconds=9000))
+    assert "timeout 2h" in firewall.run("nft", f"list set {TABLE} lease_1")
+    assert arriving(FOUR) == 0
+    assert backend.installed() == {1: Installed(is_enforced=True, packets=10)}
+    assert "_2" not in firewall.run("nft", "list ruleset")
+    backend.install(action(udp_rule(FOUR), 1, seconds=-5))
+    wait_for(lambda: not backend.installed(), "the end of a lease from the past", PATIENCE)
+
+
+@on_each_family
+def test_trusted_sources_and_spared_hosts_are_left_alone(backend, arriving, server):
+    trusted = ip_network(CLIENTS[server][0])
+    backend.spare([trusted, trusted, trusted.supernet()], [])
+    backend.install(action(udp_rule(server), 1))
+    backend.install(action(udp_rule(server, ttls=((1, 1),)), 2))
+    Nftables(NftablesSettings()).withdraw(2)  # which has not been told of them
+    assert (arriving(server), arriving(server, client=1)) == (5, 0)
+    backend.spare([], [ip_network(server)])
+    assert arriving(server, client=1) == 5
+    backend.spare([], [])
+    assert arriving(server) == 0
+    assert backend.installed() == {1: Installed(is_enforced=True, packets=10)}
+
+
+@pytest.mark.parametrize(
+    ("tampering", "whole"),
+    [
+        (f"flush chain {TABLE} match_1", [2]),
+        (f"insert rule {TABLE} verdict_1 accept", [2]),
+        (f"flush chain {TABLE} match_1; add rule {TABLE} match_1 udp dport {OTHER} drop", [2]),
+        (f"flush set {TABLE} lease_1", [2]),
+        (f"flush set {TABLE} lease_1; add element {TABLE} lease_1 {{ ipv4 }}", [2]),
+        (f"flush set {TABLE} trusted_ip", []),
+        (f"flush chain {TABLE} prerouting; delete chain {TABLE} prerouting", []),
+        (f"add table {TABLE} {{ flags dormant; }}", []),
+        ("flush ruleset", []),
+    ],
+)
+def test_tampering_shows_and_installing_again_repairs_it(backend, firewall, arriving, tampering, whole):
+    actions = [action(udp_rule(FOUR), 1), action(udp_rule(SIX), 2)]
+    backend.spare([ip_network(CLIENTS[FOUR][1])], [])
+    for each in actions:
+        backend.install(each)
+    firewall.run("nft", tampering)
+    assert [number for number, state in backend.installed().items() if state.is_whole] == whole
+    backend.install(actions[1])
+    assert 2 not in whole or not backend.installed().get(1, Installed(False)).is_enforced
+    backend.install(actions[0])
+    assert backend.installed() == dict.fromkeys((1, 2), Installed(is_enforced=True, packets=0))
+    assert (arriving(FOUR), arriving(FOUR, client=1), arriving(FOUR, port=OTHER)) == (0, 5, 5)
+
+
+def test_a_refused_change_changes_nothing(backend, firewall, monkeypatch):
+    backend.install(action(udp_rule()))
+    with pytest.raises(BackendError, match="nft"):
+        backend.install(action(udp_rule(ttls=((300, 300),))))
+    assert backend.installed() == {1: Installed(is_enforced=True, packets=0)}
+    with monkeypatch.context() as patch, pytest.raises(BackendError, match="nft cannot be run"):
+        patch.setenv("PATH", "/nowhere")
+        backend.installed()
+
+
+def test_what_it_cannot_do_is_refused():
+    for settings, refused in (
+        ({}, action(udp_rule(), remedy=Remedy.BLACKHOLE)),
+        ({}, action(udp_rule(), remedy=Remedy.SYN_PROXY)),
+        ({}, action(replace(udp_rule(), protocol=None))),
+        ({"syn_proxy": False}, proxy(FOUR)),
+    ):
+        with pytest.raises(InexpressibleError):
+            Nftables(NftablesSettings(**settings)).check(refused)
+
+
+def test_printed_rules_load_and_replace_earlier_ones(firewall, arriving, tmp_path):
+    def load(rules):
+        (tmp_path / "rules.nft").write_text(to_nftables(rules))
+        firewall.run("nft", "-f", tmp_path / "rules.nft")
+
+    load([udp_rule(FOUR), udp_rule(SIX, limit_pps=1)])
+    assert (arriving(FOUR), arriving(FOUR, port=OTHER)) == (0, 5)
+    assert 5 <= arriving(SIX, 100) < 5 + PATIENCE
+    load([])
+    assert arriving(FOUR) == arriving(SIX) == 5
+
+
+@pytest.fixture
+def connect(bed, opened, server):
+    """Opens a connection, and gives both its ends."""
+    listener = opened(bed.server, server, WEB, socket.SOCK_STREAM)
+    listener.listen()
+    with ExitStack() as stack:
+
+        def ends():
+            near = opened(bed.clients, CLIENTS[server][0], kind=socket.SOCK_STREAM)
+            near.connect((server, WEB))
+            far = stack.enter_context(listener.accept()[0])
+            far.settimeout(PATIENCE)
+            return near, far
+
+        yield ends
+
+
+def talk(first, second):
+    for sender, receiver in ((first, second), (second, first)):
+        sender.sendall(bytes(10_000))
+        with receiver.makefile("rb") as stream:
+            assert stream.read(10_000) == bytes(10_000)
+
+
+def segments_received(host):
+    names, values = (line.split() for line in host.run("grep", "^Tcp:", "/proc/net/snmp").splitlines())
+    return int(values[names.index("InSegs")])
+
+
+@on_each_family
+@on_host_and_router
+def test_the_proxy_stops_forged_syns_and_breaks_no_connection(bed, backend, connect, server, tmp_path):
+    client_speaks, server_speaks = connect(), connect()
+    backend.install(proxy(server))
+    knobs = {"pps": 1000, "seconds": 0.3, "ramp": 0, "shape": "steady", "port": WEB, "victim": "silent"}
+    flood = from_attacker(generate("syn-flood", seed=1, ipv6=server == SIX, **knobs))
+    before = segments_received(bed.server.host)
+    sent = replay(bed.attacker, write_whole(flood, tmp_path / "flood.pcap"), pps=10_000).finish()
+    wait_for(lambda: backend.installed()[1].packets == sent, "the count of SYNs", PATIENCE)
+    assert sent > 200 and segments_received(bed.server.host) - before < 20
+
+    proxied = connect()
+    backend.install(proxy(server))
+    assert backend.installed() == {1: Installed(is_enforced=True, packets=sent + 1)}
+    for ends in (client_speaks, reversed(server_speaks), proxied):
+        talk(*ends)
+    backend.withdraw(1)
+    assert backend.installed() == {}
+    for ends in (client_speaks, server_speaks, proxied, connect()):
+        talk(*ends)
+
+
+@pytest.mark.parametrize("server", [FOUR])
+def test_an_idle_connection_from_before_the_proxy_survives_its_keepalives(bed, backend, connect, server):
+    near, far = connect()
+    backend.install(proxy(server))
+    before = segments_received(bed.server.host)
+    near.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for option in (socket.TCP_KEEPINTVL, socket.TCP_KEEPIDLE):
+        near.setsockopt(socket.IPPROTO_TCP, option, 1)
+    wait_for(lambda: segments_received(bed.server.host) > before, "a keepalive", PATIENCE)
+    talk(near, far)
+
+
+@pytest.mark.parametrize("server", [FOUR])
+def test_the_proxy_stands_aside_for_a_port_forward(bed, backend, firewall, opened, connect, server):
+    public = "203.0.113.5"
+    forward = f"type nat hook prerouting priority dstnat; ip daddr {public} dnat to {server};"
+    firewall.run("nft", f"table ip theirs {{ chain c {{ {forward} }}; }}")
+    backend.install(proxy(public))
+    opened(bed.clients, CLIENTS[server][0], kind=socket.SOCK_STREAM).connect_ex((public, WEB))
+    wait_for(lambda: not backend.installed()[1].is_enforced, "it to stand aside", PATIENCE)
+    backend.install(proxy(public))
+    assert opened(bed.clients, CLIENTS[server][0], kind=socket.SOCK_STREAM).connect_ex((public, WEB)) == 0
+    assert backend.installed() == {1: Installed(is_enforced=False, packets=1)}
