@@ -48,16 +48,19 @@ class Peering:
 
     def start_peer(self) -> None:
         """It also announces one host route of its own, 192.0.2.99/32."""
+        channels = [
+            f"{name} {{ table {name}_routes; import all; export all; }};" for name in _CHANNELS.values()
+        ]
         path = self._folder / "bird.conf"
         path.write_text(f"""
             router id {PEER}; log stderr all;
-            ipv4 table ipv4_routes; ipv6 table ipv6_routes; flow4 table flow4_routes; flow6 table flow6_routes;
+            {" ".join(f"{channel} table {channel}_routes;" for channel in _CHANNELS.values())}
             protocol device {{}}
             protocol static own {{ ipv4 {{ table ipv4_routes; }}; route 192.0.2.99/32 blackhole; }}
             protocol bgp speaker {{
                 local {PEER} as {PEER_AS}; neighbor {SPEAKER} as {SPEAKER_AS}; multihop;
                 connect delay time 1; connect retry time 1; error wait time 1, 1;
-                {" ".join(f"{c} {{ table {c}_routes; import all; export all; }};" for c in _CHANNELS.values())}
+                {" ".join(channels)}
             }}""")
         self.bird = self.peer.start("bird", "-f", "-c", path, "-s", self._folder / "bird.sock")
         self.bird.wait_for(self.is_established, "the BGP session", 20)

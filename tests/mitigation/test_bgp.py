@@ -146,7 +146,7 @@ def test_a_blackhole_overrides_a_diversion_until_it_is_withdrawn(peering, host, 
 def test_a_next_hop_that_the_peer_would_discard_is_not_announced(peering):
     with pytest.raises(BackendError, match="blackhole_next_hops"):
         backend().install(action(1, Rule(destination=HOST6), Remedy.BLACKHOLE))  # the session is IPv4
-    assert backend().installed() == {1: BROKEN}
+    assert backend().installed() == {}
 
 
 def test_changed_communities_are_noticed_and_applied(peering):
@@ -203,7 +203,6 @@ def test_a_route_is_announced_only_while_a_peer_is_sent_it(daemons, lab):  # noq
     with peering.speaker.entered():
         with pytest.raises(BackendError):
             backend().install(action(9, replace(NTP, destination=HOST6)))
-        backend().withdraw(9)
 
         peering.gobgp("global", "policy", "export", "add", "default", "reject")
         with pytest.raises(BackendError, match="no established BGP peer"):
@@ -216,8 +215,6 @@ def test_a_route_is_announced_only_while_a_peer_is_sent_it(daemons, lab):  # noq
         wait_for(lambda: not peering.is_established(), "the session's end", 20)
         with pytest.raises(BackendError, match="no established BGP peer"):
             backend().install(action(2, remedy=Remedy.BLACKHOLE))
-        assert backend().installed() == {1: BROKEN, 2: BROKEN}
-        backend().withdraw(2)
         assert backend().installed() == {1: BROKEN}
 
         peering.gobgpd.stop()

@@ -45,7 +45,6 @@ class GoBgp:
         self._wanted(action)
 
     def install(self, action: Action) -> None:
-        """Routes that reach no peer are an error, but stay in the speaker until they are withdrawn."""
         keys, claim = self._wanted(action)
         routes = self._speaker.local_routes()
         ours = {route.key: route for route in routes if self._claims(route)}
@@ -58,6 +57,8 @@ class GoBgp:
                 self._announce(key, claims | {action.number: claim})
         self._release(action.number, [route for key, route in ours.items() if key not in shared])
         if unsent := set(keys) - self._speaker.sent(keys):
+            # Left there, it would look sent as soon as export policy allowed it, though GoBGP sends nothing.
+            self.withdraw(action.number)
             raise BackendError(
                 f"no established BGP peer was sent the {family_of(unsent.pop())} route: check the "
                 "speaker's sessions, their address families and its export policy. Over a session of the "
