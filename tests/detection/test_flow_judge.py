@@ -20,7 +20,7 @@ class Rule:
 
     def __init__(self, flags=lambda answers: answers == 0, **changes):
         fields = {"columns": ("bwd_packets",), "family": FLOW_FAMILY, "feature_version": FLOW_FEATURE_VERSION}
-        self.manifest = SimpleNamespace(threshold=0.5, **fields | changes)
+        self.manifest = SimpleNamespace(threshold=0.5, sequence_length=1, **fields | changes)
         self.flags, self.rows = flags, 0
 
     def predict(self, features):
