@@ -33,6 +33,7 @@ LONGEST_INCIDENT = 86_400 * SECOND  # then a new one begins, as its timeline mus
 _SURE_TICKS, _DOUBTFUL_TICKS = 2, 8  # the ticks that it takes if sure, and at the threshold
 _ENOUGH_LOG_ODDS = 4
 _LONGEST_RUN = 30
+_DOUBT_ABOUT_REQUESTS = 1 / 8  # of what the threshold allows
 _GOING_ON = 1 / 2  # of the threshold: enough for an attack that has been confirmed
 _TURN = {BLOCK: 0, HOST: 1, REGION: 2}  # a block speaks for its hosts; a region only for what is left
 _REPLY_KINDS = {Kind.SYN_ACK, Kind.RST_FIN, Kind.ICMP, Kind.SERVICE, Kind.ACK, Kind.FRAGMENT}
@@ -156,7 +157,10 @@ class Detector:
 
     def _may_settle(self, run: list[Verdict], level: int) -> bool:
         ticks = _DOUBTFUL_TICKS if level == REGION else _SURE_TICKS
-        return len(run) >= ticks and run[-1].probability >= self._judge.threshold
+        doubt = 1 - self._judge.threshold
+        if self._meter.kind(run[-1].lane) == Kind.REQUEST:  # eager visitors do just what bots do
+            doubt *= _DOUBT_ABOUT_REQUESTS
+        return len(run) >= ticks and run[-1].probability >= 1 - doubt - 1e-9
 
     def _keep_house(self, now: int) -> Iterator[Incident]:
         for episode in self._episodes:
