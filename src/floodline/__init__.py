@@ -7,12 +7,14 @@ from floodline.errors import InputError
 
 if TYPE_CHECKING:
     from floodline.api.detect import DamagedCaptureError, detect
+    from floodline.api.enforce import enforce
     from floodline.api.evaluate import evaluate
     from floodline.api.flows import flows
     from floodline.api.incidents import incidents
     from floodline.api.init import init
     from floodline.api.methods import methods
     from floodline.api.reproduce import reproduce
+    from floodline.api.rules import ledger
     from floodline.api.score import score
     from floodline.api.simulate import simulate
     from floodline.api.train import compare, train
@@ -27,10 +29,12 @@ __all__ = [
     "InputError",
     "compare",
     "detect",
+    "enforce",
     "evaluate",
     "flows",
     "incidents",
     "init",
+    "ledger",
     "methods",
     "reproduce",
     "score",
@@ -46,6 +50,8 @@ _HOMES = {
     "Detection": "detection.results",
     "Incident": "detection.results",
     "detect": "api.detect",
+    "enforce": "api.enforce",
+    "ledger": "api.rules",
     "flows": "api.flows",
     "incidents": "api.incidents",
     "init": "api.init",

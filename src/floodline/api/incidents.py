@@ -41,7 +41,7 @@ def incidents(
         raise InputError("a packet sample belongs to one incident: give its ID")
     if id is not None and not id.strip().isalnum():
         raise InputError(f"{id!r} is not an incident's ID. To search by address, use --target")
-    folder = _folder(state, config)
+    folder = state_folder(state, config)
     with closing(Store(folder, writing=False)) as store:
         found = store.search(
             id_prefix=(id or "").strip().lower(),
@@ -64,7 +64,7 @@ def incidents(
     return found
 
 
-def _folder(state: AnyPath | None, config: AnyPath | None) -> Path:
+def state_folder(state: AnyPath | None, config: AnyPath | None) -> Path:
     if config and not state:
         from floodline.sensor.settings import load_settings
 
@@ -72,15 +72,17 @@ def _folder(state: AnyPath | None, config: AnyPath | None) -> Path:
     return Path(state) if state else default_state_folder()
 
 
+def parse_span(text: str) -> timedelta | None:
+    """Such as "90s" or "24h"."""
+    found = re.fullmatch(rf"(\d{{1,8}}(?:\.\d+)?) ?({'|'.join(_UNITS)})", text.strip())
+    return timedelta(**{_UNITS[found[2]]: float(found[1])}) if found else None
+
+
 def _moment(since: str | datetime | timedelta) -> datetime:
     try:
         if isinstance(since, str):
-            age = re.fullmatch(rf"(\d+(?:\.\d+)?) ?({'|'.join(_UNITS)})", since.strip())
-            since = (
-                timedelta(**{_UNITS[age[2]]: float(age[1])})
-                if age
-                else datetime.fromisoformat(since.strip().upper().removesuffix(" UTC"))
-            )
+            age = parse_span(since)
+            since = datetime.fromisoformat(since.strip().upper().removesuffix(" UTC")) if age is None else age
         if isinstance(since, timedelta):
             return datetime.now(UTC) - since
     except (ValueError, OverflowError):

@@ -11,6 +11,7 @@ from typing import Annotated
 import typer
 
 from floodline.cli.detect import detect
+from floodline.cli.enforce import enforce
 from floodline.cli.flows import flows
 from floodline.cli.incidents import incidents
 from floodline.cli.init import init
@@ -18,6 +19,7 @@ from floodline.cli.learning import compare, evaluate, score, train
 from floodline.cli.methods import methods
 from floodline.cli.notes import NoteHandler, note
 from floodline.cli.reproduce import reproduce
+from floodline.cli.rules import rules
 from floodline.cli.simulate import simulate
 from floodline.cli.watch import watch
 from floodline.cli.windows import windows
@@ -35,6 +37,7 @@ app = typer.Typer(
 for command in (
     detect,
     watch,
+    enforce,
     init,
     incidents,
     simulate,
@@ -48,6 +51,7 @@ for command in (
     reproduce,
 ):
     app.command()(command)
+app.add_typer(rules, name="rules")
 
 
 def _print_version(asked: bool) -> None:

@@ -2,14 +2,13 @@
 
 import json
 import os
-import signal
-import threading
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 import floodline
+from floodline.cli.signals import stop_and_reload
 
 if TYPE_CHECKING:
     from floodline.detection.results import Event
@@ -54,10 +53,7 @@ def watch(
       floodline watch --config /etc/floodline/floodline.toml --json
     """
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    stop, reload = threading.Event(), threading.Event()
-    for number, flag in (signal.SIGTERM, stop), (signal.SIGINT, stop), (signal.SIGHUP, reload):
-        # On another thread, since the interrupted one may hold the flag's lock.
-        signal.signal(number, lambda *_, flag=flag: threading.Thread(target=flag.set).start())  # type: ignore[misc]
+    stop, reload = stop_and_reload()
 
     def show(event: "Event") -> None:
         from floodline.detection.document import event_document

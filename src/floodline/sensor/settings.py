@@ -18,6 +18,7 @@ from floodline.fields import (
     WholeNumber,
     Words,
 )
+from floodline.respond.mitigation.settings import MitigationSettings
 from floodline.respond.outputs.settings import OutputSettings
 from floodline.sensor.settings_messages import complaint, faults, syntax_complaint
 from floodline.traffic.addresses import Network, parse_network
@@ -107,6 +108,7 @@ class Settings(Section):
     collector: CollectorSettings = CollectorSettings()
     history: HistorySettings = HistorySettings()
     outputs: OutputSettings = OutputSettings()
+    mitigation: MitigationSettings = MitigationSettings()
 
 
 # For each override: its option, and the setting that it replaces.

@@ -3,6 +3,8 @@
 Several processes may open it to write, each for its own tables. Readers never wait for a writer.
 """
 
+import fcntl
+import os
 import sqlite3
 import zlib
 from collections.abc import Iterator
@@ -22,6 +24,22 @@ _LEFT_ALONE = "It was left as it is: move it away to start afresh, or choose ano
 
 class StoreError(InputError):
     """The state cannot be read or written. A write that fails has changed nothing."""
+
+
+@contextmanager
+def sole_use(folder: Path, role: str) -> Iterator[None]:
+    """One process in each role uses a state. The lock ends with the process."""
+    lock = os.open(folder / f"{role}.lock", os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+    try:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise StoreError(
+                f"{folder}: another {role} keeps its state here. Give each its own with --state"
+            ) from None
+        yield
+    finally:
+        os.close(lock)
 
 
 class Database:

@@ -1,9 +1,7 @@
 """What a sensor keeps: incidents, their packet samples, and what it has learned."""
 
-import fcntl
 import io
 import json
-import os
 import zlib
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -15,7 +13,8 @@ import numpy as np
 
 from floodline.detection.document import incident_from, whole_document
 from floodline.detection.results import Event, Incident
-from floodline.store.database import Database, StoreError
+from floodline.store.database import Database, sole_use
+from floodline.store.database import StoreError as StoreError
 from floodline.traffic.addresses import Network
 from floodline.traffic.record import Rows
 
@@ -46,14 +45,7 @@ class Store:
             cleanup.callback(self._database.close)
             if writing:
                 with self._database.explained():
-                    lock = os.open(folder / "sensor.lock", os.O_RDWR | os.O_CREAT, 0o600)
-                    cleanup.callback(os.close, lock)
-                    try:
-                        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)  # it ends with the process
-                    except BlockingIOError:
-                        raise StoreError(
-                            f"{folder}: another sensor keeps its state here. Give each its own with --state"
-                        ) from None
+                    cleanup.enter_context(sole_use(folder, "sensor"))
             self._cleanup = cleanup.pop_all()
 
     def close(self) -> None:

@@ -1,0 +1,28 @@
+"""`floodline enforce`"""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import floodline
+from floodline.cli.signals import stop_and_reload
+
+
+def enforce(
+    config: Annotated[Path, typer.Option(metavar="FILE.toml", help="The settings that the sensor has too.")],
+    state: Annotated[Path | None, typer.Option(metavar="DIR", help="The sensor's state folder.")] = None,
+) -> None:
+    """Turn the incidents that 'watch' finds into rules in a firewall, a router or a switch.
+
+    It is a dry run until the settings have mitigation.enabled = true.
+    SIGHUP reloads the settings, and SIGTERM or Ctrl-C stops it.
+
+    \b
+    Example:
+      floodline enforce --config /etc/floodline/floodline.toml
+    """
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    stop, reload = stop_and_reload()
+    floodline.enforce(config, state=state, stop=stop, reload=reload)

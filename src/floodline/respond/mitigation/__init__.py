@@ -1,0 +1,1 @@
+"""From incidents to rules in effect: the policy proposes, the guards decide, the enforcer acts."""

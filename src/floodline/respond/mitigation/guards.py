@@ -1,0 +1,204 @@
+"""The last word before a back end. It trusts the enforcer's own settings, and nothing in the ledger."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from ipaddress import collapse_addresses, ip_network
+from pathlib import Path
+
+from floodline.detection.spread import holds
+from floodline.errors import InputError
+from floodline.respond.backends.backend import Backend
+from floodline.respond.mitigation.settings import MitigationSettings, Step
+from floodline.rules.action import Action, Remedy
+from floodline.rules.overlap import RANGE_FIELDS, meet, networks_without, ports_without, ranges_meet
+from floodline.rules.rule import Rule
+from floodline.store.entries import Entry
+from floodline.traffic.addresses import Network
+from floodline.traffic.record import ICMP, ICMPV6, TCP, UDP
+
+_DNS = 53
+_MOST_VALUES = 64  # sources, or ranges of one field
+_MOST_PIECES = 16
+_HIGHEST_NUMBER = (1 << 31) - 1  # every back end can mark a rule with it
+
+
+class RefusedError(InputError):
+    """A rule that must not reach a back end."""
+
+
+class Guards:
+    def __init__(self, settings: MitigationSettings, protected: Sequence[Network]) -> None:
+        self.settings = settings
+        self._protected = _collapsed(protected)
+        self._resolvers = _collapsed(resolvers_in(settings.resolver_files))
+        self.trusted = _collapsed([*settings.trusted_sources, *self._resolvers])
+        self.never_mitigated = _collapsed(settings.never_mitigate)
+
+    def pieces(self, target: Network) -> list[Network]:
+        """A target's protected parts, each narrow enough. If none or too many: itself, to be refused."""
+        parts = [
+            max(each, target, key=lambda n: n.prefixlen) for each in self._protected if meet(each, target)
+        ]
+        extra_bits = [max(self.settings.widest(part) - part.prefixlen, 0) for part in parts]
+        if not 0 < sum(1 << bits for bits in extra_bits) <= _MOST_PIECES:
+            return [target]
+        return [piece for part, bits in zip(parts, extra_bits, strict=True) for piece in part.subnets(bits)]
+
+    def admit(self, entry: Entry, backend: Backend, now: float) -> Action:
+        """What the back end may do of it. Raises RefusedError, or the back end's InexpressibleError."""
+        if not (_is_well_formed(entry.rule) and 0 < entry.number <= _HIGHEST_NUMBER):
+            raise RefusedError("it is malformed")
+        self._check_destination(entry)
+        self._check_step(entry)
+        if entry.remedy not in backend.remedies:
+            raise RefusedError(f"{entry.backend} is not set up for the remedy {entry.remedy}")
+        action = Action(
+            number=entry.number,
+            remedy=entry.remedy,
+            rule=entry.rule,
+            expires=min(entry.expires, now + self.settings.longest_hold_seconds),
+            mean_length=min(max(entry.mean_length, 20), 0xFFFF),
+        )
+        if entry.remedy in (Remedy.DIVERT, Remedy.BLACKHOLE):
+            self._check_route(entry)
+        else:
+            action = replace(action, rule=self._sparing_management(action.rule))
+            if action.rule.sources and not networks_without(action.rule.sources, self.trusted):
+                raise RefusedError("its sources are trusted")
+            if not backend.can_spare(action):
+                self._check_hosts(action.rule)
+                action = replace(action, rule=self._sparing_resolvers(self._sparing_trusted(action.rule)))
+        backend.check(action)
+        return action
+
+    def _check_destination(self, entry: Entry) -> None:
+        destination = entry.rule.destination
+        if not any(holds(prefix, destination) for prefix in self._protected):
+            raise RefusedError(f"{destination} is not within the protected prefixes")
+        if destination.prefixlen < self.settings.widest(destination):
+            raise RefusedError(f"{destination} is wider than /{self.settings.widest(destination)}")
+        if any(holds(host, destination) for host in self.never_mitigated):
+            raise RefusedError(f"{destination} is never mitigated")
+
+    def _check_step(self, entry: Entry) -> None:
+        policy = self.settings.policy_for(entry.rule.destination)
+        step: Step = "limit"
+        if entry.remedy in (Remedy.DIVERT, Remedy.BLACKHOLE):
+            step = "divert" if entry.remedy == Remedy.DIVERT else "blackhole"
+        elif entry.remedy == Remedy.FILTER and (entry.rule.limit_pps or 0) < policy.limit_pps:
+            step = "drop"
+        if not policy.allows(step):
+            raise RefusedError(
+                f"the policy for {entry.rule.destination} goes no further than {policy.action}"
+            )
+
+    def _check_route(self, entry: Entry) -> None:
+        """A route takes all traffic, and makes no exceptions."""
+        destination = entry.rule.destination
+        if entry.rule != Rule(destination=destination):
+            raise RefusedError("a route takes all traffic to its destination, and has no conditions")
+        self._check_hosts(entry.rule)
+        if entry.remedy == Remedy.BLACKHOLE and destination.num_addresses > 1:
+            raise RefusedError("a blackhole is for one host")
+        if entry.remedy == Remedy.BLACKHOLE and any(meet(each, destination) for each in self.trusted):
+            raise RefusedError(f"{destination} is a trusted source, which a blackhole would cut off")
+
+    def _check_hosts(self, rule: Rule) -> None:
+        for host in self.never_mitigated:
+            if meet(host, rule.destination):
+                raise RefusedError(f"it cannot spare {host}, which is never mitigated")
+
+    def _sparing_management(self, rule: Rule) -> Rule:
+        ports = self.settings.management_ports
+        is_hit = ports and ranges_meet(rule.destination_ports, tuple((port, port) for port in ports))
+        if not is_hit or rule.protocol not in (None, TCP) or _is_for_fragments(rule):
+            return rule
+        if rule.protocol is None or not (left := ports_without(rule.destination_ports, ports)):
+            raise RefusedError(f"it would cut off management, on TCP port {' or '.join(map(str, ports))}")
+        return replace(rule, destination_ports=left)
+
+    def _sparing_trusted(self, rule: Rule) -> Rule:
+        sources = rule.sources or (_everywhere(rule),)
+        hit = [
+            each for each in self.settings.trusted_sources if any(meet(each, source) for source in sources)
+        ]
+        if not hit:
+            return rule
+        if not rule.sources or len(left := networks_without(sources, hit)) > _MOST_VALUES:
+            raise RefusedError(f"its back end cannot spare the trusted source {hit[0]}")
+        return replace(rule, sources=tuple(left))
+
+    def _sparing_resolvers(self, rule: Rule) -> Rule:
+        """Nobody listed these, so only their answers count."""
+        sources = rule.sources or (_everywhere(rule),)
+        hit = [each for each in self._resolvers if any(meet(each, source) for source in sources)]
+        is_dns = rule.protocol in (None, TCP, UDP) and ranges_meet(rule.source_ports, ((_DNS, _DNS),))
+        if not hit or not is_dns or _is_for_fragments(rule):
+            return rule
+        if rule.protocol is None or not (left := ports_without(rule.source_ports, [_DNS])):
+            raise RefusedError(f"its back end cannot spare the resolver {hit[0]}")
+        return replace(rule, source_ports=left)
+
+
+def resolvers_in(files: Iterable[Path]) -> Iterator[Network]:
+    for file in files:
+        lines = []
+        with suppress(OSError):  # most hosts lack one of the usual two
+            lines = [line.split() for line in file.read_text(errors="replace").splitlines()]
+        for words in lines:
+            with suppress(ValueError, IndexError):
+                if words[0] == "nameserver" and not (found := ip_network(words[1].split("%")[0])).is_loopback:
+                    yield found
+
+
+def _collapsed(networks: Iterable[Network]) -> list[Network]:
+    networks = list(networks)
+    versions = ([each for each in networks if each.version == version] for version in (4, 6))
+    return [network for same in versions for network in collapse_addresses(same)]  # type: ignore[type-var]
+
+
+def _everywhere(rule: Rule) -> Network:
+    return rule.destination.supernet(new_prefix=0)
+
+
+def _is_for_fragments(rule: Rule) -> bool:
+    """TCP is not fragmented, and a resolver sends over TCP what would have to be."""
+    return rule.fragment not in (None, "none")
+
+
+def _is_well_formed(rule: Rule) -> bool:
+    """Its values go into commands, so they must be numbers and addresses, and mean what they seem to."""
+
+    def is_number(value: object, top: int, bottom: int = 0) -> bool:
+        return type(value) is int and bottom <= value <= top
+
+    def are_ranges(ranges: object, top: int) -> bool:
+        return (
+            isinstance(ranges, tuple)
+            and len(ranges) <= _MOST_VALUES
+            and all(
+                len(pair) == 2 and is_number(pair[0], top) and is_number(pair[1], top, pair[0])
+                for pair in ranges
+            )
+        )
+
+    needs = (
+        (rule.source_ports or rule.destination_ports, (TCP, UDP)),
+        (rule.flags_set or rule.flags_clear or rule.windows, (TCP,)),
+        (rule.icmp_types, (ICMP, ICMPV6)),
+    )
+    return (
+        all(  # an IPv6 zone can hold any text
+            each.version == rule.destination.version and "%" not in str(each)
+            for each in (rule.destination, *rule.sources)
+        )
+        and len(rule.sources) <= _MOST_VALUES
+        and (rule.protocol is None or is_number(rule.protocol, 0xFF))
+        and (rule.limit_pps is None or is_number(rule.limit_pps, 1 << 31, 1))
+        and is_number(rule.flags_set, 0xFF)
+        and is_number(rule.flags_clear, 0xFF)
+        and rule.fragment in (None, "none", "first", "later", "any")
+        and all(are_ranges(getattr(rule, name), top) for name, top in RANGE_FIELDS.items())
+        and all(rule.protocol in protocols for is_set, protocols in needs if is_set)
+    )

@@ -1,0 +1,294 @@
+"""Which rules to add, renew and retire. It opens nothing, reads no clock and remembers nothing."""
+
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from floodline.detection.results import Incident
+from floodline.respond.backends.backend import Backend
+from floodline.respond.mitigation.guards import Guards
+from floodline.respond.mitigation.proposals import acts_on, attack_pps, draft, filters_for
+from floodline.respond.mitigation.settings import MitigationSettings
+from floodline.rules.action import Remedy
+from floodline.rules.overlap import covers, meet, ranges_meet
+from floodline.rules.rule import Rule
+from floodline.store.entries import IN_EFFECT, STANDING, Change, Entry, State, ending
+from floodline.traffic.record import SYN
+
+_ROUTES = (Remedy.DIVERT, Remedy.BLACKHOLE)
+_LULL_SECONDS = 12  # after a longer one the attack has come back; the sensor reports at least every 5
+_CLOCK_SLACK = 5
+_LONGEST_PATIENCE = 60  # before a rule gets one more variant, or a refused one is tried again
+_NEARLY_ALL = 0.99
+
+
+@dataclass(frozen=True, slots=True)
+class Counter:
+    """How fast a rule matches packets."""
+
+    pps: float
+    recent_peak_pps: float  # the sensor's figures lag, so they are compared with this
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Situation:
+    now: float
+    incidents: Sequence[Incident]  # the open ones
+    entries: Sequence[Entry]  # the live and the recent ones
+    counters: Mapping[int, Counter] = field(default_factory=dict)
+    is_paused: bool = False
+    cleared_at: float = 0  # incidents that began earlier are left alone
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    new: list[Entry]
+    changes: list[Change]
+
+
+def plan(situation: Situation, backends: Mapping[str, Backend], guards: Guards) -> Plan:
+    now, settings = situation.now, guards.settings
+    standing = [entry for entry in situation.entries if entry.state in STANDING and entry.expires > now]
+    room = {
+        name: 2 * settings.most_rules - sum(each.backend == name for each in standing) for name in backends
+    }
+    new: list[Entry] = []
+    reported: dict[int, float] = {}
+    retired: dict[int, Change] = {}
+    for incident in sorted(situation.incidents, key=lambda incident: -incident.peak_pps):
+        age = now - incident.end.timestamp()
+        if not -_CLOCK_SLACK < age < settings.hold_seconds / 2:
+            continue
+        case = _Case(incident, situation, backends, guards)
+        for proposal in case.proposals():
+            serving = case.serving(proposal)
+            reported |= {entry.number: now - max(age, 0) for entry in serving}
+            if not serving and case.may_add(proposal) and room[proposal.backend] > 0:
+                room[proposal.backend] -= 1
+                new.append(case.leased(proposal))
+        retired |= {change.entry.number: change for change in case.superseded(reported)}
+    renewals = (
+        _renewal(entry, reported.get(entry.number, 0), situation, settings)
+        for entry in standing
+        if entry.incident and entry.number not in retired
+    )
+    return Plan(new, [*retired.values(), *filter(None, renewals)])
+
+
+def _hold(returns: int, settings: MitigationSettings) -> int:
+    return min(settings.hold_seconds << min(max(returns, 0), 20), settings.longest_hold_seconds)
+
+
+def _renewal(
+    entry: Entry, reported: float, situation: Situation, settings: MitigationSettings
+) -> Change | None:
+    now, reported = situation.now, max(reported, entry.reported)
+    counter = situation.counters.get(entry.number)
+    # Ordinary traffic can grow, so a counter alone does not keep a rule for ever.
+    is_busy = counter and counter.pps > entry.busy_pps and now - reported < settings.longest_hold_seconds
+    active = now if is_busy else reported
+    if active < entry.active + 1:
+        return None
+    returns = entry.returns + (active - entry.active > _LULL_SECONDS)
+    fields: dict[str, object] = {"reported": reported, "active": active, "returns": returns}
+    hold = _hold(returns, settings)
+    if active + hold - entry.expires > hold / 5:  # each renewal is work for the back end
+        fields["expires"] = active + hold
+    return Change(entry, fields)
+
+
+class _Case:
+    """One fresh incident, and the entries that bear on it."""
+
+    def __init__(
+        self, incident: Incident, situation: Situation, backends: Mapping[str, Backend], guards: Guards
+    ) -> None:
+        self._incident, self._situation, self._backends, self._guards = incident, situation, backends, guards
+        self._now, self._settings = situation.now, guards.settings
+        self._nearby = [each for each in situation.entries if meet(each.rule.destination, incident.target)]
+        self._own = [each for each in self._nearby if each.incident == incident.id]
+        self._standing = [each for each in self._own if each.state in STANDING and each.expires > self._now]
+        self._vetoes = [
+            each
+            for each in self._nearby
+            if each.withdrawn_by
+            and each.incident
+            and (each.incident == incident.id or each.changed > incident.start.timestamp())
+        ]
+        self._added: list[Entry] = []
+
+    def proposals(self) -> Iterator[Entry]:
+        for name, backend in self._backends.items():
+            if Remedy.FILTER in backend.remedies:
+                may_proxy = not self._has_failed(Remedy.SYN_PROXY, name)
+                yield from filters_for(self._incident, name, backend, self._guards, may_proxy=may_proxy)
+        yield from (each for each in self._standing if each.remedy in _ROUTES)
+        yield from self._next_step()
+
+    def serving(self, proposal: Entry) -> list[Entry]:
+        """The entries that do its job, or a near enough job until a variant is due."""
+        exact = [
+            each
+            for each in self._standing
+            if _acts_alike(each, proposal) and covers(each.rule, proposal.rule)
+        ]
+        if exact or self._is_variant_due(proposal):
+            return exact
+        return [each for each in self._standing if _are_kin(each, proposal)]
+
+    def may_add(self, proposal: Entry) -> bool:
+        return not (
+            self._situation.is_paused
+            or self._incident.start.timestamp() < self._situation.cleared_at
+            or any(_forbids(veto, proposal) for veto in self._vetoes)
+            or any(_acts_alike(each, proposal) and covers(each.rule, proposal.rule) for each in self._added)
+            or not self._is_variant_due(proposal)
+        )
+
+    def leased(self, proposal: Entry) -> Entry:
+        active = min(self._incident.end.timestamp(), self._now)
+        earlier = [
+            each
+            for each in self._nearby
+            if each.incident and each.changed > active - self._settings.longest_hold_seconds
+        ]
+        returns = max((each.returns + (each.state == State.EXPIRED) for each in earlier), default=0)
+        self._added.append(proposal)
+        expires = active + _hold(returns, self._settings)
+        return replace(proposal, reported=active, active=active, returns=returns, expires=expires)
+
+    def superseded(self, needed: Container[int]) -> Iterator[Change]:
+        """Only once the successor works, so that there is no gap."""
+        working = [each for each in self._standing if _is_filtering(each)]
+        for old in self._standing:
+            if old.number in needed or old.remedy in _ROUTES or _is_idle_proxy(old):
+                continue
+            for new in working:
+                is_successor = new.number in needed or new.number > old.number
+                if is_successor and new.backend == old.backend and _replaces(new, old):
+                    yield ending(old, State.WITHDRAWN, f"replaced by rule {new.number}")
+                    break
+
+    def _is_variant_due(self, proposal: Entry) -> bool:
+        """Each report describes the same attack a little differently, so each variant waits longer."""
+        kin = [each for each in self._own if _are_kin(each, proposal)]
+        last = max(kin, key=lambda each: each.number, default=None)
+        if not last or (last.state != State.REFUSED and last not in self._standing):
+            return True
+        if last.state == State.REFUSED:
+            is_settled = last.remedy == proposal.remedy and last.rule == proposal.rule
+        else:
+            expected = _NEARLY_ALL * (proposal.attack_share or 0) * attack_pps(self._incident)
+            is_settled = _acts_alike(last, proposal) and (self._matched_pps(kin) or 0) > expected
+        patience = _LONGEST_PATIENCE if is_settled else min(1 << len(kin) - 1, _LONGEST_PATIENCE)
+        return self._now - last.created >= patience
+
+    def _matched_pps(self, entries: Iterable[Entry]) -> float | None:
+        counters = [counter for each in entries if (counter := self._situation.counters.get(each.number))]
+        return sum(counter.recent_peak_pps for counter in counters) if counters else None
+
+    def _caught(self, backend: str) -> float:
+        """By the counters, or else by the sensor's sample."""
+        filters = [each for each in self._nearby if each.backend == backend and _is_filtering(each)]
+        if (pps := self._matched_pps(filters)) is not None:
+            return pps / attack_pps(self._incident)
+        may_proxy = not self._has_failed(Remedy.SYN_PROXY, backend)
+        wanted = filters_for(
+            self._incident, backend, self._backends[backend], self._guards, may_proxy=may_proxy
+        )
+        return sum(each.attack_share or 0 for each in wanted if any(_are_kin(each, one) for one in filters))
+
+    def _has_failed(self, remedy: Remedy, backend: str) -> bool:
+        return any(
+            (each.remedy, each.backend) == (remedy, backend)
+            and (each.state in (State.REFUSED, State.FAILING) or _is_idle_proxy(each))
+            for each in self._own
+        )
+
+    def _next_step(self) -> Iterator[Entry]:
+        incident = self._incident
+        policy = self._settings.policy_for(incident.target)
+        if not (acts_on(incident, policy) and policy.allows("divert")) or self._vetoes:
+            return
+        if any(each.state == State.WAITING for each in self._standing):
+            return
+        diverted = [each for each in self._standing if each.remedy == Remedy.DIVERT]
+        # A step counts from when it was first tried, or from when it was tried again after its lease.
+        since = max(
+            incident.detected.timestamp(),
+            min((each.created for each in diverted or self._standing), default=0),
+            *(each.changed for each in self._own if each.state == State.EXPIRED and not self._standing),
+        )
+        tried = any(each.state != State.EXPIRED for each in self._own)
+        can_filter = any(Remedy.FILTER in backend.remedies for backend in self._backends.values())
+        if incident.end.timestamp() - since < policy.escalate_seconds or (
+            can_filter and incident.filter.rules and not tried
+        ):
+            return
+        if (caught := max(map(self._caught, self._backends))) >= policy.least_caught:
+            return
+        names = [] if diverted else self._offering(Remedy.DIVERT)
+        remedy = Remedy.DIVERT if names else Remedy.BLACKHOLE
+        if not names and policy.allows("blackhole") and incident.target.num_addresses == 1:
+            names = self._offering(Remedy.BLACKHOLE)
+        for name in names:
+            for piece in self._guards.pieces(incident.target):
+                route = draft(incident, name, remedy, Rule(destination=piece), self._guards)
+                cost = 1.0 if remedy == Remedy.BLACKHOLE else None
+                yield replace(route, collateral=cost, why=f"filters catch {caught:.0%} of the attack")
+
+    def _offering(self, remedy: Remedy) -> list[str]:
+        return [
+            name
+            for name, backend in self._backends.items()
+            if remedy in backend.remedies and not (remedy == Remedy.DIVERT and self._has_failed(remedy, name))
+        ]
+
+
+def _is_idle_proxy(entry: Entry) -> bool:
+    """It stays, since it may yet work, and a limit stands in for it."""
+    return entry.remedy == Remedy.SYN_PROXY and entry.state in (State.FAILING, State.ANNOUNCED)
+
+
+def _is_filtering(entry: Entry) -> bool:
+    is_working = entry.state in (*IN_EFFECT, State.DRY_RUN)
+    return is_working and entry.remedy not in _ROUTES and not _is_idle_proxy(entry)
+
+
+def _acts_alike(one: Entry, other: Entry) -> bool:
+    low, high = sorted(each.rule.limit_pps or 0 for each in (one, other))
+    return (one.backend, one.remedy) == (other.backend, other.remedy) and high <= 2 * low
+
+
+def _are_kin(one: Entry, other: Entry) -> bool:
+    """Whether they are aimed at one vector on one target."""
+    return (
+        one.backend == other.backend
+        and one.rule.destination == other.rule.destination
+        and _aim(one) == _aim(other)
+        and ranges_meet(one.rule.source_ports, other.rule.source_ports)
+        and ranges_meet(one.rule.destination_ports, other.rule.destination_ports)
+    )
+
+
+def _aim(entry: Entry) -> object:
+    if entry.remedy in _ROUTES:
+        return entry.remedy
+    flags = SYN if entry.remedy == Remedy.SYN_PROXY else entry.rule.flags_set
+    return entry.rule.protocol, flags, entry.rule.fragment in (None, "none")
+
+
+def _replaces(new: Entry, old: Entry) -> bool:
+    if not _acts_alike(new, old):  # the collateral has turned out otherwise
+        return _are_kin(new, old) and (covers(new.rule, old.rule) or covers(old.rule, new.rule))
+    return covers(new.rule, old.rule)
+
+
+def _forbids(veto: Entry, proposal: Entry) -> bool:
+    """A withdrawal also stands for the variants of its rule."""
+    one, other = veto.rule, proposal.rule
+    if veto.backend != proposal.backend or not meet(one.destination, other.destination):
+        return False
+    if veto.remedy in _ROUTES or proposal.remedy in _ROUTES:
+        return proposal.remedy in _ROUTES
+    is_same_protocol = one.protocol == other.protocol or None in (one.protocol, other.protocol)
+    return is_same_protocol and ranges_meet(one.source_ports, other.source_ports)

@@ -1,0 +1,96 @@
+"""The entries that an incident's filter comes to under a policy, whatever is installed already."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from statistics import fmean, median
+
+from floodline.detection.results import FilterRule, Incident
+from floodline.respond.backends.backend import Backend
+from floodline.respond.mitigation.guards import Guards
+from floodline.respond.mitigation.settings import PolicySettings
+from floodline.rules.action import Remedy
+from floodline.rules.rule import Rule
+from floodline.store.entries import Entry, State
+from floodline.traffic.record import SYN, TCP
+
+_HEADROOM = 2  # times the ordinary traffic that a rule matches
+_LEAST_BUSY_PPS, _LEAST_BUSY_SHARE = 10, 0.01
+_RECENT_SECONDS = 5
+
+
+def filters_for(
+    incident: Incident, name: str, backend: Backend, guards: Guards, *, may_proxy: bool
+) -> Iterator[Entry]:
+    for found in incident.filter_in(backend.language).rules:
+        pieces = guards.pieces(found.rule.destination)
+        for piece in pieces:
+            policy = guards.settings.policy_for(piece)
+            if not acts_on(incident, policy):
+                continue
+            ordinary_pps = (found.collateral or 0) * median(incident.timeline.other_pps or [0])
+            share = found.attack_share / len(pieces)
+            entry = replace(
+                draft(incident, name, Remedy.FILTER, replace(found.rule, destination=piece), guards),
+                attack_share=share,
+                collateral=found.collateral,
+                connection_collateral=found.connection_collateral,
+                busy_pps=max(
+                    _HEADROOM * ordinary_pps, _LEAST_BUSY_SHARE * share * incident.peak_pps, _LEAST_BUSY_PPS
+                ),
+            )
+            if may_proxy and Remedy.SYN_PROXY in backend.remedies and _needs_proxy(incident, found, policy):
+                rule = Rule(destination=piece, protocol=TCP, destination_ports=found.rule.destination_ports)
+                why = "no filter tells these SYNs from clients'"
+                yield replace(entry, remedy=Remedy.SYN_PROXY, rule=rule, why=why)
+            else:
+                yield _within(policy, entry, found, ordinary_pps)
+
+
+def acts_on(incident: Incident, policy: PolicySettings) -> bool:
+    is_large = incident.peak_pps >= policy.least_pps or incident.peak_bps >= policy.least_bps
+    return is_large and not incident.sender and policy.allows("limit")
+
+
+def draft(incident: Incident, backend: str, remedy: Remedy, rule: Rule, guards: Guards) -> Entry:
+    """Without its lease."""
+    waits = guards.settings.needs_approval(rule.destination, is_blackhole=remedy == Remedy.BLACKHOLE)
+    return Entry(
+        incident=incident.id,
+        backend=backend,
+        remedy=remedy,
+        rule=rule,
+        mean_length=round(incident.peak_bps / 8 / max(incident.peak_pps, 1)),
+        state=State.WAITING if waits else State.PENDING,
+        why=", ".join(vector.name for vector in incident.vectors),
+        expires=0,
+    )
+
+
+def attack_pps(incident: Incident) -> float:
+    """In the last seconds in which it was seen."""
+    timeline = incident.timeline
+    last = int((incident.end - timeline.start).total_seconds() // timeline.step_seconds)
+    steps = [pps for pps in timeline.attack_pps[: last + 1][-_RECENT_SECONDS:] if pps]
+    return fmean(steps or [max(incident.peak_pps, 1)])
+
+
+def _is_over(found: FilterRule, policy: PolicySettings) -> bool:
+    return max(found.collateral or 0, found.connection_collateral or 0) > policy.most_collateral
+
+
+def _needs_proxy(incident: Incident, found: FilterRule, policy: PolicySettings) -> bool:
+    is_syn_flood = found.rule.flags_set == SYN and any(each.name == "syn-flood" for each in incident.vectors)
+    return is_syn_flood and (found.rule.limit_pps is not None or _is_over(found, policy))
+
+
+def _within(policy: PolicySettings, entry: Entry, found: FilterRule, ordinary_pps: float) -> Entry:
+    is_costly = found.collateral is None or _is_over(found, policy)
+    if is_costly:
+        cause = "unknown" if found.collateral is None else "over the limit"
+        entry = replace(entry, why=f"{entry.why}; its collateral is {cause}")
+        if policy.if_costly == "wait":
+            entry = replace(entry, state=State.WAITING)
+    if entry.rule.limit_pps or not policy.allows("drop") or (is_costly and policy.if_costly == "limit"):
+        limit = max(entry.rule.limit_pps or round(_HEADROOM * ordinary_pps), policy.limit_pps)
+        entry = replace(entry, rule=replace(entry.rule, limit_pps=limit))
+    return entry

@@ -1,0 +1,101 @@
+"""What the ledger holds. All times are seconds since the epoch."""
+
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from floodline.rules.action import Remedy
+from floodline.rules.rule import Rule
+
+HEARTBEAT_SECONDS = 5
+
+
+class State(StrEnum):
+    WAITING = "waiting"  # for approval
+    PENDING = "pending"  # wanted, and not yet at its back end
+    DRY_RUN = "dry-run"  # it passed the guards, and would be installed
+    FAILING = "failing"  # its back end is down or refuses it; it is tried again
+    ANNOUNCED = "announced"  # handed on, with nothing to show that packets are dropped
+    ENFORCED = "enforced"
+    WITHDRAWING = "withdrawing"  # unwanted, and perhaps still at its back end
+    WITHDRAWN = "withdrawn"
+    EXPIRED = "expired"
+    REFUSED = "refused"
+
+
+IN_EFFECT = (State.ANNOUNCED, State.ENFORCED)
+WANTED = (State.PENDING, State.DRY_RUN, State.FAILING, *IN_EFFECT)
+STANDING = (State.WAITING, *WANTED)
+LIVE = (*STANDING, State.WITHDRAWING)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Entry:
+    """One rule at one back end."""
+
+    number: int = 0  # the ledger gives it
+    incident: str | None = None  # None for one added by hand
+    backend: str
+    remedy: Remedy
+    rule: Rule  # as it was asked for
+    narrowed: Rule | None = None  # as it was installed, where the guards took something out
+    attack_share: float | None = None
+    collateral: float | None = None
+    connection_collateral: float | None = None
+    mean_length: int = 500
+    state: State = State.PENDING
+    fate: State | None = None  # what follows `WITHDRAWING`
+    why: str = ""  # it is in this state
+    approved_by: str | None = None
+    withdrawn_by: str | None = None  # a person, never the enforcer
+    created: float = 0
+    changed: float = 0  # its state
+    expires: float
+    packets: int | None = None  # matched, where the back end counts
+    busy_pps: float = 0  # a counter that rises faster than this shows the attack
+    reported: float = 0  # when the sensor last saw the attack
+    active: float = 0  # when the sensor or the counter last did
+    returns: int = 0  # how often the attack has come back
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    """It is made only if the entry is still in the state in which it was read."""
+
+    entry: Entry
+    fields: Mapping[str, object]
+
+
+def ending(entry: Entry, fate: State, why: str, **more: object) -> Change:
+    """One that may be at its back end has not ended until that has been read back."""
+    is_absent = entry.state in (State.WAITING, State.DRY_RUN) or (
+        entry.state == State.PENDING and fate == State.REFUSED
+    )
+    return Change(
+        entry, {"state": fate if is_absent else State.WITHDRAWING, "fate": fate, "why": why, **more}
+    )
+
+
+@dataclass(frozen=True, slots=True)
+class AuditLine:
+    time: float
+    who: str
+    what: str  # a rule's new state, or a word such as "added", "renewed" or "paused"
+    number: int | None
+    detail: str
+
+
+@dataclass(frozen=True, slots=True)
+class EnforcerStatus:
+    alive_at: float | None = None  # None if none has ever run on this state
+    has_stopped: bool = False
+    is_dry_run: bool = True
+    troubles: Mapping[str, str | None] = field(default_factory=dict)  # by back end; None while it is well
+    remedies: Mapping[str, list[str]] = field(default_factory=dict)  # by back end
+    paused_until: float | None = None
+    cleared_at: float | None = None  # when everything was last withdrawn
+
+    @property
+    def is_running(self) -> bool:
+        return not self.has_stopped and time.time() - (self.alive_at or 0) < 3 * HEARTBEAT_SECONDS

@@ -1,0 +1,289 @@
+"""The rules that are wanted, what became of them, and who did what.
+
+Any process may write here, so a row is a wish and never a permission: the enforcer's guards decide.
+A row that cannot be read counts as absent. One thread uses a `Ledger` at a time.
+"""
+
+import json
+import math
+import sqlite3
+import time
+import zlib
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import fields, replace
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from floodline.detection.document import incident_from, rule_from
+from floodline.detection.results import Incident
+from floodline.errors import InputError
+from floodline.rules.action import Remedy
+from floodline.rules.rule import Rule
+from floodline.rules.words import as_dict, in_words, network_in_words
+from floodline.store.database import Database
+from floodline.store.entries import (
+    IN_EFFECT,
+    LIVE,
+    STANDING,
+    AuditLine,
+    Change,
+    EnforcerStatus,
+    Entry,
+    State,
+    ending,
+)
+from floodline.traffic.addresses import Network
+
+ENFORCER = "enforcer"
+_MOST_INCIDENTS = 1000  # that the policy looks at, the oldest first
+_MOST_DOCUMENT_BYTES = 1 << 20
+_UNREADABLE = (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError, zlib.error)
+_COLUMNS = [field.name for field in fields(Entry)]
+_MAY_BE_NULL = {field.name for field in fields(Entry) if field.default is None}
+
+
+def _among(states: Iterable[State]) -> str:
+    return f"state IN ({', '.join(repr(state.value) for state in states)})"
+
+
+class Ledger:
+    def __init__(self, folder: Path, *, writing: bool = True) -> None:
+        self._database = Database(folder, writing=writing)
+
+    def close(self) -> None:
+        self._database.close()
+
+    def entries(
+        self, incident: str | None = None, live_only: bool = False, limit: int | None = None
+    ) -> list[Entry]:
+        """The newest first. A live one is waiting, wanted, or not yet known to be gone."""
+        test = f"{_among(LIVE) if live_only else 1} AND (?1 IS NULL OR incident = ?1)"
+        with self._database.reading() as database:
+            return _select(database, test, [incident], limit)
+
+    def entry(self, number: int) -> Entry:
+        with self._database.reading() as database:
+            return _numbered(database, number)
+
+    def shielded(self) -> list[Network]:
+        """The destinations of the rules that are in effect."""
+        with self._database.reading() as database:
+            found = _select(database, f"{_among(IN_EFFECT)} AND expires > ?", [time.time()])
+        return list(dict.fromkeys(entry.rule.destination for entry in found))
+
+    def audit(self, limit: int | None = None) -> list[AuditLine]:
+        """The newest first."""
+        with self._database.reading() as database:
+            rows = database.execute("SELECT * FROM audit ORDER BY rowid DESC LIMIT ?", [_most(limit)])
+            return [AuditLine(*row) for row in rows]
+
+    def enforcer_status(self) -> EnforcerStatus:
+        with self._database.reading() as database:
+            rows = database.execute("SELECT name, value FROM enforcer").fetchall()
+        status = EnforcerStatus()
+        for name, value in rows:
+            with suppress(*_UNREADABLE):
+                status = replace(status, **{name: json.loads(value)})
+        is_paused = isinstance(status.paused_until, int | float) and status.paused_until > time.time()
+        return status if is_paused else replace(status, paused_until=None)
+
+    def add(self, entries: Sequence[Entry], who: str, now: float | None = None) -> list[int]:
+        now, numbers = now or time.time(), []
+        insert = (
+            f"INSERT INTO rules ({', '.join(_COLUMNS[1:])}) VALUES ({', '.join('?' * len(_COLUMNS[1:]))})"
+        )
+        with self._database.writing() as database:
+            for entry in (replace(each, created=now, changed=now) for each in entries):
+                row = [_stored(getattr(entry, name)) for name in _COLUMNS[1:]]
+                numbers.append(database.execute(insert, row).lastrowid or 0)
+                what = "proposed" if entry.state == State.WAITING else "added"
+                _log(database, now, who, what, numbers[-1], f"{described(entry)} ({entry.why})")
+        return numbers
+
+    def approve(self, number: int, who: str) -> None:
+        with self._database.writing() as database:
+            entry = _numbered(database, number)
+            if entry.state != State.WAITING:
+                raise InputError(f"rule {number} is not waiting for approval: its state is {entry.state}")
+            approval = {"state": State.PENDING, "approved_by": who, "why": f"approved by {who}"}
+            _change(database, Change(entry, approval), who, time.time(), "approved")
+
+    def withdraw(self, number: int, who: str) -> None:
+        """The policy does not put it back while its incident lasts."""
+        with self._database.writing() as database:
+            entry = _numbered(database, number)
+            if entry.state not in STANDING:
+                raise InputError(f"rule {number} has nothing to withdraw: its state is {entry.state}")
+            _withdraw(database, entry, who)
+
+    def withdraw_all(self, who: str) -> int:
+        """How many there were. The incidents that have already begun get no more rules."""
+        with self._database.writing() as database:
+            standing = _select(database, _among(STANDING))
+            for entry in standing:
+                _withdraw(database, entry, who)
+            _set(database, cleared_at=time.time())
+            _log(database, time.time(), who, "cleared", None, "every rule is to be withdrawn")
+        return len(standing)
+
+    def pause(self, seconds: float, who: str) -> None:
+        with self._database.writing() as database:
+            _set(database, paused_until=time.time() + seconds)
+            _log(database, time.time(), who, "paused", None, f"for {seconds:,.0f} s")
+
+    def resume(self, who: str) -> None:
+        with self._database.writing() as database:
+            _set(database, paused_until=None)
+            _log(database, time.time(), who, "resumed", None, "")
+
+    # The rest is for the enforcer.
+
+    def version(self) -> int:
+        """It changes when another connection has written."""
+        with self._database.reading() as database:
+            return int(database.execute("PRAGMA data_version").fetchone()[0])
+
+    def open_incidents(self, since: float) -> list[Incident]:
+        """Those whose attack was seen after this time."""
+        query = "SELECT document FROM incidents WHERE is_open AND ended > ? ORDER BY started LIMIT ?"
+        with self._database.reading() as database:
+            rows = database.execute(query, [since * 1e6, _MOST_INCIDENTS]).fetchall()
+        return [incident for (document,) in rows if (incident := _incident(document))]
+
+    def recent(self, since: float) -> list[Entry]:
+        """The live ones, those that changed after this time, and all of the open incidents'."""
+        test = f"{_among(LIVE)} OR changed > ? OR incident IN (SELECT id FROM incidents WHERE is_open)"
+        with self._database.reading() as database:
+            return _select(database, test, [since])
+
+    def change(self, changes: Sequence[Change], now: float) -> list[Entry]:
+        """The entries whose state this has changed, as they now are."""
+        if not changes:
+            return []
+        with self._database.writing() as database:
+            moved = [each.entry.number for each in changes if _change(database, each, ENFORCER, now)]
+            return [_numbered(database, number) for number in moved]
+
+    def report(self, **status: object) -> None:
+        """Set fields of the enforcer's status."""
+        with self._database.writing() as database:
+            _set(database, **status)
+
+    def note(self, what: str, detail: str) -> None:
+        with self._database.writing() as database:
+            _log(database, time.time(), ENFORCER, what, None, detail)
+
+    def prune(self, before: float) -> None:
+        with self._database.writing() as database:
+            database.execute(f"DELETE FROM rules WHERE changed < ? AND NOT {_among(LIVE)}", [before])
+            database.execute("DELETE FROM audit WHERE time < ?", [before])
+
+
+def described(entry: Entry) -> str:
+    """Such as "192.0.2.10 at nftables: drop UDP from port 123"."""
+    return f"{network_in_words(entry.rule.destination)} at {entry.backend}: {remedy_in_words(entry)}"
+
+
+def remedy_in_words(entry: Entry) -> str:
+    if entry.remedy in (Remedy.DIVERT, Remedy.BLACKHOLE):
+        return entry.remedy.value
+    try:
+        words = in_words(entry.narrowed or entry.rule)
+    except _UNREADABLE:
+        return "a malformed rule"
+    return words if entry.remedy == Remedy.FILTER else f"SYN proxy for {words.removeprefix('drop ')}"
+
+
+def _withdraw(database: sqlite3.Connection, entry: Entry, who: str) -> None:
+    _change(database, ending(entry, State.WITHDRAWN, f"by {who}", withdrawn_by=who), who, time.time())
+
+
+def _change(database: sqlite3.Connection, change: Change, who: str, now: float, what: str = "") -> bool:
+    """Whether the state is new."""
+    entry, new = change.entry, dict(change.fields)
+    if is_moved := new.get("state", entry.state) != entry.state:
+        new["changed"] = now
+    update = f"UPDATE rules SET {', '.join(f'{name} = ?' for name in new)} WHERE number = ? AND state = ?"
+    if not database.execute(update, [*map(_stored, new.values()), entry.number, entry.state.value]).rowcount:
+        return False
+    if is_moved:
+        _log(database, now, who, what or str(new["state"]), entry.number, str(new.get("why", entry.why)))
+    elif isinstance(expires := new.get("expires"), int | float):
+        what = "renewed" if expires > entry.expires else "shortened"
+        _log(database, now, who, what, entry.number, f"for {expires - now:,.0f} s")
+    return is_moved
+
+
+def _log(
+    database: sqlite3.Connection, now: float, who: str, what: str, number: int | None, detail: str
+) -> None:
+    database.execute("INSERT INTO audit VALUES (?, ?, ?, ?, ?)", (now, who, what, number, detail))
+
+
+def _set(database: sqlite3.Connection, **values: object) -> None:
+    rows = [(name, json.dumps(value)) for name, value in values.items()]
+    database.executemany("INSERT OR REPLACE INTO enforcer VALUES (?, ?)", rows)
+
+
+def _numbered(database: sqlite3.Connection, number: int) -> Entry:
+    if not (0 < number < 1 << 63 and (found := _select(database, "number = ?", [number]))):
+        raise InputError(f"there is no rule {number}")
+    return found[0]
+
+
+def _most(limit: int | None) -> int:
+    return -1 if limit is None else min(limit, 1 << 62)
+
+
+def _select(
+    database: sqlite3.Connection, test: str, values: Sequence[object] = (), limit: int | None = None
+) -> list[Entry]:
+    query = f"SELECT {', '.join(_COLUMNS)} FROM rules WHERE {test} ORDER BY number DESC LIMIT ?"
+    return [entry for row in database.execute(query, [*values, _most(limit)]) if (entry := _entry(row))]
+
+
+def _stored(value: object) -> object:
+    return json.dumps(as_dict(value)) if isinstance(value, Rule) else value
+
+
+def _finite(value: float) -> float:
+    if not math.isfinite(value):
+        raise ValueError(value)
+    return value
+
+
+def _rule(text: str) -> Rule:
+    return rule_from(json.loads(text))
+
+
+_READERS: dict[str, Callable[[Any], Any]] = {
+    **dict.fromkeys(_COLUMNS, _finite),
+    **dict.fromkeys(("number", "mean_length", "packets", "returns"), int),
+    **dict.fromkeys(("incident", "backend", "why", "approved_by", "withdrawn_by"), str),
+    **{"remedy": Remedy, "rule": _rule, "narrowed": _rule, "state": State, "fate": State},
+}
+
+
+@lru_cache(4096)  # the enforcer reads the same rows again and again
+def _entry(row: tuple[object, ...]) -> Entry | None:
+    cells = zip(_COLUMNS, row, strict=True)
+    try:
+        return Entry(
+            **{
+                name: _READERS[name](cell)
+                for name, cell in cells
+                if cell is not None or name not in _MAY_BE_NULL
+            }
+        )
+    except _UNREADABLE:
+        return None
+
+
+@lru_cache(_MOST_INCIDENTS)
+def _incident(document: bytes) -> Incident | None:
+    try:
+        return incident_from(json.loads(zlib.decompressobj().decompress(document, _MOST_DOCUMENT_BYTES)))
+    except _UNREADABLE:
+        return None

@@ -1,0 +1,115 @@
+"""The enforcer's rules and its audit log, for a terminal and as plain data."""
+
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime, timedelta
+
+from floodline.detection.document import timestamp
+from floodline.rules.words import as_dict, network_in_words
+from floodline.store.entries import STANDING, AuditLine, EnforcerStatus, Entry
+from floodline.store.ledger import described, remedy_in_words
+from floodline.views import wording
+from floodline.views.terminal import column, fitted
+from floodline.views.text import printable
+
+_LAST_MOMENT = 253_402_300_799  # of the year 9999
+
+
+def rules_document(status: EnforcerStatus, entries: Sequence[Entry]) -> dict[str, object]:
+    enforcer = {
+        "running": status.is_running,
+        "alive_at": _stamp(status.alive_at),
+        "dry_run": status.is_dry_run,
+        "paused_until": _stamp(status.paused_until),
+        "troubles": dict(status.troubles),
+    }
+    return {"enforcer": enforcer, "rules": list(map(entry_document, entries))}
+
+
+def entry_document(entry: Entry) -> dict[str, object]:
+    plain = ("number", "incident", "backend", "remedy", "state", "why", "approved_by", "withdrawn_by")
+    figures = ("attack_share", "collateral", "connection_collateral", "packets")
+    return {
+        **{name: getattr(entry, name) for name in (*plain, *figures)},
+        "rule": as_dict(entry.narrowed or entry.rule),
+        "words": remedy_in_words(entry),
+        "created": _stamp(entry.created),
+        "expires": _stamp(entry.expires),
+    }
+
+
+def audit_document(lines: Sequence[AuditLine]) -> list[dict[str, object]]:
+    return [
+        {
+            "time": _stamp(each.time),
+            "who": each.who,
+            "what": each.what,
+            "rule": each.number,
+            "detail": each.detail,
+        }
+        for each in lines
+    ]
+
+
+def listing(status: EnforcerStatus, entries: Sequence[Entry], now: float) -> str:
+    lines = [printable(line) for line in status_lines(status)]
+    if not entries:
+        return "\n".join([*lines, "No rules."])
+    columns = [
+        column("No.", [str(each.number) for each in entries], ">"),
+        column("State", [each.state for each in entries], "<"),
+        column("Target", [printable(network_in_words(each.rule.destination)) for each in entries], "<"),
+        column("Back end", [printable(each.backend) for each in entries], "<"),
+        column("Expires", [_time_left(each, now) for each in entries], ">"),
+        column("Packets", ["" if each.packets is None else f"{each.packets:,}" for each in entries], ">"),
+        column("Incident", [printable(each.incident or "by hand") for each in entries], "<"),
+    ]
+    heading, *rows = fitted(columns, 1000)
+    lines += ["", heading]
+    for row, entry in zip(rows, entries, strict=True):
+        lines += [row, printable(f"{'':{len(columns[0][0])}}  {remedy_in_words(entry)} ({entry.why})")]
+    return "\n".join(lines)
+
+
+def status_lines(status: EnforcerStatus) -> Iterator[str]:
+    if status.alive_at is None:
+        yield "No enforcer has run on this state."
+    elif not status.is_running:
+        yield f"The enforcer is not running. The states are those of {_moment(status.alive_at)} UTC."
+    else:
+        yield "Dry run: nothing is installed." if status.is_dry_run else "Enforcing."
+    if status.paused_until:
+        yield f"Paused until {_moment(status.paused_until)} UTC: the policy adds no rules."
+    yield from (f"Trouble at {name}: {trouble}" for name, trouble in status.troubles.items() if trouble)
+
+
+def entry_line(entry: Entry) -> str:
+    return printable(f"Rule {entry.number} {entry.state}: {described(entry)} ({entry.why})")
+
+
+def audit_listing(lines: Sequence[AuditLine]) -> str:
+    """The oldest first, as logs are."""
+    rows = (
+        f"{_moment(each.time)}  {each.who}  "
+        f"{f'rule {each.number} ' if each.number else ''}{each.what}  {each.detail}"
+        for each in reversed(lines)
+    )
+    return "\n".join(printable(row.rstrip()) for row in rows) or "Nothing has been done."
+
+
+def _time_left(entry: Entry, now: float) -> str:
+    if entry.state not in STANDING:
+        return ""
+    left = round(min(entry.expires, _LAST_MOMENT) - now)
+    return wording.duration(timedelta(seconds=left)) if left > 0 else "overdue"
+
+
+def _time(seconds: float) -> datetime:
+    return datetime.fromtimestamp(min(max(seconds, 0), _LAST_MOMENT), UTC)
+
+
+def _moment(seconds: float) -> str:
+    return wording.moment(_time(seconds))
+
+
+def _stamp(seconds: float | None) -> str | None:
+    return None if seconds is None else timestamp(_time(seconds))
