@@ -55,7 +55,7 @@ def add_by_hand(
         raise InputError(f"there is no back end {backend!r}; there is {', '.join(offers)}")
     names = [name for name, remedies in offers.items() if remedy in remedies and backend in (None, name)]
     if not names:
-        raise InputError(f"{backend or 'each back end'} lacks the remedy {remedy}")
+        raise InputError(f"{f'{backend} lacks' if backend else 'no back end has'} the remedy {remedy}")
     expires, why = time.time() + seconds, f"added by {who}"
     return book.add(
         [

@@ -27,6 +27,8 @@ _CAUSES = {
     "greater_than_equal": "must be at least {ge:,}",
     "less_than_equal": "must be at most {le:,}",
     "value_error": "{error}",
+    "union_tag_invalid": "its kind must be one of {expected_tags}",
+    "union_tag_not_found": "needs a kind",
 }
 _SYNTAX_HINTS = {
     "Invalid value": "text goes in straight quotes, and true and false in lower case",

@@ -1,6 +1,7 @@
 """The back ends that the settings ask for."""
 
 from collections.abc import Sequence
+from typing import cast
 
 from floodline.respond.backends.backend import Backend
 from floodline.respond.mitigation.settings import BackendSettings
@@ -19,7 +20,7 @@ def _backend(settings: BackendSettings) -> Backend:
     if settings.kind == "nftables":
         from floodline.respond.backends.nftables import Nftables
 
-        return Nftables(settings)
+        return cast(Backend, Nftables(settings))
     if settings.kind == "gobgp":
         from floodline.respond.backends.gobgp import GoBgp
 

@@ -25,6 +25,7 @@ _NEARLY_ALL = 0.99
 class Counter:
     """How fast a rule matches packets."""
 
+    at: float
     pps: float
     recent_peak_pps: float  # the sensor's figures lag, so they are compared with this
 
@@ -85,7 +86,7 @@ def _renewal(
     counter = situation.counters.get(entry.number)
     # Ordinary traffic can grow, so a counter alone does not keep a rule for ever.
     is_busy = counter and counter.pps > entry.busy_pps and now - reported < settings.longest_hold_seconds
-    active = now if is_busy else reported
+    active = max(counter.at, reported) if counter and is_busy else reported
     if active < entry.active + 1:
         return None
     returns = entry.returns + (active - entry.active > _LULL_SECONDS)
@@ -178,7 +179,10 @@ class _Case:
             is_settled = last.remedy == proposal.remedy and last.rule == proposal.rule
         else:
             expected = _NEARLY_ALL * (proposal.attack_share or 0) * attack_pps(self._incident)
-            is_settled = _acts_alike(last, proposal) and (self._matched_pps(kin) or 0) > expected
+            is_unread = last.packets is not None and last.number not in self._situation.counters
+            is_settled = _acts_alike(last, proposal) and (
+                is_unread or (self._matched_pps(kin) or 0) > expected
+            )
         patience = _LONGEST_PATIENCE if is_settled else min(1 << len(kin) - 1, _LONGEST_PATIENCE)
         return self._now - last.created >= patience
 

@@ -101,7 +101,7 @@ class Post:
                 readings.append((outcome.at, counts[number], pps))
                 while abs(outcome.at - readings[0][0]) > _PEAK_SECONDS:
                     readings.popleft()
-                self.counters[number] = Counter(pps, max(rate for *_, rate in readings))
+                self.counters[number] = Counter(outcome.at, pps, max(rate for *_, rate in readings))
 
     def _reconcile(self, order: Order) -> Outcome:
         try:

@@ -16,6 +16,7 @@ from floodline.traffic.record import SYN, TCP
 _HEADROOM = 2  # times the ordinary traffic that a rule matches
 _LEAST_BUSY_PPS, _LEAST_BUSY_SHARE = 10, 0.01
 _RECENT_SECONDS = 5
+_SLOW_VECTORS = ("slow-connection",)  # they fill a server at a few packets a second
 
 
 def filters_for(
@@ -48,7 +49,8 @@ def filters_for(
 
 def acts_on(incident: Incident, policy: PolicySettings) -> bool:
     is_large = incident.peak_pps >= policy.least_pps or incident.peak_bps >= policy.least_bps
-    return is_large and not incident.sender and policy.allows("limit")
+    is_quiet_by_nature = any(vector.name in _SLOW_VECTORS for vector in incident.vectors)
+    return (is_large or is_quiet_by_nature) and not incident.sender and policy.allows("limit")
 
 
 def draft(incident: Incident, backend: str, remedy: Remedy, rule: Rule, guards: Guards) -> Entry:

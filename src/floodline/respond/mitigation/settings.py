@@ -43,7 +43,7 @@ class PolicySettings(Section):
         default=1000,
         ge=0,
         description="An incident that peaks below both this many packets a second and least_bps is only "
-        "reported.",
+        "reported, unless it is of slow connections.",
     )
     least_bps: WholeNumber = Field(default=10_000_000, ge=0, description="The same in bits a second.")
     most_collateral: float = Field(

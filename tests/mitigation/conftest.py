@@ -1,0 +1,1 @@
+from tests.mitigation.rig import rigged  # noqa: F401

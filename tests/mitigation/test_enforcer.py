@@ -1,0 +1,128 @@
+"""The ledger and the back ends agree, whatever fails in between."""
+
+import random
+import subprocess
+import sys
+import threading
+
+from floodline.rules.action import Action, Remedy
+from floodline.store.database import StoreError
+from floodline.store.entries import Entry
+from floodline.store.ledger import Ledger
+from floodline.traffic.record import TCP
+from tests.mitigation.rig import HOST, Firewall, Router, reflection, rule
+from tests.outputs.news import until
+
+
+def test_case_12_a_restart_keeps_live_rules_and_withdraws_expired_ones(rigged):
+    router = Router()
+    rig = rigged(backends={"router": router})
+    rig.add(reflection(1), backend="router", seconds=30)
+    rig.add(reflection(2), backend="router", seconds=300)
+    rig.settle()
+    router.actions[77] = Action(number=77, remedy=Remedy.FILTER, rule=reflection(3), expires=0)
+    router.fails = lambda *call: call == ("withdraw", 2)
+    rig.restart()
+    rig.settle(60)
+    assert (rig.states(), router.rules, rig.enforcer.troubles) == (
+        ["expired", "announced"],
+        [reflection(2)],
+        {},
+    )
+    assert any(line.what == "removed" and "77" in line.detail for line in rig.ledger.audit())
+
+
+def test_case_14_a_thousand_cycles_with_failures_leave_nothing(rigged):
+    rig, chance = rigged(), random.Random(14)
+    rig.wall.fails = lambda *call: chance.random() < 0.15
+    for _ in range(50):
+        wishes = [
+            Entry(backend="wall", remedy=Remedy.FILTER, rule=reflection(port), expires=rig.now + 600)
+            for port in range(20)
+        ]
+        rig.ledger.add(wishes, "ann")
+        rig.settle(1)
+        live = rig.ledger.entries(live_only=True)
+        assert {each.number for each in live if each.state == "enforced"} <= rig.wall.actions.keys()
+        rig.ledger.withdraw_all("ann")
+        rig.settle(1)
+        assert rig.wall.actions.keys() <= {each.number for each in rig.ledger.entries(live_only=True)}
+    rig.wall.fails = lambda *call: False
+    rig.settle(1)
+    assert (rig.states(), rig.wall.actions) == (["withdrawn"] * 1000, {})
+    assert {"added", "enforced", "failing", "withdrawing", "withdrawn"} <= {
+        line.what for line in rig.ledger.audit()
+    }
+
+
+def test_a_back_end_that_is_down_is_reported_and_retried(rigged):
+    rig = rigged()
+    rig.attack(2)
+    rig.wall.fails = lambda *call: True
+    rig.settle(1)
+    assert (rig.states(), rig.ledger.shielded()) == (["failing"], [])
+    assert rig.ledger.enforcer_status().troubles == {"wall": "it is down"}
+    rig.wall.actions, rig.wall.spared, rig.wall.fails = {}, None, lambda *call: False  # it has restarted
+    rig.settle(1)
+    assert (rig.states(), rig.wall.rules, rig.wall.spared) == (["enforced"], [reflection()], ([], []))
+    assert rig.ledger.enforcer_status().troubles == {"wall": None}
+
+
+def test_a_slow_back_end_holds_up_no_other(rigged):
+    router, freed = Router(), threading.Event()
+    router.fails = lambda *call: not freed.wait(20)
+    rig = rigged(backends={"router": router, "wall": Firewall()})
+    rig.report()
+    until(lambda: rig.enforcer.turn() or rig.states() == ["pending", "enforced"])
+    freed.set()
+    rig.settle()
+    assert rig.states() == ["announced", "enforced"]
+
+
+def test_a_clean_stop_withdraws_what_cannot_expire(rigged):
+    router = Router()
+    rig = rigged(backends={"router": router, "wall": Firewall()})
+    rig.attack(2)
+    rig.enforcer.stop()
+    assert (rig.states(), router.rules, rig.wall.rules) == (["pending", "enforced"], [], [reflection()])
+    assert not rig.ledger.enforcer_status().is_running
+    rig.restart()
+    rig.settle()
+    assert router.rules == [reflection()]
+
+
+def test_routes_run_out_even_if_the_state_cannot_be_used(rigged, monkeypatch):
+    def broken(*_, **__):
+        raise StoreError("the disk is gone")
+
+    router = Router()
+    rig = rigged(backends={"router": router})
+    rig.attack(2)
+    monkeypatch.setattr(Ledger, "entries", broken)
+    rig.settle(30)
+    assert router.rules
+    rig.settle(31)
+    assert not router.rules
+    assert "the disk is gone" in rig.enforcer.troubles["store"]
+
+
+def test_new_guards_apply_to_the_rules_in_effect(rigged):
+    rig = rigged(management_ports=[])
+    rig.add(rule(protocol=TCP))
+    rig.settle()
+    rig.restart(management_ports=[1])
+    rig.settle()
+    assert (
+        rig.wall.rules
+        == [rig.ledger.entry(1).narrowed]
+        == [rule(protocol=TCP, destination_ports=((0, 0), (2, 65535)))]
+    )
+    rig.restart(never_mitigate=str(HOST))
+    rig.settle()
+    assert (rig.states(), rig.wall.rules) == (["refused"], [])
+
+
+def test_the_enforcer_loads_no_compiler_and_no_model():
+    code = "import sys, floodline.api.enforce, floodline.respond.backends.nftables; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
+    assert not {"numba", "onnxruntime", "polars"} & set(loaded.split())

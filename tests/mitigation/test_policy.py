@@ -1,0 +1,190 @@
+"""What is done about an incident, and for how long."""
+
+from ipaddress import ip_address, ip_network
+
+import pytest
+
+from floodline.respond.mitigation.policy import Situation, plan
+from floodline.rules.action import Remedy
+from floodline.traffic.record import ACK, SYN, TCP
+from tests.mitigation.rig import HOST, Firewall, Router, flood, guards, reflection, rule
+
+NOW = 1_700_000_000
+SYNS = rule(protocol=TCP, flags_set=SYN, flags_clear=ACK, destination_ports=((80, 80),), limit_pps=200)
+
+
+def first_rules(*rules, policy=None, backend=None, settings=None, end=NOW, **details):
+    situation = Situation(now=NOW, incidents=[flood(end - 1, end, *rules, **details)], entries=[])
+    return plan(situation, {"it": backend or Firewall()}, guards(policy, **settings or {})).new
+
+
+@pytest.mark.parametrize(
+    ("policy", "collateral", "state", "limit"),
+    [
+        ({}, 0.0, "pending", None),
+        ({}, None, "pending", 20),
+        ({}, 0.2, "pending", 400),
+        ({"most_collateral": 0.3}, 0.2, "pending", None),
+        ({"if_costly": "wait"}, None, "waiting", None),
+        ({"action": "limit"}, 0.0, "pending", 20),
+        ({"approval": True}, 0.0, "waiting", None),
+    ],
+)
+def test_a_costly_rule_becomes_a_limit_or_waits(policy, collateral, state, limit):
+    [entry] = first_rules(policy=policy, collateral=collateral)
+    assert (entry.state, entry.rule, entry.expires) == (state, reflection(limit_pps=limit), NOW + 60)
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        {"policy": {"action": "notify"}},
+        {"policy": False},
+        {"policy": {"prefixes": "10.8.0.0/16"}},
+        {"pps": 900},
+        {"sender": ip_address("10.8.0.1")},
+        {"end": NOW - 100},
+        {"end": NOW + 100},
+    ],
+)
+def test_some_incidents_are_only_reported(case):
+    assert first_rules(**case) == []
+
+
+def test_slow_connections_are_never_too_small():
+    assert first_rules(pps=70, vector="slow-connection")
+
+
+def test_the_longest_prefix_decides_and_a_wide_rule_respects_the_hosts_in_it():
+    settings = guards(policies=[{"action": "divert"}, {"prefixes": "192.0.2.10", "action": "limit"}]).settings
+    targets = ("192.0.2.10", "192.0.2.11", "192.0.2.0/24")
+    assert [settings.policy_for(ip_network(each)).action for each in targets] == ["limit", "divert", "limit"]
+
+
+def test_a_wide_target_is_cut_to_what_is_protected_and_allowed():
+    def destinations(target):
+        return [str(entry.rule.destination) for entry in first_rules(reflection(destination=target))]
+
+    assert destinations("10.8.0.0/23") == ["10.8.0.0/24", "10.8.1.0/24"]
+    assert destinations("192.0.2.0/23") == ["192.0.2.0/24"]
+
+
+def test_the_syn_proxy_is_for_syns_that_no_filter_separates():
+    assert first_rules(SYNS, vector="syn-flood")[0].remedy == Remedy.SYN_PROXY
+    assert first_rules(SYNS, vector="syn-flood", backend=Router())[0].rule == SYNS
+    bare = rule(protocol=TCP, flags_set=SYN, lengths=((40, 40),))
+    assert first_rules(bare, vector="syn-flood")[0].rule == bare
+
+
+def test_a_limit_stands_in_while_the_proxy_fails(rigged):
+    rig = rigged()
+    rig.wall.fails = lambda name, action: name == "install" and action.remedy == Remedy.SYN_PROXY
+    rig.attack(10, SYNS, vector="syn-flood")
+    assert (rig.states(), rig.wall.rules) == (["failing", "enforced"], [SYNS])
+    rig.wall.fails = lambda *call: False
+    rig.attack(4, SYNS, vector="syn-flood")
+    assert rig.states() == ["enforced", "withdrawn"]
+
+
+def test_it_follows_a_new_vector_at_once_and_does_not_churn(rigged):
+    rig = rigged()
+    for number in range(20):
+        rig.attack(2, reflection(lengths=((400 - number, 0xFFFF),)))
+    assert len(rig.ledger.entries()) <= 2
+    rig.report(reflection(53))
+    rig.settle()
+    assert reflection(53) in rig.wall.rules
+    rig.attack(80, reflection(53), caught=0, step=8)
+    assert rig.wall.rules == [reflection(53)]
+
+
+def test_a_rule_that_misses_is_replaced_and_so_is_one_that_proves_costly(rigged):
+    rig = rigged()
+    rig.attack(2, reflection(lengths=((468, 468),)))
+    rig.attack(4, reflection(), caught=0.5)
+    assert rig.wall.rules == [reflection()]
+    rig.attack(4, reflection(), collateral=0.1)
+    assert rig.wall.rules == [reflection(limit_pps=200)]
+
+
+@pytest.mark.parametrize(
+    ("action", "caught", "routes"),
+    [
+        ("blackhole", 0.95, []),
+        ("drop", 0.1, []),
+        ("divert", 0.1, [("divert", "announced")]),
+        ("blackhole", 0.1, [("blackhole", "waiting"), ("divert", "announced")]),
+    ],
+)
+def test_it_escalates_by_the_counters_and_only_as_far_as_allowed(rigged, action, caught, routes):
+    router = Router()
+    router.remedies = (Remedy.DIVERT, Remedy.BLACKHOLE)
+    rig = rigged({"action": action}, {"wall": Firewall(), "router": router})
+    rig.attack(12, caught=caught, step=4)
+    assert not router.actions
+    rig.attack(48, caught=caught, step=4)
+    assert [(each.remedy, each.state) for each in rig.ledger.entries() if each.backend == "router"] == routes
+    if len(routes) == 2:
+        rig.ledger.approve(rig.ledger.entries()[0].number, "ann")
+        rig.settle()
+        assert [each.remedy for each in router.actions.values()] == ["divert", "blackhole"]
+
+
+def test_case_13_counters_keep_the_rule_of_a_hidden_attack_but_not_for_ever(rigged):
+    rig = rigged(longest_hold_seconds=200)
+    rig.attack(2)
+    rig.attack(190, is_seen=False, step=10)
+    assert (rig.states(), rig.ledger.shielded()) == (["enforced"], [HOST])
+    rig.attack(80, is_seen=False, step=10)
+    assert (rig.states(), rig.ledger.shielded()) == (["expired"], [])
+
+
+def test_ordinary_traffic_keeps_no_rule(rigged):
+    rig = rigged()
+    rig.attack(2, collateral=0.5)
+    rig.attack(70, is_seen=False, caught=0.025, step=10)
+    assert rig.states() == ["expired"]
+
+
+@pytest.mark.parametrize("is_hidden", [False, True])
+def test_case_13_each_pulse_gets_a_longer_hold(rigged, is_hidden):
+    rig, holds = rigged(), []
+    for pulse in range(4):
+        rig.attack(4, is_seen=not (pulse and is_hidden))
+        holds.append(round(rig.ledger.entries()[0].expires - rig.now, -1))
+        rig.attack(26, is_seen=False, caught=0, step=13)
+    assert (holds, rig.states()) == ([60, 120, 240, 480], ["enforced"])
+
+
+def test_case_13_a_rule_that_ran_out_comes_back_for_longer(rigged):
+    rig = rigged(backends={"router": Router()})
+    for hold in (60, 120, 240):
+        rig.attack(2)
+        assert rig.ledger.entries()[0].expires == rig.now + hold
+        rig.settle(hold + 1)
+    assert rig.states() == ["expired"] * 3
+
+
+def test_a_withdrawn_rule_is_not_put_back_nor_escalated_around(rigged):
+    rig = rigged({"action": "blackhole", "blackhole_approval": False}, {"wall": Firewall()})
+    rig.attack(2)
+    rig.ledger.withdraw(1, "ann")
+    rig.attack(100, reflection(lengths=((1, 999),)), step=10)
+    rig.attack(2, reflection(destination="192.0.2.0/24"), id="wider")
+    assert rig.states() == ["withdrawn"]
+    rig.attack(2, reflection(53))
+    assert rig.wall.rules == [reflection(53)]
+    assert rig.ledger.withdraw_all("ann") == 1
+    rig.attack(4, reflection(19))
+    assert not rig.wall.rules
+
+
+def test_a_pause_holds_new_rules_back(rigged):
+    rig = rigged()
+    rig.attack(2)
+    rig.ledger.pause(3600, "ann")
+    rig.attack(4, reflection(), reflection(53))
+    assert rig.wall.rules == [reflection()]
+    rig.ledger.resume("ann")
+    rig.settle()
+    assert rig.wall.rules == [reflection(), reflection(53)]
