@@ -113,7 +113,8 @@ def matches_of(rule: Rule) -> list[Match]:
             f"flowspec takes a route for each source, and {len(sources):,} are more than {MOST_SOURCES}"
         )
     components = tuple((kind, terms) for kind, terms in _components(rule) if terms)
-    found = [Match(rule.destination, source, components) for source in list(sources) or [None]]
+    found = [Match(rule.destination, source, components) for source in sources]
+    found = found or [Match(rule.destination, None, components)]
     if (size := max(match.size() for match in found)) > _LONGEST_MATCH:
         raise InexpressibleError(
             f"the rule has too many values for flowspec: {size:,} bytes, of at most {_LONGEST_MATCH}"

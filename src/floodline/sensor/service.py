@@ -26,6 +26,7 @@ from floodline.sensor.samples import PacketSamples
 from floodline.sensor.settings import Settings
 from floodline.sensor.status import Status
 from floodline.sensor.troubles import Troubles
+from floodline.store.ledger import Ledger
 from floodline.store.place import default_state_folder
 from floodline.store.store import Store
 from floodline.traffic.addresses import Network
@@ -50,6 +51,7 @@ class Sensor:
 
         folder = settings.state or default_state_folder()
         store = cleanup.enter_context(closing(Store(folder)))
+        self._ledger = cleanup.enter_context(closing(Ledger(folder, writing=False)))
         self.inputs = Inputs(settings, store, cleanup)
         judge, flow_judge = self._judges(settings)
         # A seed that nobody knows, so that no sender can aim at one bucket.
@@ -76,6 +78,7 @@ class Sensor:
         chores = {
             self._take_stock: 0.5,
             self._save_what_was_learned: 10,
+            self._ask_what_is_shielded: 2,
             self._protect: 10,
             self._prune: 3600,
         }
@@ -144,6 +147,15 @@ class Sensor:
         if decoder := self.inputs.decoder:
             self._reporter.save(TEMPLATES, partial(Store.keep, name=TEMPLATES, data=decoder.saved()))
 
+    def _ask_what_is_shielded(self) -> None:
+        def ask(store: Store) -> None:
+            self._detector.shielded = self._ledger.shielded()
+
+        if self._open and self._settings.mitigation.languages:
+            self._reporter.save("shielded", ask)
+        else:
+            self._detector.shielded = ()
+
     def _prune(self) -> None:
         before = datetime.now(UTC) - timedelta(days=self._settings.history.days)
         self._reporter.save("prune", partial(Store.prune, before=before))
@@ -152,6 +164,7 @@ class Sensor:
         """Again and again, since an interface's addresses change."""
         self.protected = self.inputs.protected(self._settings)
         self._detector.protect(self.protected, outgoing=self._settings.outgoing)
+        self._detector.languages = self._settings.mitigation.languages
 
     def _judges(self, settings: Settings) -> Judges:
         judges = judges_for(settings.model, has_every_packet=not self.inputs.collector)
