@@ -253,9 +253,12 @@ def talk(first, second):
             assert stream.read(10_000) == bytes(10_000)
 
 
+def counted(host, name):
+    return int(host.run("nstat", "--ignore", "--noupdate", "--zeros", name).split()[2])
+
+
 def segments_received(host):
-    names, values = (line.split() for line in host.run("grep", "^Tcp:", "/proc/net/snmp").splitlines())
-    return int(values[names.index("InSegs")])
+    return counted(host, "TcpInSegs")
 
 
 @on_each_family
@@ -270,7 +273,9 @@ def test_the_proxy_stops_forged_syns_and_breaks_no_connection(bed, backend, conn
     wait_for(lambda: backend.installed()[1].packets == sent, "the count of SYNs", PATIENCE)
     assert sent > 200 and segments_received(bed.server.host) - before < 20
 
+    repeats = counted(bed.server.host, "TcpExtTCPSynRetrans")
     proxied = connect()
+    assert counted(bed.server.host, "TcpExtTCPSynRetrans") == repeats
     backend.install(proxy(server))
     assert backend.installed() == {1: Installed(is_enforced=True, packets=sent + 1)}
     for ends in (client_speaks, reversed(server_speaks), proxied):

@@ -24,8 +24,8 @@ from floodline.rules.rule import Rule
 from floodline.traffic.addresses import Network
 from floodline.traffic.record import ACK, FIN, PSH, RST, SYN, TCP
 
-# Connections that the proxy opened need the kernel to translate their sequence numbers and timestamps for as
-# long as they last. It does so only while some rule mentions the proxy, so this chain, never run, stays.
+# Connections that the proxy opened need connection tracking to translate their sequence numbers for as long
+# as they last. It runs only while some rule needs it, so this chain, which no packet enters, stays.
 KEEPER = "keep_proxied"
 HOOKS = ("prerouting", "input", "forward")
 _EXCEPTIONS = {"trusted": "saddr", "spared": "daddr"}
@@ -76,8 +76,9 @@ def _proxy_parts(number: int, rule: Rule, settings: NftablesSettings) -> dict[st
         flags_set=ACK,
         flags_clear=SYN | RST | FIN | PSH,
     )
-    scale = "" if settings.window_scale is None else f" wscale {settings.window_scale}"
-    proxy = f"synproxy mss {settings.mtu - _HEADERS[version]}{scale} timestamp sack-perm"
+    # Without timestamps, which SACK and window scaling depend on: recent Linux servers reject the timestamp
+    # that the proxy echoes in its handshake, and connections stall.
+    proxy = f"synproxy mss {settings.mtu - _HEADERS[version]}"
     leased, ack = f"meta nfproto @lease_{number}", "tcp sequence . tcp ackseq"
     # The proxy cannot work in front of a port forward, and stands aside at the first sign of one.
     translated = [

@@ -18,10 +18,3 @@ class NftablesSettings(Section):
     mtu: WholeNumber = Field(
         1500, ge=1280, le=65535, description="Of the servers' links, for the SYN proxy's segment size."
     )
-    window_scale: WholeNumber | None = Field(
-        None,
-        ge=0,
-        le=14,
-        description="The servers' TCP window scale. Without it, proxied connections have windows of 64 KB.",
-        examples=[7],
-    )
