@@ -66,9 +66,12 @@ _KINDS: dict[str, tuple[Visit, int, float]] = {
 
 
 class Clients:
-    """About 50 web visits and 200 DNS questions a second, times `load`, and downloads. Half use IPv6."""
+    """About 50 web visits and 200 DNS questions a second, times `load`, and downloads."""
 
-    def __init__(self, host: Host, *, load: float = 1, seed: int = 0) -> None:
+    def __init__(
+        self, host: Host, *, load: float = 1, seed: int = 0, versions: Sequence[int] = (4, 6)
+    ) -> None:
+        self._families = [int(version == 6) for version in versions]
         self._stopping = threading.Event()
         self._visits: list[tuple[str, float, float | None]] = []  # kind, start, seconds unless it failed
         self._threads = [
@@ -100,7 +103,7 @@ class Clients:
         visit, _, pause = _KINDS[kind]
         with host.entered():
             while not self._stopping.wait(random.expovariate(load / pause)):
-                family, start = random.randrange(2), time.time()
+                family, start = random.choice(self._families), time.time()
                 source = ip_network(CLIENT_NETWORKS[family])[random.randint(1, _ADDRESSES)]
                 try:
                     succeeded = visit(str(source), SERVER_ADDRESSES[family], random)

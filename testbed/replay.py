@@ -4,6 +4,7 @@ import math
 import re
 import struct
 from dataclasses import dataclass, replace
+from datetime import datetime
 from ipaddress import ip_network
 from pathlib import Path
 
@@ -65,6 +66,13 @@ def write_whole(scene: Scene, path: Path) -> Path:
 class Replay:
     process: Process
     seconds: float
+
+    def began(self) -> float:
+        """Wait for the start. Returns the `time.time()` just before the first packet."""
+        starts = self.process.wait_for(
+            lambda: re.findall(r"Test start: (\S+ \S+) ", self.process.output()), "the first packet"
+        )
+        return datetime.fromisoformat(starts[0]).timestamp()
 
     def finish(self) -> int:
         """Wait for the end. Returns how many packets were sent."""
