@@ -159,6 +159,14 @@ def test_amplification_is_found_up_to_full_packets(sizes, reflectors):
     assert verdicts(detect_in(flood)) == [(net.prefix(1), {"cldap-amplification"})]
 
 
+def test_a_limit_leaves_room_for_clients_though_no_baseline_is_known_yet():
+    net = Net()
+    times = net.times(20_000, 2.5, 5)
+    flood = net.inbound(times, net.any_of(4_000_000, times), 1, TCP, (net.ports(times), 443), 0, SYN, 20)
+    [incident] = detect_in(join(net.visits(300, 0, 5, 1), flood))
+    assert 400 < incident.filter.rules[0].rule.limit_pps < 900
+
+
 def test_random_flags_get_a_filter_for_all_of_them(net):
     times = net.times(10_000, 0, 2)
     ends = net.any_of(1 << 22, times), 1, TCP, (net.ports(times), 80)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from floodline.detection.testimony import Testimony
 from floodline.measure.kinds import JUDGED_KINDS, KINDS, Kind
 from floodline.measure.meter import Meter
-from floodline.measure.samples import kept_names
+from floodline.measure.samples import kept_names, pps_when_drawn
 from floodline.measure.state import CLAIMED, FREE, MUTED, SAMPLE, SLOW_SECONDS, TICK
 from floodline.traffic.addresses import Network
 from floodline.traffic.record import SECOND, Rows
@@ -173,7 +173,9 @@ def _background_of(meter: Meter, index: int, began: int) -> Background | None:
     is_certain = kind >= JUDGED_KINDS or pps < _STEADY * usual_pps
     before = rows.compress(rows["time"] < began - TICK)
     if kind < JUDGED_KINDS and (len(before) or lane["role"] != FREE):
-        rows, pps, is_certain = before, max(usual_pps, len(before) / _LEAD_IN_SECONDS), True
+        # Without a baseline, the rows' weights still tell the rate at which they were drawn.
+        sampled_pps = 0.0 if usual_pps else pps_when_drawn(before)
+        rows, pps, is_certain = before, max(usual_pps, sampled_pps, len(before) / _LEAD_IN_SECONDS), True
     return Background(kind, pps, rows, is_certain) if len(rows) and kind != Kind.ABORTED else None
 
 

@@ -17,7 +17,7 @@ from floodline.measure.state import (
     SOURCE_REGISTERS,
     LaneTables,
 )
-from floodline.traffic.record import SAMPLED, SECOND, Bytes, Row
+from floodline.traffic.record import SAMPLED, SECOND, Bytes, Row, Rows
 from floodline.traffic.services import DNS_PORT
 
 # A packet is taken with the chance ROWS / (ROWS + packets in the window): about this many rows a second
@@ -106,6 +106,11 @@ def _read_question(tables: LaneTables, index: int, sample: Row, row: Row, data: 
     tables.names[index, kept, 0] = 1
     for place in range(at - first + 1):
         tables.names[index, kept, place + 1] = data[first + place]
+
+
+def pps_when_drawn(rows: Rows) -> float:
+    """The lane's typical rate while these rows were taken."""
+    return (float(np.median(rows["weight"])) - 1) * _ROWS_A_SECOND if len(rows) else 0.0
 
 
 def kept_names(names: NDArray[np.uint8]) -> list[tuple[bytes, ...]]:
