@@ -1,8 +1,27 @@
 import os
+import subprocess
 
+import pytest
 from hypothesis import settings
+
+from testbed.lab import Lab
+from tests.needs import missing, program
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def namespaces():
+    for name in ("ip", "ss", "tc", "ethtool", "nft", "tcpreplay", "unshare"):
+        program(name)
+    if os.geteuid() or subprocess.run(["unshare", "--net", "--mount", "true"]).returncode:
+        missing("network namespaces need root")
+
+
+@pytest.fixture
+def lab(namespaces):
+    with Lab() as lab:
+        yield lab

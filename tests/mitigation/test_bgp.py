@@ -18,7 +18,6 @@ from floodline.traffic.record import ACK, CWR, ECE, GRE, ICMP, ICMPV6, RST, SYN,
 from testbed.bgp import SCRUBBERS, SPEAKER, Peering
 from testbed.lab import Lab
 from testbed.processes import wait_for
-from tests.live.conftest import lab, namespaces  # noqa: F401
 from tests.needs import program
 
 HOST, HOST6 = ip_network("192.0.2.10"), ip_network("2001:db8::10")
@@ -53,7 +52,7 @@ def expect(peering, routes):
 
 
 @pytest.fixture(scope="module")
-def daemons(namespaces):  # noqa: F811
+def daemons(namespaces):
     for name in ("gobgp", "gobgpd", "bird", "birdc"):
         program(name)
 
@@ -198,7 +197,7 @@ def test_foreign_routes_are_kept(peering):
     assert str(learned) in peering.gobgp("global", "rib")
 
 
-def test_a_route_is_announced_only_while_a_peer_is_sent_it(daemons, lab):  # noqa: F811
+def test_a_route_is_announced_only_while_a_peer_is_sent_it(daemons, lab):
     peering = Peering(lab, families=["ipv4-unicast", "ipv4-flowspec"])
     with peering.speaker.entered():
         with pytest.raises(BackendError):

@@ -17,7 +17,6 @@ from floodline.scenarios import generate
 from floodline.store.ledger import Ledger
 from testbed.replay import from_attacker, replay, write_whole
 from testbed.site import site
-from tests.live.conftest import namespaces  # noqa: F401
 from tests.mitigation.rig import reflection
 
 SETTINGS = """protect = ["192.0.2.0/24"]

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import threading
 
+from floodline.respond.mitigation.policy import plan
 from floodline.rules.action import Action, Remedy
 from floodline.store.database import StoreError
 from floodline.store.entries import Entry
@@ -126,3 +127,22 @@ def test_the_enforcer_loads_no_compiler_and_no_model():
     code = "import sys, floodline.api.enforce, floodline.respond.backends.nftables; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert not {"numba", "onnxruntime", "polars"} & set(loaded.split())
+
+
+def test_a_rule_being_planned_does_not_slip_past_withdrawing_everything(rigged, monkeypatch):
+    def overtaken(*given):
+        rig.ledger.withdraw_all("ann")
+        monkeypatch.undo()
+        return plan(*given)
+
+    rig = rigged()
+    monkeypatch.setattr("floodline.respond.mitigation.enforcer.plan", overtaken)
+    rig.attack(4)
+    assert (rig.states(), rig.wall.rules) == ([], [])
+
+
+def test_a_shortened_rule_says_so(rigged):
+    rig = rigged()
+    number = rig.add(reflection(), seconds=7200, why="added by ann")
+    rig.settle()
+    assert rig.ledger.entry(number).why == "added by ann; shortened to longest_hold_seconds, 3,600 s"

@@ -20,7 +20,6 @@ from floodline.traffic.record import TCP, UDP
 from testbed.processes import wait_for
 from testbed.replay import from_attacker, replay, write_whole
 from testbed.site import SERVER_ADDRESSES, site
-from tests.live.conftest import namespaces  # noqa: F401
 
 FOUR, SIX = SERVER_ADDRESSES
 CLIENTS = {FOUR: ("198.51.100.129", "198.51.100.130"), SIX: ("2001:db8:2::1", "2001:db8:2::2")}
@@ -33,7 +32,7 @@ on_host_and_router = pytest.mark.parametrize("firewall", ["host", "router"], ind
 
 
 @pytest.fixture(scope="module")
-def bed(namespaces):  # noqa: F811
+def bed(namespaces):
     with site() as bed:
         yield bed
 

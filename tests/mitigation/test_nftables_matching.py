@@ -10,7 +10,6 @@ from floodline.rules.bpf import to_bpf
 from floodline.rules.nftables import BEFORE_REASSEMBLY, alternatives, block
 from testbed.processes import wait_for
 from testbed.replay import replay
-from tests.live.conftest import lab, namespaces  # noqa: F401
 from tests.rules.test_bpf import (
     ETHERNET,
     HOSTS,
@@ -37,7 +36,7 @@ def numbered_frame(rng, number):
     return addresses + framed(bytes(packet), ETHERNET, 0)[len(addresses) :]
 
 
-def test_nftables_picks_what_the_matcher_and_tcpdump_pick(lab, tmp_path):  # noqa: F811
+def test_nftables_picks_what_the_matcher_and_tcpdump_pick(lab, tmp_path):
     rng = random.Random(6)
     capture = write_capture(tmp_path / "random.pcap", [numbered_frame(rng, n) for n in range(PACKETS)])
     rules = [random_rule(rng) for _ in range(RULES)]

@@ -21,11 +21,10 @@ from floodline.rules.languages import InexpressibleError
 from floodline.rules.match import matches
 from floodline.rules.openflow import flow_matches, to_openflow
 from floodline.rules.rule import Rule
-from floodline.traffic.record import FIRST_FRAGMENT, ICMP, LATER_FRAGMENT, SYN, TCP, UDP
+from floodline.traffic.record import FIRST_FRAGMENT, ICMP, ICMPV6, LATER_FRAGMENT, SYN, TCP, UDP
 from testbed.lab import Lab
 from testbed.processes import wait_for
 from testbed.switch import Switch
-from tests.live.conftest import namespaces  # noqa: F401
 from tests.needs import program
 from tests.rules.test_bpf import ETHERNET, decoded, framed, random_packet, random_rule, write_capture
 
@@ -97,7 +96,7 @@ class Bed:
 
 
 @pytest.fixture(scope="module")
-def running(namespaces):  # noqa: F811
+def running(namespaces):
     for name in ("ovs-ofctl", "ovs-vsctl", "ovs-vswitchd", "ovsdb-server", "ovsdb-tool"):
         program(name)
     with Lab() as lab:
@@ -321,3 +320,20 @@ def test_refusals(refused):
 def test_bad_settings(wrong):
     with pytest.raises(ValidationError):
         OvsSettings(**{"bridge": "br0", **wrong})
+
+
+@pytest.mark.parametrize("is_printed", [False, True])
+def test_a_rule_against_icmpv6_leaves_neighbour_discovery_alone(bed, tmp_path, is_printed):
+    against_icmp = action(version=6, protocol=ICMPV6, destination_ports=())
+    if is_printed:
+        (tmp_path / "flows").write_text(to_openflow([against_icmp.rule]))
+        bed.switch.ofctl("add-flows", tmp_path / "flows")
+    else:
+        backend = bed.backend()
+        backend.spare([], [])
+        backend.install(against_icmp)
+    bed.server.ip("-6 neighbour flush dev eth0")
+    bed.switch.settle()
+    with bed.server.entered(), socket.socket(socket.AF_INET6, socket.SOCK_DGRAM) as sender:
+        sender.sendto(b".", (CLIENT[6], OPEN))
+    wait_for(lambda: "REACHABLE" in bed.server.ip(f"-6 neighbour show {CLIENT[6]}"), "the client's answer", 5)

@@ -188,3 +188,22 @@ def test_a_pause_holds_new_rules_back(rigged):
     rig.ledger.resume("ann")
     rig.settle()
     assert rig.wall.rules == [reflection(), reflection(53)]
+
+
+def test_an_attack_that_changes_without_a_pause_gets_no_longer_hold(rigged):
+    rig = rigged(hold_seconds=10)
+    for port in range(1, 6):
+        rig.attack(8, reflection(port))
+    assert "expired" in rig.states()
+    assert {each.returns for each in rig.ledger.entries()} == {0}
+
+
+def test_a_blackhole_is_no_longer_offered_once_the_filter_works(rigged):
+    router = Router()
+    router.remedies, router.fails = (Remedy.FILTER, Remedy.BLACKHOLE), lambda *call: True
+    rig = rigged({"action": "blackhole"}, {"router": router}, hold_seconds=20)
+    rig.attack(24, step=4)
+    assert rig.states() == ["failing", "waiting"]
+    router.fails = lambda *call: False
+    rig.attack(32, step=4)
+    assert rig.states() == ["announced", "expired"]

@@ -27,6 +27,11 @@ Match: TypeAlias = tuple[str, ...]
 MAX_FLOWS = 512  # for one rule
 MAX_RATE = 2**32 - 1
 
+# IPv6 stops working without it, and nothing from beyond the link arrives with this hop limit.
+NEIGHBOUR_DISCOVERY: tuple[Match, ...] = tuple(
+    ("icmp6", "nw_ttl=255", f"icmp_type={kind}") for kind in range(133, 137)
+)
+
 _SCTP = 132
 _PROTOCOLS: dict[int, dict[int | None, str]] = {
     4: {None: "ip", ICMP: "icmp", TCP: "tcp", UDP: "udp", _SCTP: "sctp"},
@@ -91,6 +96,13 @@ def to_openflow(rules: Sequence[Rule]) -> str:
         lines += [f"# {rule.destination}: {note}" for note in narrowings(rule)]
         start = f"cookie={_PRINTED_COOKIE:#x},priority={priority}"
         lines += [f"{start},{','.join(match + onward.match)} actions={actions}" for match in found]
+    if any(rule.destination.version == 6 and rule.protocol in (None, ICMPV6) for rule in rules):
+        start = f"cookie={_PRINTED_COOKIE:#x},priority={_PRINTED_PRIORITY + 1}"
+        lines.append("# Neighbour discovery passes.")
+        lines += [
+            f"{start},{','.join(match + onward.match)} actions={onward.actions}"
+            for match in NEIGHBOUR_DISCOVERY
+        ]
     heading = [
         *(["# Add these meters first:", *meters] if meters else []),
         f"# Load:   {command} add-flows BRIDGE FILE",

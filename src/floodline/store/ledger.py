@@ -81,26 +81,11 @@ class Ledger:
 
     def enforcer_status(self) -> EnforcerStatus:
         with self._database.reading() as database:
-            rows = database.execute("SELECT name, value FROM enforcer").fetchall()
-        status = EnforcerStatus()
-        for name, value in rows:
-            with suppress(*_UNREADABLE):
-                status = replace(status, **{name: json.loads(value)})
-        is_paused = isinstance(status.paused_until, int | float) and status.paused_until > time.time()
-        return status if is_paused else replace(status, paused_until=None)
+            return _status(database)
 
     def add(self, entries: Sequence[Entry], who: str, now: float | None = None) -> list[int]:
-        now, numbers = now or time.time(), []
-        insert = (
-            f"INSERT INTO rules ({', '.join(_COLUMNS[1:])}) VALUES ({', '.join('?' * len(_COLUMNS[1:]))})"
-        )
         with self._database.writing() as database:
-            for entry in (replace(each, created=now, changed=now) for each in entries):
-                row = [_stored(getattr(entry, name)) for name in _COLUMNS[1:]]
-                numbers.append(database.execute(insert, row).lastrowid or 0)
-                what = "proposed" if entry.state == State.WAITING else "added"
-                _log(database, now, who, what, numbers[-1], f"{described(entry)} ({entry.why})")
-        return numbers
+            return [_insert(database, entry, who, now or time.time()) for entry in entries]
 
     def approve(self, number: int, who: str) -> None:
         with self._database.writing() as database:
@@ -158,6 +143,14 @@ class Ledger:
         with self._database.reading() as database:
             return _select(database, test, [since])
 
+    def propose(self, entries: Sequence[Entry], seen: EnforcerStatus, now: float) -> list[int]:
+        """Adds none if somebody has paused, or withdrawn everything, since the policy saw this status."""
+        with self._database.writing() as database:
+            status = _status(database)
+            if status.paused_until or status.cleared_at != seen.cleared_at:
+                return []
+            return [_insert(database, entry, ENFORCER, now) for entry in entries]
+
     def change(self, changes: Sequence[Change], now: float) -> list[Entry]:
         """The entries whose state this has changed, as they now are."""
         if not changes:
@@ -194,6 +187,24 @@ def remedy_in_words(entry: Entry) -> str:
     except _UNREADABLE:
         return "a malformed rule"
     return words if entry.remedy == Remedy.FILTER else f"SYN proxy for {words.removeprefix('drop ')}"
+
+
+def _status(database: sqlite3.Connection) -> EnforcerStatus:
+    status = EnforcerStatus()
+    for name, value in database.execute("SELECT name, value FROM enforcer").fetchall():
+        with suppress(*_UNREADABLE):
+            status = replace(status, **{name: json.loads(value)})
+    is_paused = isinstance(status.paused_until, int | float) and status.paused_until > time.time()
+    return status if is_paused else replace(status, paused_until=None)
+
+
+def _insert(database: sqlite3.Connection, entry: Entry, who: str, now: float) -> int:
+    entry, names = replace(entry, created=now, changed=now), _COLUMNS[1:]
+    insert = f"INSERT INTO rules ({', '.join(names)}) VALUES ({', '.join('?' * len(names))})"
+    number = database.execute(insert, [_stored(getattr(entry, name)) for name in names]).lastrowid or 0
+    what = "proposed" if entry.state == State.WAITING else "added"
+    _log(database, now, who, what, number, f"{described(entry)} ({entry.why})")
+    return number
 
 
 def _withdraw(database: sqlite3.Connection, entry: Entry, who: str) -> None:

@@ -21,7 +21,14 @@ from floodline.respond.backends.ofctl import Bridge, Flow
 from floodline.respond.backends.ovs_settings import OvsSettings
 from floodline.rules.action import Action, Remedy
 from floodline.rules.languages import OPENFLOW, InexpressibleError
-from floodline.rules.openflow import Onward, flow_matches, meter_words, network_match, reads_first_fragments
+from floodline.rules.openflow import (
+    NEIGHBOUR_DISCOVERY,
+    Onward,
+    flow_matches,
+    meter_words,
+    network_match,
+    reads_first_fragments,
+)
 from floodline.rules.rule import Rule
 from floodline.traffic.addresses import Network
 
@@ -111,7 +118,7 @@ class OpenVSwitch:
 
     def spare(self, sources: Sequence[Network], hosts: Sequence[Network]) -> None:
         """The exceptions are on the switch only while a rule is."""
-        matches = [network_match("src", source) for source in sources]
+        matches = [*NEIGHBOUR_DISCOVERY, *(network_match("src", source) for source in sources)]
         matches += [network_match("dst", host) for host in hosts]
         table, priority, onward = self._settings.table, self._settings.priority, self._onward
         flows = [

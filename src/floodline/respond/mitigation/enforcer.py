@@ -25,7 +25,7 @@ from floodline.store.entries import (
     State,
     ending,
 )
-from floodline.store.ledger import ENFORCER, Ledger
+from floodline.store.ledger import Ledger
 
 _PAUSE = 0.5  # between turns, if nothing happens
 _STOP_SECONDS = 30
@@ -149,12 +149,12 @@ class Enforcer:
         )
         try:
             wanted = plan(situation, self._backends, self.guards)
-            numbers = ledger.add(wanted.new, ENFORCER, now) if wanted.new else []
+            numbers = ledger.propose(wanted.new, status, now) if wanted.new else []
         except (ArithmeticError, AttributeError, TypeError, ValueError) as error:
             self._own_troubles["policy"] = f"The state holds a malformed incident or rule: {error!r}"
             return
         self._change(wanted.changes)
-        for number, entry in zip(numbers, wanted.new, strict=True):
+        for number, entry in zip(numbers, wanted.new, strict=False):
             if entry.state == State.WAITING:
                 self._tell(replace(entry, number=number))
 
@@ -199,7 +199,8 @@ class Enforcer:
             yield ending(entry, State.REFUSED, str(error))
             return
         if action.expires < entry.expires:
-            yield Change(entry, {"expires": action.expires})
+            note = f"; shortened to longest_hold_seconds, {settings.longest_hold_seconds:,} s"
+            yield Change(entry, {"expires": action.expires, "why": entry.why.removesuffix(note) + note})
         if entry.state == State.WAITING:
             return
         is_blackhole = entry.remedy == Remedy.BLACKHOLE

@@ -122,7 +122,11 @@ class _Case:
             if Remedy.FILTER in backend.remedies:
                 may_proxy = not self._has_failed(Remedy.SYN_PROXY, name)
                 yield from filters_for(self._incident, name, backend, self._guards, may_proxy=may_proxy)
-        yield from (each for each in self._standing if each.remedy in _ROUTES)
+        for route in (each for each in self._standing if each.remedy in _ROUTES):
+            # One that has not taken effect runs out once the filters work after all.
+            least = self._settings.policy_for(self._incident.target).least_caught
+            if route.state in IN_EFFECT or max(map(self._caught, self._backends)) < least:
+                yield route
         yield from self._next_step()
 
     def serving(self, proposal: Entry) -> list[Entry]:
@@ -152,7 +156,12 @@ class _Case:
             for each in self._nearby
             if each.incident and each.changed > active - self._settings.longest_hold_seconds
         ]
-        returns = max((each.returns + (each.state == State.EXPIRED) for each in earlier), default=0)
+        # A variant that ran out while others were still needed is no sign that the attack had left.
+        seen = max((each.active for each in earlier), default=0)
+        returns = max(
+            (each.returns + (each.state == State.EXPIRED and each.expires > seen) for each in earlier),
+            default=0,
+        )
         self._added.append(proposal)
         expires = active + _hold(returns, self._settings)
         return replace(proposal, reported=active, active=active, returns=returns, expires=expires)

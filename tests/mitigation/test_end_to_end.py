@@ -1,0 +1,132 @@
+"""From an incident in the state to a real router or switch, and from a rule back to the sensor."""
+
+import json
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from types import SimpleNamespace
+
+from floodline.detection.results import Event
+from floodline.respond.mitigation.enforcer import Enforcer
+from floodline.sensor.service import Sensor
+from floodline.sensor.settings import load_settings
+from floodline.store.ledger import Ledger
+from floodline.store.store import Store
+from floodline.traffic.record import SECOND, UDP
+from testbed.bgp import Peering
+from testbed.processes import wait_for
+from tests.mitigation.rig import HOST, Firewall, flood, guards, reflection, rule
+from tests.mitigation.test_bgp import BLACKHOLE, NTP_IN_BIRD, expect, rate
+from tests.mitigation.test_enforce_command import rules
+from tests.mitigation.test_ovs import FLOODED, OPEN, TRUSTED, Bed
+from tests.needs import program
+from tests.sensor.running import Running, free_port
+
+
+def settings_in(folder, backend, policy="", mitigation=""):
+    (config := folder / "floodline.toml").write_text(f"""
+        protect = ["192.0.2.0/28"]
+        state = "state"
+        [mitigation]
+        enabled = true
+        resolver_files = []
+        {mitigation}
+        [[mitigation.backends]]
+        {backend}
+        [[mitigation.policies]]
+        {policy}
+    """)
+    return config
+
+
+class Enforcing:
+    """`floodline enforce` on a host of the lab."""
+
+    def __init__(self, host, config):
+        self._config = config
+        self.process = host.start(sys.executable, "-m", "floodline", "enforce", "--config", config)
+        self.process.wait_until_it_says("Enforcing")
+
+    def hears_of(self, *filters):
+        with closing(Store(self._config.parent / "state")) as store:
+            store.record([Event("start", flood(time.time() - 1, time.time() + 3, *filters))])
+
+    def rules(self, *words):
+        return rules(*words, "--config", self._config)
+
+    def comes_to(self, *states):
+        def listed():
+            return [each["state"] for each in json.loads(self.rules("--all", "--json"))["rules"]]
+
+        self.process.wait_for(lambda: tuple(reversed(listed())) == states, f"the states {states}", 20)
+
+
+def test_an_incident_reaches_a_bgp_peer(lab, tmp_path):
+    for name in ("gobgp", "gobgpd", "bird", "birdc"):
+        program(name)
+    peering = Peering(lab)
+    config = settings_in(tmp_path, 'kind = "gobgp"', 'action = "blackhole"\nescalate_seconds = 1')
+    enforcer = Enforcing(peering.speaker, config)
+    enforcer.hears_of(reflection(), reflection(19, ttls=((64, 64),)))  # FlowSpec can say only half of it
+    enforcer.comes_to("announced", "refused", "waiting")
+    expect(peering, {NTP_IN_BIRD: rate(0)})
+    enforcer.process.wait_until_it_says("floodline rules approve 3")
+    assert "Rule 3 announced" in enforcer.rules("approve", 3)
+    expect(peering, {NTP_IN_BIRD: rate(0), str(HOST): BLACKHOLE})
+
+    enforcer.rules("withdraw", "--all")
+    enforcer.comes_to("withdrawn", "refused", "withdrawn")
+    expect(peering, {})
+
+    assert "Rule 4 announced" in enforcer.rules("add", HOST, "--remedy", "blackhole")
+    peering.bird.stop()
+    enforcer.comes_to("withdrawn", "refused", "withdrawn", "failing")
+    assert "no established BGP peer" in enforcer.rules()
+    assert enforcer.process.stop() == 0
+    assert str(HOST) not in peering.gobgp("global", "rib")
+
+
+def test_an_incident_reaches_a_switch(lab, tmp_path):
+    for name in ("ovs-ofctl", "ovs-vsctl", "ovs-vswitchd", "ovsdb-server", "ovsdb-tool"):
+        program(name)
+    bed = Bed(lab)
+    before, backend = bed.flows(), f'kind = "ovs"\nbridge = "{bed.switch.address}"'
+    config = settings_in(tmp_path, backend, mitigation=f'trusted_sources = ["{TRUSTED[4]}"]')
+    enforcer = Enforcing(bed.switch.host, config)
+    enforcer.hears_of(rule(protocol=UDP, destination_ports=((FLOODED, FLOODED),)))
+    enforcer.comes_to("enforced")
+    assert (bed.arriving(4), bed.arriving(4, OPEN), bed.arriving(4, source=TRUSTED)) == (0, 5, 5)
+    assert "Rule 1 withdrawn" in enforcer.rules("withdraw", "--all")
+    assert (bed.arriving(4), bed.flows()) == (5, before)
+    assert enforcer.process.stop() == 0
+
+
+def test_case_13_the_sensor_keeps_an_incident_open_while_its_rule_is_in_effect(tmp_path, monkeypatch):
+    monkeypatch.setattr("floodline.detection.detector._HOUSEKEEPING_TICKS", 2)
+    config, port, events, stop = (
+        settings_in(tmp_path, 'kind = "nftables"'),
+        free_port(),
+        [],
+        threading.Event(),
+    )
+    with ExitStack() as cleanup:
+        sensor = Sensor(lambda: load_settings(config, listen=(str(port),)), events.append, cleanup)
+        ledger = cleanup.enter_context(closing(Ledger(tmp_path / "state")))
+        enforcer = Enforcer(ledger, {"wall": Firewall()}, guards())
+        running = cleanup.enter_context(ThreadPoolExecutor(1)).submit(sensor.run, stop, threading.Event())
+        cleanup.callback(stop.set)
+
+        def enforce_until(condition, what):
+            wait_for(lambda: enforcer.turn() or condition(), what, 30)
+
+        with Running.told_of_a_flood(SimpleNamespace(port=port)):
+            enforce_until(lambda: HOST in sensor._detector.shielded, "the sensor to learn of the rule")
+        monkeypatch.setattr("floodline.detection.detector.HOLD", SECOND // 2)
+        time.sleep(2)  # long enough to end an incident without a rule
+        assert "end" not in [each.name for each in events]
+        ledger.withdraw_all("ann")
+        enforce_until(lambda: events[-1].name == "end", "the incident's end")
+        assert not running.done()
+    assert len({each.incident.id for each in events}) == 1
