@@ -11,13 +11,14 @@ from floodline.detection.testimony import Testimony
 from floodline.measure.kinds import JUDGED_KINDS, KINDS, Kind
 from floodline.measure.meter import Meter
 from floodline.measure.samples import kept_names, pps_when_drawn
-from floodline.measure.state import CLAIMED, FREE, MUTED, SAMPLE, SLOW_SECONDS, TICK
+from floodline.measure.state import CLAIMED, EARLIER_ROWS, FREE, MUTED, SAMPLE, SLOW_SECONDS, TICK
 from floodline.traffic.addresses import Network
 from floodline.traffic.record import SECOND, Rows
 
 _MOST_SNAPSHOTS = 32
 _LEAD_IN_SECONDS = 60
 _LONGEST_DOUBT_SECONDS = 30
+_CALM = 8  # times below the flood's rate
 _STEADY = 2  # times the usual rate
 
 
@@ -172,11 +173,20 @@ def _background_of(meter: Meter, index: int, began: int) -> Background | None:
     pps = max(float(lane["slow_packets"]) / SLOW_SECONDS, usual_pps)
     is_certain = kind >= JUDGED_KINDS or pps < _STEADY * usual_pps
     before = rows.compress(rows["time"] < began - TICK)
+    if kind < JUDGED_KINDS and not usual_pps and not len(before):
+        before = _calm_rows(meter, index)
     if kind < JUDGED_KINDS and (len(before) or lane["role"] != FREE):
         # Without a baseline, the rows' weights still tell the rate at which they were drawn.
         sampled_pps = 0.0 if usual_pps else pps_when_drawn(before)
         rows, pps, is_certain = before, max(usual_pps, sampled_pps, len(before) / _LEAD_IN_SECONDS), True
     return Background(kind, pps, rows, is_certain) if len(rows) and kind != Kind.ABORTED else None
+
+
+def _calm_rows(meter: Meter, index: int) -> Rows:
+    """Without a baseline the onset can be put too early. Rows from a much lower rate are ordinary."""
+    rows = meter.earlier_rows(index)
+    is_calm = len(rows) == EARLIER_ROWS and _CALM * pps_when_drawn(rows) < meter.lanes[index]["packets"]
+    return rows.copy() if is_calm and np.ptp(rows["time"]) >= 2 * TICK else rows[:0]
 
 
 _OPAQUE = np.dtype((np.void, SAMPLE.itemsize))
