@@ -94,7 +94,8 @@ def test_the_rules_command(rigged, tmp_path):
     rules(*state, "pause", "--for", "2h")
     assert json.loads(rules("--json", *state))["enforcer"]["paused_until"]
     rules("resume", *state)
-    rules("withdraw", 1, *state)
+    with pytest.raises(floodline.InputError, match="not yet gone"):
+        rules("withdraw", 1, *state)
     assert [line["what"] for line in json.loads(rules("log", "--json", "--limit", 4, *state))] == [
         "withdrawing",
         "resumed",
@@ -105,6 +106,7 @@ def test_the_rules_command(rigged, tmp_path):
     for words, message in (
         (["approve", 1], "not waiting"),
         (["withdraw", 10**30], "there is no rule"),
+        (["add", "192.0.2.10/24", "--protocol", "udp"], "could mean the host"),
         (["withdraw"], "number, or --all"),
         (["pause", "--for", "soon"], "not a time"),
         (["add", "192.0.2.1", "--port", "80"], "ports need"),

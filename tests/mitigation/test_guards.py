@@ -33,6 +33,11 @@ def test_case_15_wide_and_foreign_rules_are_refused_whoever_asked(rigged, asker)
     assert rig.ledger.entries()[0].why == "2001:db8::/47 is wider than /48"
 
 
+def test_a_router_is_not_told_to_drop_what_ipv6_needs():
+    narrowed = admitted(rule(destination="2001:db8::10", protocol=58), Router())
+    assert narrowed.icmp_types == ((0, 1), (3, 132), (137, 255))
+
+
 def test_case_16_trusted_sources_and_never_mitigated_hosts_are_two_lists(rigged):
     rig = rigged(trusted_sources=[str(TRUSTED), "192.0.2.20"], never_mitigate=["192.0.2.1"])
     rig.add(reflection(destination="192.0.2.1"))

@@ -179,6 +179,16 @@ def test_a_withdrawn_rule_is_not_put_back_nor_escalated_around(rigged):
     assert not rig.wall.rules
 
 
+def test_a_blackhole_waits_for_approval_where_the_filter_was_refused(rigged):
+    rig = rigged({"action": "blackhole", "blackhole_approval": False}, {"router": Router()})
+    rig.attack(100, rule(protocol=6, destination_ports=((22, 22),)), step=5)
+    assert {each.state for each in rig.ledger.entries() if each.remedy == "blackhole"} <= {
+        "waiting",
+        "expired",
+    }
+    assert "waiting" in rig.states()
+
+
 def test_a_pause_holds_new_rules_back(rigged):
     rig = rigged()
     rig.attack(2)

@@ -15,7 +15,7 @@ from floodline.rules.rule import Ranges, Rule
 from floodline.store.entries import Entry, State
 from floodline.store.ledger import Ledger
 from floodline.traffic import record
-from floodline.traffic.addresses import parse_network
+from floodline.traffic.addresses import Network, parse_network
 
 _ANSWER_SECONDS = 5
 _PROTOCOLS = {"tcp": record.TCP, "udp": record.UDP, "gre": record.GRE, "icmpv6": record.ICMPV6}
@@ -90,8 +90,8 @@ def written_rule(
     limit_pps: int | None = None,
 ) -> Rule:
     """From what a person types. Ports and lengths are like "53,1000-2000"."""
-    target = parse_network(destination)
-    senders = tuple(map(parse_network, sources))
+    target = _exact_prefix(destination)
+    senders = tuple(map(_exact_prefix, sources))
     number = _protocol(protocol, target.version) if protocol else record.TCP if syn else None
     checks: dict[str, Any] = {
         "the sources and the destination must be of one IP version": any(
@@ -116,6 +116,13 @@ def written_rule(
         fragment="any" if fragments else None,
         limit_pps=limit_pps,
     )
+
+
+def _exact_prefix(text: str) -> Network:
+    prefix = parse_network(text)
+    if (host := parse_network(text.partition("/")[0])).network_address != prefix.network_address:
+        raise InputError(f"{text} could mean the host {host.network_address} or all of {prefix}: write one")
+    return prefix
 
 
 def _protocol(text: str, version: int) -> int:

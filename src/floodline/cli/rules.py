@@ -215,3 +215,7 @@ def _show_answer(ledger: "Ledger", numbers: Iterable[int]) -> None:
         note("The enforcer is not running: nothing changes at the back ends until it does.")
     if entries and all(entry.state == "refused" for entry in entries):
         raise InputError(f"the enforcer refused it: {entries[0].why}")
+    if left := [str(entry.number) for entry in entries if entry.state == "withdrawing"]:
+        raise InputError(
+            f"not yet gone from the back end, though the enforcer will go on trying: {', '.join(left)}"
+        )

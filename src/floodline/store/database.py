@@ -29,7 +29,10 @@ class StoreError(InputError):
 @contextmanager
 def sole_use(folder: Path, role: str) -> Iterator[None]:
     """One process in each role uses a state. The lock ends with the process."""
-    lock = os.open(folder / f"{role}.lock", os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+    try:
+        lock = os.open(folder / f"{role}.lock", os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+    except OSError as error:
+        raise StoreError(f"{error.filename}: cannot open this lock: {error.strerror}") from error
     try:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)

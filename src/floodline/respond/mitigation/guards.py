@@ -21,6 +21,7 @@ _DNS = 53
 _MOST_VALUES = 64  # sources, or ranges of one field
 _MOST_PIECES = 16
 _HIGHEST_NUMBER = (1 << 31) - 1  # every back end can mark a rule with it
+_IPV6_CONTROL = (2, 133, 134, 135, 136)  # packet too big, and neighbour discovery
 
 
 class RefusedError(InputError):
@@ -68,7 +69,8 @@ class Guards:
                 raise RefusedError("its sources are trusted")
             if not backend.can_spare(action):
                 self._check_hosts(action.rule)
-                action = replace(action, rule=self._sparing_resolvers(self._sparing_trusted(action.rule)))
+                rule = self._sparing_resolvers(self._sparing_trusted(action.rule))
+                action = replace(action, rule=_sparing_ipv6_control(rule))
         backend.check(action)
         return action
 
@@ -139,6 +141,14 @@ class Guards:
         if rule.protocol is None or not (left := ports_without(rule.source_ports, [_DNS])):
             raise RefusedError(f"its back end cannot spare the resolver {hit[0]}")
         return replace(rule, source_ports=left)
+
+
+def _sparing_ipv6_control(rule: Rule) -> Rule:
+    if rule.protocol != ICMPV6 or _is_for_fragments(rule):
+        return rule
+    if not (left := ports_without(rule.icmp_types or ((0, 0xFF),), _IPV6_CONTROL)):
+        raise RefusedError("it would drop the messages that IPv6 needs to find neighbours and packet sizes")
+    return replace(rule, icmp_types=left)
 
 
 def resolvers_in(files: Iterable[Path]) -> Iterator[Network]:

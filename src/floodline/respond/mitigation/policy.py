@@ -246,8 +246,17 @@ class _Case:
         for name in names:
             for piece in self._guards.pieces(incident.target):
                 route = draft(incident, name, remedy, Rule(destination=piece), self._guards)
+                if remedy == Remedy.BLACKHOLE and self._is_hampered():
+                    route = replace(route, state=State.WAITING)
                 cost = 1.0 if remedy == Remedy.BLACKHOLE else None
                 yield replace(route, collateral=cost, why=f"filters catch {caught:.0%} of the attack")
+
+    def _is_hampered(self) -> bool:
+        """Whether a filter never got its chance. That must not cost the host its connection unasked."""
+        return any(
+            each.remedy == Remedy.FILTER and each.state in (State.REFUSED, State.FAILING)
+            for each in self._own
+        )
 
     def _offering(self, remedy: Remedy) -> list[str]:
         return [
