@@ -12,12 +12,11 @@ from floodline.api.arguments import AnyPath, Progress, as_networks, as_paths
 from floodline.api.inputs import Traffic
 from floodline.detection.detector import Detector
 from floodline.detection.judge import ModelJudge
-from floodline.errors import InputError
 from floodline.measure.meter import Meter, Tick
 from floodline.measure.schema import ORDINARY_LABEL
 from floodline.output import check_output
 from floodline.tables.labels import Label, read_labels
-from floodline.tables.window_labels import VECTORS, WindowTable, family_of, label_windows
+from floodline.tables.window_labels import WindowTable, check_vector, label_windows
 from floodline.tables.write import write_table
 from floodline.traffic.addresses import Network
 from floodline.traffic.record import InputSummary
@@ -88,7 +87,5 @@ def windows(
 def read_attacks(path: Path) -> list[Label]:
     attacks = [label for label in read_labels(path) if label.vector != ORDINARY_LABEL]
     for label in attacks:
-        if family_of(label.vector) not in VECTORS:
-            known = ", ".join(VECTORS).replace("amplification", "<service>-amplification")
-            raise InputError(f"{path}: {label.vector!r} is not a vector; use one of {known}")
+        check_vector(label.vector, f"{path}: ")
     return attacks

@@ -62,4 +62,34 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         "CREATE INDEX audit_by_time ON audit (time)",
         "CREATE TABLE enforcer (name TEXT PRIMARY KEY NOT NULL, value TEXT NOT NULL)",
     ),
+    (
+        # Feedback. The subject is an incident's ID, or a missed attack's own. Times are as for incidents.
+        """CREATE TABLE marks (
+            subject TEXT PRIMARY KEY NOT NULL,
+            is_missed INTEGER NOT NULL,
+            is_attack INTEGER NOT NULL,
+            target TEXT NOT NULL,
+            started INTEGER NOT NULL,
+            ended INTEGER NOT NULL,
+            vector TEXT NOT NULL,
+            who TEXT NOT NULL,
+            note TEXT NOT NULL,
+            made INTEGER NOT NULL
+        )""",
+        "CREATE INDEX marks_by_age ON marks (made)",
+        # `reach` is the pool's bytes up to and with this piece, so that keeping to a limit needs no sum.
+        """CREATE TABLE windows (
+            pool TEXT NOT NULL,
+            subject TEXT NOT NULL,
+            first INTEGER NOT NULL,
+            last INTEGER NOT NULL,
+            reach INTEGER NOT NULL,
+            version INTEGER NOT NULL,
+            count INTEGER NOT NULL,
+            data BLOB NOT NULL
+        )""",
+        "CREATE INDEX windows_by_reach ON windows (pool, reach, subject)",
+        "CREATE INDEX windows_by_time ON windows (pool, last, first, subject)",
+        "CREATE INDEX windows_by_subject ON windows (subject, version, count)",
+    ),
 )

@@ -20,7 +20,7 @@ from floodline.traffic.record import Rows
 
 MOST_SAMPLE_BYTES = 1 << 30  # of all samples together; the oldest make room
 _PRUNED_AT_ONCE = 500  # keeps the log small, and other writers' waits short
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,8 +55,8 @@ class Store:
         rows = [
             (
                 event.incident.id,
-                _microseconds(event.incident.start),
-                _microseconds(event.incident.end),
+                microseconds(event.incident.start),
+                microseconds(event.incident.end),
                 event.name != "end",
                 *_span(event.incident.target),
                 zlib.compress(json.dumps(whole_document(event.incident)).encode()),
@@ -87,7 +87,7 @@ class Store:
         if only_open:
             tests["is_open"] = ()
         if since:
-            tests["(ended >= ? OR is_open)"] = (_microseconds(since),)
+            tests["(ended >= ? OR is_open)"] = (microseconds(since),)
         if target:
             tests["last_address >= ? AND first_address <= ?"] = _span(target)
         matches = f"FROM incidents WHERE {' AND '.join(tests)}"
@@ -107,7 +107,7 @@ class Store:
 
     def save_sample(self, incident_id: str, pcap: bytes) -> None:
         """It replaces the incident's earlier sample."""
-        row = (incident_id, _microseconds(datetime.now(UTC)), len(pcap), pcap)
+        row = (incident_id, microseconds(datetime.now(UTC)), len(pcap), pcap)
         with self._database.writing() as database:
             database.execute("INSERT OR REPLACE INTO samples VALUES (?, ?, ?, ?)", row)
             while database.execute("SELECT total(size) FROM samples").fetchone()[0] > MOST_SAMPLE_BYTES:
@@ -142,7 +142,7 @@ class Store:
 
     def prune(self, before: datetime) -> None:
         """Forget the incidents that ended before this time, and their samples."""
-        cutoff = _microseconds(before)
+        cutoff = microseconds(before)
         while True:
             with self._database.writing() as database:
                 old = database.execute(
@@ -159,8 +159,8 @@ class Store:
                     return
 
 
-def _microseconds(time: datetime) -> int:
-    return (time - _EPOCH) // timedelta(microseconds=1)
+def microseconds(time: datetime) -> int:
+    return (time - EPOCH) // timedelta(microseconds=1)
 
 
 def _span(network: Network) -> tuple[bytes, bytes]:

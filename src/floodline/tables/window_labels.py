@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
+from floodline.errors import InputError
 from floodline.measure.kinds import JUDGED_KINDS, Kind
 from floodline.measure.meter import Meter, Tick
 from floodline.measure.schema import FEATURE_NAMES, FEATURE_VERSION, LABEL_COLUMN, ORDINARY_LABEL
@@ -40,6 +41,16 @@ _FEWEST_PACKETS_OF_A_PART = 100  # a host's small share of a spread attack is no
 
 def family_of(vector: str) -> str:
     return "amplification" if vector.endswith("-amplification") else vector
+
+
+def check_vector(vector: str, where: str = "") -> None:
+    if family_of(vector) not in VECTORS:
+        known = ", ".join(VECTORS).replace("amplification", "<service>-amplification")
+        raise InputError(f"{where}{vector!r} is not a vector; use one of {known}")
+
+
+def main_kinds(vector: str) -> set[Kind]:
+    return _KINDS[family_of(vector)][0]
 
 
 def label_windows(meter: Meter, tick: Tick, labels: Sequence[Label]) -> list[str | None]:
