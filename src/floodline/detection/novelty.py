@@ -1,0 +1,129 @@
+"""Finding surges unlike anything that the site has shown, beside the judge.
+
+It goes by ticks alone, so batches may be cut anywhere. It changes nothing in the meter: until it
+reports a lane, the judge sees the same windows as without it.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from floodline.detection.episode import Verdict
+from floodline.detection.profile import Profile
+from floodline.detection.surges import FEWEST_PACKETS, FEWEST_STALLS, is_fruitless_surge
+from floodline.measure.kinds import Kind
+from floodline.measure.meter import Meter, Tick
+from floodline.measure.schema import FEATURE_NAMES
+from floodline.measure.state import CLAIMED, FREE, HOST, TICKS_A_SECOND
+from floodline.traffic.record import UNFOLDED
+
+_LEAST_DISTANCE = 0.6
+_LEAST_HISTORY_SECONDS = 20
+_LEAST_SITE_PPS = 10  # silence teaches nothing
+_SUSTAINED_TICKS = 2 * TICKS_A_SECOND
+_LONGEST_PAUSE_TICKS = 3 * TICKS_A_SECOND // 2  # a rising lane has a window each second
+
+_LESSON_TICKS = 10 * TICKS_A_SECOND
+_WINDOWS_A_TICK, _WINDOWS_A_LESSON = 16, 48
+_STEADY, _NOISE_PACKETS = 1.5, 10
+
+
+class _Run(NamedTuple):
+    """A lane's unbroken series of fruitless windows."""
+
+    began: int
+    first_tick: int
+    last_tick: int
+
+
+class Novelty:
+    def __init__(self) -> None:
+        self.profile = Profile()
+        self.excused = Profile()  # of surges that the operator has marked as false alarms
+        self._runs: dict[int, _Run] = {}  # by lane
+        self._unlearned: list[tuple[NDArray[np.void], NDArray[np.float32], NDArray[np.bool_]]] = []
+        self._lesson_tick = 0
+
+    def __call__(
+        self, meter: Meter, tick: Tick, probabilities: NDArray[np.floating], is_suspected: NDArray[np.bool_]
+    ) -> list[tuple[int, Verdict]]:
+        """The numbers of the windows that show a sustained, novel surge, each with its verdict."""
+        if tick.number >= self._lesson_tick:
+            self._learn(meter, tick)
+        self._set_aside(tick, is_suspected)
+        found = []
+        packets = tick.windows["packets"]
+        is_large = packets >= np.where(tick.features[:, Kind.STALL], FEWEST_STALLS, FEWEST_PACKETS)
+        for number in is_large.nonzero()[0].tolist():
+            verdict = Verdict._make((*tick.windows[number].item(), float(probabilities[number]), None))
+            is_reported = is_suspected[number] and meter.roles[verdict.lane] == CLAIMED
+            if is_reported and verdict.lane not in self._runs:
+                continue
+            began = self._follow(meter, tick, verdict, tick.features[number])
+            if began is None or is_reported or not _is_known_well(meter, verdict):
+                continue
+            surprise = self.profile.surprise_at(tick.features[number])
+            if (
+                min(surprise.distance, self.excused.surprise_at(tick.features[number]).distance)
+                >= _LEAST_DISTANCE
+            ):
+                is_first = meter.roles[verdict.lane] != CLAIMED
+                began = began if is_first else verdict.began
+                found.append((number, verdict._replace(began=began, surprise=surprise)))
+        return found
+
+    def _set_aside(self, tick: Tick, is_suspected: NDArray[np.bool_]) -> None:
+        """Windows wait for the next lesson, since their lanes may yet come under suspicion."""
+        if len(tick.windows) <= _WINDOWS_A_TICK:
+            self._unlearned.append((tick.windows, tick.features, is_suspected))
+            return
+        step = -(-len(tick.windows) // _WINDOWS_A_TICK)
+        some = np.arange(tick.number // _LESSON_TICKS % step, len(tick.windows), step)
+        self._unlearned.append((tick.windows[some], tick.features[some], is_suspected[some]))
+
+    def _follow(
+        self, meter: Meter, tick: Tick, verdict: Verdict, features: NDArray[np.float32]
+    ) -> int | None:
+        """When the lane's fruitless surge began, once it has lasted."""
+        run = self._runs.pop(verdict.lane, None)
+        window = dict(zip(FEATURE_NAMES, features.tolist(), strict=True))
+        if not is_fruitless_surge(meter.kind(verdict.lane), window, verdict.usual_pps):
+            return None
+        if not run or tick.number - run.last_tick > _LONGEST_PAUSE_TICKS:
+            run = _Run(verdict.began, tick.number, tick.number)
+        self._runs[verdict.lane] = run._replace(last_tick=tick.number)
+        has_lasted = tick.number - run.first_tick >= _SUSTAINED_TICKS
+        return run.began if has_lasted or meter.roles[verdict.lane] == CLAIMED else None
+
+    def _learn(self, meter: Meter, tick: Tick) -> None:
+        """Only from lanes that were steady, and have come under no suspicion since."""
+        unlearned, self._unlearned, self._lesson_tick = self._unlearned, [], tick.number + _LESSON_TICKS
+        surged = list(self._runs)
+        self._runs = {
+            lane: run
+            for lane, run in self._runs.items()
+            if tick.number - run.last_tick <= _LONGEST_PAUSE_TICKS
+        }
+        if not unlearned:
+            return
+        parts, feature_parts, suspicions = zip(*unlearned, strict=True)
+        # Joined as bytes: NumPy is slow to join structured types.
+        windows = np.frombuffer(b"".join(parts), tick.windows.dtype)
+        lanes = windows["lane"]
+        is_frozen = meter.roles != FREE
+        is_frozen[surged] = is_frozen[lanes[np.concatenate(suspicions)]] = True
+        is_steady = windows["packets"] <= _STEADY * windows["usual_pps"] + _NOISE_PACKETS
+        features = np.concatenate(feature_parts)[is_steady & ~is_frozen[lanes]]
+        if len(features):
+            self.profile.learn(features[:: -(-len(features) // _WINDOWS_A_LESSON)])
+
+
+def _is_known_well(meter: Meter, verdict: Verdict) -> bool:
+    lanes = meter.lanes
+    if lanes["learned_seconds"][verdict.lane] < _LEAST_HISTORY_SECONDS:
+        return False
+    # The two halves of an exchange may be exported far apart, so records look fruitless for a while.
+    if (meter.recent_rows(verdict.lane)["known"] & UNFOLDED).any():
+        return False
+    return bool(lanes["usual_pps"] @ (lanes["level"] == HOST) >= _LEAST_SITE_PPS)
