@@ -6,14 +6,17 @@ from typing import TYPE_CHECKING
 from floodline.errors import InputError
 
 if TYPE_CHECKING:
+    from floodline.api.demo import demo
     from floodline.api.detect import DamagedCaptureError, detect
     from floodline.api.enforce import enforce
     from floodline.api.evaluate import evaluate
+    from floodline.api.feedback import mark, marks, rollback
     from floodline.api.flows import flows
     from floodline.api.incidents import incidents
     from floodline.api.init import init
     from floodline.api.methods import methods
     from floodline.api.reproduce import reproduce
+    from floodline.api.retrain import retrain
     from floodline.api.rules import ledger
     from floodline.api.score import score
     from floodline.api.simulate import simulate
@@ -28,6 +31,7 @@ __all__ = [
     "Incident",
     "InputError",
     "compare",
+    "demo",
     "detect",
     "enforce",
     "evaluate",
@@ -35,8 +39,12 @@ __all__ = [
     "incidents",
     "init",
     "ledger",
+    "mark",
+    "marks",
     "methods",
     "reproduce",
+    "retrain",
+    "rollback",
     "score",
     "simulate",
     "train",
@@ -49,12 +57,17 @@ _HOMES = {
     "DamagedCaptureError": "api.detect",
     "Detection": "detection.results",
     "Incident": "detection.results",
+    "demo": "api.demo",
     "detect": "api.detect",
     "enforce": "api.enforce",
     "ledger": "api.rules",
     "flows": "api.flows",
     "incidents": "api.incidents",
     "init": "api.init",
+    "mark": "api.feedback",
+    "marks": "api.feedback",
+    "rollback": "api.feedback",
+    "retrain": "api.retrain",
     "methods": "api.methods",
     "simulate": "api.simulate",
     "train": "api.train",

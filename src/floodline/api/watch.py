@@ -3,11 +3,13 @@
 import logging
 import threading
 from collections.abc import Callable, Iterable
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 
 from floodline.api.arguments import AnyPath, as_networks, as_words
+from floodline.console.process import ConsoleProcess
+from floodline.console.token import TOKEN_FILE
 from floodline.detection.results import Event
 from floodline.rules.words import network_in_words
 from floodline.sensor.service import Sensor
@@ -28,6 +30,8 @@ def watch(
     state: AnyPath | None = None,
     model: AnyPath | None = None,
     metrics: str | None = None,
+    console: str | None = None,
+    on_console: Callable[[str], None] = lambda url: None,
     on_event: Callable[[Event], None] = lambda event: None,
     stop: threading.Event | None = None,
     reload: threading.Event | None = None,
@@ -36,6 +40,7 @@ def watch(
 
     The arguments override the settings file. `on_event` is called on another thread, after each event
     was stored. Troubles go to the `floodline` logger. Raises `InputError` if it cannot start.
+    `on_console` gets the console's address with the token in it, which is never logged.
     """
     load = partial(
         load_settings,
@@ -46,11 +51,22 @@ def watch(
         state=Path(state) if state else None,
         model=Path(model) if model else None,
         metrics=metrics,
+        console=console,
     )
     with ExitStack() as cleanup:
         sensor = Sensor(load, on_event, cleanup)
+        if sensor.console.listen:
+            on_console(_open_console(sensor, cleanup))
         log.warning(_greeting(sensor))
         sensor.run(stop or threading.Event(), reload or threading.Event())
+
+
+def _open_console(sensor: Sensor, cleanup: ExitStack) -> str:
+    served = cleanup.enter_context(closing(ConsoleProcess(sensor)))
+    log.warning("The console is at %s and its token is in %s", served.url, sensor.folder / TOKEN_FILE)
+    if not served.is_local:
+        log.warning("The console speaks plain HTTP: reach it only through a VPN, SSH or a TLS proxy")
+    return served.url_with_token
 
 
 def _greeting(sensor: Sensor) -> str:

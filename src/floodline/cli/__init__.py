@@ -10,8 +10,10 @@ from typing import Annotated
 
 import typer
 
+from floodline.cli.demo import demo
 from floodline.cli.detect import detect
 from floodline.cli.enforce import enforce
+from floodline.cli.feedback import mark, marks, retrain, rollback
 from floodline.cli.flows import flows
 from floodline.cli.incidents import incidents
 from floodline.cli.init import init
@@ -37,9 +39,14 @@ app = typer.Typer(
 for command in (
     detect,
     watch,
+    demo,
     enforce,
     init,
     incidents,
+    mark,
+    marks,
+    retrain,
+    rollback,
     simulate,
     windows,
     flows,
@@ -73,6 +80,7 @@ def _program(
 
     \b
     To try it on a simulated attack:
+      floodline demo
       floodline simulate demo -o demo.pcap
       floodline detect demo.pcap --report demo.html
     """

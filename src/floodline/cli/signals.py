@@ -4,9 +4,10 @@ import signal
 import threading
 
 
-def stop_and_reload() -> tuple[threading.Event, threading.Event]:
+def stop_and_reload(*, hangup_stops: bool = False) -> tuple[threading.Event, threading.Event]:
     stop, reload = threading.Event(), threading.Event()
-    for number, flag in (signal.SIGTERM, stop), (signal.SIGINT, stop), (signal.SIGHUP, reload):
+    hangup = stop if hangup_stops else reload
+    for number, flag in (signal.SIGTERM, stop), (signal.SIGINT, stop), (signal.SIGHUP, hangup):
         # On another thread, since the interrupted one may hold the flag's lock.
         signal.signal(number, lambda *_, flag=flag: threading.Thread(target=flag.set).start())
     return stop, reload

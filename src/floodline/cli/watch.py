@@ -2,16 +2,23 @@
 
 import json
 import os
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 import floodline
+from floodline.cli.notes import note
 from floodline.cli.signals import stop_and_reload
 
 if TYPE_CHECKING:
     from floodline.detection.results import Event
+
+
+def _tell_a_terminal(url: str) -> None:
+    if sys.stderr.isatty():  # the token stays out of logs
+        note(f"Open {url}")
 
 
 def watch(
@@ -40,6 +47,10 @@ def watch(
     metrics: Annotated[
         str | None, typer.Option(metavar="HOST:PORT", help="Serve Prometheus metrics here.")
     ] = None,
+    console: Annotated[
+        str | None,
+        typer.Option(metavar="HOST:PORT", help="Serve the console here. A port alone means loopback."),
+    ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print each event as one line of JSON.")] = False,
 ) -> None:
     """Watch a live network, and report floods as they start, change and end.
@@ -49,7 +60,7 @@ def watch(
 
     \b
     Examples:
-      floodline watch --interface eth0
+      floodline watch --interface eth0 --console 9747
       floodline watch --config /etc/floodline/floodline.toml --json
     """
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -72,6 +83,8 @@ def watch(
         state=state,
         model=model,
         metrics=metrics,
+        console=console,
+        on_console=_tell_a_terminal,
         on_event=show,
         stop=stop,
         reload=reload,

@@ -1,6 +1,7 @@
 """Turning a finished episode into an incident."""
 
 import hashlib
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from functools import partial
@@ -19,7 +20,7 @@ from floodline.detection.vectors import split_into_vectors, weight_of
 from floodline.measure.kinds import KINDS, Kind
 from floodline.measure.samples import distinct_sources
 from floodline.measure.state import LEVELS
-from floodline.rules.languages import LACKING, lacking_in
+from floodline.rules.languages import can_say
 from floodline.traffic.addresses import Address, Network, address_of
 from floodline.traffic.record import SECOND, Port, Rows
 
@@ -27,6 +28,7 @@ _EPOCH = datetime.fromtimestamp(0, UTC)
 _SMALLEST_VECTOR = 0.01
 _MOST_ROWS_OF_A_KIND = 4096
 _MOST_PORTS = 16
+_MOST_SOURCES = 5
 _MOST_TIMELINE_STEPS = 600
 _SHORTEST_BURST = SECOND // 100
 
@@ -64,20 +66,20 @@ def describe(
     episode.id = episode.id or hashlib.sha256(f"{episode.target} {start}".encode()).hexdigest()[:12]
     ingress, sender = _ingress(attack, ports), _sender(attack, episode.target, protected)
     search = partial(find_filter, episode.target, parts, Ordinary(episode.background.values(), parts), strays)
-    best = search()
+    best, top = search(), top_sources(attack, _MOST_SOURCES)
     return Incident(
         id=episode.id,
         target=episode.target,
         start=start,
         detected=_moment(episode, episode.detected),
         end=_moment(episode, episode.ended),
-        vectors=tuple(Vector(finding.part.name, round(finding.share, 3)) for finding in findings),
+        vectors=_vectors(findings),
         peak_pps=round(peak_pps),
         peak_bps=round(8 * peak_pps * float(attack["weight"] @ attack["ip_length"]) / weight_of(attack)),
         sources=sources,
         confidence=round(max(strand.confidence for strand in episode.strands), 4),
         evidence=(
-            *explain(episode.target, findings, attack, sources),
+            *explain(episode.target, findings, attack, sources, top),
             *about_path(ingress, sender),
             *about_flows([strand.testimony for strand in episode.strands]),
         ),
@@ -85,11 +87,21 @@ def describe(
         timeline=_timeline(episode, series),
         ingress=ingress,
         sender=sender,
+        top_sources=tuple((address, round(share, 4)) for address, share in top),
         other_filters={
-            name: search(LACKING[name])
+            name: search(name)
             for name in languages
-            if any(lacking_in(name, each.rule) for each in best.rules)
+            if not all(can_say(name, each.rule) for each in best.rules)
         },
+    )
+
+
+def _vectors(findings: Sequence[Finding]) -> tuple[Vector, ...]:
+    shares: dict[str, float] = defaultdict(float)
+    for finding in findings:
+        shares["unknown" if finding.strand.is_unknown else finding.part.name] += finding.share
+    return tuple(
+        Vector(name, round(shares[name], 3)) for name in sorted(shares, key=lambda name: -shares[name])
     )
 
 
@@ -147,9 +159,14 @@ def _ordinary_share(attack: NDArray[np.float32], usual_pps: float | None) -> flo
 
 def _peak_pps(attack: NDArray[np.float32], strands: list[Strand]) -> float:
     """The busiest second, or the rate of the whole attack if it was shorter."""
-    duration = max(strand.ended for strand in strands) - min(strand.began for strand in strands)
-    if duration < SECOND:
-        return float(attack.sum()) * SECOND / max(duration, _SHORTEST_BURST)
+    began = min(strand.began for strand in strands)
+    if max(strand.ended for strand in strands) - began < SECOND:
+        # Packets and time come from the same windows: `attack` runs on past the latest verdict.
+        packets = np.zeros((len(LEVELS), KINDS))
+        for strand in strands:
+            packets[strand.level, strand.kind] += strand.peak_packets - strand.ordinary_pps
+        duration = max(strand.peak_ended for strand in strands) - began
+        return float(packets.max(axis=0).sum()) * SECOND / max(duration, _SHORTEST_BURST)
     return max(float(attack.max()), *(strand.peak_packets - (strand.usual_pps or 0) for strand in strands))
 
 

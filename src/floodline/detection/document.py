@@ -58,6 +58,7 @@ def whole_document(incident: Incident) -> dict[str, object]:
     timeline = incident.timeline
     return {
         **incident_document(incident),
+        "top_sources": [{"address": str(each), "share": share} for each, share in incident.top_sources],
         "other_filters": {name: _filter_document(each) for name, each in incident.other_filters.items()},
         "timeline": {
             "start": timestamp(timeline.start),
@@ -92,6 +93,9 @@ def incident_from(document: Mapping[str, Any]) -> Incident:
         ),
         ingress=tuple(Ingress(**each) for each in document["ingress"]),
         sender=ip_address(document["sender"]) if document["sender"] else None,
+        top_sources=tuple(
+            (ip_address(each["address"]), each["share"]) for each in document.get("top_sources", ())
+        ),
     )
 
 

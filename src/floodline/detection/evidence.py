@@ -6,8 +6,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from floodline.detection.episode import Strand
+from floodline.detection.profile import Difference, Surprise
 from floodline.detection.results import Ingress
-from floodline.detection.tally import commonest, top_sources, with_ports
+from floodline.detection.tally import commonest, with_ports
 from floodline.detection.vectors import Part, weight_of
 from floodline.measure.kinds import Kind
 from floodline.measure.schema import FEATURE_NAMES
@@ -41,15 +42,23 @@ class Finding:
     strand: Strand
 
 
-def explain(target: Network, findings: Sequence[Finding], attack: Rows, sources: int) -> Iterator[str]:
+def explain(
+    target: Network,
+    findings: Sequence[Finding],
+    attack: Rows,
+    sources: int,
+    top: Sequence[tuple[Address, float]],
+) -> Iterator[str]:
     for finding in findings:
         yield _about_vector(finding)
         if question := _about_question(finding):
             yield question
+    if surprise := next((each.strand.surprise for each in findings if each.strand.surprise), None):
+        yield _about_surprise(surprise)
     if target.num_addresses > 1:
         yield f"The attack is spread over {target}, so each host gets only a part of it"
     yield from _about_ports(attack)
-    yield _about_sources(attack, sources)
+    yield _about_sources(top[:3], sources)
     if weight_of(attack[attack["tunnel_depth"] > 0]) > weight_of(attack) / 2:
         yield "It arrives inside a tunnel, so the filter matches only where the tunnel has been opened"
 
@@ -99,6 +108,20 @@ def _about_vector(finding: Finding) -> str:
     return sentence
 
 
+def _about_surprise(surprise: Surprise) -> str:
+    sentence = "It is unlike anything learned here"
+    if surprise.is_new_kind:
+        sentence += ", where traffic of its kind has never been steady and busy"
+    if surprise.differences:
+        sentence += ". Against the nearest ordinary traffic, these stand out: "
+    return sentence + "; ".join(map(_about_difference, surprise.differences))
+
+
+def _about_difference(difference: Difference) -> str:
+    form = ",.0f" if difference.field.factor else ".0%"
+    return f"{difference.field.words} {difference.observed:{form}}, usually {difference.usual:{form}}"
+
+
 def _about_question(finding: Finding) -> str | None:
     names = finding.strand.names
     if not names or not finding.part.name.startswith("dns-"):
@@ -139,8 +162,7 @@ def _about_ports(attack: Rows) -> Iterator[str]:
             yield f"It hits {name} ports scattered from {ports.min()} to {ports.max()}"
 
 
-def _about_sources(attack: Rows, sources: int) -> str:
-    top = top_sources(attack, 3)
+def _about_sources(top: Sequence[tuple[Address, float]], sources: int) -> str:
     if sources == 1 and top:
         return f"It comes from one source, {top[0][0]}"
     largest = ", ".join(f"{address} ({share:.0%})" for address, share in top if share >= 0.01)

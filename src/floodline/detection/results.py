@@ -71,6 +71,7 @@ class Incident:
     timeline: Timeline
     ingress: tuple[Ingress, ...] = ()  # largest first; known from flow exports
     sender: Address | None = None  # for a flood that leaves the protected prefixes: who sends the most
+    top_sources: tuple[tuple[Address, float], ...] = ()  # with their shares of the attack, largest first
     # Where a language that was asked for cannot say `filter`: the best that it can say
     other_filters: Mapping[str, Filter] = field(default_factory=dict, hash=False)
 

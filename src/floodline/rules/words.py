@@ -31,8 +31,8 @@ def as_dict(rule: Rule) -> dict[str, object]:
         "destination": str(rule.destination),
         "sources": [str(source) for source in rule.sources],
         "protocol": rule.protocol,
-        "flags_set": _flag_names(rule.flags_set),
-        "flags_clear": _flag_names(rule.flags_clear),
+        "flags_set": flag_names(rule.flags_set),
+        "flags_clear": flag_names(rule.flags_clear),
         **{name: [[int(low), int(high)] for low, high in getattr(rule, name)] for name in ranges},
         "fragment": rule.fragment,
         "action": "drop" if rule.limit_pps is None else "limit",
@@ -46,6 +46,10 @@ def network_in_words(network: Network) -> str:
     return str(network.network_address if network.num_addresses == 1 else network)
 
 
+def protocol_in_words(number: int) -> str:
+    return _PROTOCOLS.get(number, f"protocol {number}")
+
+
 def _listed(items: Iterable[str], conjunction: str) -> str:
     """Such as "a, b or c"."""
     *first, last = items
@@ -53,14 +57,14 @@ def _listed(items: Iterable[str], conjunction: str) -> str:
 
 
 def _subject(rule: Rule) -> Iterator[str]:
-    protocol = "IP" if rule.protocol is None else _PROTOCOLS.get(rule.protocol, f"protocol {rule.protocol}")
+    protocol = "IP" if rule.protocol is None else protocol_in_words(rule.protocol)
     yield _FRAGMENTS[rule.fragment].format(protocol) if rule.fragment else protocol
     if rule.icmp_types:
         yield f"type {_values(rule.icmp_types)}"
     if rule.flags_set:
-        yield "+".join(_flag_names(rule.flags_set))
+        yield "+".join(flag_names(rule.flags_set))
     if rule.flags_clear:
-        yield f"without {_listed(_flag_names(rule.flags_clear), 'or')}"
+        yield f"without {_listed(flag_names(rule.flags_clear), 'or')}"
     if rule.sources or rule.source_ports:
         yield "from"
     if rule.sources:
@@ -81,5 +85,5 @@ def _values(ranges: Ranges) -> str:
     return _listed((str(low) if low == high else f"{low}-{high}" for low, high in ranges), "or")
 
 
-def _flag_names(bits: int) -> list[str]:
+def flag_names(bits: int) -> list[str]:
     return [name for bit, name in enumerate(_FLAGS) if bits >> bit & 1]

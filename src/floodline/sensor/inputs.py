@@ -21,12 +21,15 @@ USUAL_ADDRESSES = tuple(("127.0.0.1", port) for port in (2055, 4739, 6343))
 class Inputs:
     """Each kind of input is imported only if it is used, for the sake of memory."""
 
-    def __init__(self, settings: Settings, store: Store, cleanup: ExitStack) -> None:
+    def __init__(self, settings: Settings, store: Store, cleanup: ExitStack, *given: Source) -> None:
+        self._given = given
         self.interfaces: list[Interface] = []
         self._own: dict[str, list[Network]] = {}  # the addresses that each interface last had
         self.collector: Collector | None = None
         self.decoder: ExportDecoder | None = None
-        self.listening = settings.collector.listen or (() if settings.capture.interfaces else USUAL_ADDRESSES)
+        self.listening = settings.collector.listen or (
+            () if settings.capture.interfaces or given else USUAL_ADDRESSES
+        )
         for name in dict.fromkeys(settings.capture.interfaces):
             from floodline.sensor.interface import source
 
@@ -46,7 +49,7 @@ class Inputs:
 
     @property
     def sources(self) -> list[Source]:
-        return [*self.interfaces, *([self.collector] if self.collector else [])]
+        return [*self._given, *self.interfaces, *([self.collector] if self.collector else [])]
 
     @property
     def ports(self) -> dict[int, Port]:

@@ -11,7 +11,7 @@ from http.server import BaseHTTPRequestHandler
 from socketserver import ThreadingTCPServer
 from typing import Any
 
-from prometheus_client import PROCESS_COLLECTOR, generate_latest
+from prometheus_client import ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from floodline.errors import InputError
@@ -39,7 +39,7 @@ class _Snapshot:
         )
         yield from self._incidents()
         yield from self._parts()
-        yield from PROCESS_COLLECTOR.collect()
+        yield from ProcessCollector(pid=lambda: self.status.process, registry=None).collect()
 
     def _incidents(self) -> Iterator[Metric]:
         incidents = self.status.incidents

@@ -19,11 +19,16 @@ from floodline.detection.results import Event, Incident
 from floodline.errors import InputError
 from floodline.health import Health
 from floodline.respond.outputs.outputs import Outputs
+from floodline.sensor.busiest import busiest_targets
 from floodline.sensor.carryover import Carryover
+from floodline.sensor.feedback import Feedback
 from floodline.sensor.inputs import TEMPLATES, Inputs
+from floodline.sensor.recorder import SAVE_SECONDS
 from floodline.sensor.reporter import Reporter
 from floodline.sensor.samples import PacketSamples
 from floodline.sensor.settings import Settings
+from floodline.sensor.shapes import Shapes
+from floodline.sensor.source import Source
 from floodline.sensor.status import Status
 from floodline.sensor.troubles import Troubles
 from floodline.store.ledger import Ledger
@@ -40,7 +45,11 @@ class Sensor:
     """`cleanup` closes what it opens. `load` reads the settings, at the start and at each reload."""
 
     def __init__(
-        self, load: Callable[[], Settings], on_event: Callable[[Event], None], cleanup: ExitStack
+        self,
+        load: Callable[[], Settings],
+        on_event: Callable[[Event], None],
+        cleanup: ExitStack,
+        *sources: Source,
     ) -> None:
         self._load = load
         self._settings = self._first_settings = settings = load()
@@ -49,15 +58,23 @@ class Sensor:
         self._open: dict[str, Incident] = {}
         self.status = Status(time.time(), {}, ())
 
-        folder = settings.state or default_state_folder()
+        self.console = settings.console
+        self.folder = folder = settings.state or default_state_folder()
         store = cleanup.enter_context(closing(Store(folder)))
         self._ledger = cleanup.enter_context(closing(Ledger(folder, writing=False)))
-        self.inputs = Inputs(settings, store, cleanup)
-        judge, flow_judge = self._judges(settings)
+        self.inputs = Inputs(settings, store, cleanup, *sources)
+        self._feedback = Feedback(folder, store, cleanup)
+        judge, flow_judge = self._feedback.in_force(settings.model, self._judges(settings))
+        self._shapes = Shapes(store, folder, cleanup)
         # A seed that nobody knows, so that no sender can aim at one bucket.
         self._detector = Detector(
-            judge, flow_judge=flow_judge, ports=self.inputs.ports, seed=secrets.randbits(63)
+            judge,
+            flow_judge=flow_judge,
+            novelty=self._shapes.novelty,
+            ports=self.inputs.ports,
+            seed=secrets.randbits(63),
         )
+        self._detector.witness = self._feedback.recorder
         self._detector.meter.restore(store.baselines(), time.time_ns())
         self._detector.wait_until(time.time_ns())  # loads the kernels
         self.protected: tuple[Network, ...] = ()
@@ -79,6 +96,7 @@ class Sensor:
             self._take_stock: 0.5,
             self._save_what_was_learned: 10,
             self._ask_what_is_shielded: 2,
+            self._keep_windows: SAVE_SECONDS,
             self._protect: 10,
             self._prune: 3600,
         }
@@ -96,6 +114,7 @@ class Sensor:
         finally:
             self._save_what_was_learned()
         self._report(self._detector.finish(), time.time_ns())
+        self._keep_windows()
         self._save_samples(time.time_ns())
 
     def _turn(self) -> None:
@@ -125,18 +144,26 @@ class Sensor:
             if event.name == "end":
                 del self._open[event.incident.id]
         self._reporter.report(events)
+        self._feedback.recorder.follow(events)
 
     def _take_stock(self) -> None:
+        if news := self._feedback.swap(self._detector.judge_with):
+            self._reporter.warn(news, notify=False)
         self._counts["packets"] = self._detector.target_packets
         parts = {source.name: source.health() for source in self.inputs.sources} | {
             "detector": Health(dict(self._counts), dict(self._own_troubles)),
+            "model": self._feedback.health(),
             "store": self._reporter.health(),
             "outputs": self._reporter.outputs.health(),
         }
-        self.status = Status(self.status.started, parts, tuple(self._open.values()))
+        busiest = busiest_targets(self._detector.meter, time.time_ns()) if self.console.listen else ()
+        self.status = Status(self.status.started, parts, tuple(self._open.values()), busiest)
         for sentence in self._troubles.news(parts, time.monotonic()):
             self._reporter.warn(sentence)
         self._save_samples(time.time_ns())
+
+    def _keep_windows(self) -> None:
+        self._reporter.save("windows", self._feedback.keep)
 
     def _save_samples(self, now: int) -> None:
         for name, pcap in self._samples.grown(now):
@@ -144,6 +171,7 @@ class Sensor:
 
     def _save_what_was_learned(self) -> None:
         self._reporter.save("baselines", partial(Store.save_baselines, rows=self._detector.meter.baselines()))
+        self._shapes.save(self._reporter)
         if decoder := self.inputs.decoder:
             self._reporter.save(TEMPLATES, partial(Store.keep, name=TEMPLATES, data=decoder.saved()))
 
@@ -159,6 +187,7 @@ class Sensor:
     def _prune(self) -> None:
         before = datetime.now(UTC) - timedelta(days=self._settings.history.days)
         self._reporter.save("prune", partial(Store.prune, before=before))
+        self._reporter.save("prune windows", partial(self._feedback.prune, before=before))
 
     def _protect(self) -> None:
         """Again and again, since an interface's addresses change."""
@@ -189,7 +218,7 @@ class Sensor:
             return
         self._own_troubles = {}
         self._settings, self._samples.most_packets = settings, settings.history.sample_packets
-        self._detector.judge_with(*judges)
+        self._detector.judge_with(*self._feedback.in_force(settings.model, judges))
         self._protect()
         self._counts["reloads"] += 1
         self._reporter.warn("Reloaded the settings", notify=False)
@@ -202,6 +231,7 @@ def _needing_a_restart(old: Settings, new: Settings) -> list[str]:
             "capture.interfaces": settings.capture.interfaces,
             "collector.listen": settings.collector.listen,
             "outputs.metrics": settings.outputs.metrics,
+            "console": settings.console,
         }
 
     return [name for name, value in fixed(new).items() if value != fixed(old)[name]]

@@ -11,6 +11,7 @@ from floodline.errors import InputError
 from floodline.fields import (
     AddressText,
     CollectorHostPort,
+    HostPort,
     OneOrMore,
     Prefixes,
     RelativePath,
@@ -79,6 +80,21 @@ class HistorySettings(Section):
     )
 
 
+class ConsoleSettings(Section):
+    """The operator's console, with its API under /api/ and metrics at /metrics."""
+
+    listen: HostPort | None = Field(
+        default=None,
+        description="Where to serve it, in plain HTTP. A port alone means loopback.",
+        examples=["127.0.0.1:9747"],
+    )
+    names: Words = Field(
+        default=(),
+        description="The host names that it answers to, with no port, besides localhost and addresses.",
+        examples=[["sensor.example.net"]],
+    )
+
+
 class Settings(Section):
     """Settings for 'floodline watch --config FILE'. To change one, remove the # before it; SIGHUP makes
     a running sensor read the file again. Paths are relative to this file."""
@@ -107,6 +123,7 @@ class Settings(Section):
     capture: CaptureSettings = CaptureSettings()
     collector: CollectorSettings = CollectorSettings()
     history: HistorySettings = HistorySettings()
+    console: ConsoleSettings = ConsoleSettings()
     outputs: OutputSettings = OutputSettings()
     mitigation: MitigationSettings = MitigationSettings()
 
@@ -118,6 +135,7 @@ _OVERRIDES = {
     "protect": ("--protect", ("protect",)),
     "state": ("--state", ("state",)),
     "model": ("--model", ("model",)),
+    "console": ("--console", ("console", "listen")),
     "metrics": ("--metrics", ("outputs", "metrics")),
 }
 

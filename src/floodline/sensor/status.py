@@ -1,9 +1,20 @@
-"""How the sensor is doing, as other threads may read it."""
+"""How the sensor is doing, as other threads and the console may read it."""
 
-from dataclasses import dataclass
+import os
+import time
+from dataclasses import dataclass, field
 
 from floodline.detection.results import Incident
 from floodline.health import Health
+from floodline.traffic.addresses import Network
+
+
+@dataclass(frozen=True, slots=True)
+class BusyTarget:
+    target: Network
+    pps: int
+    usual_pps: int | None  # None until it has been learned
+    kind: str  # of most of its packets
 
 
 @dataclass(frozen=True, slots=True)
@@ -11,3 +22,6 @@ class Status:
     started: float  # seconds since the epoch
     parts: dict[str, Health]  # by a name such as "interface eth0", "collector" or "store"
     incidents: tuple[Incident, ...]  # that are open
+    busiest: tuple[BusyTarget, ...] = ()  # only for a console
+    taken: float = field(default_factory=time.time)
+    process: int = field(default_factory=os.getpid)

@@ -79,6 +79,7 @@ class Store:
         since: datetime | None = None,
         target: Network | None = None,
         limit: int | None = None,
+        offset: int = 0,
     ) -> History:
         """The incidents that still went on at `since` or later, and whose target overlaps `target`."""
         tests: dict[str, tuple[object, ...]] = {"1": ()}
@@ -96,8 +97,8 @@ class Store:
             (matching,) = database.execute(f"SELECT count(*) {matches}", values).fetchone()
             rows = database.execute(
                 "SELECT document, is_open, EXISTS (SELECT 1 FROM samples WHERE incident = id) "
-                f"{matches} ORDER BY started DESC LIMIT ?",
-                [*values, matching if limit is None else min(limit, matching)],
+                f"{matches} ORDER BY started DESC LIMIT ? OFFSET ?",
+                [*values, matching if limit is None else min(limit, matching), offset],
             )
             found = tuple(
                 KeptIncident(incident_from(json.loads(zlib.decompress(document))), bool(is_open), bool(has))

@@ -1,7 +1,7 @@
 """The figures of a detection. Only numbers, times and addresses go into them."""
 
 from collections.abc import Sequence
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from floodline.detection.results import Incident
@@ -53,6 +53,23 @@ def traffic_chart(incident: Incident) -> Figure:
     chart = _figure(areas, {"range": [_time(first), _time(last)]}, {"rangemode": "tozero"})
     chart["layout"] |= {"shapes": [mark], "hovermode": "x unified"}
     return chart
+
+
+def live_chart(traffic: Sequence[tuple[float, int]], now: float) -> Figure:
+    """Packets a second at each of some times, over a minute at least."""
+    times = [datetime.fromtimestamp(time, UTC) for time, _ in traffic]
+    area = {
+        "x": list(map(_time, times)),
+        "y": [pps for _, pps in traffic],
+        "mode": "lines",
+        "fill": "tozeroy",
+        "line": {"width": 1.5, "color": colour(BLUE)},
+        "fillcolor": colour(BLUE, 0.3),
+        "hovertemplate": "%{y:,.0f} pps<extra></extra>",
+    }
+    last = times[-1] if times else datetime.fromtimestamp(int(now), UTC)
+    span = [_time(min([*times[:1], last - timedelta(minutes=1)])), _time(last)]
+    return _figure([area], {"range": span, "fixedrange": True}, {"rangemode": "tozero", "minallowed": 0})
 
 
 def overview_chart(incidents: Sequence[Incident]) -> Figure:

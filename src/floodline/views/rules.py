@@ -59,7 +59,7 @@ def listing(status: EnforcerStatus, entries: Sequence[Entry], now: float) -> str
         column("State", [each.state for each in entries], "<"),
         column("Target", [printable(network_in_words(each.rule.destination)) for each in entries], "<"),
         column("Back end", [printable(each.backend) for each in entries], "<"),
-        column("Expires", [_time_left(each, now) for each in entries], ">"),
+        column("Expires", [time_left(each, now) for each in entries], ">"),
         column("Packets", ["" if each.packets is None else f"{each.packets:,}" for each in entries], ">"),
         column("Incident", [printable(each.incident or "by hand") for each in entries], "<"),
     ]
@@ -96,7 +96,7 @@ def audit_listing(lines: Sequence[AuditLine]) -> str:
     return "\n".join(printable(row.rstrip()) for row in rows) or "Nothing has been done."
 
 
-def _time_left(entry: Entry, now: float) -> str:
+def time_left(entry: Entry, now: float) -> str:
     if entry.state not in STANDING:
         return ""
     left = round(min(entry.expires, _LAST_MOMENT) - now)

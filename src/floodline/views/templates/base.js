@@ -2,7 +2,8 @@ function draw(chart) {
   const figure = JSON.parse(chart.dataset.figure);
   // On a touch screen a drag should scroll the page, not zoom the chart.
   if (matchMedia("(pointer: coarse)").matches) figure.layout.dragmode = false;
-  return Plotly.newPlot(chart, figure);
+  figure.layout.uirevision = true; // a zoom outlives new data
+  return Plotly.react(chart, figure);
 }
 
 for (const chart of document.querySelectorAll(".chart")) {

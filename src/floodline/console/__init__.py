@@ -1,0 +1,1 @@
+"""The operator's console and its API, served by a process beside the sensor."""

@@ -1,0 +1,140 @@
+"""The console's pages, from the report's templates, charts and words."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from functools import cache
+from importlib.resources import files
+
+from floodline.rules.words import in_words, network_in_words
+from floodline.sensor.status import Status
+from floodline.store.entries import STANDING, EnforcerStatus, Entry, State
+from floodline.store.ledger import described, remedy_in_words
+from floodline.store.marks import MOST_NOTE_CHARACTERS
+from floodline.store.store import History
+from floodline.views import charts, wording
+from floodline.views.page import templates
+from floodline.views.rules import status_lines, time_left
+from floodline.views.text import printable
+
+# For each state: its name, its tone, and what it means for the traffic.
+_STATES = {
+    State.WAITING: ("Waiting", "costly", "Nothing is dropped until it is approved."),
+    State.PENDING: ("Pending", "costly", "It is not at its back end yet."),
+    State.DRY_RUN: ("Dry run", "muted", "It would be installed, but nothing is dropped."),
+    State.FAILING: ("Failing", "alarm", "Its back end is down or refuses it. It is tried again."),
+    State.ANNOUNCED: ("Announced", "costly", "It was handed on, and nothing shows that packets are dropped."),
+    State.ENFORCED: ("Enforced", "calm", "It was read back from its back end."),
+    State.WITHDRAWING: ("Withdrawing", "costly", "It may still be at its back end."),
+    State.WITHDRAWN: ("Withdrawn", "muted", ""),
+    State.EXPIRED: ("Expired", "muted", ""),
+    State.REFUSED: ("Refused", "alarm", ""),
+}
+_KINDS = {
+    "syn": "TCP SYNs",
+    "syn_ack": "unasked SYN-ACKs",
+    "ack": "unanswered TCP",
+    "ack_stream": "unanswered TCP",
+    "rst_fin": "stray RSTs and FINs",
+    "request": "web requests",
+    "stall": "stalled connections",
+    "udp": "new UDP flows",
+    "other": "other protocols",
+    "stream": "one-way flows",
+    "service": "unasked UDP answers",
+    "dns_query": "DNS queries",
+    "icmp": "ICMP",
+    "fragment": "fragments",
+    "tunnel": "tunnel packets",
+    "tcp_session": "TCP sessions",
+    "session": "two-way flows",
+    "answer": "answers to its requests",
+    "aborted": "aborted handshakes",
+}
+_LULL = timedelta(seconds=10)  # twice the longest time between an incident's updates
+
+
+@dataclass(frozen=True, slots=True)
+class Situation:
+    """What every page tells of."""
+
+    now: float
+    status: Status
+    is_silent: bool  # the sensor
+    notice: str
+    open: History
+    enforcer: EnforcerStatus
+    rules: Sequence[Entry]  # the live ones
+
+    @property
+    def waiting(self) -> list[Entry]:
+        return [each for each in self.rules if each.state == State.WAITING]
+
+    @property
+    def troubles(self) -> list[str]:
+        enforcer = self.enforcer
+        found = [sentence for part in self.status.parts.values() for sentence in part.troubles.values()]
+        if enforcer.is_running:
+            return found + [f"Back end {name}: {why}" for name, why in enforcer.troubles.items() if why]
+        return found + ["The enforcer is not running, so no rule is made or withdrawn."] * bool(
+            enforcer.alive_at
+        )
+
+    @property
+    def headline(self) -> tuple[str, str]:
+        """And its tone."""
+        if self.is_silent:
+            return "The sensor does not answer", "alarm"
+        if self.open.matching == 1:
+            return f"Flood on {network_in_words(self.open.incidents[0].incident.target)}", "alarm"
+        if self.open.matching:
+            return wording.counted(self.open.matching, "flood"), "alarm"
+        if not self.status.busiest:
+            return "No flood, and no traffic seen", "muted"
+        return "No flood", "costly" if self.troubles else "calm"
+
+    def progress(self, last_seen: datetime) -> str:
+        """Of an open incident, which outlasts its flood."""
+        lull = datetime.fromtimestamp(self.now, UTC) - last_seen
+        return (
+            "going on"
+            if lull < _LULL
+            else f"last seen {wording.duration(timedelta(seconds=lull // timedelta(seconds=1)))} ago"
+        )
+
+
+def render(page: str, situation: Situation, **names: object) -> dict[str, str]:
+    """The title, and the HTML of all that is not the shell."""
+    html = (
+        templates()
+        .get_template(f"console/{page}.html")
+        .render(
+            situation=situation,
+            started=datetime.fromtimestamp(situation.status.started, UTC),
+            wording=wording,
+            charts=charts,
+            printable=printable,
+            in_words=in_words,
+            network_in_words=network_in_words,
+            remedy_in_words=remedy_in_words,
+            described=described,
+            status_lines=status_lines,
+            time_left=time_left,
+            STATES=_STATES,
+            KINDS=_KINDS,
+            STANDING=STANDING,
+            MOST_NOTE_CHARACTERS=MOST_NOTE_CHARACTERS,
+            **names,
+        )
+    )
+    return {"title": f"{situation.headline[0]} · Floodline", "html": html}
+
+
+def shell(plotly_path: str) -> str:
+    return templates().get_template("console/shell.html").render(plotly_path=plotly_path)
+
+
+@cache
+def joined_files(*names: str) -> str:
+    folder = files("floodline.views") / "templates"
+    return "\n".join((folder / name).read_text(encoding="utf-8") for name in names)
