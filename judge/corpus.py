@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from zlib import crc32
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from floodline.scenarios import ATTACKS, ORDINARY, Scene, generate, overlay, sta
 from floodline.traffic.addresses import within
 from judge.recordings import Recording, laid_over, listed, merged
 
+TEST_SEED = 2027
 _BUDGET = 80_000  # packets in a simulated scene
 
 # How many scenes each scenario gets. Cases that look alike get more.
@@ -34,6 +36,7 @@ _ORDINARY_SCENES = dict.fromkeys(ORDINARY, 120) | {
     "flash-crowd": 200,
     "multicast-video": 0,
 }
+_SITES = ("web-server", "web-server", "nat-pool", "dns-server", "dns-resolver", "game-server", "vpn-gateway")
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,10 @@ class Recipe:
     name: str
     make: Callable[[np.random.Generator], Scene]
     origins: frozenset[str] = frozenset()  # of the recordings in it
+
+    def fresh(self, seed: int = TEST_SEED) -> Scene:
+        """A scene that training did not see."""
+        return self.make(np.random.default_rng([seed, crc32(self.name.encode())]))
 
 
 def simulated(share: float = 2) -> list[Recipe]:
@@ -61,6 +68,11 @@ def sampled(share: float = 0.5) -> list[Recipe]:
         for number in range(int(np.ceil(count * share)))
         if name not in CONNECTED_VECTORS
     ]
+
+
+def after_history(name: str, number: int) -> Recipe:
+    """Ten seconds of a scenario, after thirty of the site's ordinary traffic. Training has none of these."""
+    return Recipe(f"{name}.late.{number}", partial(_after_history, name))
 
 
 def recorded() -> list[Recipe]:
@@ -98,6 +110,19 @@ def _simulated(name: str, rng: np.random.Generator) -> Scene:
     if name in ORDINARY and rng.random() < 0.15:
         return _monotonous(scene)
     return _with_evidence_removed(scene, rng)
+
+
+def _after_history(name: str, rng: np.random.Generator) -> Scene:
+    scene = stage(
+        name,
+        seed=int(rng.integers(1 << 62)),
+        ipv6=rng.random() < 0.15,
+        background=[str(rng.choice(_SITES))],
+        delay=30,
+        seconds=10,
+        budget=_BUDGET,
+    )
+    return scene.one_way() if rng.random() < 0.4 else scene
 
 
 def _sampled(name: str, rng: np.random.Generator) -> Scene:

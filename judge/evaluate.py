@@ -12,17 +12,16 @@ import polars as pl
 
 import floodline
 from floodline import Incident
-from floodline.scenarios import ATTACKS, START, Scene
-from floodline.tables.window_labels import VECTORS, family_of
+from floodline.scenarios import ATTACKS, START
+from floodline.tables.window_labels import family_of
 from floodline.traffic.captures import read_captures
 from floodline.traffic.record import SECOND, InputSummary
 from judge import corpus
 from judge.build import TABLE, WORK, in_parallel
 from judge.corpus import Recipe
+from judge.left_out import novelty_false_alarms, vectors_left_out
 from judge.recordings import Recording, listed, merged
 from judge.trials import FAST_FLOODS, Trial, incidents_in, overlay_trial
-
-_TEST_SEED = 2027
 
 
 def train_without(name: str, rows: pl.Expr) -> Path:
@@ -98,7 +97,7 @@ def _overlay(pair: tuple[Recording, Recording]) -> Trial | None:
 
 
 def _outcome(model: Path | None, recipe: Recipe) -> tuple[str, float]:
-    scene: Scene = recipe.make(np.random.default_rng([_TEST_SEED, crc32(recipe.name.encode())]))
+    scene = recipe.fresh()
     incidents = incidents_in(scene, model)
     if not scene.labels or not incidents:
         return "false alarm" if incidents else "missed" if scene.labels else "quiet", np.nan
@@ -128,22 +127,20 @@ def _score_new_scenes(recipes: list[Recipe]) -> None:
         print(f"  {scenario}: {dict(Counter(outcomes))} {delay}")
 
 
-def vectors_left_out() -> None:
-    for vector in VECTORS:
-        recipes = [each for each in corpus.simulated(0.2) if _family(each) == vector]
-        if recipes:
-            has_it = pl.col("label").str.ends_with(vector).any().over("scene")
-            work = partial(_outcome, train_without(vector, has_it))
-            found = sum(outcome != "missed" for outcome, _ in in_parallel(work, recipes, vector))
-            print(f"  without {vector}: {found} of {len(recipes)} found")
-
-
 def _family(recipe: Recipe) -> str:
     return family_of(recipe.name.split(".")[0])
 
 
 if __name__ == "__main__":
-    parts = origins_left_out, best_rate_threshold, overlays, simulated, sampled, vectors_left_out
+    parts = (
+        origins_left_out,
+        best_rate_threshold,
+        overlays,
+        simulated,
+        sampled,
+        vectors_left_out,
+        novelty_false_alarms,
+    )
     for part in (each for each in parts if each.__name__ in sys.argv or not sys.argv[1:]):
         print(f"== {part.__name__.replace('_', ' ')}", flush=True)
         part()

@@ -8,6 +8,7 @@ from floodline.api.arguments import AnyPath, Progress, as_networks, as_paths
 from floodline.api.inputs import Traffic
 from floodline.detection.detector import Detector
 from floodline.detection.judges import judges_for
+from floodline.detection.novelty import Novelty
 from floodline.detection.results import Detection, Incident
 from floodline.errors import InputError
 from floodline.output import check_output
@@ -54,7 +55,12 @@ def detect(
     traffic = Traffic(paths, exports=exports, sampling=sampling)
     judge, flow_judge = judges_for(Path(model) if model else None, has_every_packet=traffic.has_every_packet)
     detector = Detector(
-        judge, flow_judge=flow_judge, protect=as_networks(protect), ports=traffic.ports, languages=[rules]
+        judge,
+        flow_judge=flow_judge,
+        novelty=Novelty(),
+        protect=as_networks(protect),
+        ports=traffic.ports,
+        languages=[rules],
     )
     summary = InputSummary()
     incidents: list[Incident] = []

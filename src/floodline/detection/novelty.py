@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from floodline.detection.episode import Verdict
 from floodline.detection.profile import Profile
-from floodline.detection.surges import FEWEST_PACKETS, FEWEST_STALLS, is_fruitless_surge
+from floodline.detection.surges import FEWEST_PACKETS, FEWEST_STALLS, LEAST_RISE, is_fruitless_surge
 from floodline.measure.kinds import Kind
 from floodline.measure.meter import Meter, Tick
 from floodline.measure.schema import FEATURE_NAMES
@@ -53,13 +53,15 @@ class Novelty:
             self._learn(meter, tick)
         self._set_aside(tick, is_suspected)
         found = []
-        packets = tick.windows["packets"]
-        is_large = packets >= np.where(tick.features[:, Kind.STALL], FEWEST_STALLS, FEWEST_PACKETS)
-        for number in is_large.nonzero()[0].tolist():
-            verdict = Verdict._make((*tick.windows[number].item(), float(probabilities[number]), None))
-            is_reported = is_suspected[number] and meter.roles[verdict.lane] == CLAIMED
-            if is_reported and verdict.lane not in self._runs:
+        has_risen = tick.windows["packets"] >= LEAST_RISE * tick.windows["usual_pps"]
+        for number in has_risen.nonzero()[0].tolist():
+            window = tick.windows.item(number)
+            lane, packets = window[:2]
+            is_reported = is_suspected[number] and meter.roles[lane] == CLAIMED
+            is_small = packets < (FEWEST_STALLS if tick.features[number, Kind.STALL] else FEWEST_PACKETS)
+            if is_small or (is_reported and lane not in self._runs):
                 continue
+            verdict = Verdict._make((*window, float(probabilities[number]), None))
             began = self._follow(meter, tick, verdict, tick.features[number])
             if began is None or is_reported or not _is_known_well(meter, verdict):
                 continue

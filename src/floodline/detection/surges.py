@@ -11,14 +11,12 @@ from floodline.measure.kinds import Kind
 
 FEWEST_PACKETS = 200  # in a second
 FEWEST_STALLS = 50  # each holds a connection
-_LEAST_RISE = 5
+LEAST_RISE = 5
 _FEWEST_FLOWS = 20
 _MOST_FRUIT = 0.25
 _MOST_PROBES, _LONGEST_PROBE = 5000, 256
 _LONGEST_USUAL_ANSWER = 600
 _FEW_SOURCES, _SCATTERED = 100, 0.1
-
-_CARRY_NOTHING = (Kind.RST_FIN, Kind.FRAGMENT, Kind.TUNNEL)
 
 
 def is_fruitless_surge(kind: Kind, window: Mapping[str, float], usual_pps: float) -> bool:
@@ -26,7 +24,7 @@ def is_fruitless_surge(kind: Kind, window: Mapping[str, float], usual_pps: float
     return (
         window["sampling"] == 1
         and window["packets"] >= (FEWEST_STALLS if kind == Kind.STALL else FEWEST_PACKETS)
-        and window["packets"] >= _LEAST_RISE * usual_pps
+        and window["packets"] >= LEAST_RISE * usual_pps
         and window["same_flow"] <= 1 / _FEWEST_FLOWS
         and _bears_no_fruit(kind, window)
         and not _is_scan(window)
@@ -34,8 +32,10 @@ def is_fruitless_surge(kind: Kind, window: Mapping[str, float], usual_pps: float
 
 
 def _bears_no_fruit(kind: Kind, window: Mapping[str, float]) -> bool:
-    if kind in _CARRY_NOTHING:
+    if kind in (Kind.FRAGMENT, Kind.TUNNEL):
         return True
+    if kind == Kind.RST_FIN:  # the answers to a sweep of many hosts all go from one port to one port
+        return min(window["same_source_port"], window["same_destination_port"]) < 1 / 2
     if kind in (Kind.SYN, Kind.SYN_ACK):
         return window["with_data"] <= _MOST_FRUIT and not window["served"] > _MOST_FRUIT
     if kind == Kind.STALL:  # devices keep one connection each alive in just this way
