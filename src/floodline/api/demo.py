@@ -20,6 +20,7 @@ _SKIPPED_SECONDS = 28  # of the quiet lead-in. The rest is enough to learn the u
 _CALM_SECONDS = 60  # more after the floods, so that the incident ends before it is played again
 _SETTINGS = """
 protect = ["192.0.2.0/24"]
+outgoing = false
 state = "state"
 [console]
 listen = "127.0.0.1:0"

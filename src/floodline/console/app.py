@@ -1,6 +1,7 @@
 """The console's application: its files, its API and the metrics."""
 
 import gzip
+import json
 from functools import cache
 from http import HTTPStatus
 from importlib.metadata import version
@@ -30,9 +31,21 @@ _STATUSES: dict[type[Exception], int] = {
 }
 
 
+class _AsciiJson(JSONResponse):
+    """Text from outside can hold what UTF-8 cannot."""
+
+    def render(self, content: object) -> bytes:
+        return json.dumps(content, allow_nan=False).encode()
+
+
 def make_app(desk: Desk) -> FastAPI:
     # FastAPI's own documentation loads scripts from outside, and its telemetry follows the environment.
-    app = FastAPI(openapi_url=None, redirect_slashes=False, telemetry={"auto_configure": False})
+    app = FastAPI(
+        openapi_url=None,
+        redirect_slashes=False,
+        default_response_class=_AsciiJson,
+        telemetry={"auto_configure": False},
+    )
     app.include_router(api_routes(desk))
     app.include_router(page_routes(desk))
     for kind in _STATUSES:
@@ -78,4 +91,4 @@ def _explain(request: Request, error: Exception) -> Response:
     elif isinstance(error, RequestValidationError):
         fault = error.errors()[0]
         why = f"{fault['loc'][-1]}: {fault['msg']}"
-    return JSONResponse({"error": printable(why)}, status)
+    return _AsciiJson({"error": printable(why)}, status)

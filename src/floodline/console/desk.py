@@ -29,8 +29,7 @@ class Books:
     marks: Marks
 
     def incident(self, incident_id: str) -> KeptIncident:
-        found = self.store.search(id_prefix=incident_id, limit=1).incidents
-        if not found or found[0].incident.id != incident_id:
+        if not (found := self.store.search(id=incident_id).incidents):
             raise NotFoundError(f"there is no incident {incident_id!r}")
         return found[0]
 

@@ -156,7 +156,11 @@ class Sensor:
             "store": self._reporter.health(),
             "outputs": self._reporter.outputs.health(),
         }
-        busiest = busiest_targets(self._detector.meter, time.time_ns()) if self.console.listen else ()
+        busiest = (
+            busiest_targets(self._detector.meter, self.protected, time.time_ns())
+            if self.console.listen
+            else ()
+        )
         self.status = Status(self.status.started, parts, tuple(self._open.values()), busiest)
         for sentence in self._troubles.news(parts, time.monotonic()):
             self._reporter.warn(sentence)

@@ -15,6 +15,7 @@ class BusyTarget:
     pps: int
     usual_pps: int | None  # None until it has been learned
     kind: str  # of most of its packets
+    is_outside: bool  # it is counted for what the protected hosts send to it
 
 
 @dataclass(frozen=True, slots=True)

@@ -74,6 +74,7 @@ class Store:
     def search(
         self,
         *,
+        id: str | None = None,
         id_prefix: str = "",
         only_open: bool = False,
         since: datetime | None = None,
@@ -83,6 +84,8 @@ class Store:
     ) -> History:
         """The incidents that still went on at `since` or later, and whose target overlaps `target`."""
         tests: dict[str, tuple[object, ...]] = {"1": ()}
+        if id is not None:
+            tests["id = ?"] = (id,)
         if id_prefix:
             tests["id BETWEEN ? AND ?"] = (id_prefix, id_prefix + "\U0010ffff")
         if only_open:

@@ -1,11 +1,12 @@
 """The console's pages, from the report's templates, charts and words."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from functools import cache
 from importlib.resources import files
 
+from floodline.detection.results import Incident
 from floodline.rules.words import in_words, network_in_words
 from floodline.sensor.status import Status
 from floodline.store.entries import STANDING, EnforcerStatus, Entry, State
@@ -103,6 +104,15 @@ class Situation:
         )
 
 
+def _settled(incident: Incident) -> Incident:
+    """Without the step that is still being counted, which would look as if the flood had stopped."""
+    timeline = incident.timeline
+    if not any(timeline.attack_pps[:-1]):
+        return incident
+    whole = replace(timeline, attack_pps=timeline.attack_pps[:-1], other_pps=timeline.other_pps[:-1])
+    return replace(incident, timeline=whole)
+
+
 def render(page: str, situation: Situation, **names: object) -> dict[str, str]:
     """The title, and the HTML of all that is not the shell."""
     html = (
@@ -117,6 +127,7 @@ def render(page: str, situation: Situation, **names: object) -> dict[str, str]:
             in_words=in_words,
             network_in_words=network_in_words,
             remedy_in_words=remedy_in_words,
+            settled=_settled,
             described=described,
             status_lines=status_lines,
             time_left=time_left,
