@@ -17,6 +17,7 @@ test: .venv/dev.stamp
 
 judge: .venv/dev.stamp
 	$(BIN)/python -m judge.build
+	$(BIN)/python -m judge.familiar
 
 benchmark: .venv/base.stamp
 	$(BIN)/pip install --quiet --editable '.[benchmark]'

@@ -46,7 +46,7 @@ def incidents(
         found = store.search(
             id_prefix=(id or "").strip().lower(),
             only_open=open,
-            since=None if since is None else _moment(since),
+            since=None if since is None else moment(since),
             target=None if target is None else parse_network(target),
             limit=limit if id is None else _MOST_NAMED,
         )
@@ -78,7 +78,7 @@ def parse_span(text: str) -> timedelta | None:
     return timedelta(**{_UNITS[found[2]]: float(found[1])}) if found else None
 
 
-def _moment(since: str | datetime | timedelta) -> datetime:
+def moment(since: str | datetime | timedelta) -> datetime:
     try:
         if isinstance(since, str):
             age = parse_span(since)

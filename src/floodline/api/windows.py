@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 _ROWS_AT_A_TIME = 50_000
 
 
-class _Recorder:
+class Recorder:
     """A judge that keeps what it is shown. The labels, or else the shipped judge, give its verdicts."""
 
     def __init__(self, labels: Sequence[Label] | None) -> None:
@@ -65,7 +65,7 @@ def windows(
     check_output(Path(output), [*paths, *([Path(labels)] if labels else [])])
     attacks = read_attacks(Path(labels)) if labels else None
     traffic = Traffic(paths, exports=exports, sampling=sampling)
-    recorder, summary = _Recorder(attacks), InputSummary()
+    recorder, summary = Recorder(attacks), InputSummary()
     detector = Detector(recorder, protect=as_networks(protect))
 
     def frames() -> Iterator[pl.DataFrame]:

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from floodline.errors import InputError
+from floodline.model.correction import Corrected
 from floodline.model.graph import GraphError, has_external_data
 from floodline.model.manifest import (
     ForeignManifestError,
@@ -28,11 +29,13 @@ from floodline.output import whole_file
 MANIFEST_MEMBER = "manifest.json"
 GRAPH_MEMBER = "model.onnx"
 TOKENIZER_MEMBER = "tokenizer.json"
+SITE_MEMBER = "site.onnx"
 
 MEGABYTE = 1 << 20
 MAX_UNPACKED = {
     MANIFEST_MEMBER: 16 * MEGABYTE,
     GRAPH_MEMBER: 1024 * MEGABYTE,
+    SITE_MEMBER: 1024 * MEGABYTE,
     TOKENIZER_MEMBER: 64 * MEGABYTE,
 }
 MAX_PACKING_RATIO = 200  # trees pack about 10 to 1, and a zip bomb 1,000 to 1
@@ -92,6 +95,7 @@ def load_model(path: str | PathLike[str]) -> Model:
                     raise ForeignManifestError
                 manifest = parse_manifest(_unpack(archive, MANIFEST_MEMBER, size))
                 graph = _unpack(archive, GRAPH_MEMBER, size)
+                site_graph = _unpack(archive, SITE_MEMBER, size) if manifest.correction else b""
                 text = manifest.text
                 wording = Wording(text, _unpack(archive, TOKENIZER_MEMBER, size)) if text else None
     except OSError as error:
@@ -102,8 +106,11 @@ def load_model(path: str | PathLike[str]) -> Model:
         raise InputError(f"{path}: the model {error}; upgrade Floodline or train it again") from None
     except _DAMAGE as error:
         raise InputError(f"{path}: the model file is damaged: {error}") from error
-    if has_external_data(graph):
+    if has_external_data(graph) or has_external_data(site_graph):
         raise InputError(f"{path}: the model's graph refers to data in other files, which is not allowed")
+    if correction := manifest.correction:
+        site = Predictor(correction.preparation, site_graph)
+        return Model(path, manifest, Corrected(manifest.preparation, graph, correction, site))
     return Model(path, manifest, Predictor(manifest.preparation, graph, wording))
 
 
@@ -115,11 +122,14 @@ def save_model(
     rows: NDArray[np.float32],
     expected: Probabilities,
     wording: Wording | None = None,
+    site_graph: bytes | None = None,
 ) -> None:
     """Write the file, if it then gives `rows` the `expected` probabilities of the trained model."""
     members = {MANIFEST_MEMBER: dump_manifest(manifest), GRAPH_MEMBER: graph}
     if wording:
         members[TOKENIZER_MEMBER] = wording.tokenizer
+    if site_graph:
+        members[SITE_MEMBER] = site_graph
     with whole_file(path) as draft:
         with zipfile.ZipFile(draft, "w") as archive:
             for name, content in members.items():

@@ -16,6 +16,7 @@ MAX_SEQUENCE_LENGTH = 256
 MIN_TOKENS, MAX_TOKENS = 4, 512
 MAX_NAME_CHARACTERS = 8192  # of a text's names together
 MAX_STEPS = 64
+MAX_CENTRES = 4096
 MAX_PREPARED_VALUES, MAX_GROWTH = (
     1 << 16,
     256,
@@ -76,6 +77,23 @@ class Text:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class Correction:
+    """Where a second graph, fitted on a site, may overrule the first."""
+
+    preparation: tuple[Step, ...]  # of the site's graph
+    space: tuple[Step, ...]  # makes a point of a row
+    false_alarms: tuple[tuple[float, ...], ...]  # points near which it may lower a probability
+    missed: tuple[tuple[float, ...], ...]  # and raise one
+    false_alarm_radius: float
+    missed_radius: float
+    certainty: float  # that it needs to do either
+
+    def __post_init__(self) -> None:
+        if max(len(self.false_alarms), len(self.missed)) > MAX_CENTRES:
+            raise ValueError(f"its correction has over {MAX_CENTRES:,} points")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Manifest:
     format_version: int = FORMAT_VERSION
     method: str
@@ -90,6 +108,7 @@ class Manifest:
     sequence_length: int = 1  # rows of one target that the graph takes at once, oldest first
     preparation: tuple[Step, ...] = ()
     text: Text | None = None  # with it, the file holds a tokenizer and the graph takes tokens
+    correction: Correction | None = None  # with it, the file holds a second graph, fitted on a site
     labelling: Labelling = Labelling()
     classes: tuple[str, ...]  # ordinary traffic first
     threshold: float  # a row is an attack from this probability on
@@ -105,11 +124,21 @@ class Manifest:
             raise ValueError("it lacks usual values or classes")
         if not 1 <= self.sequence_length <= MAX_SEQUENCE_LENGTH:
             raise ValueError(f"its sequences are not of 1 to {MAX_SEQUENCE_LENGTH} steps")
-        if len(self.preparation) > MAX_STEPS:
+        if self.correction and (self.text or self.sequence_length > 1 or len(self.classes) > 2):
+            raise ValueError("only a model of single rows and two classes can have a correction")
+        if max(map(len, self.preparations)) > MAX_STEPS:
             raise ValueError(f"its preparation has over {MAX_STEPS} steps")
         most = max(MAX_PREPARED_VALUES, MAX_GROWTH * len(self.columns))
-        if widest_row(self.preparation, len(self.columns)) * self.sequence_length > most:
+        if (
+            max(widest_row(each, len(self.columns)) for each in self.preparations) * self.sequence_length
+            > most
+        ):
             raise ValueError(f"its preparation makes over {most:,} values of a row")
+
+    @property
+    def preparations(self) -> list[tuple[Step, ...]]:
+        correction = self.correction
+        return [self.preparation, *((correction.preparation, correction.space) if correction else ())]
 
 
 class ForeignManifestError(ValueError):
@@ -122,8 +151,9 @@ class NewerManifestError(ValueError):
 
 def dump_manifest(manifest: Manifest) -> bytes:
     document = {"format": FORMAT, **asdict(manifest)}
-    if manifest.text is None:
-        del document["text"]
+    for optional in ("text", "correction"):
+        if document[optional] is None:
+            del document[optional]
     return json.dumps(document, indent=2, allow_nan=False).encode() + b"\n"
 
 
@@ -136,7 +166,7 @@ def parse_manifest(text: bytes) -> Manifest:
     if version > FORMAT_VERSION:
         raise NewerManifestError(f"has format version {version}, and this release reads {FORMAT_VERSION}")
     manifest: Manifest = _typed(document, Manifest, "manifest")
-    if unknown := [step.name for step in manifest.preparation if step.name not in STEPS]:
+    if unknown := [step.name for steps in manifest.preparations for step in steps if step.name not in STEPS]:
         raise NewerManifestError(f"needs the unknown preparation step {unknown[0]!r}")
     return manifest
 

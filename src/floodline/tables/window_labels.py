@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from floodline.errors import InputError
 from floodline.measure.kinds import JUDGED_KINDS, Kind
@@ -53,6 +54,11 @@ def main_kinds(vector: str) -> set[Kind]:
     return _KINDS[family_of(vector)][0]
 
 
+def has_risen(packets: NDArray[np.number], usual_pps: NDArray[np.number]) -> NDArray[np.bool_]:
+    """True without a baseline."""
+    return np.logical_not(packets < 1.5 * usual_pps + 10)
+
+
 def label_windows(meter: Meter, tick: Tick, labels: Sequence[Label]) -> list[str | None]:
     """Each window's vector, or `benign`, or None where the labels do not settle it."""
     end = tick.end - tick.shift
@@ -65,17 +71,17 @@ def label_windows(meter: Meter, tick: Tick, labels: Sequence[Label]) -> list[str
 def _label_window(meter: Meter, tick: Tick, window: np.void, labels: Sequence[Label]) -> str | None:
     lane = int(window["lane"])
     target, kind = meter.target(lane), meter.kind(lane)
-    has_risen = not window["packets"] < 1.5 * window["usual_pps"] + 10  # true without a baseline
+    is_risen = has_risen(window["packets"], window["usual_pps"])
     found: str | None = ORDINARY_LABEL
     for label in labels:
         if label.target.version != target.version or not label.target.overlaps(target):
             continue
         main, side = _KINDS[family_of(label.vector)]
-        if kind in main or (kind in side and has_risen):
+        if kind in main or (kind in side and is_risen):
             found = None
         if (
             kind in main
-            and has_risen
+            and is_risen
             and window["began"] - tick.shift < label.end
             and tick.end - tick.shift - SECOND / 2 < label.end
             and _is_attacked_as_such(target, label.target, int(window["packets"]))

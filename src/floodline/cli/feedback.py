@@ -1,0 +1,98 @@
+"""`floodline mark`, `marks`, `retrain` and `rollback`"""
+
+import json
+from typing import Annotated
+
+import typer
+
+import floodline
+from floodline.cli import notes
+from floodline.cli.rules import Config, Json, State
+from floodline.errors import InputError
+
+REFUSED = 1
+
+
+def mark(
+    id: Annotated[str | None, typer.Argument(metavar="ID", help="An incident; a start will do.")] = None,
+    verdict: Annotated[
+        str | None,
+        typer.Argument(metavar="true|false|forget", help="An attack, a false alarm, or take the mark back."),
+    ] = None,
+    missed: Annotated[
+        str | None, typer.Option(metavar="TARGET", help="The address or prefix of an attack that was missed.")
+    ] = None,
+    start: Annotated[
+        str | None,
+        typer.Option("--from", metavar="WHEN", help="Its start: a time in UTC, or an age like 2h."),
+    ] = None,
+    end: Annotated[str | None, typer.Option("--to", metavar="WHEN", help="Its end.")] = None,
+    vector: Annotated[str | None, typer.Option(metavar="NAME", help="Its vector, if you know it.")] = None,
+    note: Annotated[str, typer.Option(metavar="TEXT", help="A note to keep with the mark.")] = "",
+    state: State = None,
+    config: Config = None,
+) -> None:
+    """Say that an incident was an attack or a false alarm, or that an attack was missed.
+
+    \b
+    Examples:
+      floodline mark 3fa9 false --note "the nightly backup"
+      floodline mark --missed 192.0.2.10 --from 2h --to 110m --vector http-flood
+    """
+    from floodline.views.feedback import mark_line
+
+    word = verdict and verdict.strip().lower()
+    if word not in (None, "true", "false", "forget"):
+        raise InputError(f"the verdict is true, false or forget, not {verdict!r}")
+    made = floodline.mark(
+        id,
+        None if word is None else "forget" if word == "forget" else word == "true",
+        missed=missed,
+        start=start,
+        end=end,
+        vector=vector,
+        note=note,
+        state=state,
+        config=config,
+    )
+    typer.echo(f"{'Forgot' if word == 'forget' else 'Marked'} {mark_line(made)}")
+    if not made.windows and word != "forget":
+        notes.note("No windows of it are kept, so it can teach nothing. Check the target and the times.")
+
+
+def marks(state: State = None, config: Config = None, as_json: Json = False) -> None:
+    """List the marks, the newest first."""
+    from dataclasses import asdict
+
+    from floodline.views.feedback import mark_line
+
+    found = floodline.marks(state=state, config=config)
+    if as_json:
+        typer.echo(json.dumps({"marks": list(map(asdict, found))}, indent=2, default=str))
+    else:
+        typer.echo("\n".join(map(mark_line, found)) or "Nothing is marked.")
+
+
+def retrain(
+    method: Annotated[str, typer.Option(metavar="NAME", help="One of 'floodline methods'.")] = "boosted",
+    promote: Annotated[
+        bool, typer.Option("--promote", help="Install it if it passes; if not, exit with status 1.")
+    ] = False,
+    state: State = None,
+    config: Config = None,
+    as_json: Json = False,
+) -> None:
+    """Fit a candidate to the marks and this site's ordinary traffic, and say how it compares."""
+    from floodline.cli.progress import telling
+    from floodline.views.feedback import retraining_document, retraining_text
+
+    with telling("Retraining") as tell:
+        result = floodline.retrain(method=method, promote=promote, state=state, config=config, tell=tell)
+    typer.echo(json.dumps(retraining_document(result), indent=2) if as_json else retraining_text(result))
+    if promote and not result.promoted:
+        raise typer.Exit(REFUSED)
+
+
+def rollback(state: State = None, config: Config = None) -> None:
+    """Go back to the model that was in force before the last promotion."""
+    typer.echo(f"Now in force: {floodline.rollback(state=state, config=config) or 'the shipped judge'}")

@@ -1,0 +1,53 @@
+"""Whether a candidate may take the place of the model in force."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+_CLEAR_GAIN, _CLEAR_LOSS = 0.25, 0.1  # as shares of a mark's held-out windows
+_MORE_FLAGGED = 0.001  # of the held-out ordinary windows
+
+
+class Errors(NamedTuple):
+    """How many of some cases a model gets wrong, before and with the candidate."""
+
+    name: str
+    cases: int
+    before: int
+    after: int
+
+    @property
+    def gain(self) -> float:
+        return (self.before - self.after) / max(self.cases, 1)
+
+
+@dataclass(frozen=True, slots=True)
+class Retraining:
+    candidate: Path
+    method: str
+    marks: tuple[Errors, ...]  # held-out windows of each mark, against the model in force
+    ordinary: Errors  # the site's held-out ordinary windows, likewise
+    scenarios: tuple[Errors, ...]  # scenes of each standard scenario, against the shipped judge
+    objections: tuple[str, ...]  # why it cannot be promoted
+    notes: tuple[str, ...]
+    promoted: Path | None = None
+
+
+def objections_to(marks: Sequence[Errors], ordinary: Errors, scenarios: Sequence[Errors]) -> Iterator[str]:
+    if not any(each.cases for each in marks):
+        yield "no marked window could be held out: mark one that lasted 3 s or more, or a second like it"
+    elif max(each.gain for each in marks) < _CLEAR_GAIN or sum(each.gain for each in marks) <= 0:
+        yield "it is not clearly better than the model in force on the held-out windows of any mark"
+    for each in marks:
+        if each.gain < -_CLEAR_LOSS:
+            yield f"it is worse on mark {_counts(each, 'held-out windows')}"
+    if ordinary.gain < -_MORE_FLAGGED:
+        yield f"it is worse on {_counts(ordinary, 'held-out windows')}"
+    for each in scenarios:
+        if each.gain < 0:
+            yield f"it is worse on the standard scenario {_counts(each, 'scenes')}"
+
+
+def _counts(errors: Errors, unit: str) -> str:
+    return f"{errors.name}: wrong on {errors.after:,} of {errors.cases:,} {unit}, up from {errors.before:,}"

@@ -1,0 +1,68 @@
+"""How far a site's ordinary windows lie from those that the shipped judge was trained on.
+
+Every site is unlike the training data in its own way, so that share is only a number. It is a trouble when
+it has lately grown well past the site's own level, until that level has caught up.
+"""
+
+import json
+import math
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import numpy as np
+
+from floodline.detection.judge import SHIPPED_JUDGE
+from floodline.model.correction import distances
+from floodline.model.preparation import Step, prepare
+from floodline.traffic.record import Rows
+
+FAMILIAR = SHIPPED_JUDGE.with_name("familiar.json")  # written by judge/familiar.py
+_HOUR = 3600
+_LATELY, _USUALLY = _HOUR, 72 * _HOUR  # the memories, in seconds
+_LONGEST_STEP = 60  # silence teaches nothing
+_SETTLED = 6 * _HOUR
+_RISE = 0.25
+_MOST_AT_A_TIME = 64
+
+
+@dataclass(slots=True)
+class _Shares:
+    lately: float = 0.0
+    usually: float = 0.0
+    seconds: float = 0.0
+    time: float = 0.0
+
+
+class Drift:
+    def __init__(self, saved: bytes | None = None, familiar: Path = FAMILIAR) -> None:
+        reference = json.loads(familiar.read_bytes())
+        self._space = [Step(name, tuple(columns), numbers) for name, columns, numbers in reference["space"]]
+        self._centres, self._radius = np.array(reference["centres"], np.float32), reference["radius"]
+        self._shares = _Shares(**json.loads(saved or "{}"))
+        self.counts = {"sampled_windows": 0, "unfamiliar_windows": 0}
+
+    def take(self, ordinary: Rows) -> None:
+        if not len(ordinary):
+            return
+        values = ordinary["features"][:: math.ceil(len(ordinary) / _MOST_AT_A_TIME)]
+        is_unfamiliar = distances(prepare(self._space, values), self._centres) > self._radius
+        self.counts["sampled_windows"] += len(values)
+        self.counts["unfamiliar_windows"] += int(is_unfamiliar.sum())
+        shares, share, now = self._shares, float(is_unfamiliar.mean()), float(ordinary["time"][-1]) / 1e6
+        step = min(max(now - shares.time, 0.1), _LONGEST_STEP)
+        shares.time, shares.seconds = now, shares.seconds + step
+        shares.lately += (share - shares.lately) * step / min(shares.seconds, _LATELY)
+        shares.usually += (share - shares.usually) * step / min(shares.seconds, _USUALLY)
+
+    def saved(self) -> bytes:
+        return json.dumps(asdict(self._shares)).encode()
+
+    def troubles(self) -> dict[str, str]:
+        shares = self._shares
+        if shares.seconds < _SETTLED or shares.lately < shares.usually + _RISE:
+            return {}
+        return {
+            "drift": f"The traffic has changed: lately {shares.lately:.0%} of the ordinary windows are "
+            f"unlike the judge's training data, where {shares.usually:.0%} is usual here. "
+            "Check the inputs, and mark any wrong verdict"
+        }

@@ -1,0 +1,83 @@
+"""The sensor's side of learning on site: it keeps windows, follows drift, and takes up promoted models."""
+
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, closing, suppress
+from datetime import datetime
+from pathlib import Path
+
+from floodline.detection.judge import ModelJudge
+from floodline.detection.judges import Judges
+from floodline.errors import InputError
+from floodline.health import Health
+from floodline.sensor.drift import Drift
+from floodline.sensor.recorder import Recorder
+from floodline.store.models import model_in_force
+from floodline.store.store import Store, microseconds
+from floodline.store.windows import Windows
+
+_DRIFT = "drift"
+_DRIFT_SAVED_EVERY = 60  # seconds
+
+
+class Feedback:
+    """`keep` and `prune` are for the store's thread, so that the loop never waits for a disk or a model."""
+
+    def __init__(self, folder: Path, store: Store, cleanup: ExitStack) -> None:
+        self._folder, self._windows = folder, cleanup.enter_context(closing(Windows(folder)))
+        self.recorder, self._drift = Recorder(self._windows), Drift(store.kept(_DRIFT))
+        self._drift_saved_at = time.monotonic()
+        self._seen: object = None
+        self._promoted: ModelJudge | None = None
+        self._in_use: ModelJudge | None = None
+        self._shipped: ModelJudge | None = None
+        self._given: Path | None = None
+        self._damage: dict[str, str] = {}
+        self._swaps = 0
+        self._look_for_a_model()
+
+    def in_force(self, given: Path | None, usual: Judges) -> Judges:
+        """A model that the settings name wins over a promoted one. `usual` is what they give."""
+        self._given, self._shipped, self._in_use = given, usual[0], self._promoted
+        return usual if given or not self._in_use else (self._in_use, None)
+
+    def swap(self, install: Callable[[ModelJudge], None]) -> str | None:
+        """Install the model in force if it has changed, and say so."""
+        if self._given or not self._shipped or (promoted := self._promoted) is self._in_use:
+            return None
+        self._in_use, self._swaps = promoted, self._swaps + 1
+        install(promoted or self._shipped)
+        return f"Now judging with {promoted.model.path.name if promoted else 'the shipped judge'}"
+
+    def keep(self, store: Store) -> None:
+        self._look_for_a_model()  # first, so that a full disk cannot hold up a rollback
+        ordinary = self.recorder.save()
+        if not self._given:  # what another model was trained on is not known
+            self._drift.take(ordinary)
+        if time.monotonic() - self._drift_saved_at >= _DRIFT_SAVED_EVERY:
+            self._drift_saved_at = time.monotonic()
+            store.keep(_DRIFT, self._drift.saved())
+
+    def prune(self, store: Store, before: datetime) -> None:
+        self._windows.prune(microseconds(before), time.time_ns() // 1000)
+
+    def health(self) -> Health:
+        counts = self._drift.counts | {"swaps": self._swaps, "dropped": self.recorder.dropped}
+        if not self._given:
+            return Health(counts, self._damage | self._drift.troubles())
+        unused = f"A promoted model is not in use, since the settings name the model {self._given}"
+        return Health(counts, {"unused": unused} if self._promoted else {})
+
+    def _look_for_a_model(self) -> None:
+        with suppress(FileNotFoundError):  # rolled back just now
+            path = model_in_force(self._folder)
+            if (seen := path and (path, path.stat().st_ctime_ns)) == self._seen:
+                return
+            self._seen = seen
+            try:
+                judge = ModelJudge(path) if path else None
+                if judge:
+                    judge.model.warm_up()
+                self._promoted, self._damage = judge, {}
+            except InputError as error:
+                self._damage = {"promoted": f"{error}. The judge stays as it was; run 'floodline rollback'"}

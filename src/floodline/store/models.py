@@ -1,0 +1,41 @@
+"""The models that were promoted, as numbered files in the state folder. The highest is in force."""
+
+import re
+from pathlib import Path
+
+from floodline.errors import InputError
+
+CANDIDATE = "candidate.floodline"
+_MOST_KEPT = 10
+
+
+def promoted_models(folder: Path) -> list[Path]:
+    """The oldest first."""
+    return sorted((each for each in folder.glob("model-*.floodline") if _number(each)), key=_number)
+
+
+def model_in_force(folder: Path) -> Path | None:
+    """None stands for the shipped judge."""
+    return next(reversed(promoted_models(folder)), None)
+
+
+def promote(folder: Path) -> Path:
+    earlier = promoted_models(folder)
+    number = _number(earlier[-1]) + 1 if earlier else 1
+    path = (folder / CANDIDATE).replace(folder / f"model-{number}.floodline")
+    for old in earlier[: 1 - _MOST_KEPT]:
+        old.unlink()
+    return path
+
+
+def roll_back(folder: Path) -> Path | None:
+    """Returns the model that is then in force."""
+    if not (latest := model_in_force(folder)):
+        raise InputError(f"{folder}: no model has been promoted here, so the shipped judge is in force")
+    latest.replace(folder / "rolled-back.floodline")
+    return model_in_force(folder)
+
+
+def _number(path: Path) -> int:
+    found = re.fullmatch(r"model-([0-9]{1,9})", path.stem)
+    return int(found[1]) if found else 0

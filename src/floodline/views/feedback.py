@@ -1,0 +1,44 @@
+"""Marks, and how a candidate compares."""
+
+from dataclasses import asdict
+
+from floodline.learn.promotion import Errors, Retraining
+from floodline.rules.words import network_in_words
+from floodline.store.marks import Mark
+from floodline.views.text import printable
+
+
+def mark_line(mark: Mark) -> str:
+    verdict = "missed" if mark.is_missed else "true" if mark.is_attack else "false"
+    what = f"{mark.vector} on {network_in_words(mark.target)} at {mark.start:%Y-%m-%d %H:%M:%S %Z}"
+    note = f": {mark.note}" if mark.note else ""
+    return printable(f"{mark.id} {verdict}: {what}, {mark.windows:,} windows, by {mark.who}{note}")
+
+
+def retraining_text(result: Retraining) -> str:
+    totals = (sum(getattr(each, name) for each in result.scenarios) for name in Errors._fields[1:])
+    rows = [
+        *(each._replace(name=f"Windows of mark {each.name}") for each in result.marks),
+        result.ordinary._replace(name="Ordinary windows of this site"),
+        Errors("Scenes of the standard scenarios", *totals),
+    ]
+    lines = [f"{'Held out from training':<36}{'Cases':>8}{'Wrong before':>14}{'Wrong now':>11}"]
+    lines += [f"{name:<36}{cases:>8,}{before:>14,}{after:>11,}" for name, cases, before, after in rows]
+    lines += ["", *result.notes]
+    if result.promoted:
+        lines.append(f"Promoted as {result.promoted}. A sensor without --model takes it up in a few seconds.")
+    elif result.objections:
+        lines += [f"{result.candidate} cannot be promoted:", *(f"- {each}" for each in result.objections)]
+    else:
+        lines.append(f"{result.candidate} passes. 'floodline retrain --promote' installs it.")
+    return "\n".join(lines)
+
+
+def retraining_document(result: Retraining) -> dict[str, object]:
+    return asdict(result) | {
+        "candidate": str(result.candidate),
+        "promoted": result.promoted and str(result.promoted),
+        "marks": [each._asdict() for each in result.marks],
+        "ordinary": result.ordinary._asdict(),
+        "scenarios": [each._asdict() for each in result.scenarios],
+    }

@@ -1,0 +1,121 @@
+from contextlib import ExitStack, closing
+
+import numpy as np
+import pytest
+from typer.testing import CliRunner
+
+import floodline
+from floodline.api.site_windows import lessons_of
+from floodline.cli import app
+from floodline.detection.judge import ModelJudge
+from floodline.errors import InputError
+from floodline.sensor.drift import Drift
+from floodline.sensor.feedback import Feedback
+from floodline.store import windows as pools
+from floodline.store.store import Store, microseconds
+from floodline.store.windows import ORDINARY, RECENT, Windows
+from tests.feedback.site import Site, at, everyday
+
+
+@pytest.fixture
+def site(tmp_path):
+    return Site(tmp_path / "state")
+
+
+@pytest.fixture
+def windows(site):
+    with closing(Windows(site.folder)) as windows:
+        yield windows
+
+
+@pytest.fixture
+def flood(site, net):
+    [incident] = site.sees(everyday(net, 0, 20), net.syn_flood(5000, 8, 16, 1))
+    return incident
+
+
+def test_marks_are_made_listed_replaced_and_forgotten(site, flood):
+    def run(*words):
+        return CliRunner().invoke(app, [*words, "--state", str(site.folder)], catch_exceptions=False).stdout
+
+    run("mark", flood.id[:5], "TRUE")
+    run("mark", flood.id, "false", "--note", "a\x1b[2Jb")
+    [line] = run("marks").splitlines()
+    assert line.startswith(f"{flood.id} false: syn-flood on 198.18.0.1 ")
+    assert "\x1b" not in line
+    run("mark", flood.id[:5], "forget")
+    assert floodline.marks(state=site.folder) == []
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"id": "abc", "verdict": False}, "no incident"),
+        ({"id": "abc"}, "true or false"),
+        ({"missed": "192.0.2.1"}, "--from and --to"),
+        ({"missed": "192.0.2.1", "start": "1h", "end": "2h"}, "end after it starts"),
+        ({"missed": "192.0.2.1", "start": "2h", "end": "1h", "vector": "big"}, "not a vector"),
+        ({"missed": "192.0.2.1", "start": "2h", "end": "1h", "note": "x" * 3000}, "at most"),
+    ],
+)
+def test_bad_marks_are_refused(site, arguments, message):
+    with pytest.raises(InputError, match=message):
+        floodline.mark(**arguments, state=site.folder)
+    assert floodline.marks(state=site.folder) == []
+
+
+def test_pruning_spares_the_windows_of_marks_alone(site, net, flood, windows):
+    floodline.mark(flood.id, True, state=site.folder)
+    missed = floodline.mark(missed=net.prefix(4), start=at(0), end=at(20), state=site.folder)
+    assert all(len(windows.some(pool, 100)) for pool in (RECENT, ORDINARY))
+    windows.prune(later := microseconds(at(100)), later)
+    assert not any(len(windows.some(pool, 100)) for pool in (RECENT, ORDINARY))
+    assert len(windows.of(missed.id)) == missed.windows > 0
+    assert len(windows.of(flood.id))
+    floodline.mark(flood.id, "forget", state=site.folder)
+    windows.prune(later, later)
+    assert not len(windows.of(flood.id))
+
+
+def test_the_oldest_windows_make_room(site, net, windows, monkeypatch):
+    monkeypatch.setitem(pools.MOST_BYTES, RECENT, 10_000)
+    site.sees(everyday(net, 0, 60))
+    times = windows.some(RECENT, 10_000)["time"]
+    assert microseconds(at(30)) < times[0] < microseconds(at(58)) < times[-1]
+
+
+def test_held_out_windows_come_a_second_after_those_taught(site, flood, windows):
+    mark, rows = floodline.mark(flood.id, True, state=site.folder), windows.of(flood.id)
+    [lesson] = lessons_of([mark], windows, ModelJudge().threshold)
+    time_of = {row["features"].tobytes(): row["time"] for row in rows}
+    assert time_of[lesson.held_out[0].tobytes()] - time_of[lesson.taught[-1].tobytes()] >= 1_000_000
+
+
+def test_drift_is_a_trouble_only_while_it_is_new(site, net, windows):
+    site.sees(everyday(net, 0, 30))
+    usual = windows.some(RECENT, 10_000)[-8:]
+    strange = usual.copy()
+    strange["features"] = np.nan
+    clock = iter(range(0, 1 << 60, 60_000_000))
+
+    def after(drift, rows, hours):
+        for _ in range(hours * 60):
+            rows["time"] = next(clock)
+            drift.take(rows)
+        return list(drift.troubles())
+
+    assert after(odd_site := Drift(), strange, 8) == []
+    assert odd_site.counts["unfamiliar_windows"] == odd_site.counts["sampled_windows"]
+    assert after(drift := Drift(), usual, 8) == []
+    assert after(drift, strange, 1) == ["drift"]
+    assert after(Drift(drift.saved()), strange, 0) == ["drift"]
+    assert after(drift, strange, 30) == []
+
+
+def test_a_damaged_promoted_model_is_a_trouble_and_is_not_used(site):
+    (site.folder / "model-1.floodline").write_bytes(b"PK\x03\x04 cut short")
+    with ExitStack() as cleanup:
+        feedback = Feedback(site.folder, cleanup.enter_context(closing(Store(site.folder))), cleanup)
+        usual = ModelJudge(), None
+        assert feedback.in_force(None, usual) == usual
+        assert "damaged" in feedback.health().troubles["promoted"]
