@@ -10,8 +10,6 @@ from typing import Unpack
 
 from floodline.errors import InputError
 from floodline.scenarios import (
-    ATTACKS,
-    ORDINARY,
     START,
     Knobs,
     Label,
@@ -21,7 +19,7 @@ from floodline.scenarios import (
     stage,
     write,
 )
-from floodline.scenarios.catalogue import target_of
+from floodline.scenarios.catalogue import NAMES, target_of
 from floodline.scenarios.files import labels_beside
 from floodline.scenarios.scene import SPEEDS, check_range
 from floodline.tables.labels import read_labels
@@ -66,7 +64,7 @@ def simulate(
     """
     path, name = Path(output), str(scenario)
     check_range("speed", speed, *SPEEDS)
-    recorded = name not in ATTACKS and name not in ORDINARY and Path(name).exists()
+    recorded = name not in NAMES and Path(name).exists()
     _refuse_overwriting(path, [Path(each) for each in (*over, *[name] * recorded)])
     address = target_of(target, ipv6) if target or ipv6 else None
     knobs = {knob: value for knob, value in knobs.items() if value is not None}  # type: ignore[assignment]

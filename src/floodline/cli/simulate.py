@@ -10,9 +10,10 @@ from typer import Option
 def _list_scenarios(asked: bool) -> None:
     if not asked:
         return
-    from floodline.scenarios import ATTACKS, ORDINARY
+    from floodline.scenarios import ATTACKS, EVASIONS, ORDINARY
 
-    for title, scenarios in (("Attacks", ATTACKS), ("Ordinary traffic", ORDINARY)):
+    groups = ("Attacks", ATTACKS), ("Attackers who adapt", EVASIONS), ("Ordinary traffic", ORDINARY)
+    for title, scenarios in groups:
         typer.echo(f"{title}:")
         for name, scenario in scenarios.items():
             typer.echo(f"  {name:<26}{scenario.about}")

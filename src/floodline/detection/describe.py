@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from floodline.detection.episode import Episode, Strand, join_rows
 from floodline.detection.evidence import Finding, about_path, explain
 from floodline.detection.filters import find_filter
-from floodline.detection.ordinary import Ordinary
+from floodline.detection.ordinary import Ordinary, newcomers
 from floodline.detection.results import Incident, Ingress, Timeline, Vector
 from floodline.detection.tally import commonest, top_sources
 from floodline.detection.testimony import about_flows
@@ -65,7 +65,10 @@ def describe(
     start = _moment(episode, episode.began)
     episode.id = episode.id or hashlib.sha256(f"{episode.target} {start}".encode()).hexdigest()[:12]
     ingress, sender = _ingress(attack, ports), _sender(attack, episode.target, protected)
-    search = partial(find_filter, episode.target, parts, Ordinary(episode.background.values(), parts), strays)
+    background = list(episode.background.values())
+    if any(part.name == "syn-flood" for part in parts):
+        background += newcomers(rows[Kind.SYN], peaks[Kind.SYN], usual[Kind.SYN])
+    search = partial(find_filter, episode.target, parts, Ordinary(background, parts), strays)
     best, top = search(), top_sources(attack, _MOST_SOURCES)
     return Incident(
         id=episode.id,

@@ -1,18 +1,21 @@
 """The detector: batches in, incidents out. It opens nothing and reads no clock."""
 
 import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
 from floodline.detection.companions import companions_of
+from floodline.detection.crowding import make_room
 from floodline.detection.describe import describe
 from floodline.detection.episode import Episode, Strand, Verdict
 from floodline.detection.harmless import is_harmless
 from floodline.detection.judge import Judge
+from floodline.detection.novelty import Novelty
 from floodline.detection.open_episodes import OpenEpisodes
+from floodline.detection.relapses import Relapses
 from floodline.detection.results import Incident
 from floodline.detection.spread import SPREAD_HOSTS, hit_range, holds
 from floodline.measure.kinds import Kind
@@ -47,6 +50,7 @@ class Detector:
         judge: Judge,
         *,
         flow_judge: "FlowJudge | None" = None,
+        novelty: Novelty | None = None,
         protect: Sequence[Network] = (),
         ports: Mapping[int, Port] | None = None,
         languages: Sequence[str] = (),
@@ -54,14 +58,16 @@ class Detector:
     ) -> None:
         """`ports` says what the rows' `ingress` numbers stand for, and may grow while the input is read."""
         self.judge_with(judge, flow_judge)
+        self.novelty = novelty
         self._meter, self._ports = Meter(seed=seed), {} if ports is None else ports
         self.protect(protect)
         self.languages = languages  # of the back ends that need filters of their own
         # Targets under mitigation, which may hide the attack. Their incidents stay open.
         self.shielded: Collection[Network] = ()
+        self.witness: Callable[[Meter, Tick, NDArray[np.floating]], None] | None = None  # of each judgement
         self._suspects: dict[int, list[Verdict]] = {}
         self._strands: dict[int, tuple[Strand, Episode]] = {}  # by lane
-        self._episodes = OpenEpisodes()
+        self._episodes, self._relapses = OpenEpisodes(), Relapses()
         self._housekeeping_tick = NEVER
 
     def judge_with(self, judge: Judge, flow_judge: "FlowJudge | None" = None) -> None:
@@ -113,6 +119,8 @@ class Detector:
         if not len(tick.windows):
             return
         judged = probabilities = self._judge(self._meter, tick)
+        if self.witness:
+            self.witness(self._meter, tick, judged)
         threshold = self._judge.threshold
         if self._flow_judge:  # it can add a suspicion, and take none away
             alarms = self._flow_judge(self._meter, tick, suspected=judged >= _GOING_ON * threshold)
@@ -120,7 +128,7 @@ class Detector:
         suspected = np.flatnonzero(probabilities >= _GOING_ON * threshold).tolist()
         confirmed = []
         for number in suspected:
-            verdict = Verdict._make((*tick.windows[number].item(), float(probabilities[number])))
+            verdict = Verdict._make((*tick.windows[number].item(), float(probabilities[number]), None))
             if self._meter.roles[verdict.lane] == MUTED:
                 continue
             if verdict.lane in self._strands:
@@ -135,12 +143,28 @@ class Detector:
                 self._suspects[verdict.lane] = run if evidence > 0 else []
                 self._meter.roles[verdict.lane] = SUSPECT
             else:
-                turn = (self._meter.kind(verdict.lane) in _REPLY_KINDS, _TURN[level])
+                turn = self._turn_of(verdict.lane)
                 confirmed.append((turn, number, verdict._replace(began=min(each.began for each in run))))
         for _, number, verdict in sorted(confirmed):
             self._confirm(verdict, tick.features[number], tick)
+        if self.novelty:
+            self._add_novel(
+                self.novelty(self._meter, tick, judged, probabilities >= _GOING_ON * threshold), tick
+            )
         if self._flow_judge:
             self._hear(self._flow_judge, tick.windows["lane"][suspected], judged[suspected] >= threshold)
+
+    def _add_novel(self, verdicts: list[tuple[int, Verdict]], tick: Tick) -> None:
+        for number, verdict in sorted(verdicts, key=lambda each: self._turn_of(each[1].lane)):
+            if verdict.lane not in self._strands:
+                around = self._episodes.around(self._meter.target(verdict.lane))
+                if not (around and around.dwarfs(verdict)):
+                    self._confirm(verdict, tick.features[number], tick)
+            elif self._strands[verdict.lane][0].surprise:
+                self._go_on(verdict, tick.features[number], tick)
+
+    def _turn_of(self, lane: int) -> tuple[bool, int]:
+        return self._meter.kind(lane) in _REPLY_KINDS, _TURN[int(self._meter.lanes[lane]["level"])]
 
     def _hear(
         self, flow_judge: "FlowJudge", lanes: NDArray[np.int64], is_judged_attack: NDArray[np.bool_]
@@ -170,17 +194,18 @@ class Detector:
             ):
                 episode.shielded_until = now
             if (
-                now - max(episode.ended, episode.shielded_until) > HOLD
+                now - max(episode.ended, episode.shielded_until) > max(HOLD, episode.patience)
                 or now - episode.detected > LONGEST_INCIDENT
             ):
                 yield self._close(episode, now)
             elif now - episode.read_at > HOLD / 2:
                 episode.read_meter(self._meter, now)
-        self._housekeeping_tick = now // TICK - 1 + _HOUSEKEEPING_TICKS if self._strands else NEVER
+        self._housekeeping_tick = now // TICK - 1 + _HOUSEKEEPING_TICKS if any(self._episodes) else NEVER
         self._meter.wake_at(self._housekeeping_tick)
 
     def _close(self, episode: Episode, now: int) -> Incident:
         self._episodes.remove(episode)
+        self._relapses.note_end(episode.target, episode.ended)
         for strand in episode.live_strands():
             del self._strands[strand.lane]
         episode.close(self._meter, now)
@@ -188,6 +213,8 @@ class Detector:
 
     def _go_on(self, verdict: Verdict, features: NDArray[np.float32], tick: Tick) -> None:
         strand, episode = self._strands[verdict.lane]
+        if verdict.probability < self._judge.threshold:  # a mere doubt does not make it a known attack
+            verdict = verdict._replace(surprise=strand.surprise)
         strand.note(self._meter, verdict, features)
         self._add_companions(strand, episode, verdict)
         if strand.level != HOST and not holds(episode.target, strand.target):  # the attack may be moving
@@ -217,7 +244,10 @@ class Detector:
                 return
             target = hit_range(rows, _strays(verdict))
             around = self._episodes.around(target)
-        episode = around or Episode(meter, target, tick.end, tick.shift)
+        if not make_room(meter, lane, self._strands):
+            return
+        patience = self._relapses.patience_for(target, verdict.began)
+        episode = around or Episode(meter, target, tick.end, tick.shift, patience)
         self._add_companions(self._add_strand(episode, verdict, features), episode, verdict)
         if not around:
             self._episodes.add(episode)
@@ -248,7 +278,7 @@ class Detector:
         for companion in companions_of(self._meter, leader, verdict):
             if companion.lane in self._strands:
                 self._strands[companion.lane][0].note(self._meter, companion, leader.features)
-            else:
+            elif make_room(self._meter, companion.lane, self._strands):
                 self._add_strand(episode, companion, leader.features)
 
     def _add_strand(self, episode: Episode, verdict: Verdict, features: NDArray[np.float32]) -> Strand:

@@ -7,10 +7,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from floodline.detection.profile import Surprise
 from floodline.detection.testimony import Testimony
 from floodline.measure.kinds import JUDGED_KINDS, KINDS, Kind
 from floodline.measure.meter import Meter
 from floodline.measure.samples import kept_names, pps_when_drawn
+from floodline.measure.schema import FEATURE_NAMES
 from floodline.measure.state import CLAIMED, EARLIER_ROWS, FREE, MUTED, SAMPLE, SLOW_SECONDS, TICK
 from floodline.traffic.addresses import Network
 from floodline.traffic.record import SECOND, Rows
@@ -20,6 +22,8 @@ _LEAD_IN_SECONDS = 60
 _LONGEST_DOUBT_SECONDS = 30
 _CALM = 8  # times below the flood's rate
 _STEADY = 2  # times the usual rate
+_SECONDS_BEFORE_ONSET = 3
+_ANSWERED = FEATURE_NAMES.index("answered")
 
 
 class Verdict(NamedTuple):
@@ -31,6 +35,7 @@ class Verdict(NamedTuple):
     began: int
     ended: int
     probability: float
+    surprise: Surprise | None = None  # if it is novelty that speaks, and not the judge
 
 
 class Strand:
@@ -45,8 +50,13 @@ class Strand:
         self.usual_pps = None if math.isnan(verdict.usual_pps) else verdict.usual_pps
         self.began, self.ended = _onset(meter, verdict), verdict.began
         self.peak_packets, self.confidence, self.features = 0, 0.0, features
+        self.peak_ended = verdict.ended  # of the window that had `peak_packets`
+        self.has_crept = _has_crept(meter, verdict, features, self.began)
+        if self.has_crept:
+            self.usual_pps = None
         self.snapshots: list[Rows] = []
         self.is_live, self.testimony = True, Testimony()
+        self.surprise, self.is_unknown = verdict.surprise, True
         self.first_second, self.history = first_second, np.zeros(0, np.float32)
         self.sources, self.names = meter.source_sketch(self.lane), kept_names(meter.names(self.lane))
         self._verdicts, self._snapshot_every, self._sampled_from = 0, 1, verdict.began
@@ -56,8 +66,9 @@ class Strand:
     def note(self, meter: Meter, verdict: Verdict, features: NDArray[np.float32]) -> None:
         self.ended = max(self.ended, verdict.ended)
         self.confidence = max(self.confidence, verdict.probability)
+        self.is_unknown &= verdict.surprise is not None
         if verdict.packets > self.peak_packets:
-            self.peak_packets, self.features = verdict.packets, features
+            self.peak_packets, self.peak_ended, self.features = verdict.packets, verdict.ended, features
         if self._verdicts % self._snapshot_every == 0:
             self.snapshots.append(meter.recent_rows(self.lane, max(self._sampled_from, verdict.began)))
             if len(self.snapshots) > _MOST_SNAPSHOTS:  # thin them evenly over the whole attack
@@ -81,10 +92,13 @@ class Strand:
         """For each second of `history`, the packets beyond the usual ones while the attack lasted."""
         seconds = self.first_second + np.arange(len(self.history))
         during = (seconds >= self.began // SECOND) & (seconds <= self.ended // SECOND)
+        return np.where(during, np.maximum(self.history - self.ordinary_pps, 0), 0).astype(np.float32)
+
+    @property
+    def ordinary_pps(self) -> float:
+        """An attack that the baseline had already learned still has to count."""
         usual = self.usual_pps or 0.0
-        # An attack that the baseline had already learned still has to count.
-        usual = usual if self.peak_packets > 1.1 * usual else 0.0
-        return np.where(during, np.maximum(self.history - usual, 0), 0).astype(np.float32)
+        return usual if self.peak_packets > 1.1 * usual else 0.0
 
     def rows(self) -> Rows:
         return join_rows(self.snapshots)
@@ -99,6 +113,19 @@ def _onset(meter: Meter, verdict: Verdict) -> int:
     return max((second - seconds) * SECOND, meter.observed_from) if seconds else verdict.began
 
 
+def _has_crept(meter: Meter, verdict: Verdict, features: NDArray[np.float32], began: int) -> bool:
+    """Whether the lane's baseline and earlier rows are a ramp, which the judge noticed late.
+
+    It can be told only of ACKs, with every packet of both directions: then connections have other lanes.
+    """
+    is_complete = meter.lanes[verdict.lane]["sampling"] == 1 and features[_ANSWERED] >= 0
+    if meter.kind(verdict.lane) != Kind.ACK or not is_complete:
+        return False
+    second = began // SECOND
+    before = meter.history(np.array([verdict.lane]), second - _SECONDS_BEFORE_ONSET, second)
+    return bool(np.median(before) > verdict.packets / 4)
+
+
 class Background(NamedTuple):
     """The target's traffic in one lane, as far as it is not the attack."""
 
@@ -109,8 +136,9 @@ class Background(NamedTuple):
 
 
 class Episode:
-    def __init__(self, meter: Meter, target: Network, detected: int, shift: int) -> None:
+    def __init__(self, meter: Meter, target: Network, detected: int, shift: int, patience: int) -> None:
         self.target, self.detected, self.shift = target, detected, shift
+        self.patience = patience  # a shorter pause does not end it
         self.id = ""  # given when it is first described
         self.strands: list[Strand] = []
         self.first_second = max(detected // SECOND - _LEAD_IN_SECONDS, meter.observed_from // SECOND)
@@ -129,10 +157,15 @@ class Episode:
     def live_strands(self) -> Iterator[Strand]:
         return (strand for strand in self.strands if strand.is_live)
 
+    def dwarfs(self, verdict: Verdict) -> bool:
+        """Whether a surge is small enough to be a side effect of this attack."""
+        return verdict.packets < max(strand.peak_packets for strand in self.strands) / 4
+
     def absorb(self, other: "Episode") -> None:
         self.strands += other.strands
         self.background |= other.background
         self.detected = min(self.detected, other.detected)
+        self.patience = max(self.patience, other.patience)
         if other.first_second < self.first_second:
             self.first_second, self.by_kind = other.first_second, other.by_kind
 
@@ -151,7 +184,8 @@ class Episode:
         np.add.at(fresh, meter.lanes["kind"][lanes], meter.history(lanes, first, until))
         self.by_kind = np.concatenate([known, fresh], axis=1)
         began = self.began
-        for lane in lanes.tolist():
+        crept = {each.lane for each in self.strands if each.has_crept}
+        for lane in sorted(set(lanes.tolist()) - crept):
             if ((seen := _background_of(meter, lane, began)) and lane not in self.background) or (
                 seen and seen.kind >= JUDGED_KINDS
             ):

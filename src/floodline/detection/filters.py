@@ -16,11 +16,13 @@ from numpy.typing import NDArray
 from floodline.detection.episode import join_rows
 from floodline.detection.ordinary import Ordinary
 from floodline.detection.results import Filter, FilterRule
+from floodline.detection.sparing import BARE_SYN_LENGTH, rules_around
 from floodline.detection.spread import covering, hit_range, holds
 from floodline.detection.tally import commonest, top_sources
 from floodline.detection.vectors import CONNECTED_VECTORS, Part, weight_of
 from floodline.measure.kinds import Kind
 from floodline.rules.bpf import covered, to_bpf
+from floodline.rules.languages import BPF, LACKING, sees_protocol_of_later_fragments
 from floodline.rules.match import matches
 from floodline.rules.rule import Ranges, Rule
 from floodline.traffic.addresses import Network
@@ -47,11 +49,12 @@ _MOST_VALUES, _ROWS_FOR_EACH_VALUE = 4, 48  # more values than the sample can vo
 _MOST_SOURCES, _MOST_CONNECTED_SOURCES = 4, 16
 _LARGE_PACKET = 200
 _LEAST_KEPT = 0.97  # of its group, by a condition added for the sake of collateral
+_LOST_AROUND_CLIENTS = 0.02  # more, since some of a random flood always falls among what clients send
 _LEAST_SAVING = 0.001  # of the ordinary traffic, for such a condition to be worth it
+_FEWEST_SPARED_ROWS = 3  # unless they are all: any condition spares one or two by chance
 _MOST_COLLATERAL = 0.01
 _LEAST_LIMIT_PPS = 100
 _STATE_FLAGS = SYN | ACK | RST | FIN
-_BARE_SYN_LENGTH = {4: 40, 6: 60}  # no operating system sends a SYN without options
 _KINDS_LIKE_CLIENTS = (Kind.SYN, Kind.ACK, Kind.ACK_STREAM, Kind.REQUEST, Kind.STALL, Kind.DNS_QUERY)
 _FIELDS = {
     "source_ports": "source_port",
@@ -68,15 +71,16 @@ def find_filter(
     parts: Sequence[Part],
     ordinary: Ordinary,
     strays: dict[Kind, float],
-    lacking: Collection[str] = (),
+    language: str = BPF,
 ) -> Filter:
     """`strays` is the share of each kind's sample that is ordinary traffic, and need not be matched.
 
-    The rules use none of the fields that are `lacking`.
+    The rules use only what the `language` can say.
     """
+    lacking = LACKING[language]
     attack = join_rows([part.rows for part in parts])
     shares = attack["weight"] / weight_of(attack)
-    groups = [(part, *group) for part in parts for group in _groups(_reach(target, part), part)]
+    groups = [(part, *group) for part in parts for group in _groups(_reach(target, part), part, language)]
     groups.sort(key=lambda group: -weight_of(group[2]))
     wrappings = _wrappings(attack)
     reachable = np.isin(attack["wrapping"], wrappings)
@@ -117,20 +121,24 @@ def _reach(target: Network, part: Part) -> Network:
     return hit if hit.num_addresses == 1 and holds(target, hit) else target
 
 
-def _groups(target: Network, part: Part) -> Iterator[tuple[Rule, Rows]]:
+def _groups(target: Network, part: Part, language: str) -> Iterator[tuple[Rule, Rows]]:
+    sees_protocol = sees_protocol_of_later_fragments(language, target.version)
     protocols, shares = commonest(part.rows, "protocol")
     if shares[:_MOST_VALUES].sum() < 0.9:  # random protocols
         yield Rule(destination=target), part.rows
         return
     for protocol in protocols[:_MOST_VALUES].tolist():
         rule, rows = Rule(destination=target, protocol=protocol), part.rows[part.rows["protocol"] == protocol]
-        if part.name == "fragment-flood":
+        if part.name == "fragment-flood" and sees_protocol:
             yield replace(rule, fragment="any"), rows
             continue
         later = rows["fragment"] == LATER_FRAGMENT
         if later.any():
-            yield replace(rule, fragment="later"), rows[later]
+            yield replace(rule, fragment="later", protocol=protocol if sees_protocol else None), rows[later]
             rows = rows[~later]
+        if part.name == "fragment-flood":
+            yield from [(replace(rule, fragment="first"), rows)] if len(rows) else []
+            continue
         if target.version == 6 and not (rows["fragment"] == FIRST_FRAGMENT).any():
             rule = replace(rule, fragment="none")
         if len(rows) and protocol == TCP:
@@ -221,16 +229,32 @@ def _spare(
     rule: Rule, rows: Rows, part: Part, ordinary: Ordinary, least_kept: float, lacking: Collection[str]
 ) -> Rule:
     """Add the condition that saves the most ordinary traffic, while one does."""
-    cost = ordinary.cost @ matches(rule, ordinary.rows)
+    hit = matches(rule, ordinary.rows)
+    cost = ordinary.cost @ hit
     least_cost = min(cost - _LEAST_SAVING, cost / 2)
     if least_cost <= 0:
         return rule
+    # Of equals the first wins, and what clients do holds beyond the sample.
+    around = rules_around(rule, ordinary, _conditions_for(rule, rows, lacking))
+    choices = [(each, least_kept - _LOST_AROUND_CLIENTS) for each in around]
+    choices += [(each, least_kept) for each in _narrower_rules(rule, rows, least_kept, part, lacking)]
     best = rule
-    for narrower in _narrower_rules(rule, rows, least_kept, part, lacking):
-        cost = ordinary.cost @ matches(narrower, ordinary.rows)
-        if cost < least_cost and weight_of(rows[matches(narrower, rows)]) >= least_kept * weight_of(rows):
-            best, least_cost = narrower, cost
-    return rule if best is rule else _spare(best, rows, part, ordinary, least_kept, lacking)
+    for narrower, least in choices:
+        still_hit = matches(narrower, ordinary.rows)
+        own_cost = ordinary.cost @ still_hit
+        is_chance = still_hit.any() and hit.sum() - still_hit.sum() < _FEWEST_SPARED_ROWS
+        if own_cost < least_cost and not is_chance and _kept(narrower, rows) >= least:
+            best, least_cost = narrower, own_cost
+    if best is rule:
+        return rule
+    # The strays that are now spared must not excuse the next condition for missing the attack.
+    strays = max(_LEAST_KEPT - least_kept, 0) * least_cost / cost
+    least_kept = max(least_kept, _kept(best, rows) * _LEAST_KEPT - strays)
+    return _spare(best, rows, part, ordinary, least_kept, lacking)
+
+
+def _kept(rule: Rule, rows: Rows) -> float:
+    return weight_of(rows[matches(rule, rows)]) / weight_of(rows)
 
 
 def _narrower_rules(
@@ -259,9 +283,10 @@ def _is_unsafe_to_drop(rule: Rule, kind: Kind, packets: float | None, connection
         return True
     if rule.protocol == TCP and not (rule.sources or rule.flags_set or rule.flags_clear or rule.fragment):
         return packets is None or kind in _KINDS_LIKE_CLIENTS
-    if rule.sources or (rule.protocol is not None and kind not in _KINDS_LIKE_CLIENTS):
+    is_narrow = rule.protocol is not None or rule.fragment == "later"
+    if rule.sources or (is_narrow and kind not in _KINDS_LIKE_CLIENTS):
         return False
     if kind == Kind.SYN:
-        bare = _BARE_SYN_LENGTH[rule.destination.version]
+        bare = BARE_SYN_LENGTH[rule.destination.version]
         return rule.lengths != ((bare, bare),) and connections is None
     return packets is None or kind not in (Kind.ACK, Kind.ACK_STREAM)

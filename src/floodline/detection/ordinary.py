@@ -7,9 +7,12 @@ from numpy.typing import NDArray
 
 from floodline.detection.episode import Background, join_rows
 from floodline.detection.vectors import CONNECTED_VECTORS, Part, weight_of
+from floodline.measure.flow_memory import COMPLETED
 from floodline.measure.kinds import KINDS, Kind
+from floodline.traffic.record import Rows
 
 _CARE_FOR_EACH_KIND = 0.1  # so that a filter spares the few DNS answers beside a busy web server
+_FEWEST_NEWCOMERS = 8  # rows; a few can be mistakes of the flow memory
 
 
 class Ordinary:
@@ -44,6 +47,14 @@ class Ordinary:
             for pps in (self.pps, self.connection_pps)
         )
         return packets, connections
+
+
+def newcomers(syns: Rows, peak_pps: float, usual_pps: float | None) -> list[Background]:
+    """Clients beyond the usual ones who connect during a SYN flood: a crowd that no earlier sample shows."""
+    rows, usual = syns.compress(syns["deeds"] & COMPLETED != 0), usual_pps or 0
+    share = weight_of(rows) / weight_of(syns)
+    pps = share * (peak_pps + usual) - usual
+    return [Background(Kind.SYN, pps, rows, True)] if len(rows) >= _FEWEST_NEWCOMERS and pps > 0 else []
 
 
 def _shares(pps: NDArray[np.float64]) -> NDArray[np.float64]:

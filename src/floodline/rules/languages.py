@@ -22,6 +22,18 @@ def lacking_in(language: str, rule: Rule) -> list[str]:
     return sorted(field for field in LACKING[language] if getattr(rule, field))
 
 
+def sees_protocol_of_later_fragments(language: str, version: int) -> bool:
+    """Open vSwitch gives every later IPv6 fragment the protocol of the fragment header."""
+    return (language, version) != (OPENFLOW, 6)
+
+
+def can_say(language: str, rule: Rule) -> bool:
+    """Whether the language matches all that the rule is there for."""
+    needs_protocol = rule.protocol is not None and rule.fragment in ("later", "any")
+    is_blind = needs_protocol and not sees_protocol_of_later_fragments(language, rule.destination.version)
+    return not (is_blind or lacking_in(language, rule))
+
+
 def check_expressible(language: str, rule: Rule) -> None:
     if lacking := lacking_in(language, rule):
         raise InexpressibleError(

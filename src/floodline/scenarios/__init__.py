@@ -1,6 +1,7 @@
 """Labelled traffic, simulated or rearranged from recordings. It is only ever written to files."""
 
-from floodline.scenarios.catalogue import ATTACKS, generate, stage
+from floodline.scenarios.catalogue import ATTACKS, cast_of, generate, stage
+from floodline.scenarios.evasions import EVASIONS
 from floodline.scenarios.files import START, write
 from floodline.scenarios.ordinary import ORDINARY
 from floodline.scenarios.plan import Knobs
@@ -9,11 +10,13 @@ from floodline.scenarios.scene import Label, Scene, overlay
 
 __all__ = [
     "ATTACKS",
+    "EVASIONS",
     "ORDINARY",
     "START",
     "Knobs",
     "Label",
     "Scene",
+    "cast_of",
     "generate",
     "load_recording",
     "overlay",

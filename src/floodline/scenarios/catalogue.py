@@ -11,6 +11,7 @@ import numpy as np
 
 from floodline.errors import InputError
 from floodline.scenarios import exhaustion, floods, reflection
+from floodline.scenarios.evasions import EVASIONS, Cast
 from floodline.scenarios.ordinary import ORDINARY
 from floodline.scenarios.plan import BUDGET, OPENINGS, SHAPES, VICTIMS, Knobs, Plan
 from floodline.scenarios.scene import MAX_PACKETS, Scene, check_choice, check_range, overlay
@@ -117,6 +118,7 @@ ATTACKS = {
     "demo": Attack("Two minutes of a web server under NTP amplification and a SYN flood", _demo),
 }
 _COMPOSED = ("multi-vector", "carpet", "demo")
+NAMES = (*ATTACKS, *EVASIONS, *ORDINARY)
 
 
 def generate(
@@ -127,12 +129,23 @@ def generate(
     plan = _plan(name, seed, target, ipv6, knobs)
     if name in ORDINARY:
         return ORDINARY[name].scene(plan, free_target=target is None)
+    if name in EVASIONS:
+        return EVASIONS[name].scene(plan)
     if name == "carpet" and plan.target.num_addresses == 1:
         bits = int(plan.rng.integers(6, 13))
         bits = bits if plan.target.version == 4 else plan.pick(bits, bits, 16, 64, 72, 80)
         around = plan.target if target else parse_network(_CARPET_TARGETS[plan.target.version])
         plan.target = network_of(*halves(around.network_address), bits)
     return ATTACKS[name].scene(plan)
+
+
+def cast_of(
+    name: str, *, seed: int = 0, target: object = None, ipv6: bool = False, **knobs: Unpack[Knobs]
+) -> Cast:
+    """The parts of what `generate` gives for an evasion."""
+    check_choice("evasion", name, list(EVASIONS))
+    _check(name, seed, knobs)
+    return EVASIONS[name].cast(_plan(name, seed, target, ipv6, knobs))
 
 
 def stage(
@@ -153,7 +166,7 @@ def stage(
     check_range("delay", delay or 0, *_RANGES["ramp"])
     plan = _plan(f"{name} on stage", seed, target, ipv6, {})
     if background is None:
-        likelihood = 0 if name in ("demo", "multicast-video") else 0.3 if name in ORDINARY else 0.7
+        likelihood = 0 if name in ("demo", "multicast-video", *EVASIONS) else 0.3 if name in ORDINARY else 0.7
         background = [plan.pick(*_BACKGROUNDS) for _ in range(plan.pick(1, 1, 2) * plan.chance(likelihood))]
     for each in background:
         check_choice("background", each, list(ORDINARY))
@@ -187,8 +200,8 @@ def _plan(name: str, seed: int, target: object, ipv6: bool, knobs: Knobs) -> Pla
 
 
 def _check(name: str, seed: int, knobs: Knobs) -> None:
-    if name not in ATTACKS and name not in ORDINARY:
-        close = get_close_matches(name.lower(), [*ATTACKS, *ORDINARY], 1)
+    if name not in NAMES:
+        close = get_close_matches(name.lower(), NAMES, 1)
         hint = f"did you mean {close[0]}?" if close else "`floodline simulate --list` names them"
         raise InputError(f"{name}: no such scenario or capture file; {hint}")
     check_range("seed", seed, 0, 2**64)

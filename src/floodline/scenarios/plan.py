@@ -27,7 +27,7 @@ SHAPES = ("steady", "bursty", "pulsed")
 VICTIMS = ("answers", "refuses", "silent")
 OPENINGS = ("cold", "running", "surge")
 
-_STEPS = 2048
+STEPS = 2048
 
 
 class Knobs(TypedDict, total=False):
@@ -67,7 +67,7 @@ class Pace:
     def at(self, progress: Times) -> Times:
         """When a share of all the packets has been sent."""
         sent = np.concatenate([[0], np.cumsum(self.level)])
-        return np.asarray(np.interp(progress * sent[-1], sent, np.linspace(0, self.seconds, _STEPS + 1)))
+        return np.asarray(np.interp(progress * sent[-1], sent, np.linspace(0, self.seconds, STEPS + 1)))
 
     def arrivals(self, packets_each: float = 1, lasting: float = 0) -> Times:
         """The times of independent events. Those `lasting` a while may have begun before a running scene."""
@@ -84,7 +84,7 @@ class Pace:
         step = np.searchsorted(reached, reached[-1] * (np.arange(count) + self.rng.random(count)) / count)
         jitter = self.rng.random(count)
         step[0] = jitter[0] = 0
-        starts = (step + jitter) * self.seconds / _STEPS + jitter * lasting / 2
+        starts = (step + jitter) * self.seconds / STEPS + jitter * lasting / 2
         return np.where((step == 0) & self.running, -lasting * (1 + jitter), starts)
 
 
@@ -164,7 +164,7 @@ class Plan:
             "shape", self.pick(*["steady"] * 4, "bursty", "bursty", SHAPES[2 * (seconds > 5)])
         )
         ramp = self.knobs.get("ramp", seconds * self.pick(0, 0, self.scale(0.01, 0.2), self.scale(0.1, 0.8)))
-        time = (np.arange(_STEPS) + 0.5) * seconds / _STEPS
+        time = (np.arange(STEPS) + 0.5) * seconds / STEPS
         level = self._rise(time, ramp, 0.05) * self._wobble(seconds, self.scale(0.3, 1) * (shape == "bursty"))
         count, duty = (self.count(2, 4), self.rng.uniform(0.25, 0.6)) if shape == "pulsed" else (1, 1)
         period = seconds / (count - 1 + duty)
@@ -175,7 +175,7 @@ class Plan:
         pps, seconds = self.extent(rates, cost, (5, 40))
         opening = self.knobs.get("opening", self.pick(*openings))
         unrest = 0 if self.knobs.get("shape") == "steady" else self.scale(0.03, 0.7)
-        time = np.arange(_STEPS) * seconds / _STEPS
+        time = np.arange(STEPS) * seconds / STEPS
         if opening == "surge":
             ramp = self.knobs.get("ramp", seconds * self.scale(0.005, 0.4))
             level = self._rise(time - seconds * self.rng.uniform(0.2, 0.55), ramp, self.scale(0.005, 0.3))
@@ -189,9 +189,9 @@ class Plan:
         return np.asarray(floor + (1 - floor) * progress ** self.pick(1, 1, 2), np.float64)
 
     def _wobble(self, seconds: float, strength: float) -> Times:
-        periods = int(np.clip(seconds / self.scale(0.03, 1.5), 2, _STEPS))
+        periods = int(np.clip(seconds / self.scale(0.03, 1.5), 2, STEPS))
         factors = self.rng.lognormal(0, strength, periods)
-        return np.asarray((factors / factors.mean())[np.arange(_STEPS) * periods // _STEPS])
+        return np.asarray((factors / factors.mean())[np.arange(STEPS) * periods // STEPS])
 
     def scene(self, parts: Sequence[Rows], pace: Pace, vector: str | None = None) -> Scene:
         """The packets that fall in the scene's time, in order. An attack has a label for each pulse."""
