@@ -248,7 +248,7 @@ def _spare(
     if best is rule:
         return rule
     # The strays that are now spared must not excuse the next condition for missing the attack.
-    strays = max(_LEAST_KEPT - least_kept, 0) * least_cost / cost
+    strays = max(_LEAST_KEPT - least_kept, 0) * float(least_cost / cost)
     least_kept = max(least_kept, _kept(best, rows) * _LEAST_KEPT - strays)
     return _spare(best, rows, part, ordinary, least_kept, lacking)
 
