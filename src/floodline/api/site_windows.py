@@ -67,7 +67,7 @@ def _missed(rows: Rows, mark: Mark) -> Rows:
     packets = rows["features"][:, _PACKETS]
     peaks = {kind: packets[rows["kind"] == kind].max() for kind in np.unique(rows["kind"])}
     large = [kind for kind, peak in peaks.items() if peak >= packets.max() / 5]
-    return rows.compress(np.isin(rows["kind"], large))
+    return np.asarray(rows[np.isin(rows["kind"], large)])
 
 
 def _split(rows: Rows) -> tuple[Values, Values]:

@@ -84,7 +84,7 @@ class Recorder:
             pieces.append((ORDINARY, "", ordinary[self._rng.permutation(len(ordinary))[:_MOST_ORDINARY]]))
         if any(len(piece) for _, _, piece in pieces):
             self._windows.add(pieces)
-        return ordinary
+        return np.asarray(ordinary)
 
     def _most_telling(self, rows: Rows) -> Rows:
         """Where there are too many, the likelier attacks are the likelier to stay."""
