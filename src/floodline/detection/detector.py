@@ -1,12 +1,12 @@
 """The detector: batches in, incidents out. It opens nothing and reads no clock."""
 
-import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
+from floodline.detection.certainty import ENOUGH_LOG_ODDS, LONGEST_RUN, evidence_in, may_settle
 from floodline.detection.companions import companions_of
 from floodline.detection.crowding import make_room
 from floodline.detection.describe import describe
@@ -31,12 +31,6 @@ if TYPE_CHECKING:
 HOLD = 60 * SECOND  # a pause shorter than this does not end an incident
 LONGEST_INCIDENT = 86_400 * SECOND  # then a new one begins, as its timeline must not grow for ever
 
-# Ordinary traffic can look like a flood until its answers arrive, so the judge must be sure, or go on
-# saying so. Its log-odds add up over the ticks. A region waits for its hosts and blocks.
-_SURE_TICKS, _DOUBTFUL_TICKS = 2, 8  # the ticks that it takes if sure, and at the threshold
-_ENOUGH_LOG_ODDS = 4
-_LONGEST_RUN = 30
-_DOUBT_ABOUT_REQUESTS = 1 / 8  # of what the threshold allows
 _GOING_ON = 1 / 2  # of the threshold: enough for an attack that has been confirmed
 _TURN = {BLOCK: 0, HOST: 1, REGION: 2}  # a block speaks for its hosts; a region only for what is left
 _REPLY_KINDS = {Kind.SYN_ACK, Kind.RST_FIN, Kind.ICMP, Kind.SERVICE, Kind.ACK, Kind.FRAGMENT}
@@ -134,12 +128,12 @@ class Detector:
             if verdict.lane in self._strands:
                 self._go_on(verdict, tick.features[number], tick)
                 continue
-            level = int(self._meter.lanes[verdict.lane]["level"])
-            run = [*suspects.get(verdict.lane, ()), verdict][-_LONGEST_RUN:]
-            evidence = self._evidence_in(run)
+            kind, level = self._meter.kind(verdict.lane), int(self._meter.lanes[verdict.lane]["level"])
+            run = [*suspects.get(verdict.lane, ()), verdict][-LONGEST_RUN:]
+            evidence = evidence_in(run, threshold)
             if evidence <= 0 and verdict.lane in suspects:  # any doubt earns a second look, and no more
                 continue
-            if evidence < _ENOUGH_LOG_ODDS or not self._may_settle(run, level):
+            if evidence < ENOUGH_LOG_ODDS or not may_settle(run, threshold, kind, level):
                 self._suspects[verdict.lane] = run if evidence > 0 else []
                 self._meter.roles[verdict.lane] = SUSPECT
             else:
@@ -172,19 +166,6 @@ class Detector:
         for lane, judge_agrees in zip(lanes.tolist(), is_judged_attack.tolist(), strict=True):
             if lane in self._strands:
                 self._strands[lane][0].testimony.add(flow_judge.opinion_of(lane), judge_agrees)
-
-    def _evidence_in(self, run: list[Verdict]) -> float:
-        """No verdict counts for much more than the latest, so that a first impression cannot decide."""
-        neutral = _log_odds(self._judge.threshold) - _ENOUGH_LOG_ODDS / _DOUBTFUL_TICKS
-        latest = max(_log_odds(run[-1].probability), neutral + 2 * _ENOUGH_LOG_ODDS / _DOUBTFUL_TICKS)
-        return sum(min(_log_odds(each.probability), latest) - neutral for each in run)
-
-    def _may_settle(self, run: list[Verdict], level: int) -> bool:
-        ticks = _DOUBTFUL_TICKS if level == REGION else _SURE_TICKS
-        doubt = 1 - self._judge.threshold
-        if self._meter.kind(run[-1].lane) == Kind.REQUEST:  # eager visitors do just what bots do
-            doubt *= _DOUBT_ABOUT_REQUESTS
-        return len(run) >= ticks and run[-1].probability >= 1 - doubt - 1e-9
 
     def _keep_house(self, now: int) -> Iterator[Incident]:
         for episode in self._episodes:
@@ -301,10 +282,6 @@ class Detector:
         for strand in wide:
             under = np.intersect1d(self._meter.lanes_under(strand.lane), inside)
             self._meter.roles[under[self._meter.roles[under] != CLAIMED]] = MUTED
-
-
-def _log_odds(probability: float) -> float:
-    return math.log((probability + 1e-6) / (1 - probability + 1e-6))
 
 
 def _is_mostly(rows: Rows, chosen: NDArray[np.bool_]) -> bool:
