@@ -11,7 +11,9 @@ from floodline.detection.judge import ModelJudge
 from floodline.errors import InputError
 from floodline.sensor.drift import Drift
 from floodline.sensor.feedback import Feedback
+from floodline.sensor.shapes import Shapes
 from floodline.store import windows as pools
+from floodline.store.marks import Marks
 from floodline.store.store import Store, microseconds
 from floodline.store.windows import ORDINARY, RECENT, Windows
 from tests.feedback.site import Site, at, everyday
@@ -53,6 +55,7 @@ def test_marks_are_made_listed_replaced_and_forgotten(site, flood):
         ({"id": "abc", "verdict": False}, "no incident"),
         ({"id": "abc"}, "true or false"),
         ({"missed": "192.0.2.1"}, "--from and --to"),
+        ({"missed": "192.0.2.1", "start": "1969-01-01T00:00", "end": "1969-01-01T01:00"}, "before 1970"),
         ({"missed": "192.0.2.1", "start": "1h", "end": "2h"}, "end after it starts"),
         ({"missed": "192.0.2.1", "start": "2h", "end": "1h", "vector": "big"}, "not a vector"),
         ({"missed": "192.0.2.1", "start": "2h", "end": "1h", "note": "x" * 3000}, "at most"),
@@ -119,3 +122,23 @@ def test_a_damaged_promoted_model_is_a_trouble_and_is_not_used(site):
         usual = ModelJudge(), None
         assert feedback.in_force(None, usual) == usual
         assert "damaged" in feedback.health().troubles["promoted"]
+
+
+def test_a_false_mark_does_not_cover_what_its_incident_shows_later(site, flood, windows):
+    seen = windows.of(flood.id)
+    mark = floodline.mark(flood.id, False, state=site.folder)
+    later = seen.copy()
+    later["time"] += microseconds(mark.made) - seen["time"][0] + 1
+    windows.add([(pools.SUBJECTS, flood.id, later)])
+    assert len(windows.of(flood.id)) == floodline.marks(state=site.folder)[0].windows == len(seen)
+    assert floodline.mark(flood.id, True, state=site.folder).windows == 2 * len(seen)
+
+
+def test_true_marks_do_not_crowd_out_an_excused_surge(site, flood):
+    floodline.mark(flood.id, False, state=site.folder)
+    with ExitStack() as cleanup:
+        marks, store = (cleanup.enter_context(closing(each(site.folder))) for each in (Marks, Store))
+        for _ in range(100):
+            marks.mark_missed(flood.target, at(100), at(101), "unknown", "operator")
+        (shapes := Shapes(store, site.folder, cleanup)).read_marks()
+    assert len(shapes.novelty.excused)

@@ -117,3 +117,18 @@ def test_a_running_sensor_swaps_and_goes_back(copy, tmp_path):
         floodline.rollback(state=state)
         until(lambda: "Now judging with the shipped judge" in running.notes(), 20)
     assert floodline.marks(state=state)[0].windows  # after kill -9
+
+
+def test_a_real_flood_within_a_longer_false_alarm_is_not_learned_away(site, net):
+    traffic = everyday(net, 0, 60), download(net, 15, 55), net.syn_flood(5000, 20, 26, 1)
+    [both] = site.sees(*traffic)
+    floodline.mark(both.id, False, state=site.folder)
+    result = floodline.retrain(promote=True, state=site.folder)
+    assert any("plain flood" in each for each in result.objections), result
+
+
+def test_a_model_that_no_longer_loads_can_be_replaced(copy):
+    model_in_force(copy.folder).write_bytes(b"damaged")
+    result = floodline.retrain(promote=True, state=copy.folder)
+    assert result.promoted.name == "model-2.floodline"
+    assert "compared with the shipped judge" in result.notes[0]

@@ -13,6 +13,7 @@ from floodline.detection.judge import ModelJudge
 from floodline.errors import InputError
 from floodline.learn.methods import DEFAULT, METHODS, needing_extras
 from floodline.learn.promotion import Errors, Retraining, objections_to
+from floodline.measure.kinds import JUDGED_KINDS
 from floodline.model.file import Model
 from floodline.model.preparation import Values
 from floodline.store import models
@@ -59,7 +60,10 @@ def retrain(
         cause = "no mark has windows to learn from" if marks else "nothing is marked"
         raise InputError(f"{folder}: {cause}; see 'floodline mark --help'")
     with sole_use(folder, "retraining"):
-        in_force = ModelJudge(models.model_in_force(folder)).model
+        try:
+            in_force, notes = ModelJudge(models.model_in_force(folder)).model, []
+        except InputError as error:  # damaged, or of an earlier version. A sensor starts without it too
+            in_force, notes = shipped, [f"{error}. The candidate is compared with the shipped judge."]
         rehearsal, test = standard_scenes(folder, tell)
         tell(f"fitting {entrant.name}")
         with needing_extras():
@@ -87,9 +91,9 @@ def retrain(
             *objections_to(on_marks, on_ordinary, on_scenarios),
         )
         unused = sorted({mark.id for mark in marks} - {each.name for each in lessons})
-        notes = tuple(f"Mark {each} has no window that the judge could learn from." for each in unused)
+        notes += (f"Mark {each} has no window that the judge could learn from." for each in unused)
         result = Retraining(
-            pair[1].path, entrant.title, on_marks, on_ordinary, on_scenarios, objections, notes
+            pair[1].path, entrant.title, on_marks, on_ordinary, on_scenarios, objections, tuple(notes)
         )
         return _promoted(result, folder) if promote and not objections else result
 
@@ -106,15 +110,27 @@ def _doubts(lessons: Sequence[Lesson], ordinary: int, rehearsal: Scenes, shipped
         judged = np.median(shipped.predict(values))
         if each.is_attack and judged < shipped.manifest.threshold and ordinary < _FEWEST_ORDINARY:
             yield f"too little ordinary traffic is kept to test mark {each.name} against; let the sensor run"
-        if each.is_attack or judged < _LIKELY:
-            continue
-        likeness = attack_likeness(values, rehearsal.values, rehearsal.is_attack, shipped)
-        if judged >= _CERTAIN or likeness > 1 / 2:
+        if not each.is_attack and (sign := _sign_of_a_flood(values, rehearsal, shipped)):
             yield (
-                f"mark {each.name} calls a plain flood false: the shipped judge gives it {judged:.2%}, and "
-                f"{likeness:.0%} of the standard windows most like it are attacks. "
+                f"mark {each.name} calls a plain flood false: {sign}. "
                 f"Take it back with 'floodline mark {each.name} forget'"
             )
+
+
+def _sign_of_a_flood(values: Values, rehearsal: Scenes, shipped: Model) -> str | None:
+    """In the whole or in one kind of traffic, since a short flood can share a false alarm's incident."""
+    kinds = values[:, :JUDGED_KINDS].argmax(axis=1)
+    parts = [values[kinds == kind] for kind in np.unique(kinds)]
+    for part in (values, *(each for each in parts if len(each) < len(values))):
+        if (judged := np.median(shipped.predict(part))) < _LIKELY:
+            continue
+        likeness = attack_likeness(part, rehearsal.values, rehearsal.is_attack, shipped)
+        if judged >= _CERTAIN or likeness > 1 / 2:
+            return (
+                f"the shipped judge gives {len(part):,} of its windows {judged:.2%}, and "
+                f"{likeness:.0%} of the standard windows most like them are attacks"
+            )
+    return None
 
 
 def _promoted(result: Retraining, folder: Path) -> Retraining:

@@ -9,10 +9,10 @@ from floodline.detection.profile import Profile
 from floodline.sensor.reporter import Reporter
 from floodline.store.marks import Marks
 from floodline.store.store import Store
-from floodline.store.windows import Windows, thinned
+from floodline.store.windows import MOST_MARKS, Windows, thinned
 
 _NAME = "ordinary shapes"
-_NEWEST_MARKS, _WINDOWS_OF_A_MARK = 100, 16
+_NEWEST_FALSE_ALARMS, _WINDOWS_OF_A_MARK = 100, 16
 
 
 class Shapes:
@@ -31,8 +31,9 @@ class Shapes:
 
     def read_marks(self) -> None:
         """Built afresh, so that taking a mark back takes its lesson back too."""
-        marks = self._marks.all(_NEWEST_MARKS)
+        marks = self._marks.all(MOST_MARKS)
         false_alarms = [(mark.id, mark.windows) for mark in marks if mark.windows and not mark.is_attack]
+        del false_alarms[_NEWEST_FALSE_ALARMS:]
         if false_alarms == self._false_alarms:
             return
         excused = Profile()

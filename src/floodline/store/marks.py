@@ -13,7 +13,16 @@ from floodline.errors import InputError
 from floodline.measure.schema import FEATURE_VERSION
 from floodline.store.database import Database
 from floodline.store.store import EPOCH, microseconds
-from floodline.store.windows import RECENT, SUBJECTS, add_piece, joined, overlapping, pieces_where, thinned
+from floodline.store.windows import (
+    RECENT,
+    SUBJECTS,
+    VOUCHED_FOR,
+    add_piece,
+    joined,
+    overlapping,
+    pieces_where,
+    thinned,
+)
 from floodline.traffic.addresses import Network, parse_network
 
 MOST_NOTE_CHARACTERS = 2000
@@ -68,6 +77,8 @@ class Marks:
         check_vector(vector)
         if not timedelta(0) < end - start <= LONGEST_MISSED:
             raise InputError("a missed attack must end after it starts, and within 24 hours")
+        if start < EPOCH:
+            raise InputError("a missed attack cannot start before 1970")
         if start > datetime.now(UTC) + _CLOCK_SKEW:
             raise InputError(f"{start:%Y-%m-%d %H:%M %Z} has not come yet; check the time zone")
         subject, (first, last) = f"m{secrets.token_hex(4)}", map(microseconds, (start, end))
@@ -112,7 +123,7 @@ def _put(database: sqlite3.Connection, what: tuple[object, ...], who: str, note:
 
 def _select(database: sqlite3.Connection, test: str, value: object) -> list[Mark]:
     kept = f"SELECT total(count) FROM windows WHERE subject = marks.subject AND version = {FEATURE_VERSION}"
-    rows = database.execute(f"SELECT *, ({kept}) FROM marks WHERE {test}", [value])
+    rows = database.execute(f"SELECT *, ({kept} AND {VOUCHED_FOR}) FROM marks WHERE {test}", [value])
     return [
         Mark(
             subject,

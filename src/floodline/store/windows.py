@@ -31,6 +31,11 @@ MOST_BYTES = {RECENT: 256 << 20, ORDINARY: 32 << 20, SUBJECTS: 128 << 20}
 MOST_MARKS = 500  # the newest so many keep their windows, and are learned from
 _RECENT_MICROSECONDS = 3 * 86_400_000_000
 _UNMARKED = f"subject NOT IN (SELECT subject FROM marks ORDER BY made DESC LIMIT {MOST_MARKS})"
+# An incident can go on after it was called false, and a real flood on its target would join it.
+VOUCHED_FOR = (
+    "NOT EXISTS (SELECT 1 FROM marks AS said "
+    "WHERE said.subject = windows.subject AND NOT said.is_attack AND said.made < windows.first)"
+)
 
 
 class Windows:
@@ -50,7 +55,7 @@ class Windows:
 
     def of(self, subject: str) -> Rows:
         with self._database.reading() as database:
-            return joined(pieces_where(database, "subject = ?", subject))
+            return joined(pieces_where(database, f"subject = ? AND {VOUCHED_FOR}", subject))
 
     def some(self, pool: str, most: int) -> Rows:
         """About so many at most, in pieces spread over the pool's time."""
