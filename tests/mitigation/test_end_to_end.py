@@ -103,7 +103,7 @@ def test_an_incident_reaches_a_switch(lab, tmp_path):
     assert enforcer.process.stop() == 0
 
 
-def test_case_13_the_sensor_keeps_an_incident_open_while_its_rule_is_in_effect(tmp_path, monkeypatch):
+def test_the_sensor_keeps_an_incident_open_while_its_rule_is_in_effect(tmp_path, monkeypatch):
     monkeypatch.setattr("floodline.detection.detector._HOUSEKEEPING_TICKS", 2)
     config, port, events, stop = (
         settings_in(tmp_path, 'kind = "nftables"'),

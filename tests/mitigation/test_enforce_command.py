@@ -35,7 +35,7 @@ def rules(*words):
 
 
 @pytest.mark.usefixtures("namespaces")
-def test_case_12_with_a_real_sensor_and_firewall(tmp_path):
+def test_a_restart_with_a_real_sensor_and_firewall(tmp_path):
     (config := tmp_path / "floodline.toml").write_text(SETTINGS)
     flood = generate("ntp-amplification", seed=1, pps=5000, seconds=3, ramp=0, shape="steady")
     capture = write_whole(from_attacker(flood), tmp_path / "flood.pcap")

@@ -15,7 +15,7 @@ from tests.mitigation.rig import HOST, Firewall, Router, reflection, rule
 from tests.outputs.news import until
 
 
-def test_case_12_a_restart_keeps_live_rules_and_withdraws_expired_ones(rigged):
+def test_a_restart_keeps_live_rules_and_withdraws_expired_ones(rigged):
     router = Router()
     rig = rigged(backends={"router": router})
     rig.add(reflection(1), backend="router", seconds=30)
@@ -33,7 +33,7 @@ def test_case_12_a_restart_keeps_live_rules_and_withdraws_expired_ones(rigged):
     assert any(line.what == "removed" and "77" in line.detail for line in rig.ledger.audit())
 
 
-def test_case_14_a_thousand_cycles_with_failures_leave_nothing(rigged):
+def test_a_thousand_cycles_with_failures_leave_nothing(rigged):
     rig, chance = rigged(), random.Random(14)
     rig.wall.fails = lambda *call: chance.random() < 0.15
     for _ in range(50):

@@ -23,7 +23,7 @@ def admitted(wanted, backend=None, remedy=Remedy.FILTER, policy=None, **settings
 
 
 @pytest.mark.parametrize("asker", [{}, {"incident": "a1"}, {"approved_by": "ann"}, {"state": "enforced"}])
-def test_case_15_wide_and_foreign_rules_are_refused_whoever_asked(rigged, asker):
+def test_wide_and_foreign_rules_are_refused_whoever_asked(rigged, asker):
     rig = rigged()
     for destination in ("0.0.0.0/0", "::/0", "203.0.113.5", "2001:db9::1", "10.8.0.0/23", "2001:db8::/47"):
         rig.add(reflection(destination=destination), **asker)
@@ -38,7 +38,7 @@ def test_a_router_is_not_told_to_drop_what_ipv6_needs():
     assert narrowed.icmp_types == ((0, 1), (3, 132), (137, 255))
 
 
-def test_case_16_trusted_sources_and_never_mitigated_hosts_are_two_lists(rigged):
+def test_trusted_sources_and_never_mitigated_hosts_are_two_lists(rigged):
     rig = rigged(trusted_sources=[str(TRUSTED), "192.0.2.20"], never_mitigate=["192.0.2.1"])
     rig.add(reflection(destination="192.0.2.1"))
     rig.add(reflection(sources=(TRUSTED,)))

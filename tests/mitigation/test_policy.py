@@ -130,7 +130,7 @@ def test_it_escalates_by_the_counters_and_only_as_far_as_allowed(rigged, action,
         assert [each.remedy for each in router.actions.values()] == ["divert", "blackhole"]
 
 
-def test_case_13_counters_keep_the_rule_of_a_hidden_attack_but_not_for_ever(rigged):
+def test_counters_keep_the_rule_of_a_hidden_attack_but_not_for_ever(rigged):
     rig = rigged(longest_hold_seconds=200)
     rig.attack(2)
     rig.attack(190, is_seen=False, step=10)
@@ -147,7 +147,7 @@ def test_ordinary_traffic_keeps_no_rule(rigged):
 
 
 @pytest.mark.parametrize("is_hidden", [False, True])
-def test_case_13_each_pulse_gets_a_longer_hold(rigged, is_hidden):
+def test_each_pulse_gets_a_longer_hold(rigged, is_hidden):
     rig, holds = rigged(), []
     for pulse in range(4):
         rig.attack(4, is_seen=not (pulse and is_hidden))
@@ -156,7 +156,7 @@ def test_case_13_each_pulse_gets_a_longer_hold(rigged, is_hidden):
     assert (holds, rig.states()) == ([60, 120, 240, 480], ["enforced"])
 
 
-def test_case_13_a_rule_that_ran_out_comes_back_for_longer(rigged):
+def test_a_rule_that_ran_out_comes_back_for_longer(rigged):
     rig = rigged(backends={"router": Router()})
     for hold in (60, 120, 240):
         rig.attack(2)

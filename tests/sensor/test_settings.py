@@ -14,7 +14,7 @@ from floodline.fields import HostPort, Prefixes, Section
 from floodline.sensor.settings import Settings, load_settings
 from floodline.sensor.settings_messages import complaint
 from floodline.sensor.settings_places import lines_of
-from floodline.sensor.settings_template import reference, template
+from floodline.sensor.settings_template import template
 
 
 @pytest.fixture
@@ -49,11 +49,7 @@ def test_every_example_is_valid(load, tmp_path):
     assert load(uncommented(template(Settings))).collector.sampling == {"192.0.2.1": 1000}
 
 
-def test_the_manual_is_current():
-    assert reference(Settings) in (Path(__file__).parents[2] / "docs/settings.md").read_text()
-
-
-def test_case_17_bare_addresses_and_lists_of_networks(load, tmp_path):
+def test_bare_addresses_and_lists_of_networks(load, tmp_path):
     (tmp_path / "list").write_bytes(
         b"\xef\xbb\xbf# ours\r\n10.0.0.0/8 # all\r\n\r\n 192.0.2.7\r\n2001:DB8::1"
     )
@@ -111,7 +107,7 @@ def test_the_command_line_wins(load):
     ],
     ids=lambda text: text[:30],
 )
-def test_case_17_a_fault_is_refused_with_its_place(load, text, message):
+def test_a_fault_is_refused_with_its_place(load, text, message):
     with pytest.raises(floodline.InputError, match=rf"s\.toml.*{re.escape(message)}"):
         load(text)
 

@@ -7,7 +7,7 @@ from floodline.learn.reproductions.plan import Exhibit, Published
 from floodline.learn.reproductions.provenance import Provenance
 from floodline.learn.results import Data, Outcome
 
-PAPER, OURS = EVALUATIONS = ("paper_split", "our_evaluation")
+PAPER, OURS = "paper_split", "our_evaluation"
 
 
 @dataclass(frozen=True, slots=True)
