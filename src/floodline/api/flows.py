@@ -2,16 +2,19 @@
 
 import logging
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 import polars as pl
 
 from floodline.api.arguments import AnyPath, Progress, as_paths
 from floodline.api.inputs import read_traffic
+from floodline.api.spreading import from_captures
 from floodline.measure.flow_schema import FLOW_FEATURES
 from floodline.measure.flows.meter import FlowMeter, Flows
-from floodline.measure.schema import ORDINARY_LABEL
+from floodline.measure.schema import LABEL_COLUMN, ORDINARY_LABEL
 from floodline.output import check_output
+from floodline.tables.labels import Label
 from floodline.tables.metered import WHOLE_NUMBERS, flow_frame, label_flows
 from floodline.tables.write import write_table
 from floodline.traffic.record import InputSummary
@@ -24,11 +27,14 @@ def flows(
     output: AnyPath,
     *,
     labels: AnyPath | None = None,
+    per_file: bool = False,
+    cluster: str | None = None,
     progress: Progress | None = None,
 ) -> int:
     """Write the two-way flows in capture files or folders, as CSV or Parquet. Returns their number.
 
     `labels` is a CSV file of `target,start,end,vector`, and adds a `label` column.
+    `per_file` meters each capture by itself, and `cluster` (HOST:PORT or "local") does that on Ray.
     Raises `InputError`, and writes nothing, for input that cannot be used.
     """
     paths = as_paths(inputs)
@@ -38,24 +44,32 @@ def flows(
         from floodline.api.windows import read_attacks
 
         attacks = read_attacks(Path(labels))
-    summary, has_attack_rows = InputSummary(), False
+    notices: list[str] = []
+    work, has_attack_rows = partial(_table, attacks), False
 
     def frames() -> Iterator[pl.DataFrame]:
         nonlocal has_attack_rows
-        for ended in _metered(paths, summary, progress):
-            frame = flow_frame(ended, list(FLOW_FEATURES)).cast(dict.fromkeys(WHOLE_NUMBERS, pl.Int64))
-            if attacks is not None:
-                verdicts = label_flows(frame, ended.keys, attacks)
-                has_attack_rows |= (verdicts != ORDINARY_LABEL).any()
-                frame = frame.with_columns(verdicts)
+        for frame in from_captures(
+            work, paths, notices, per_file=per_file, cluster=cluster, progress=progress
+        ):
+            if attacks:
+                has_attack_rows |= (frame[LABEL_COLUMN] != ORDINARY_LABEL).any()
             yield frame
 
     rows = write_table(frames(), Path(output))
-    for notice in summary.notices:
+    for notice in notices:
         log.warning(notice)
     if attacks and not has_attack_rows:
         log.warning("%s: no flow matches these attacks; check their targets, vectors and time zone", labels)
     return rows
+
+
+def _table(
+    attacks: Sequence[Label] | None, paths: Sequence[Path], notices: list[str], progress: Progress | None
+) -> Iterator[pl.DataFrame]:
+    for ended in _metered(paths, InputSummary(notices=notices), progress):
+        frame = flow_frame(ended, list(FLOW_FEATURES)).cast(dict.fromkeys(WHOLE_NUMBERS, pl.Int64))
+        yield frame if attacks is None else frame.with_columns(label_flows(frame, ended.keys, attacks))
 
 
 def flow_frames(

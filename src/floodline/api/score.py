@@ -1,6 +1,8 @@
 """`floodline.score`: a saved model's verdict on each row of a table, or on each flow of a capture."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from time import perf_counter
@@ -10,6 +12,7 @@ import polars as pl
 
 from floodline.api.applying import flow_table_for, in_batches, window_table_for
 from floodline.api.arguments import AnyPath, Progress, as_paths
+from floodline.api.spreading import Frames, from_captures, spread
 from floodline.errors import InputError
 from floodline.learn.examples import WINDOWS, Indexes, sequences
 from floodline.learn.flow_sequences import held_whole, sequence_columns
@@ -23,6 +26,7 @@ from floodline.model.preparation import Values
 from floodline.output import check_output
 from floodline.read_ahead import read_ahead
 from floodline.tables.files import is_table, table_files
+from floodline.tables.flow_table import Reader
 from floodline.tables.write import write_table
 
 _REASONS = 3
@@ -35,12 +39,15 @@ def score(
     output: AnyPath,
     *,
     why: bool = False,
+    per_file: bool = False,
+    cluster: str | None = None,
     progress: Progress | None = None,
 ) -> Scoring:
     """Write `attack`, `probability` and `predicted_label` for each input row, in order, as CSV or Parquet.
 
     A capture's rows are its flows, and come with their addresses, ports and times. `why` adds a column
-    that names, for each flagged row, the values that did most to get it flagged.
+    that names, for each flagged row, the values that did most to get it flagged. `per_file` meters each
+    capture by itself, and `cluster` (HOST:PORT or "local") spreads the files over Ray.
     """
     start, loaded, paths = perf_counter(), load_model(model), as_paths(inputs)
     are_tables = {is_table(path) for path in paths}
@@ -49,16 +56,53 @@ def score(
     check_output(Path(output), [loaded.path, *(table_files(paths) if True in are_tables else paths)])
     notes: list[str] = []
     attacks = 0
+    if True not in are_tables:
+        work = partial(_of_captures, loaded if cluster is None else loaded.path.absolute(), why)
+        frames = from_captures(work, paths, notes, per_file=per_file, cluster=cluster, progress=progress)
+    elif cluster is None:
+        frames = _scored(loaded, _rows(loaded, paths, True, notes, progress), why)
+    else:
+        frames = _of_tables_on(cluster, loaded, paths, why, notes)
 
     def verdicts() -> Iterator[pl.DataFrame]:
         nonlocal attacks
-        for batch, values in _rows(loaded, paths, True in are_tables, notes, progress):
-            frame = _verdicts(loaded, batch, values, why)
+        for frame in frames:
             attacks += int(frame["attack"].sum())
             yield frame
 
     rows = write_table(verdicts(), output)
     return Scoring(Path(output), rows, attacks, perf_counter() - start, tuple(notes))
+
+
+def _of_captures(
+    model: Model | Path, why: bool, paths: Sequence[Path], notes: list[str], progress: Progress | None
+) -> Frames:
+    """A worker is given the model's path, as a loaded one cannot be sent."""
+    loaded = load_model(model) if isinstance(model, Path) else model
+    return _scored(loaded, _rows(loaded, paths, False, notes, progress), why)
+
+
+def _of_tables_on(cluster: str, model: Model, paths: Sequence[Path], why: bool, notes: list[str]) -> Frames:
+    if model.manifest.table == WINDOWS or model.manifest.sequence_length > 1:
+        raise InputError(
+            f"{model.path} reads windows or sequences, which run on from file to file; leave out --cluster"
+        )
+    # The layout is settled here, from all the files, so that a column means the same to every worker.
+    readers = flow_table_for(model, [path.absolute() for path in paths]).readers(model.manifest.columns)
+    faults = Counter[str]()
+    yield from spread(
+        partial(_of_table, model.path.absolute(), why), readers, Counter, faults.update, cluster
+    )
+    notes += _fault_notes(faults)
+
+
+def _of_table(model: Path, why: bool, read: Reader, faults: Counter[str]) -> Frames:
+    loaded = load_model(model)
+    return _scored(loaded, _one_by_one(read(faults), loaded.manifest.columns), why)
+
+
+def _scored(model: Model, rows: Iterable[tuple[pl.DataFrame, Values]], why: bool) -> Frames:
+    return (_verdicts(model, batch, values, why) for batch, values in rows)
 
 
 def _rows(
@@ -79,6 +123,10 @@ def _rows(
     if model.manifest.sequence_length > 1:
         yield from _in_sequence(model, *held_whole(batches))
         return
+    yield from _one_by_one(batches, columns)
+
+
+def _one_by_one(batches: Frames, columns: Sequence[str]) -> Iterator[tuple[pl.DataFrame, Values]]:
     first = next(batches, pl.DataFrame(schema=dict.fromkeys(columns, pl.Float32)))
     for batch in chain([first], batches):
         yield batch, values_of(batch, columns)
@@ -96,7 +144,11 @@ def _table_rows(model: Model, paths: Sequence[Path], notes: list[str]) -> Iterat
     table, columns = flow_table_for(model, paths), model.manifest.columns
     wanted = sequence_columns(table, columns) if model.manifest.sequence_length > 1 else columns
     yield from read_ahead(batch for batch in table.batches(wanted))
-    notes += [f"{fault}: {count:,}" for fault, count in table.faults.items() if count]
+    notes += _fault_notes(table.faults)
+
+
+def _fault_notes(faults: Mapping[str, int]) -> list[str]:
+    return [f"{fault}: {count:,}" for fault, count in faults.items() if count]
 
 
 def _flows(

@@ -2,17 +2,19 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import partial
 from math import inf
 from pathlib import Path
 from time import monotonic
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from floodline.api.arguments import AnyPath, as_paths, as_words
 from floodline.api.reports import check_report, write_report
+from floodline.cluster.connection import connected
 from floodline.errors import InputError
 from floodline.learn.methods import DEFAULT, FLOORS, needing_extras
 from floodline.learn.results import Comparison, Outcome, Training
-from floodline.learn.search.effort import Effort
+from floodline.learn.search.effort import BLIND_SEARCHES, Effort
 from floodline.learn.search.journal import Journals
 from floodline.output import check_output
 from floodline.tables.windows import is_window_table
@@ -24,6 +26,9 @@ with needing_extras():
     from floodline.learn.estimator import Method, MethodFailedError
     from floodline.learn.experiment import Result, run
     from floodline.learn.saving import save
+
+if TYPE_CHECKING:
+    from floodline.cluster.workers import Workers
 
 _PACKED = (".gz", ".zst", ".xz", ".bz2")
 
@@ -68,6 +73,7 @@ def compare(
     tables: AnyPath | Iterable[AnyPath],
     *,
     methods: str | Iterable[str] = (DEFAULT,),
+    cluster: str | None = None,
     report: AnyPath | None = None,
     tell: Callable[[str], None] | None = None,
     **options: Any,
@@ -75,8 +81,11 @@ def compare(
     """Score methods on one split of the same tables, beside the floors. `options` are as for `train`.
 
     A method is a name, a name with its own settings as in "gru:epochs=5,batch_size=64", or "all".
+    `cluster` (HOST:PORT or "local") spreads the methods over Ray, or the trials of a random or grid search.
     """
     chosen, paths = Options(**options), as_paths(tables)
+    if cluster is not None and chosen.budget:
+        raise InputError("a budget shares out the time of one machine; on a cluster, give --trials instead")
     effort, journals = effort_of(chosen, tell)
     files, test_files = files_of(paths, chosen)
     check_report(report, [*files, *test_files])
@@ -87,12 +96,8 @@ def compare(
         raise InputError(f"{name_of(study.data.files)}: too small to compare on: {study.split.description}")
     # The floors go first, so that the methods can share all the time that is left.
     of_floors = [_outcome(each, study, Effort(tell=effort.tell), bool(report)) for each in floors]
-    outcomes = [
-        _outcome(each, study, effort.share(len(field) - place), bool(report))
-        if effort.seconds_left or not place
-        else Outcome(method=each.title, failure="the budget was used up before its turn")
-        for place, each in enumerate(field)
-    ]
+    with connected(cluster) as workers:
+        outcomes = _outcomes(field, study, effort, bool(report), workers)
     comparison = write_report(Comparison(study.data, (*outcomes, *of_floors), study.warnings), report)
     journals.remove()
     return comparison
@@ -108,6 +113,23 @@ def effort_of(options: Options, tell: Callable[[str], None] | None) -> tuple[Eff
         journals=journals,
     )
     return replace(effort, tell=tell) if tell else effort, journals
+
+
+def _outcomes(
+    field: list[Entrant], study: Study, effort: Effort, for_report: bool, workers: "Workers | None"
+) -> list[Outcome]:
+    if workers and effort.search in BLIND_SEARCHES and effort.trials != 0:
+        effort = replace(effort, spread=workers.fits)
+    elif workers:
+        effort.tell("fitting on the cluster")
+        asked = partial(Effort, search=effort.search, trials=effort.trials, trial_rows=effort.trial_rows)
+        return list(workers.fits(lambda each: _outcome(each, study, asked(), for_report), field))
+    return [
+        _outcome(each, study, effort.share(len(field) - place), for_report)
+        if effort.seconds_left or not place
+        else Outcome(method=each.title, failure="the budget was used up before its turn")
+        for place, each in enumerate(field)
+    ]
 
 
 def _outcome(entrant: Entrant, study: Study, effort: Effort, for_report: bool) -> Outcome:

@@ -7,7 +7,7 @@ import typer
 
 import floodline
 from floodline.cli.notes import note, progress_bar
-from floodline.cli.options import Captures
+from floodline.cli.options import Captures, Cluster, PerFile
 
 
 def flows(
@@ -19,6 +19,8 @@ def flows(
         Path | None,
         typer.Option(metavar="FILE", help="Label the flows from a CSV of target,start,end,vector."),
     ] = None,
+    per_file: PerFile = False,
+    cluster: Cluster = None,
 ) -> None:
     """Turn captures into a table of flows.
 
@@ -28,5 +30,7 @@ def flows(
     from floodline.views.wording import counted
 
     with progress_bar() as progress:
-        rows = floodline.flows(inputs, output, labels=labels, progress=progress)
+        rows = floodline.flows(
+            inputs, output, labels=labels, per_file=per_file, cluster=cluster, progress=progress
+        )
     note(f"Wrote {counted(rows, 'flow')} to {output}")

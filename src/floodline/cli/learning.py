@@ -8,6 +8,7 @@ import typer
 
 import floodline
 from floodline.cli.notes import note, progress_bar
+from floodline.cli.options import Cluster, PerFile
 from floodline.cli.progress import telling
 from floodline.cli.study import Benign, Label, study_options, with_study_options
 
@@ -55,12 +56,13 @@ def compare(
     ] = None,
     as_json: AsJson = False,
     report: Report = None,
+    cluster: Cluster = None,
     **options: Any,
 ) -> None:
     """Score methods on the same split, beside a one-feature rule and the majority class."""
     with telling("Reading") as tell:
         chosen = study_options(options | {"methods": method}, [report])
-        comparison = floodline.compare(tables, report=report, tell=tell, **chosen)
+        comparison = floodline.compare(tables, cluster=cluster, report=report, tell=tell, **chosen)
     notes = tuple(f"{each.method}: {sentence}" for each in comparison.outcomes for sentence in each.notes)
     _show(comparison, as_json, report, notes)
 
@@ -94,10 +96,14 @@ def score(
     why: Annotated[
         bool, typer.Option("--why", help="Add the values that got each row flagged. Slower.")
     ] = False,
+    per_file: PerFile = False,
+    cluster: Cluster = None,
 ) -> None:
     """Write a model's verdict on each row of a table, or on each flow of a capture."""
     with progress_bar() as progress:
-        scoring = floodline.score(model, inputs, output, why=why, progress=progress)
+        scoring = floodline.score(
+            model, inputs, output, why=why, per_file=per_file, cluster=cluster, progress=progress
+        )
     for sentence in scoring.notes:
         note(f"Note: {sentence}")
     note(f"Flagged {scoring.attacks:,} of {scoring.rows:,} rows in {scoring.seconds:.1f} s; wrote {output}")

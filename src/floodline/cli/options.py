@@ -28,6 +28,13 @@ Sampling = Annotated[
     int,
     typer.Option(metavar="N", help="The input holds one packet in N, unless an exporter states its rate."),
 ]
+PerFile = Annotated[
+    bool, typer.Option("--per-file", help="Meter each capture by itself, rather than all as one stream.")
+]
+Cluster = Annotated[
+    str | None,
+    typer.Option(metavar="ADDRESS", help="Spread the work over Ray: the head's HOST:PORT, or local."),
+]
 Protect = Annotated[
     list[str] | None,
     typer.Option(

@@ -1,7 +1,8 @@
 """Opens flow tables of any known dialect, or of the user's own, as one stream of repaired rows."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 import polars as pl
@@ -13,6 +14,8 @@ from floodline.tables.dialects.dialect import ADDRESSES, IDENTIFIES, LABEL, PORT
 from floodline.tables.files import parts_of, table_files
 from floodline.tables.flow_file import FlowFile
 from floodline.tables.recognise import NoFlowTableError, recognise
+
+Reader = Callable[[Counter[str]], Iterator[pl.DataFrame]]  # it counts the faults that it meets
 
 
 class FlowTable:
@@ -56,16 +59,16 @@ class FlowTable:
 
     def batches(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
         """Every real row, in order. Ports are whole numbers, unless they are kept as features."""
-        self._require(columns)
+        readers = self.readers(columns)
         self._faults.clear()
+        return (frame for read in readers for frame in read(self._faults))
+
+    def readers(self, columns: Sequence[str]) -> list[Reader]:
+        """`batches` for each file by itself, which another process may read."""
+        self._require(columns)
         texts = [name for name in columns if name not in (LABEL, TIME) and self._is_text(name)]
         ports = [name for name in PORTS if name in columns and name in self.numbers]
-        frames = (frame for part in self._parts for frame in part.batches(columns, texts, self._faults))
-        return (
-            frame.with_columns(pl.col(ports).cast(pl.Float32)) if ports else frame
-            for frame in frames
-            if frame.height
-        )
+        return [partial(_read, part, columns, texts, ports) for part in self._parts]
 
     def _is_text(self, column: str) -> bool:
         return any(part.is_text(column) for part in self._parts)
@@ -89,6 +92,14 @@ class FlowTable:
                 raise InputError(f"{self.files[0]}: {option} {text}: no such feature column")
             names.append(found[0])
         return names
+
+
+def _read(
+    part: FlowFile, columns: Sequence[str], texts: list[str], ports: list[str], faults: Counter[str]
+) -> Iterator[pl.DataFrame]:
+    for frame in part.batches(columns, texts, faults):
+        if frame.height:
+            yield frame.with_columns(pl.col(ports).cast(pl.Float32)) if ports else frame
 
 
 def _why_left_out(name: str, dialect: Dialect, dropped: Sequence[str]) -> str:

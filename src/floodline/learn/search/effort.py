@@ -1,14 +1,16 @@
 """How much searching a fit is worth, and by when it must be done."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from math import inf
 from threading import Event
 from time import monotonic
+from typing import Any
 
 from floodline.learn.search.journal import Journals
 
 SEARCHES = ("random", "grid", "gp", "tpe", "cmaes", "genetic", "orca")
+BLIND_SEARCHES = ("random", "grid")  # what they propose does not depend on earlier trials
 TRIAL_ROWS = 4000
 MAX_TRIALS = 10_000
 
@@ -26,6 +28,8 @@ class Effort:
     deadline: float = inf  # on `time.monotonic`
     tell: Callable[[str], None] = lambda progress: None
     journals: Journals | None = None
+    # A `map` that runs elsewhere, for the trials of a blind search with no deadline
+    spread: Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[Any]] | None = None
     abandoned: Event = field(default_factory=Event)  # an interrupt reaches other threads only through this
 
     @property

@@ -1,8 +1,9 @@
 """One fit with the best settings that a search finds. It is given no test rows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from math import inf, isfinite
 from time import monotonic, perf_counter
@@ -66,6 +67,7 @@ class _Tuning:
         self.journal = effort.journals.open(bench.identity()) if effort.journals else Journal()
         self.scores: list[Score] = []
         self.trials: list[Trial] = []
+        self.ahead: Iterator[Score | None] | None = None  # of the trials that run elsewhere, in order
 
     def run(self, wanted: int) -> Search:
         method, effort, start = self.bench.method, self.effort, perf_counter()
@@ -74,14 +76,21 @@ class _Tuning:
         with needing_extras():
             from floodline.learn.search.minimise import trials_of  # a fit with no search needs no Optuna
 
-            tried = trials_of(
-                lambda settings: self._try(settings, "" if is_open else f" of {wanted}"),
-                space,
+            trials = partial(
+                trials_of,
+                space=space,
                 sampler=name,
                 planned=_PLANNED_FOR_A_BUDGET if is_open else wanted,
                 seed=self.bench.task.seed,
                 first={key: getattr(method, key) for key in space},
             )
+            if effort.spread:
+                planned = (settings for settings, _ in islice(trials(lambda settings: 0), wanted))
+                self.ahead = effort.spread(
+                    partial(self.bench.score, threads=self.threads, deadline=inf),
+                    [settings for settings in planned if self.journal.get(settings) is None],
+                )
+            tried = trials(lambda settings: self._try(settings, "" if is_open else f" of {wanted}"))
             for number, _ in enumerate(islice(tried, wanted), 1):
                 if len(self.scores) < number:
                     break
@@ -117,7 +126,8 @@ class _Tuning:
             errors = [each.error for each in self.scores if each.error is not None]
             lowest = f", lowest error {min(errors):.2%}" if errors else ""
             self.effort.tell(f"trial {len(self.scores) + 1}{of_so_many}{lowest}")
-            if (score := self.bench.score(settings, self.threads, deadline)) is None:
+            score = next(self.ahead) if self.ahead else self.bench.score(settings, self.threads, deadline)
+            if score is None:
                 return inf
             self.journal.add(settings, score)
         self.scores.append(score)

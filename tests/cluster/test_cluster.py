@@ -1,0 +1,199 @@
+"""Ray runs only in a network namespace that has loopback alone, and never in the test's own process."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import polars as pl
+import pytest
+
+import floodline
+from floodline.cluster.connection import private_environment
+from floodline.views.learning.document import result_document
+from testbed.lab import Lab
+from tests.learn.flow_sample import flow_frame
+
+HEAD = "127.0.0.1:6379"
+FLOODLINE = (sys.executable, "-m", "floodline")
+LABELLING = {"label": "verdict", "benign": "normal"}
+
+# `ray start` adds no node to a cluster that is held to loopback; Ray's class for tests does.
+TWO_NODES = """
+import signal
+from ray.cluster_utils import Cluster
+
+size = {"num_cpus": 1, "object_store_memory": 100_000_000}
+head = {"gcs_server_port": 6379, "include_dashboard": False}
+cluster = Cluster(initialize_head=True, head_node_args=size | head)
+cluster.add_node(**size)
+print(len(cluster.list_all_nodes()), "nodes", flush=True)
+signal.pause()
+"""
+
+
+def processes_of(host):
+    """The namespace is the test's own, so it started all of these."""
+    listing = subprocess.run(["ip", "netns", "pids", host.namespace], capture_output=True, text=True)
+    return [int(pid) for pid in listing.stdout.split()]
+
+
+def kill(pids):
+    for pid in pids:
+        with suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGKILL)
+
+
+def start(host, *command):
+    """With Ray's calls home turned off, and the cluster's token."""
+    variables = [f"{name}={value}" for name, value in private_environment(host.lab.folder).items()]
+    return host.start("env", *variables, *command)
+
+
+def closed_host(lab):
+    host = lab.host("ray")
+    lab.callback(lambda: kill(processes_of(host)))
+    return host
+
+
+@pytest.fixture(scope="module")
+def cluster(namespaces):
+    with Lab() as lab:
+        host = closed_host(lab)
+        start(host, sys.executable, "-c", TWO_NODES).wait_until_it_says("2 nodes")
+        yield host
+        kill(processes_of(host))  # quicker than Ray's own way out
+
+
+def run_and_kill_a_worker(host, *words):
+    def busy_workers():
+        busy = []
+        for pid in processes_of(host):
+            with suppress(OSError):
+                busy += [pid] * Path(f"/proc/{pid}/cmdline").read_bytes().startswith(b"ray::floodline")
+        return busy
+
+    command = start(host, *FLOODLINE, *words, "--cluster", HEAD)
+    kill([command.wait_for(busy_workers, "a worker at work").pop()])
+    return command.finish()
+
+
+@pytest.fixture(scope="module")
+def captures(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("captures")
+    for seed, name in enumerate(("syn-flood", "udp-flood", "icmp-flood")):
+        made = floodline.simulate(name, folder / f"{seed}.pcap", seed=seed, pps=300, seconds=2, delay=1)
+        made.labels_path.replace(folder.parent / "attacks.csv")
+    (folder / "empty.pcap").write_bytes(made.path.read_bytes()[:24])
+    return folder
+
+
+@pytest.fixture(scope="module")
+def tables(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tables")
+    for seed in range(6):
+        flow_frame(300, seed).write_csv(folder / f"{seed}.csv")
+    return folder
+
+
+def test_per_file_gives_the_flows_of_each_capture_in_turn(captures, tmp_path):
+    for seed in range(3):
+        floodline.flows(captures / f"{seed}.pcap", tmp_path / f"{seed}.parquet")
+    floodline.flows(captures, tmp_path / "all.parquet", per_file=True)
+    each = pl.concat(pl.read_parquet(tmp_path / f"{seed}.parquet") for seed in range(3))
+    assert each.height and pl.read_parquet(tmp_path / "all.parquet").equals(each)
+
+
+def test_flows_equal_those_of_one_process(cluster, captures, tmp_path):
+    here, there, labels = tmp_path / "here.csv", tmp_path / "there.csv", captures.parent / "attacks.csv"
+    floodline.flows(captures, here, labels=labels, per_file=True)
+    run_and_kill_a_worker(cluster, "flows", captures, "-o", there, "--labels", labels, "--per-file")
+    assert there.read_bytes() == here.read_bytes()
+
+
+def test_scores_of_tables_equal_those_of_one_process(cluster, tables, tmp_path):
+    model, here, there = tmp_path / "model.floodline", tmp_path / "here.csv", tmp_path / "there.csv"
+    floodline.train(tables, model, trials=0, **LABELLING)
+    assert floodline.score(model, tables, here, why=True).attacks
+    run_and_kill_a_worker(cluster, "score", model, tables, "-o", there, "--why")
+    assert there.read_bytes() == here.read_bytes()
+
+
+def untimed(value):
+    """Importance is left out too: how many rows it is probed on depends on the measured speed."""
+    if isinstance(value, dict):
+        return {
+            key: untimed(each) for key, each in value.items() if "second" not in key and key != "importance"
+        }
+    return [untimed(each) for each in value] if isinstance(value, list) else value
+
+
+@pytest.mark.parametrize(
+    ("methods", "search"),
+    [(["boosted", "nb"], {"trials": 0}), (["boosted"], {"search": "random", "trials": 4})],
+)
+def test_a_comparison_equals_that_of_one_process(cluster, tables, methods, search):
+    here = result_document(floodline.compare(tables, methods=methods, **search, **LABELLING))
+    words = [f"--{name}={value}" for name, value in (search | LABELLING).items()]
+    words += [f"--method={name}" for name in methods]
+    there = json.loads(run_and_kill_a_worker(cluster, "compare", tables, "--json", *words))
+    assert not any(each["failure"] for each in here["methods"])
+    assert untimed(there) == untimed(here)
+
+
+DIES_MIDWAY = """
+import os, subprocess, sys
+from pathlib import Path
+from floodline.cluster.connection import connected
+
+def count(job, died=Path(sys.argv[1])):
+    for number in range(4):
+        if (job, number) == (1, 2) and not died.exists():
+            died.touch()
+            os.kill(os.getpid(), 9)
+        yield 4 * job + number
+
+with connected("local") as workers:
+    assert list(workers.stream(count, range(3))) == list(range(12))
+    subprocess.run(["ss", "-Hlntu"])
+"""
+
+
+def test_a_local_cluster_stays_on_loopback_and_resumes_a_job_cut_midway(lab):
+    host, died = closed_host(lab), lab.folder / "died"
+    listening = host.start(sys.executable, "-c", DIES_MIDWAY, died).finish().splitlines()
+    addresses = {line.split()[4].rpartition(":")[0] for line in listening}
+    assert died.exists()
+    assert addresses and addresses <= {"127.0.0.1", "[::1]", "[::ffff:127.0.0.1]"}
+    # With no way out, the kernel counts each attempt to reach another address.
+    names, counts = (line.split() for line in host.run("grep", "^Ip:", "/proc/net/snmp").splitlines())
+    assert counts[names.index("OutNoRoutes")] == "0"
+
+
+def test_ray_is_not_imported_without_the_option(captures, tmp_path):
+    script = (
+        "import sys, floodline, floodline.cli; floodline.score, floodline.compare; "
+        "floodline.flows(*sys.argv[1:], per_file=True); assert 'ray' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", script, captures, tmp_path / "flows.csv"], check=True)
+
+
+def test_what_cannot_be_spread_is_refused(captures, tables, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "ray", None)
+    output = tmp_path / "flows.csv"
+    with pytest.raises(floodline.InputError, match=r'pip install "\.\[cluster\]"'):
+        floodline.flows(captures, output, per_file=True, cluster="local")
+    with pytest.raises(floodline.InputError, match="add --per-file"):
+        floodline.flows(captures, output, cluster="local")
+    with pytest.raises(floodline.InputError, match="give --trials"):
+        floodline.compare(tables, budget=10, cluster="local")
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(("address", "message"), [("head", "HOST:PORT"), (HEAD, "no cluster answers")])
+def test_a_wrong_address_is_refused(lab, captures, tmp_path, address, message):
+    with lab.host("alone").entered(), pytest.raises(floodline.InputError, match=message):
+        floodline.flows(captures, tmp_path / "flows.csv", per_file=True, cluster=address)
