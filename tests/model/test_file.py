@@ -181,3 +181,10 @@ def test_the_runtime_itself_finds_no_external_data(tmp_path, monkeypatch):
     model.graph.initializer[0].CopyFrom(external_weights())
     with pytest.raises(GraphError):
         Session(model.SerializeToString())
+
+
+@pytest.mark.parametrize(("column", "number"), [(0, 10**400), (0, float("inf")), (2**64, 0)], ids=range(3))
+def test_a_number_out_of_range_is_refused(path, column, number):
+    step = {"name": "fill", "columns": [column], "numbers": [[number]]}
+    with pytest.raises(InputError, match="out of range"):
+        load_model(rewrite(path, preparation=[step]))

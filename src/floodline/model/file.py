@@ -38,6 +38,7 @@ MAX_UNPACKED = {
     SITE_MEMBER: 1024 * MEGABYTE,
     TOKENIZER_MEMBER: 64 * MEGABYTE,
 }
+MAX_FILE = sum(MAX_UNPACKED.values())  # zipfile reads a directory whole, however long it claims to be
 MAX_PACKING_RATIO = 200  # trees pack about 10 to 1, and a zip bomb 1,000 to 1
 SAVING_TOLERANCE = 1e-4  # in probability; the graph adds in 32 bits
 
@@ -90,6 +91,8 @@ def load_model(path: str | PathLike[str]) -> Model:
         with path.open("rb") as file:
             if file.read(len(_ZIP_MAGIC)) != _ZIP_MAGIC:
                 raise ForeignManifestError
+            if size > MAX_FILE:
+                raise ValueError(f"it has {size:,} bytes, and the limit is {MAX_FILE:,}")
             with zipfile.ZipFile(file) as archive:
                 if MANIFEST_MEMBER not in archive.namelist():
                     raise ForeignManifestError

@@ -4,6 +4,7 @@ Plain dataclasses, checked by hand: importing Pydantic would cost `detect` a ten
 """
 
 import json
+import sys
 from dataclasses import asdict, dataclass, field, is_dataclass
 from types import NoneType, UnionType
 from typing import Any, get_args, get_origin, get_type_hints
@@ -21,6 +22,8 @@ MAX_PREPARED_VALUES, MAX_GROWTH = (
     1 << 16,
     256,
 )  # in a row; a very wide table may have so many times its columns
+
+_LARGEST = {int: 2**63 - 1, float: sys.float_info.max}  # JSON has no bound, and NumPy does
 
 
 @dataclass(frozen=True, slots=True)
@@ -184,5 +187,7 @@ def _typed(value: object, kind: Any, name: str) -> Any:
         fields = get_type_hints(kind).items()
         return kind(**{key: _typed(value.get(key), declared, key) for key, declared in fields})
     if type(value) is kind or (kind is float and type(value) is int):
+        if isinstance(value, int | float) and abs(value) > _LARGEST.get(kind, 1):
+            raise ValueError(f"{name!r} holds a number that is out of range")
         return value
     raise ValueError(f"{name!r} is missing or of the wrong type")

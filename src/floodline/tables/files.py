@@ -1,5 +1,6 @@
 """Finds table files, and opens them whether plain, compressed or zipped."""
 
+import io
 import lzma
 import os
 import re
@@ -8,7 +9,7 @@ import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 
 from xopen import xopen
 
@@ -16,6 +17,8 @@ from floodline.errors import InputError
 from floodline.tables.header import SEPARATORS
 
 PARQUET_MAGIC = b"PAR1"
+MAX_PACKING_RATIO = 1000  # real tables pack 5 to 50 to 1
+_ANY_RATIO = 16 << 20  # so much may be unpacked from however little
 _ZIP_MAGIC = b"PK\3\4"
 _TABLE_NAME = re.compile(r"\.(?:(?:csv|tsv|parquet)(?:\.(?:gz|zst|xz|bz2))?|zip)$", re.IGNORECASE)
 
@@ -35,17 +38,40 @@ class Part(NamedTuple):
 
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
-        with _reading(self):
+        with _reading(self), self.path.open("rb") as packed:
             if self.member is None:
-                with xopen(self.path, "rb", threads=0) as file:
-                    yield file
+                with xopen(packed, "rb", threads=0) as file:
+                    yield file if file is packed else io.BufferedReader(_Unpacked(self, file, packed, 0))
             else:
-                with zipfile.ZipFile(self.path) as archive, archive.open(self.member) as member:
-                    yield xopen(member, "rb", threads=0)
+                with zipfile.ZipFile(packed) as archive, archive.open(self.member) as member:
+                    start = archive.getinfo(self.member).header_offset
+                    yield io.BufferedReader(_Unpacked(self, xopen(member, "rb", threads=0), packed, start))
 
     def head(self, size: int) -> bytes:
         with self.open() as file:
             return file.read(size)
+
+
+class _Unpacked(io.RawIOBase):
+    """Refuses a decompression bomb. The packed bytes begin at `start`."""
+
+    def __init__(self, part: Part, stream: IO[bytes], packed: IO[bytes], start: int) -> None:
+        self._part, self._stream, self._packed, self._start = part, stream, packed, start
+        self._count = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._stream.read(len(buffer))
+        buffer[: len(data)] = data
+        self._count += len(data)
+        if self._count > _ANY_RATIO + MAX_PACKING_RATIO * (self._packed.tell() - self._start):
+            raise InputError(
+                f"{self._part}: it unpacks to over {MAX_PACKING_RATIO:,} times its size; "
+                "if that is right, unpack it first"
+            )
+        return len(data)
 
 
 @contextmanager

@@ -21,6 +21,8 @@ STANDARD_INPUT = "-"
 
 MAPPED_STEP = 4 << 20
 STREAM_STEP = 1 << 20
+MAX_PACKING_RATIO = 5000  # offloaded segments full of zeros pack about 2,500 to 1
+_ANY_RATIO = 64 << 20  # so much may be unpacked from however little
 _READ_SIZE = 128 << 10  # the most that a damaged stream loses before the damage
 _HEAD = 12
 _GZIP_MAGIC = b"\x1f\x8b"
@@ -132,6 +134,11 @@ class _Streamed(Source):
         self._at = 0  # where the window starts in the buffer
 
     def advance(self, used: int) -> bool:
+        if self.start > _ANY_RATIO + MAX_PACKING_RATIO * self.bytes_read:
+            raise StreamError(
+                f"it unpacks to over {MAX_PACKING_RATIO:,} times its size; if that is right, "
+                "unpack it into a pipe"
+            )
         self.start += used
         self._at += used
         kept = self.window[used:]

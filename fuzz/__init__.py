@@ -1,0 +1,1 @@
+"""Fuzzing of Floodline's own parsers. See docs/limits.md."""
