@@ -169,13 +169,17 @@ def test_the_profile_is_bounded_and_keeps_what_it_meets_again():
     assert len(profile) == 512 and profile.surprise_at(first[0]).distance == 0
 
 
-def test_a_restart_keeps_the_shapes_and_a_mark_excuses_a_surge_until_it_is_taken_back(tmp_path):
+@pytest.mark.parametrize("hosts", [1, 64])
+def test_a_restart_keeps_the_shapes_and_a_mark_excuses_its_target_until_it_is_taken_back(tmp_path, hosts):
     class AtOnce:
         def save(self, name, work):
             work(store)
 
+    def surge_from(first):
+        return join(site(net), net.udp_flood(2000, 30, 36, lambda times: first + net.any_of(hosts, times)))
+
     net, judge = Net(), Blind()
-    rows = join(site(net), net.udp_flood(2000, 30, 36, 1))
+    rows = surge_from(64)
     with ExitStack() as cleanup:
         store, marks, windows = (
             cleanup.enter_context(closing(each(tmp_path))) for each in (Store, Marks, Windows)
@@ -190,7 +194,7 @@ def test_a_restart_keeps_the_shapes_and_a_mark_excuses_a_surge_until_it_is_taken
         windows.add([(SUBJECTS, incident.id, kept)])
         store.record([Event("end", incident)])
 
-        def after_a_restart():
+        def after_a_restart(rows=rows):
             shapes = Shapes(store, tmp_path, cleanup)
             assert len(shapes.novelty.profile) == len(before.novelty.profile) > 0
             shapes.read_marks()
@@ -198,5 +202,6 @@ def test_a_restart_keeps_the_shapes_and_a_mark_excuses_a_surge_until_it_is_taken
 
         marks.mark_incident(incident.id, False, "operator")
         assert after_a_restart() == []
+        assert len(after_a_restart(surge_from(128))) == 1
         marks.mark_incident(incident.id, True, "operator")
         assert len(after_a_restart()) == 1

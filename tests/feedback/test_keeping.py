@@ -141,4 +141,4 @@ def test_true_marks_do_not_crowd_out_an_excused_surge(site, flood):
         for _ in range(100):
             marks.mark_missed(flood.target, at(100), at(101), "unknown", "operator")
         (shapes := Shapes(store, site.folder, cleanup)).read_marks()
-    assert len(shapes.novelty.excused)
+    assert len(shapes.novelty.excused[flood.target])

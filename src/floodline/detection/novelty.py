@@ -11,15 +11,18 @@ from numpy.typing import NDArray
 
 from floodline.detection.episode import Verdict
 from floodline.detection.profile import Profile
+from floodline.detection.spread import hit_range, holds
 from floodline.detection.surges import FEWEST_PACKETS, FEWEST_STALLS, LEAST_RISE, is_fruitless_surge
 from floodline.measure.kinds import Kind
 from floodline.measure.meter import Meter, Tick
 from floodline.measure.schema import FEATURE_NAMES
 from floodline.measure.state import CLAIMED, FREE, HOST, TICKS_A_SECOND
+from floodline.traffic.addresses import Network
 from floodline.traffic.record import UNFOLDED
 
 _LEAST_DISTANCE = 0.6
 _LEAST_HISTORY_SECONDS = 20
+_STRAYS = 1 / 4  # of a surging lane's packets may be its usual ones, to other hosts
 _LEAST_SITE_PPS = 10  # silence teaches nothing
 _SUSTAINED_TICKS = 2 * TICKS_A_SECOND
 _LONGEST_PAUSE_TICKS = 3 * TICKS_A_SECOND // 2  # a rising lane has a window each second
@@ -40,7 +43,7 @@ class _Run(NamedTuple):
 class Novelty:
     def __init__(self) -> None:
         self.profile = Profile()
-        self.excused = Profile()  # of surges that the operator has marked as false alarms
+        self.excused: dict[Network, Profile] = {}  # by target, the surges that were marked as false alarms
         self._runs: dict[int, _Run] = {}  # by lane
         self._unlearned: list[tuple[NDArray[np.void], NDArray[np.float32], NDArray[np.bool_]]] = []
         self._lesson_tick = 0
@@ -66,14 +69,23 @@ class Novelty:
             if began is None or is_reported or not _is_known_well(meter, verdict):
                 continue
             surprise = self.profile.surprise_at(tick.features[number])
-            if (
-                min(surprise.distance, self.excused.surprise_at(tick.features[number]).distance)
-                >= _LEAST_DISTANCE
+            if surprise.distance >= _LEAST_DISTANCE and not self._is_excused(
+                meter, lane, tick.features[number]
             ):
                 is_first = meter.roles[verdict.lane] != CLAIMED
                 began = began if is_first else verdict.began
                 found.append((number, verdict._replace(began=began, surprise=surprise)))
         return found
+
+    def _is_excused(self, meter: Meter, lane: int, features: NDArray[np.float32]) -> bool:
+        """It goes by the range that is hit, since a marked target can be narrower than its lane."""
+        if not self.excused or not len(rows := meter.recent_rows(lane)):
+            return False
+        hit = hit_range(rows, _STRAYS)
+        return any(
+            holds(target, hit) and shapes.surprise_at(features).distance < _LEAST_DISTANCE
+            for target, shapes in self.excused.items()
+        )
 
     def _set_aside(self, tick: Tick, is_suspected: NDArray[np.bool_]) -> None:
         """Windows wait for the next lesson, since their lanes may yet come under suspicion."""

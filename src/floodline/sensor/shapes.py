@@ -7,9 +7,10 @@ from pathlib import Path
 from floodline.detection.novelty import Novelty
 from floodline.detection.profile import Profile
 from floodline.sensor.reporter import Reporter
-from floodline.store.marks import Marks
+from floodline.store.marks import Mark, Marks
 from floodline.store.store import Store
 from floodline.store.windows import MOST_MARKS, Windows, thinned
+from floodline.traffic.addresses import Network
 
 _NAME = "ordinary shapes"
 _NEWEST_FALSE_ALARMS, _WINDOWS_OF_A_MARK = 100, 16
@@ -22,7 +23,7 @@ class Shapes:
             self.novelty.profile.restore(saved)
         self._marks = cleanup.enter_context(closing(Marks(folder, writing=False)))
         self._windows = cleanup.enter_context(closing(Windows(folder, writing=False)))
-        self._false_alarms: list[tuple[str, int]] = []
+        self._false_alarms: list[Mark] = []
 
     def save(self, reporter: Reporter) -> None:
         """The disk is used on the reporter's thread."""
@@ -32,12 +33,12 @@ class Shapes:
     def read_marks(self) -> None:
         """Built afresh, so that taking a mark back takes its lesson back too."""
         marks = self._marks.all(MOST_MARKS)
-        false_alarms = [(mark.id, mark.windows) for mark in marks if mark.windows and not mark.is_attack]
+        false_alarms = [mark for mark in marks if mark.windows and not mark.is_attack]
         del false_alarms[_NEWEST_FALSE_ALARMS:]
         if false_alarms == self._false_alarms:
             return
-        excused = Profile()
-        for name, _ in reversed(false_alarms):
-            rows = self._windows.of(name)
-            excused.learn(thinned(rows[rows["is_claimed"]], _WINDOWS_OF_A_MARK)["features"])
+        excused: dict[Network, Profile] = {}
+        for mark in reversed(false_alarms):
+            rows, shapes = self._windows.of(mark.id), excused.setdefault(mark.target, Profile())
+            shapes.learn(thinned(rows[rows["is_claimed"]], _WINDOWS_OF_A_MARK)["features"])
         self.novelty.excused, self._false_alarms = excused, false_alarms
