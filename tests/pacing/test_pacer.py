@@ -228,3 +228,27 @@ def test_a_file_may_begin_with_answers_from_servers_that_the_host_goes_on_asking
     rows = joined(replayed([questions[800:], replies], []))
     assert (rows["source_port"] == 53).sum() == (5200 if is_asked else 6000)
     assert not (is_asked and incidents_in(rows))
+
+
+@pytest.mark.parametrize(("seconds", "count"), [(1, 1), (30, 59)])
+def test_a_light_flow_takes_few_rows(seconds, count):
+    size = {"packets": 10 * seconds, "bytes": 1000 * seconds, "duration": seconds * SECOND}
+    rows = paced(records(protocol=UDP, tcp_flags=0, **size))
+    assert len(rows) == count
+    assert np.median(each_second(rows)) == 10
+
+
+def test_a_heavy_flow_sends_one_packet_before_it_is_answered():
+    upload = records(packets=90_000, bytes=9 * 10**7, duration=SECOND, protocol=UDP, tcp_flags=0)
+    rows = paced(upload, answers(upload, packets=9000, bytes=540_000))
+    assert rows[["source_low", "packets"]][:2].tolist() == [(CLIENT, 1), (SERVER, 1)]
+    assert not incidents_in(rows)
+
+
+@pytest.mark.parametrize("is_tunnel", [True, False])
+def test_later_fragments_count_with_the_flow_between_their_hosts(is_tunnel):
+    size = {"packets": 5000, "duration": 5 * SECOND, "protocol": UDP, "tcp_flags": 0}
+    tunnels = records(20, bytes=7_500_000, source_port=4500, destination_port=4500, **size)
+    fragments = records(20, bytes=500_000, source_port=0, destination_port=0, **size)
+    found = incidents_in(paced(fragments, *([tunnels, answers(tunnels)] if is_tunnel else [])))
+    assert [each.vectors[0].name for each in found] == ([] if is_tunnel else ["fragment-flood"])

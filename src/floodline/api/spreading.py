@@ -86,9 +86,9 @@ def _each_capture(
 ) -> tuple[list[list[Path]], list[int]]:
     """The files of each job, and its bytes."""
     from floodline.traffic.blocks import LATEST_TIME
-    from floodline.traffic.captures import _find_captures
+    from floodline.traffic.captures import find_captures
 
-    found = _find_captures(list(map(str, paths)), notes)
+    found = find_captures(list(map(str, paths)), notes)
     if for_cluster and any(each.size is None for each in found):
         raise InputError("a cluster's workers cannot read a pipe; save the capture on shared storage")
     groups = [[each] for each in found if (each.start or 0) <= LATEST_TIME] or [[]]

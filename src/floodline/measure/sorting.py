@@ -27,7 +27,6 @@ from floodline.traffic.record import (
     ACK,
     CARRIER,
     FIN,
-    FIRST_FRAGMENT,
     ICMP,
     ICMPV6,
     KNOWN_FLAGS,
@@ -90,8 +89,8 @@ def sort_run(memory: FlowTables, clock: Row, rows: Rows, count: int, protected: 
             )
             packet.kind = _sort_packet(row, entry, packet.flow, tick).value
             if packet.kind == Kind.REQUEST:
-                _count_request(memory, packet, tick)
-        if row.fragment:
+                _count_request(memory, row, packet, tick)
+        if row.fragment or (row.known & UNFOLDED and row.protocol != TCP):
             _pair_fragment(memory, row, packet, tick)
         if packet.packets == 0 and clock.judges_outgoing and packet.kind < JUDGED_KINDS:
             packet.packets = row.packets * _is_outgoing(row, protected)
@@ -116,10 +115,10 @@ def _go_to_one_host(row: Row, other: Row) -> bool:
 
 
 @inlined
-def _count_request(memory: FlowTables, packet: Row, tick: int) -> None:
+def _count_request(memory: FlowTables, row: Row, packet: Row, tick: int) -> None:
     """A bot may use a new connection for each request, so its requests are counted by address."""
     client = remember_flow(memory.flows, combine(packet.source, packet.destination), tick)
-    client.packets[0], client.seen = min(client.packets[0] + 1, 255), tick
+    client.packets[0], client.seen = min(client.packets[0] + 1 + row.repeats, 255), tick
 
 
 @inlined
@@ -142,10 +141,13 @@ def _was_delivered_to(memory: FlowTables, row: Row, seed: Hash) -> bool:
 
 @inlined
 def _pair_fragment(memory: FlowTables, row: Row, packet: Row, tick: int) -> None:
-    """A later fragment has no ports, so it counts as the last first fragment between its hosts did."""
+    """A later fragment has no ports, so it counts as the last first fragment between its hosts did.
+
+    A flow record does not say which of its packets were first fragments, so any may be.
+    """
     pair = combine(packet.source, packet.destination + np.uint64(row.protocol))
     first: Row = memory.first_fragments[pair & np.uint64(FIRST_FRAGMENTS - 1)]
-    if row.fragment == FIRST_FRAGMENT:
+    if row.fragment != LATER_FRAGMENT:
         kind = Kind.SESSION.value if row.kind == CARRIER else packet.kind
         first.pair, first.flow, first.kind, first.tick = pair, packet.flow, kind, tick
     elif first.pair == pair and tick - first.tick < _FRAGMENTS_FOLLOW_WITHIN_TICKS:
@@ -162,11 +164,17 @@ def _sort_packet(row: Row, entry: Row, flow: Hash, tick: int) -> Kind:
         kind = _sort_segment(row, entry, flow, tick)
     else:
         _spend_answer(entry, flow)
-        kind = _sort_datagram(row, entry.deeds[other_side_of(flow)], entry.packets[side])
+        kind = _sort_datagram(row, entry.deeds[other_side_of(flow)], _is_young(row, entry, flow))
         entry.deeds[side] |= REFUSED if row.quoted_protocol else SPOKE
-    entry.packets[side] = min(entry.packets[side] + 1, 255)
+    entry.packets[side] = min(entry.packets[side] + 1 + row.repeats, 255)
     entry.seen = tick
     return kind
+
+
+@inlined
+def _is_young(row: Row, entry: Row, flow: Hash) -> bool:
+    """A row of several packets goes by its middle one."""
+    return bool(entry.packets[side_of(flow)] + row.repeats // 2 < _YOUNG_FLOW_PACKETS)
 
 
 @inlined
@@ -182,7 +190,7 @@ def _spend_answer(entry: Row, flow: Hash) -> None:
 
 
 @inlined
-def _sort_datagram(row: Row, target_deeds: int, earlier_packets: int) -> Kind:
+def _sort_datagram(row: Row, target_deeds: int, is_young: bool) -> Kind:
     asked = target_deeds & SPOKE
     if row.protocol == UDP:
         to_dns = row.destination_port == DNS_PORT
@@ -198,7 +206,7 @@ def _sort_datagram(row: Row, target_deeds: int, earlier_packets: int) -> Kind:
         return Kind.SESSION if asked and not ping else Kind.ICMP
     if asked:
         return Kind.SESSION
-    if earlier_packets >= _YOUNG_FLOW_PACKETS:
+    if not is_young:
         return Kind.STREAM
     return Kind.UDP if row.protocol == UDP else Kind.OTHER
 
@@ -240,4 +248,4 @@ def _sort_segment(row: Row, entry: Row, flow: Hash, tick: int) -> Kind:
             return Kind.REQUEST
     if target & SPOKE or own & (OPENED | ACCEPTED):
         return Kind.TCP_SESSION
-    return Kind.ACK_STREAM if entry.packets[side] >= _YOUNG_FLOW_PACKETS else Kind.ACK
+    return Kind.ACK if _is_young(row, entry, flow) else Kind.ACK_STREAM

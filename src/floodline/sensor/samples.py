@@ -40,13 +40,15 @@ class PacketSamples:
             sample.until = now if event.name == "end" else sample.until
 
     def take(self, batch: Batch, now: int) -> None:
+        if not len(batch.data):  # flow records have no bytes
+            return
         rows = batch.rows
         # A reload may have lowered the limit below what a sample holds.
         unfilled = (each for each in self._open.values() if len(each.records) < self.most_packets)
         for sample in [each for each in unfilled if each.due <= now][:_MOST_AT_ONCE]:
             room = min(-(-self.most_packets // _TAKINGS), self.most_packets - len(sample.records))
             is_wanted = within(rows["destination_high"], rows["destination_low"], sample.target)
-            found = np.flatnonzero(is_wanted & (rows["captured"] > 0))[:room]  # a flow record has no bytes
+            found = np.flatnonzero(is_wanted & (rows["captured"] > 0))[:room]
             for time, offset, captured, length in rows[found][
                 ["time", "offset", "captured", "ip_length"]
             ].tolist():

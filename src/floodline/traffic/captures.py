@@ -48,7 +48,7 @@ def read_captures(
     if not paths:
         raise InputError("no capture was given")
     records_before, notices_before = summary.records, len(summary.notices)
-    found = _find_captures(paths, summary.notices)
+    found = find_captures(paths, summary.notices)
     meter = _Meter(found, progress)
     batch_size = min(batch_size, max(_ROWS_OF_ALL_CAPTURES // max(len(found), 1), _SMALL_BATCH))
     with ExitStack() as stack:
@@ -65,7 +65,7 @@ def read_captures(
         raise InputError(_why_nothing(paths, summary, summary.notices[notices_before:]))
 
 
-def _find_captures(paths: list[str], notices: list[str]) -> list[_Input]:
+def find_captures(paths: list[str], notices: list[str]) -> list[_Input]:
     found: dict[tuple[int, int], _Input] = {}
     repeated: list[str] = []
 

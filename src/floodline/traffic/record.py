@@ -65,6 +65,7 @@ RECORD = np.dtype(
         ("known", "u1"),
         ("tunnel_depth", "u1"),  # how many opened tunnels lie around the packet
         ("wrapping", "u1"),
+        ("repeats", "u1"),  # how many more packets of the same flow it holds, up to 255; 0 unless UNFOLDED
     ],
     align=True,
 )

@@ -43,7 +43,8 @@ PLAN = np.dtype(
         ("closing", "u1"),  # likewise of the last
         ("answers", "?"),  # it is the server's side
         ("unserved", "?"),  # the other side is known to have sent no data
-        ("padding", "u1", 2),
+        ("is_paired", "?"),  # the other side was reported too
+        ("greets", "?"),  # its first step is one packet, for the other side to answer
     ],
     align=True,
 )

@@ -90,7 +90,7 @@ def meet_peer(tables: Tables, clock: Row, place: int) -> None:
     if other.key != plan.key ^ np.uint64(1) or other.step != 0:  # it is playing already
         peer.tag, peer.place = np.uint32(plan.key), place
         return
-    peer.tag = 0
+    peer.tag, plan.is_paired, other.is_paired = 0, True, True
     other_flow: Row = tables.flows[peer.place]
     later = _began(flow, clock) - _began(other_flow, clock)
     both_open = flow.protocol == TCP and flow.tcp_flags & other_flow.tcp_flags & (SYN | ACK) == SYN | ACK

@@ -20,6 +20,7 @@ from floodline.traffic.record import (
     PSH,
     RST,
     SAMPLED,
+    SECOND,
     SYN,
     TCP,
     UDP,
@@ -38,9 +39,8 @@ _ECHO_REQUEST, _ECHO_REQUEST_V6 = 8, 128
 _TCP_HEADER, _DATAGRAM_HEADER = 20, 8
 _TIMESTAMPS, _SYN_OPTIONS, _MOST_OPTIONS = 12, 20, 40
 _FULL_SEGMENT, _USUAL_REQUEST = 1448, 400
-_STEPS, _SAMPLED_STEPS = 4, 16  # for the shortest of flows; longer ones get more
-_HEAVY = 10  # packets a tick; such a flow has a row in every tick, so that its rate is even
-_LIGHT_STEP = 5 * TICK // 2
+_STEPS, _SAMPLED_STEPS = 4, 16  # at most, for the shortest of flows; longer ones get one more for each tick
+_LUMP = 16  # packets in one step of a light flow: too few to pass the screen
 _MOST_PACKETS_A_ROW = 0xFFFFFFFF
 
 
@@ -80,11 +80,19 @@ def lay_out(flow: Row, plan: Row) -> None:
     packets = flow.packets
     if flow.protocol == TCP:
         _lay_out_segments(flow, plan)
+    plan.greets = flow.sampling == 1 and (plan.is_paired or plan.opening != 0)
     if packets > 1:
-        ends = (plan.opening != 0) + (plan.closing != 0)
-        is_heavy = packets * TICK >= _HEAVY * flow.duration or flow.sampling > 1
-        shares = flow.duration // TICK if is_heavy else flow.duration // _LIGHT_STEP
-        plan.steps = min(packets, ends + shares + (_SAMPLED_STEPS if flow.sampling > 1 else _STEPS))
+        ends = (plan.greets or plan.opening != 0) + (plan.closing != 0)
+        plan.steps = min(packets, ends + _shares_of(flow, packets))
+
+
+@inlined
+def _shares_of(flow: Row, packets: int) -> int:
+    """A heavy flow has a step in every tick, so that its rate is even. A light one has two a second."""
+    if flow.sampling > 1:
+        return int(flow.duration // TICK + _SAMPLED_STEPS)
+    lumps, half_seconds = (packets + _LUMP - 1) // _LUMP, (flow.duration - 1) // (SECOND // 2)
+    return int(max(min(lumps, flow.duration // TICK + _STEPS), half_seconds))
 
 
 @inlined
@@ -150,7 +158,7 @@ def play_step(flow: Row, plan: Row, rows: Rows, count: int) -> int:
 @inlined
 def _play_share(flow: Row, plan: Row, rows: Rows, count: int, shares: int) -> int:
     left = flow.packets + plan.data_packets - (plan.closing != 0)
-    packets = left if shares == 1 else left // shares
+    packets = 1 if plan.greets and plan.step == 0 else left if shares == 1 else left // shares
     with_data = 0
     if plan.data_packets:  # rounded up at first: the request and its answer follow the handshake
         is_first = plan.step == (plan.opening != 0)
@@ -177,7 +185,7 @@ def _play_share(flow: Row, plan: Row, rows: Rows, count: int, shares: int) -> in
 def _time_of(flow: Row, plan: Row, step: int) -> int:
     # A few packets lie at both ends of the duration. Rows of many each stand for the time after them.
     is_weighted = flow.packets + plan.data_packets > plan.steps - step
-    first = 1 if plan.opening and flow.sampling == 1 else 0
+    first = int(plan.greets)
     gaps = max(plan.steps - first - (0 if is_weighted else 1), 1)
     return int(plan.start + first * 2 * SLOT + int(flow.duration * ((step - first) / gaps)))
 
@@ -198,6 +206,7 @@ def _write(flow: Row, plan: Row, row: Row, packets: int, length: int, payload: i
     row.source_high, row.source_low = flow.source_high, flow.source_low
     row.destination_high, row.destination_low = flow.destination_high, flow.destination_low
     row.packets = min(float(packets) * flow.sampling * plan.weight, _MOST_PACKETS_A_ROW)
+    row.repeats = min(packets - 1, 255) if flow.sampling == 1 else 0
     row.ip_length, row.payload_length = length, payload
     row.source_port, row.destination_port = flow.source_port, flow.destination_port
     row.ingress, row.protocol, row.tcp_flags, row.ttl = flow.ingress, flow.protocol, flags, flow.ttl

@@ -17,6 +17,7 @@ _YOUNGEST = -SECOND  # by a reporter's clock that has only whole seconds
 _FEW_PACKETS = 16
 _SHORTEST_GAP, _GUESSED_GAP = 10, SECOND // 1000  # between packets, in nanoseconds
 _USUAL_ACTIVE_TIMEOUT = 60 * SECOND
+_AFTER_FIRST_FRAGMENTS = TICK  # which are in another record, and must play first
 
 
 @kernel
@@ -168,7 +169,8 @@ def _schedule(tables: Tables, clock: Row, tick_end: int) -> None:
         plan: Row = tables.plans[place]
         following = plan.next
         plan.start = flow.arrival + TICK + (wait_of(flow, clock) if clock.is_live else 0)
-        plan.answers, plan.unserved = is_answer(flow), False
+        plan.start += _AFTER_FIRST_FRAGMENTS * (flow.fragment == LATER_FRAGMENT)
+        plan.answers, plan.unserved, plan.is_paired = is_answer(flow), False, False
         meet_peer(tables, clock, place)
         plan.due, plan.step, plan.steps = plan.start, 0, 1
         _append(tables, plan.due // SLOT % SLOTS, place)
