@@ -2,14 +2,22 @@ import json
 import shutil
 import subprocess
 import sys
+from contextlib import ExitStack, closing
 
+import numpy as np
+import onnx
 import pytest
 
 import floodline
 from floodline.api.inputs import Traffic
+from floodline.detection.judge import ModelJudge
 from floodline.errors import InputError
+from floodline.measure.schema import FEATURE_NAMES
+from floodline.model.file import save_model
+from floodline.sensor.feedback import Feedback
 from floodline.store.models import model_in_force
-from floodline.traffic.record import InputSummary
+from floodline.store.store import Store
+from floodline.traffic.record import UDP, InputSummary
 from judge.evaluate import is_right
 from judge.recordings import listed
 from tests.feedback.site import Site, at, download, everyday
@@ -132,3 +140,39 @@ def test_a_model_that_no_longer_loads_can_be_replaced(copy):
     result = floodline.retrain(promote=True, state=copy.folder)
     assert result.promoted.name == "model-2.floodline"
     assert "compared with the shipped judge" in result.notes[0]
+
+
+def test_a_short_flood_of_the_false_alarms_own_kind_is_not_learned_away(site, net):
+    flood = net.inbound(net.times(60_000, 18, 21), 50, 1, UDP, (4000, 80), 18)
+    [both] = site.sees(everyday(net, 0, 30), download(net, 15, 30), flood)
+    floodline.mark(both.id, False, state=site.folder)
+    result = floodline.retrain(promote=True, state=site.folder)
+    assert any("plain flood" in each for each in result.objections), result
+
+
+def test_a_false_alarm_that_the_judge_is_briefly_certain_of_is_learned(site, net):
+    [alarm] = site.sees(everyday(net, 0, 32), download(net, 20, 32, 8000, 1000))
+    floodline.mark(alarm.id, False, state=site.folder)
+    assert floodline.retrain(promote=True, state=site.folder).objections == ()
+
+
+def test_a_model_with_the_judge_of_an_earlier_version_is_a_trouble_until_it_is_replaced(copy, monkeypatch):
+    def troubles():
+        with ExitStack() as cleanup:
+            feedback = Feedback(copy.folder, cleanup.enter_context(closing(Store(copy.folder))), cleanup)
+            feedback.in_force(None, (ModelJudge(), None))
+            assert feedback.model_name == model_in_force(copy.folder).name
+            return list(feedback.health().troubles.values())
+
+    assert troubles() == []
+    shipped, upgraded, rows = ModelJudge().model, copy.folder / "new", np.zeros((1, len(FEATURE_NAMES)))
+    graph = onnx.load_from_string(shipped.predictor.graph)
+    graph.doc_string = "the next version"
+    save_model(
+        upgraded, shipped.manifest, graph.SerializeToString(), rows=rows, expected=shipped.probabilities(rows)
+    )
+    monkeypatch.setattr("floodline.detection.judge.SHIPPED_JUDGE", upgraded)
+    [trouble] = troubles()
+    assert "model-1.floodline" in trouble and "retrain --promote" in trouble
+    assert floodline.retrain(promote=True, state=copy.folder).promoted
+    assert troubles() == []

@@ -30,6 +30,7 @@ with needing_extras():
 
 _FEWEST_ORDINARY = 20  # held-out windows, to tell whether more attacks are found at their cost
 _CERTAIN, _LIKELY = 0.998, 0.9  # the median probability that the shipped judge gives the windows of a mark
+_SHORTEST_RUN = 2  # windows
 
 
 def retrain(
@@ -64,6 +65,11 @@ def retrain(
             in_force, notes = ModelJudge(models.model_in_force(folder)).model, []
         except InputError as error:  # damaged, or of an earlier version. A sensor starts without it too
             in_force, notes = shipped, [f"{error}. The candidate is compared with the shipped judge."]
+        if models.has_earlier_judge(in_force, shipped):  # else the same marks could never replace it
+            notes.append(
+                f"{in_force.path.name} holds another judge. The candidate is compared with the shipped one."
+            )
+            in_force = shipped
         rehearsal, test = standard_scenes(folder, tell)
         tell(f"fitting {entrant.name}")
         with needing_extras():
@@ -106,11 +112,10 @@ def _errors(name: str, values: Values, is_attack: bool, pair: Sequence[Model], b
 def _doubts(lessons: Sequence[Lesson], ordinary: int, rehearsal: Scenes, shipped: Model) -> Iterator[str]:
     """What scores cannot show. A narrow exception for one real flood costs no simulated one."""
     for each in lessons:
-        values = np.concatenate([each.taught, each.held_out])
-        judged = np.median(shipped.predict(values))
+        judged = np.median(shipped.predict(each.whole))
         if each.is_attack and judged < shipped.manifest.threshold and ordinary < _FEWEST_ORDINARY:
             yield f"too little ordinary traffic is kept to test mark {each.name} against; let the sensor run"
-        if not each.is_attack and (sign := _sign_of_a_flood(values, rehearsal, shipped)):
+        if not each.is_attack and (sign := _sign_of_a_flood(each.whole, rehearsal, shipped)):
             yield (
                 f"mark {each.name} calls a plain flood false: {sign}. "
                 f"Take it back with 'floodline mark {each.name} forget'"
@@ -118,19 +123,28 @@ def _doubts(lessons: Sequence[Lesson], ordinary: int, rehearsal: Scenes, shipped
 
 
 def _sign_of_a_flood(values: Values, rehearsal: Scenes, shipped: Model) -> str | None:
-    """In the whole or in one kind of traffic, since a short flood can share a false alarm's incident."""
+    """Also in a kind of traffic or a run of it, since a short flood can share a false alarm's incident."""
     kinds = values[:, :JUDGED_KINDS].argmax(axis=1)
     parts = [values[kinds == kind] for kind in np.unique(kinds)]
-    for part in (values, *(each for each in parts if len(each) < len(values))):
+    wholes = [values, *(each for each in parts if len(each) < len(values))]
+    runs = [run for each in parts for run in _certain_runs(each, shipped)]
+    for place, part in enumerate(wholes + runs):
         if (judged := np.median(shipped.predict(part))) < _LIKELY:
             continue
         likeness = attack_likeness(part, rehearsal.values, rehearsal.is_attack, shipped)
-        if judged >= _CERTAIN or likeness > 1 / 2:
+        # The judge can be certain of a false alarm for a moment, so that alone does not condemn a run.
+        if (judged >= _CERTAIN or likeness > 1 / 2) if place < len(wholes) else likeness > 1 / 4:
             return (
                 f"the shipped judge gives {len(part):,} of its windows {judged:.2%}, and "
                 f"{likeness:.0%} of the standard windows most like them are attacks"
             )
     return None
+
+
+def _certain_runs(values: Values, shipped: Model) -> list[Values]:
+    is_certain = np.r_[False, shipped.predict(values) >= _CERTAIN, False]
+    edges = np.flatnonzero(np.diff(is_certain)).reshape(-1, 2)
+    return [values[first:end] for first, end in edges if end - first >= _SHORTEST_RUN]
 
 
 def _promoted(result: Retraining, folder: Path) -> Retraining:

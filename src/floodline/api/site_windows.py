@@ -36,7 +36,7 @@ def lessons_of(marks: Sequence[Mark], windows: Windows, threshold: float) -> Ite
             taught, held_out = _split(rows)
             if place % 3 == 1 and (len(group) > 2 or not len(held_out)):
                 taught, held_out = taught[:0], rows["features"]
-            yield Lesson(mark.id, mark.is_attack, taught, held_out)
+            yield Lesson(mark.id, mark.is_attack, taught, held_out, rows["features"])
 
 
 def ordinary_of(marks: Sequence[Mark], windows: Windows) -> tuple[Values, Values]:

@@ -50,6 +50,7 @@ class Lesson:
     is_attack: bool
     taught: Values
     held_out: Values
+    whole: Values  # with those between the two
 
 
 def space_of(values: Values, columns: Sequence[str]) -> tuple[Step, ...]:

@@ -12,7 +12,7 @@ from floodline.errors import InputError
 from floodline.health import Health
 from floodline.sensor.drift import Drift
 from floodline.sensor.recorder import Recorder
-from floodline.store.models import model_in_force
+from floodline.store.models import has_earlier_judge, model_in_force
 from floodline.store.store import Store, microseconds
 from floodline.store.windows import Windows
 
@@ -47,7 +47,11 @@ class Feedback:
             return None
         self._in_use, self._swaps = promoted, self._swaps + 1
         install(promoted or self._shipped)
-        return f"Now judging with {promoted.model.path.name if promoted else 'the shipped judge'}"
+        return f"Now judging with {self.model_name}"
+
+    @property
+    def model_name(self) -> str:
+        return str(self._given or (self._in_use.model.path.name if self._in_use else "the shipped judge"))
 
     def keep(self, store: Store) -> None:
         self._look_for_a_model()  # first, so that a full disk cannot hold up a rollback
@@ -64,9 +68,19 @@ class Feedback:
     def health(self) -> Health:
         counts = self._drift.counts | {"swaps": self._swaps, "dropped": self.recorder.dropped}
         if not self._given:
-            return Health(counts, self._damage | self._drift.troubles())
+            return Health(counts, self._damage | self._age() | self._drift.troubles())
         unused = f"A promoted model is not in use, since the settings name the model {self._given}"
         return Health(counts, {"unused": unused} if self._promoted else {})
+
+    def _age(self) -> dict[str, str]:
+        if not (
+            self._in_use and self._shipped and has_earlier_judge(self._in_use.model, self._shipped.model)
+        ):
+            return {}
+        return {
+            "earlier judge": f"{self.model_name} holds the judge of another version of Floodline, so this "
+            "version's is not in use. Run 'floodline retrain --promote', or 'floodline rollback'"
+        }
 
     def _look_for_a_model(self) -> None:
         with suppress(FileNotFoundError):  # rolled back just now

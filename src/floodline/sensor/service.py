@@ -161,7 +161,9 @@ class Sensor:
             if self.console.listen
             else ()
         )
-        self.status = Status(self.status.started, parts, tuple(self._open.values()), busiest)
+        self.status = Status(
+            self.status.started, parts, tuple(self._open.values()), busiest, self._feedback.model_name
+        )
         for sentence in self._troubles.news(parts, time.monotonic()):
             self._reporter.warn(sentence)
         self._save_samples(time.time_ns())

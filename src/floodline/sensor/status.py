@@ -24,5 +24,6 @@ class Status:
     parts: dict[str, Health]  # by a name such as "interface eth0", "collector" or "store"
     incidents: tuple[Incident, ...]  # that are open
     busiest: tuple[BusyTarget, ...] = ()  # only for a console
+    model: str = ""  # the name of the one in force
     taken: float = field(default_factory=time.time)
     process: int = field(default_factory=os.getpid)

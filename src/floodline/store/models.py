@@ -2,8 +2,12 @@
 
 import re
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from floodline.errors import InputError
+
+if TYPE_CHECKING:
+    from floodline.model.file import Model
 
 CANDIDATE = "candidate.floodline"
 _MOST_KEPT = 10
@@ -17,6 +21,14 @@ def promoted_models(folder: Path) -> list[Path]:
 def model_in_force(folder: Path) -> Path | None:
     """None stands for the shipped judge."""
     return next(reversed(promoted_models(folder)), None)
+
+
+def has_earlier_judge(promoted: "Model", shipped: "Model") -> bool:
+    """A promoted file holds the judge that was shipped when it was fitted."""
+    return (promoted.predictor.graph, promoted.manifest.threshold) != (
+        shipped.predictor.graph,
+        shipped.manifest.threshold,
+    )
 
 
 def promote(folder: Path) -> Path:
