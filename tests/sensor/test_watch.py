@@ -105,6 +105,19 @@ def test_a_store_that_fails_is_a_trouble_and_events_are_still_told_and_saved_lat
     assert [each.id for each in store.open_incidents()] == [incident.id]
 
 
+def test_a_failed_chore_is_a_trouble_until_it_has_been_done(tmp_path, monkeypatch):
+    monkeypatch.setattr("floodline.sensor.reporter._RETRY_SECONDS", 0.05)
+    reporter, needed = Reporter(Store(tmp_path), Outputs(OutputSettings()), print), tmp_path / "needed"
+    seen = []
+    reporter.save("once", lambda _: needed.read_text())
+    reporter.save("sound", lambda _: None)
+    reporter.save("look", lambda _: seen.append(reporter.health().troubles))
+    assert until(lambda: seen)[0]
+    needed.touch()
+    until(lambda: not reporter.health().troubles, 20)
+    reporter.close()
+
+
 def _make_room(store):
     with store._database.writing() as database:
         database.execute("DROP TRIGGER full")

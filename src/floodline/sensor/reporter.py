@@ -1,8 +1,10 @@
 """Everything slow, on threads beside the detector. An event is stored before anybody hears of it."""
 
 import logging
+import time
 from collections.abc import Callable, Iterable
 from threading import Condition, Thread
+from typing import NamedTuple
 
 from floodline.detection.results import Event
 from floodline.health import Health
@@ -13,7 +15,13 @@ from floodline.store.store import Store
 log = logging.getLogger(__name__)
 
 _MOST_WAITING = 10_000
+_MOST_FAILED = 100  # chores that are tried again
 _RETRY_SECONDS = 5
+
+
+class _Chore(NamedTuple):
+    key: object
+    do: Callable[[Store], object]
 
 
 class _Worker:
@@ -54,6 +62,8 @@ class Reporter:
         self.outputs = outputs
         self._store, self._on_event = store, on_event
         self._unsaved: dict[str, Event] = {}  # the latest of each incident
+        self._failed: dict[object, tuple[_Chore, str]] = {}  # by key, with the cause; the latest last
+        self._retried_at = time.monotonic()
         self._trouble: str | None = None
         self._failures = 0
         self._teller = _Worker("teller", self._tell)
@@ -64,7 +74,7 @@ class Reporter:
             self._keeper.add((event.incident.id, event.name), event)
 
     def save(self, key: object, chore: Callable[[Store], None]) -> None:
-        self._keeper.add(key, chore)
+        self._keeper.add(key, _Chore(key, chore))
 
     def warn(self, sentence: str, *, notify: bool = True) -> None:
         self._teller.add(sentence, sentence)
@@ -90,25 +100,40 @@ class Reporter:
                 self.outputs.publish(event)
             except Exception as error:  # noqa: BLE001 (such as no room for another thread)
                 self.warn(f"An event could not be sent to the outputs: {error!r}", notify=False)
-        for chore in filter(callable, work):
-            self._try(chore)
+        self._retry()
+        for chore in work:
+            if isinstance(chore, _Chore):
+                self._try(chore)
         self._record()  # pruning may have made room
 
+    def _retry(self) -> None:
+        """Some chores never come again by themselves. One at a time, since each may wait for a lock."""
+        if self._failed and time.monotonic() - self._retried_at >= _RETRY_SECONDS:
+            self._try(next(iter(self._failed.values()))[0])
+            self._retried_at = time.monotonic()
+
     def _record(self) -> None:
-        if self._unsaved and self._try(lambda store: store.record(list(self._unsaved.values()))):
+        def record(store: Store) -> None:
+            store.record(list(self._unsaved.values()))
             self._unsaved.clear()
+
+        if self._unsaved:
+            self._try(_Chore("events", record))
         while len(self._unsaved) > _MOST_WAITING:
             del self._unsaved[next(iter(self._unsaved))]
 
-    def _try(self, chore: Callable[[Store], object]) -> bool:
+    def _try(self, chore: _Chore) -> None:
+        """The trouble lasts until each chore that failed has succeeded."""
+        self._failed.pop(chore.key, None)
         try:
-            chore(self._store)
+            chore.do(self._store)
         except Exception as error:  # noqa: BLE001 (if this thread died, nobody would hear of a flood again)
             cause = error if isinstance(error, StoreError) else f"The state could not be saved: {error!r}"
-            self._trouble, self._failures = f"{cause}; detection goes on", self._failures + 1
-            return False
-        self._trouble = None
-        return True
+            self._failed[chore.key] = chore, f"{cause}; detection goes on"
+            self._failures += 1
+        if len(self._failed) > _MOST_FAILED:
+            del self._failed[next(iter(self._failed))]
+        self._trouble = next((sentence for _, sentence in reversed(self._failed.values())), None)
 
     def _tell(self, news: list[object]) -> None:
         for each in news:
