@@ -87,7 +87,7 @@ def dry_run(config):
 
 
 def test_an_attack_appears_its_rule_is_approved_and_withdrawn_and_it_is_marked_false(site, page):
-    expect(page.locator("header h1")).to_contain_text("No flood")
+    expect(page.locator("header h1")).to_contain_text("No flood")  # no other test floods this site
     with dry_run(site.config), site.sensor.told_of_a_flood():
         expect(page.locator("header h1")).to_have_text("Flood on 192.0.2.10")
         expect(page.locator("#busiest tbody tr")).to_contain_text(["192.0.2.10"])
@@ -99,6 +99,7 @@ def test_an_attack_appears_its_rule_is_approved_and_withdrawn_and_it_is_marked_f
 
         rule = page.locator("[data-key='rule 1']")
         expect(rule.locator(".state")).to_have_text("Waiting")
+        expect(rule.locator("[data-label='Attack matched when made']")).to_have_text("100%")
         rule.get_by_role("button", name="Approve").click()
         expect(rule.locator(".state")).to_have_text("Dry run")
         rule.get_by_role("button", name="Withdraw").click()
@@ -112,10 +113,13 @@ def test_an_attack_appears_its_rule_is_approved_and_withdrawn_and_it_is_marked_f
     expect(page.locator("#mark .note")).to_have_text(MARKUP)
     mark = site.client.json(f"/api/incidents/{site.sensor.events('start')[0]['id']}")["mark"]
     assert (mark["is_attack"], mark["note"]) == (False, MARKUP)
+    page.get_by_role("button", name="Take back").click()
+    expect(page.locator("#mark")).not_to_contain_text("Marked")
 
     page.click("nav >> text=Health")
     expect(page.locator(".panel h2", has_text="enforcer")).to_contain_text("Trouble")
     expect(page.locator(".panel h2", has_text="store")).to_contain_text("OK")
+    expect(page.locator("main")).to_contain_text("In force: the shipped judge")
     page.click("nav >> text=Rules")
     expect(page.locator("[data-key='rule 1'] .state")).to_have_text("Withdrawn")
 
@@ -152,6 +156,8 @@ def test_history_samples_and_a_missed_attack_with_hostile_text(site, page):
     missed = page.locator("#marks .panel", has_text="Missed attack: 192.0.2.77")
     expect(missed).to_contain_text("2025-03-01 14:00:00 UTC, for 5 min")
     expect(missed.locator(".note")).to_have_text(MARKUP)
+    missed.get_by_role("button", name="Take back").click()
+    expect(missed).to_have_count(0)
 
 
 def test_a_lost_connection_and_a_wrong_token_are_plain_to_see(site, page):
@@ -220,9 +226,10 @@ def test_bad_requests_get_a_reason(site, path, body, status):
     assert (response.status, list(json.loads(response.body))) == (status, ["error"])
 
 
-def test_a_stranger_who_asks_too_often_does_not_lock_the_operator_out(site):
-    assert any(site.client.ask("/api/status", Authorization=None).status == 429 for _ in range(2000))
-    assert site.client.ask("/api/status").status == 200
+def test_a_stranger_who_asks_too_often_does_not_lock_the_operator_out(tmp_path):
+    with console(tmp_path) as (_, client):  # its own, since this uses up the allowance for loading a page
+        assert any(client.ask("/api/status", Authorization=None).status == 429 for _ in range(2000))
+        assert client.ask("/api/status").status == 200
 
 
 def test_the_metrics_are_the_sensors_and_need_no_token(site):
@@ -258,14 +265,15 @@ def test_the_sensor_does_not_import_the_web_server():
     subprocess.run([sys.executable, "-c", check], check=True)
 
 
-def test_the_console_dies_with_a_killed_sensor(site):
+def test_the_console_dies_with_a_killed_sensor(tmp_path):
     def is_refused():
         with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", site.client.port)) != 0
+            return probe.connect_ex(("127.0.0.1", client.port)) != 0
 
-    site.client.json("/api/status")
-    site.sensor.process.kill()  # so this is the last test of the site
-    until(is_refused, 20)
+    with console(tmp_path) as (running, client):
+        client.json("/api/status")
+        running.process.kill()
+        until(is_refused, 20)
 
 
 def test_the_demo_shows_a_flood_with_a_rule_to_approve_and_leaves_nothing(tmp_path):

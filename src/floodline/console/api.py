@@ -45,6 +45,7 @@ def api_routes(desk: Desk) -> APIRouter:
         return {
             "started": _stamp(latest.started),
             "silent": desk.is_sensor_silent,
+            "model": latest.model,
             "open_incidents": len(latest.incidents),
             "traffic": [{"time": _stamp(time), "pps": pps} for time, pps in desk.traffic.copy()],
             "busiest": [{**asdict(each), "target": str(each.target)} for each in latest.busiest],
@@ -97,6 +98,11 @@ def api_routes(desk: Desk) -> APIRouter:
         what = parse_network(missed.target), missed.start, missed.end, missed.vector
         with desk.books(writing=True) as books:
             return _mark_document(books.marks.mark_missed(*what, _who(request), missed.note))
+
+    @routes.post("/marks/{mark_id}/forget")
+    def forget_mark(mark_id: str) -> object:
+        with desk.books(writing=True) as books:
+            return _mark_document(books.marks.forget(mark_id))
 
     @routes.get("/rules")
     def rules(incident: str | None = None, live: bool = False, limit: Limit = 50) -> object:
