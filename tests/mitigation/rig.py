@@ -3,7 +3,7 @@
 import time
 from contextlib import ExitStack, closing
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from ipaddress import ip_network
 
 import pytest
@@ -56,7 +56,7 @@ def flood(start, end, *rules, collateral=0.0, pps=PPS, vector="ntp-amplification
         end=end,
         vectors=(Vector(vector, 1.0),),
         filter=Filter(1.0, collateral, collateral, found, ""),
-        timeline=Timeline(end, 1, (pps,), (1000.0,)),
+        timeline=Timeline(start - timedelta(seconds=60), 1, (pps,), (1000.0,)),
         **changes,
     )
 

@@ -106,6 +106,18 @@ def test_the_peer_receives_each_component_and_loses_it(peering, host):
     assert backend().installed() == {}
 
 
+def test_no_route_takes_fragmentation_needed(peering):
+    cases = {
+        "icmp code 0..3,5..255": {},
+        "icmp type 3; icmp code 0..3,5..255": {"icmp_types": ((3, 3),)},
+        "fragment is_fragment || first_fragment": {"fragment": "any"},
+    }
+    for number, conditions in enumerate(cases.values(), 1):
+        backend().install(action(number, Rule(destination=HOST, protocol=ICMP, **conditions)))
+    expect(peering, {f"flow4 {{ dst {HOST}; proto 1; {words}; }}": rate(0) for words in cases})
+    assert backend().installed() == dict.fromkeys((1, 2, 3), ANNOUNCED)
+
+
 def test_printed_commands_run_in_a_shell(peering):
     syn = Rule(destination=HOST6, protocol=TCP, flags_set=SYN, flags_clear=ACK, limit_pps=100)
     peering.speaker.run("sh", "-ec", to_flowspec([NTP, syn, replace(NTP, limit_pps=5)], mean_length=60))

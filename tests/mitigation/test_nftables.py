@@ -4,6 +4,7 @@ import socket
 import time
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from ipaddress import ip_network
 
 import pytest
@@ -16,10 +17,11 @@ from floodline.rules.languages import InexpressibleError
 from floodline.rules.nftables import to_nftables
 from floodline.rules.rule import Rule
 from floodline.scenarios import generate
-from floodline.traffic.record import TCP, UDP
+from floodline.traffic.record import ICMP, ICMPV6, TCP, UDP
 from testbed.processes import wait_for
 from testbed.replay import from_attacker, replay, write_whole
 from testbed.site import SERVER_ADDRESSES, site
+from tests.mitigation.icmp import TOO_BIG, UNREACHABLE, errors_arriving
 
 FOUR, SIX = SERVER_ADDRESSES
 CLIENTS = {FOUR: ("198.51.100.129", "198.51.100.130"), SIX: ("2001:db8:2::1", "2001:db8:2::2")}
@@ -308,3 +310,18 @@ def test_the_proxy_stands_aside_for_a_port_forward(bed, backend, firewall, opene
     backend.install(proxy(public))
     assert opened(bed.clients, CLIENTS[server][0], kind=socket.SOCK_STREAM).connect_ex((public, WEB)) == 0
     assert backend.installed() == {1: Installed(is_enforced=False, packets=1)}
+
+
+@on_each_family
+def test_messages_about_packet_size_pass_a_rule_unless_they_are_a_flood(bed, backend, server):
+    version = ip_network(server).version
+    rule = Rule(
+        destination=ip_network(server), protocol=ICMP if version == 4 else ICMPV6, icmp_types=((1, 3),)
+    )
+    backend.spare([], [])
+    backend.install(Action(number=1, remedy=Remedy.FILTER, rule=rule, expires=time.time() + 60))
+    arriving = partial(errors_arriving, bed.clients.host, bed.server.host, server)
+    assert (arriving(UNREACHABLE[version]), arriving(TOO_BIG[version])) == (0, 5)
+    assert backend.installed() == {1: Installed(is_enforced=True, packets=5)}
+    arriving(TOO_BIG[version], 5000)
+    assert backend.installed()[1].packets > 5

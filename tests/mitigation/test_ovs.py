@@ -6,6 +6,7 @@ import socket
 import time
 from contextlib import ExitStack, suppress
 from dataclasses import replace
+from functools import partial
 from ipaddress import ip_network
 
 import numpy as np
@@ -25,6 +26,7 @@ from floodline.traffic.record import FIRST_FRAGMENT, ICMP, ICMPV6, LATER_FRAGMEN
 from testbed.lab import Lab
 from testbed.processes import wait_for
 from testbed.switch import Switch
+from tests.mitigation.icmp import TOO_BIG, UNREACHABLE, errors_arriving
 from tests.needs import program
 from tests.rules.test_bpf import ETHERNET, decoded, framed, random_packet, random_rule, write_capture
 
@@ -322,18 +324,36 @@ def test_bad_settings(wrong):
         OvsSettings(**{"bridge": "br0", **wrong})
 
 
-@pytest.mark.parametrize("is_printed", [False, True])
-def test_a_rule_against_icmpv6_leaves_neighbour_discovery_alone(bed, tmp_path, is_printed):
-    against_icmp = action(version=6, protocol=ICMPV6, destination_ports=())
+def put(bed, tmp_path, wanted, is_printed):
     if is_printed:
-        (tmp_path / "flows").write_text(to_openflow([against_icmp.rule]))
+        (tmp_path / "flows").write_text(to_openflow([wanted.rule]))
         bed.switch.ofctl("add-flows", tmp_path / "flows")
     else:
         backend = bed.backend()
         backend.spare([], [])
-        backend.install(against_icmp)
+        backend.install(wanted)
+
+
+@pytest.mark.parametrize("is_printed", [False, True])
+def test_a_rule_against_icmpv6_leaves_neighbour_discovery_alone(bed, tmp_path, is_printed):
+    put(bed, tmp_path, action(version=6, protocol=ICMPV6, destination_ports=()), is_printed)
     bed.server.ip("-6 neighbour flush dev eth0")
     bed.switch.settle()
     with bed.server.entered(), socket.socket(socket.AF_INET6, socket.SOCK_DGRAM) as sender:
         sender.sendto(b".", (CLIENT[6], OPEN))
     wait_for(lambda: "REACHABLE" in bed.server.ip(f"-6 neighbour show {CLIENT[6]}"), "the client's answer", 5)
+
+
+@both_families
+@pytest.mark.parametrize("is_printed", [False, True])
+def test_messages_about_packet_size_pass_a_rule(bed, tmp_path, version, is_printed):
+    protocol = ICMP if version == 4 else ICMPV6
+    put(
+        bed,
+        tmp_path,
+        action(1, version, protocol=protocol, destination_ports=(), icmp_types=((1, 3),)),
+        is_printed,
+    )
+    bed.switch.settle()
+    arriving = partial(errors_arriving, bed.client, bed.server, SERVER[version])
+    assert (arriving(UNREACHABLE[version]), arriving(TOO_BIG[version])) == (0, 5)

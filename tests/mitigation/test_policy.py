@@ -4,10 +4,13 @@ from ipaddress import ip_address, ip_network
 
 import pytest
 
+from floodline.detection.detector import Detector
+from floodline.respond.mitigation.guards import Guards
 from floodline.respond.mitigation.policy import Situation, plan
 from floodline.rules.action import Remedy
-from floodline.traffic.record import ACK, SYN, TCP
+from floodline.traffic.record import ACK, SYN, TCP, UDP
 from tests.mitigation.rig import HOST, Firewall, Router, flood, guards, reflection, rule
+from tests.plain_traffic import Net, batches, join
 
 NOW = 1_700_000_000
 SYNS = rule(protocol=TCP, flags_set=SYN, flags_clear=ACK, destination_ports=((80, 80),), limit_pps=200)
@@ -22,7 +25,7 @@ def first_rules(*rules, policy=None, backend=None, settings=None, end=NOW, **det
     ("policy", "collateral", "state", "limit"),
     [
         ({}, 0.0, "pending", None),
-        ({}, None, "pending", 20),
+        ({}, None, "pending", 2000),
         ({}, 0.2, "pending", 400),
         ({"most_collateral": 0.3}, 0.2, "pending", None),
         ({"if_costly": "wait"}, None, "waiting", None),
@@ -49,6 +52,41 @@ def test_a_costly_rule_becomes_a_limit_or_waits(policy, collateral, state, limit
 )
 def test_some_incidents_are_only_reported(case):
     assert first_rules(**case) == []
+
+
+class ByRate:
+    threshold = 0.9
+
+    def __call__(self, meter, tick):
+        return (tick.windows["packets"] > 1000) * 0.9999
+
+
+def rule_against(*traffic):
+    detector = Detector(ByRate())
+    for batch in batches(join(*traffic)):
+        detector.feed(batch)
+    [incident] = detector.finish()
+    situation = Situation(now=incident.end.timestamp(), incidents=[incident], entries=[])
+    [entry] = plan(situation, {"it": Firewall()}, Guards(guards().settings, [incident.target])).new
+    return entry
+
+
+@pytest.mark.parametrize("visits", [0, 5])
+@pytest.mark.parametrize("port", [53, 27015])
+def test_a_busy_service_that_was_never_seen_without_its_flood_is_not_cut_off(port, visits):
+    net = Net()
+    times = net.times(20_000, 0, 4)
+    forged = net.inbound(times, net.any_of(4_000_000, times), 1, UDP, (net.ports(times), port), 48)
+    clients = net.queries(2000, 0, 4, 1, port)
+    entry = rule_against(forged, clients, net.visits(visits, 0, 4, 1))
+    assert (entry.state, entry.collateral) == ("waiting", None)
+
+
+def test_a_reflection_or_a_flood_on_a_host_known_to_be_idle_does_not_wait():
+    net = Net()
+    reflected = rule_against(net.udp_flood(20_000, 0, 3, 1, source_port=123, payload=440))
+    on_idle = rule_against(net.visits(5, 0, 13, 900), net.udp_flood(20_000, 10, 13, 1))
+    assert [(each.state, each.rule.limit_pps) for each in (reflected, on_idle)] == [("pending", 20)] * 2
 
 
 def test_slow_connections_are_never_too_small():

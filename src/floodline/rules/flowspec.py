@@ -1,8 +1,9 @@
 """Rules as BGP FlowSpec routes (RFC 8955 and 8956), in the words of the `gobgp` command.
 
-Routes are narrower than their rules in three ways. Each source has a route, and so the whole limit, to
+Routes are narrower than their rules in four ways. Each source has a route, and so the whole limit, to
 itself. Where routes overlap, a router applies only the first in FlowSpec's order, even if that is the milder
-one. No length above 65,535 is matched.
+one. No length above 65,535 is matched. And none matches "fragmentation needed", without which
+connections over a narrow path hang.
 """
 
 import re
@@ -12,6 +13,7 @@ from ipaddress import IPv6Network
 from typing import TypeAlias
 
 from floodline.rules.languages import FLOWSPEC, InexpressibleError, check_expressible
+from floodline.rules.overlap import ranges_meet
 from floodline.rules.rule import Ranges, Rule
 from floodline.traffic.addresses import Network
 from floodline.traffic.record import ICMP, ICMPV6, TCP, UDP
@@ -19,17 +21,19 @@ from floodline.traffic.record import ICMP, ICMPV6, TCP, UDP
 MOST_SOURCES = 16
 _HIGHEST_RATE = 0xFFFF_FFFF
 _LONGEST_MATCH = 238  # bytes: GoBGP 3.10 garbles a longer one, and the peer then ends the session
+_UNREACHABLE, _ALL_BUT_FRAGMENTATION_NEEDED = ((3, 3),), ((0, 3), (5, 0xFF))  # an ICMP type, and codes
 
 # Components, by their type numbers
 DESTINATION, SOURCE = 1, 2
-_PROTOCOL, _DESTINATION_PORT, _SOURCE_PORT, _ICMP_TYPE, _FLAGS, _LENGTH, _FRAGMENT = 3, 5, 6, 7, 9, 10, 12
+_PROTOCOL, _DESTINATION_PORT, _SOURCE_PORT, _ICMP_TYPE, _ICMP_CODE = 3, 5, 6, 7, 8
+_FLAGS, _LENGTH, _FRAGMENT = 9, 10, 12
 COMPONENTS = {
     _PROTOCOL: "protocol",
     4: "port",
     _DESTINATION_PORT: "destination-port",
     _SOURCE_PORT: "source-port",
     _ICMP_TYPE: "icmp-type",
-    8: "icmp-code",
+    _ICMP_CODE: "icmp-code",
     _FLAGS: "tcp-flags",
     _LENGTH: "packet-length",
     11: "dscp",
@@ -161,6 +165,12 @@ def _components(rule: Rule) -> Iterator[tuple[int, Terms]]:
     yield _within(_DESTINATION_PORT, rule.destination_ports, 0xFFFF)
     yield _within(_SOURCE_PORT, rule.source_ports, 0xFFFF)
     yield _within(_ICMP_TYPE, rule.icmp_types, 0xFF)
+    if (
+        rule.protocol == ICMP
+        and rule.fragment in (None, "none")
+        and ranges_meet(rule.icmp_types, _UNREACHABLE)
+    ):
+        yield _within(_ICMP_CODE, _ALL_BUT_FRAGMENTATION_NEEDED, 0xFF)
     yield _FLAGS, _flags(int(rule.flags_set), int(rule.flags_clear & ~rule.flags_set))
     yield _within(_LENGTH, rule.lengths, 0xFFFF)
     yield _FRAGMENT, _FRAGMENTS[rule.fragment] if rule.fragment else ()

@@ -19,8 +19,14 @@ from floodline.traffic.record import ICMP, ICMPV6, TCP, UDP
 
 IP = {4: "ip", 6: "ip6"}
 BEFORE_REASSEMBLY = "type filter hook prerouting priority -450; policy accept;"
-# IPv6 stops working without it, and nothing from beyond the link arrives with this hop limit.
-NEIGHBOUR_DISCOVERY = "ip6 hoplimit 255 icmpv6 type 133-136 accept"
+_UNLESS_A_FLOOD = "limit rate 1000/second burst 1000 packets accept"
+VITAL_ICMP = (
+    # IPv6 stops working without neighbour discovery, and nothing from beyond the link has this hop limit.
+    "ip6 hoplimit 255 icmpv6 type 133-136 accept",
+    # Without "fragmentation needed" and "packet too big", connections over a narrow path hang.
+    f"icmp type 3 icmp code 4 {_UNLESS_A_FLOOD}",
+    f"icmpv6 type 2 {_UNLESS_A_FLOOD}",
+)
 
 _TABLE = "inet floodline_manual"  # not the enforcer's
 _PROTOCOLS = {4: {ICMP: "icmp", TCP: "tcp", UDP: "udp"}, 6: {ICMPV6: "icmpv6", TCP: "tcp", UDP: "udp"}}
@@ -53,7 +59,7 @@ _WITH_TRANSPORT = {None: "not later", "none": "none", "first": "first", "any": "
 
 def to_nftables(rules: Sequence[Rule]) -> str:
     """A file for `nft -f`. It replaces what an earlier one loaded, and touches no other table."""
-    lines, limits = [BEFORE_REASSEMBLY, NEIGHBOUR_DISCOVERY], []
+    lines, limits = [BEFORE_REASSEMBLY, *VITAL_ICMP], []
     for number, rule in enumerate(rules, 1):
         then = verdict(rule)
         if rule.limit_pps:  # in a chain of its own, so that all its lines share one allowance

@@ -27,9 +27,12 @@ Match: TypeAlias = tuple[str, ...]
 MAX_FLOWS = 512  # for one rule
 MAX_RATE = 2**32 - 1
 
-# IPv6 stops working without it, and nothing from beyond the link arrives with this hop limit.
-NEIGHBOUR_DISCOVERY: tuple[Match, ...] = tuple(
-    ("icmp6", "nw_ttl=255", f"icmp_type={kind}") for kind in range(133, 137)
+VITAL_ICMP: tuple[Match, ...] = (
+    # IPv6 stops working without neighbour discovery, and nothing from beyond the link has this hop limit.
+    *(("icmp6", "nw_ttl=255", f"icmp_type={kind}") for kind in range(133, 137)),
+    # Without "fragmentation needed" and "packet too big", connections over a narrow path hang.
+    ("icmp", "icmp_type=3", "icmp_code=4"),
+    ("icmp6", "icmp_type=2"),
 )
 
 _SCTP = 132
@@ -96,12 +99,11 @@ def to_openflow(rules: Sequence[Rule]) -> str:
         lines += [f"# {rule.destination}: {note}" for note in narrowings(rule)]
         start = f"cookie={_PRINTED_COOKIE:#x},priority={priority}"
         lines += [f"{start},{','.join(match + onward.match)} actions={actions}" for match in found]
-    if any(rule.destination.version == 6 and rule.protocol in (None, ICMPV6) for rule in rules):
+    if any(rule.protocol in (None, ICMP, ICMPV6) for rule in rules):
         start = f"cookie={_PRINTED_COOKIE:#x},priority={_PRINTED_PRIORITY + 1}"
-        lines.append("# Neighbour discovery passes.")
+        lines.append("# Neighbour discovery and messages about packet size pass.")
         lines += [
-            f"{start},{','.join(match + onward.match)} actions={onward.actions}"
-            for match in NEIGHBOUR_DISCOVERY
+            f"{start},{','.join(match + onward.match)} actions={onward.actions}" for match in VITAL_ICMP
         ]
     heading = [
         *(["# Add these meters first:", *meters] if meters else []),

@@ -14,7 +14,7 @@ from floodline.rules.languages import InexpressibleError
 from floodline.rules.nftables import (
     BEFORE_REASSEMBLY,
     IP,
-    NEIGHBOUR_DISCOVERY,
+    VITAL_ICMP,
     alternatives,
     prefixes,
     verdict,
@@ -137,7 +137,7 @@ def hook_parts(names: Collection[str]) -> Mapping[str, Part]:
         for role in ("match_", "proxy_")
     )
     early, *late = HOOKS
-    parts = {early: Part("chain", [BEFORE_REASSEMBLY, NEIGHBOUR_DISCOVERY, *exceptions, *matches])}
+    parts = {early: Part("chain", [BEFORE_REASSEMBLY, *VITAL_ICMP, *exceptions, *matches])}
     for hook in late if proxies else ():
         heading = f"type filter hook {hook} priority -10; policy accept;"
         parts[hook] = Part("chain", [heading, *exceptions, *proxies])

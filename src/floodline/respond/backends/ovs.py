@@ -22,7 +22,7 @@ from floodline.respond.backends.ovs_settings import OvsSettings
 from floodline.rules.action import Action, Remedy
 from floodline.rules.languages import OPENFLOW, InexpressibleError
 from floodline.rules.openflow import (
-    NEIGHBOUR_DISCOVERY,
+    VITAL_ICMP,
     Onward,
     flow_matches,
     meter_words,
@@ -118,7 +118,7 @@ class OpenVSwitch:
 
     def spare(self, sources: Sequence[Network], hosts: Sequence[Network]) -> None:
         """The exceptions are on the switch only while a rule is."""
-        matches = [*NEIGHBOUR_DISCOVERY, *(network_match("src", source) for source in sources)]
+        matches = [*VITAL_ICMP, *(network_match("src", source) for source in sources)]
         matches += [network_match("dst", host) for host in hosts]
         table, priority, onward = self._settings.table, self._settings.priority, self._onward
         flows = [

@@ -9,13 +9,16 @@ from floodline.respond.backends.backend import Backend
 from floodline.respond.mitigation.guards import Guards
 from floodline.respond.mitigation.settings import PolicySettings
 from floodline.rules.action import Remedy
+from floodline.rules.overlap import ranges_meet
 from floodline.rules.rule import Rule
 from floodline.store.entries import Entry, State
-from floodline.traffic.record import SYN, TCP
+from floodline.traffic.record import SYN, TCP, UDP
 
 _HEADROOM = 2  # times the ordinary traffic that a rule matches
 _LEAST_BUSY_PPS, _LEAST_BUSY_SHARE = 10, 0.01
 _RECENT_SECONDS = 5
+_LEAST_LEAD_IN_SECONDS = 2
+_DNS = ((53, 53),)
 _SLOW_VECTORS = ("slow-connection",)  # they fill a server at a few packets a second
 
 
@@ -23,12 +26,15 @@ def filters_for(
     incident: Incident, name: str, backend: Backend, guards: Guards, *, may_proxy: bool
 ) -> Iterator[Entry]:
     for found in incident.filter_in(backend.language).rules:
+        is_blind = _may_hit_unseen_clients(incident, found.rule)
+        # What was not measured may be all of the ordinary traffic.
+        hit = 1 if is_blind or found.collateral is None else found.collateral
+        ordinary_pps = hit * median(incident.timeline.other_pps or [0])
         pieces = guards.pieces(found.rule.destination)
         for piece in pieces:
             policy = guards.settings.policy_for(piece)
             if not acts_on(incident, policy):
                 continue
-            ordinary_pps = (found.collateral or 0) * median(incident.timeline.other_pps or [0])
             share = found.attack_share / len(pieces)
             entry = replace(
                 draft(incident, name, Remedy.FILTER, replace(found.rule, destination=piece), guards),
@@ -43,6 +49,16 @@ def filters_for(
                 rule = Rule(destination=piece, protocol=TCP, destination_ports=found.rule.destination_ports)
                 why = "no filter tells these SYNs from clients'"
                 yield replace(entry, remedy=Remedy.SYN_PROXY, rule=rule, why=why)
+            elif is_blind:
+                limit = max(round(_HEADROOM * ordinary_pps), entry.rule.limit_pps or 0, policy.limit_pps)
+                yield replace(
+                    entry,
+                    rule=replace(entry.rule, limit_pps=limit),
+                    collateral=None,
+                    connection_collateral=None,
+                    state=State.WAITING,
+                    why=f"{entry.why}; the sensor started during the attack, so this may cut clients off",
+                )
             else:
                 yield _within(policy, entry, found, ordinary_pps)
 
@@ -74,6 +90,16 @@ def attack_pps(incident: Incident) -> float:
     last = int((incident.end - timeline.start).total_seconds() // timeline.step_seconds)
     steps = [pps for pps in timeline.attack_pps[: last + 1][-_RECENT_SECONDS:] if pps]
     return fmean(steps or [max(incident.peak_pps, 1)])
+
+
+def _may_hit_unseen_clients(incident: Incident, rule: Rule) -> bool:
+    """A sensor that starts during an attack takes the clients of the flooded service for a part of it."""
+    lead_in = (incident.start - incident.timeline.start).total_seconds()
+    # The filter search limits what clients send. Of UDP, only a reflection is sure to be something else.
+    is_for_a_service = rule.limit_pps is not None or (
+        rule.protocol == UDP and rule.fragment in (None, "none") and ranges_meet(rule.source_ports, _DNS)
+    )
+    return lead_in < _LEAST_LEAD_IN_SECONDS and is_for_a_service and not rule.sources
 
 
 def _is_over(found: FilterRule, policy: PolicySettings) -> bool:
