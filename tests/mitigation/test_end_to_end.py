@@ -1,15 +1,20 @@
 """From an incident in the state to a real router or switch, and from a rule back to the sensor."""
 
 import json
+import re
+import shutil
+import signal
 import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from pathlib import Path
 from types import SimpleNamespace
 
 from floodline.detection.results import Event
 from floodline.respond.mitigation.enforcer import Enforcer
+from floodline.rules.flowspec import to_flowspec
 from floodline.sensor.service import Sensor
 from floodline.sensor.settings import load_settings
 from floodline.store.ledger import Ledger
@@ -86,6 +91,25 @@ def test_an_incident_reaches_a_bgp_peer(lab, tmp_path):
     assert "no established BGP peer" in enforcer.rules()
     assert enforcer.process.stop() == 0
     assert str(HOST) not in peering.gobgp("global", "rib")
+
+
+def test_the_unit_withdraws_the_routes_of_a_killed_enforcer_even_without_its_state(lab, tmp_path):
+    for name in ("gobgp", "gobgpd", "bird", "birdc"):
+        program(name)
+    peering, config = Peering(lab), settings_in(tmp_path, 'kind = "gobgp"')
+    peering.speaker.run("sh", "-ec", to_flowspec([reflection(19)]))  # the operator's own
+    own = {NTP_IN_BIRD.replace("123", "19"): rate(0)}
+    enforcer = Enforcing(peering.speaker, config)
+    enforcer.hears_of(reflection())
+    expect(peering, own | {NTP_IN_BIRD: rate(0)})
+    enforcer.process.stop(signal.SIGKILL)
+    shutil.rmtree(tmp_path / "state")
+
+    unit = (Path(__file__).parents[2] / "deploy/floodline-enforcer.service").read_text()
+    [line] = re.findall(r"(?m)^ExecStopPost=(.*)", unit)
+    command = [config if word.endswith(".toml") else word for word in line.split()]
+    peering.speaker.run(sys.executable, "-m", *command)
+    expect(peering, own)
 
 
 def test_an_incident_reaches_a_switch(lab, tmp_path):

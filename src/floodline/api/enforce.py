@@ -9,6 +9,7 @@ from pathlib import Path
 from floodline.api.arguments import AnyPath
 from floodline.errors import InputError
 from floodline.health import Health
+from floodline.respond.backends.backend import BackendError
 from floodline.respond.mitigation.backends import backends_for
 from floodline.respond.mitigation.enforcer import Enforcer
 from floodline.respond.mitigation.guards import Guards
@@ -42,6 +43,23 @@ def enforce(
     with ExitStack() as cleanup:
         service = _Service(Path(config), Path(state) if state else None, cleanup)
         service.run(stop or threading.Event(), reload or threading.Event())
+
+
+def withdraw_routes(config: AnyPath) -> None:
+    """For after a killed enforcer. It needs no state, since that may be what keeps the next one down."""
+    mitigation, failures = load_settings(Path(config)).mitigation, []
+    if not mitigation.enabled:
+        log.warning("A dry run has no routes: nothing is withdrawn unless mitigation.enabled is true")
+        return
+    for name, backend in backends_for(mitigation.backends).items():
+        try:
+            for number in () if backend.expires_by_itself else backend.installed():
+                backend.withdraw(number)
+                log.warning("Withdrew rule %d from %s", number, name)
+        except BackendError as error:
+            failures.append(f"{name} may still have routes: {error}")
+    if failures:
+        raise InputError("; ".join(failures))
 
 
 class _Service:

@@ -13,6 +13,10 @@ from floodline.cli.signals import stop_and_reload
 def enforce(
     config: Annotated[Path, typer.Option(metavar="FILE.toml", help="The settings that the sensor has too.")],
     state: Annotated[Path | None, typer.Option(metavar="DIR", help="The sensor's state folder.")] = None,
+    withdraw_routes: Annotated[
+        bool,
+        typer.Option("--withdraw-routes", help="Only withdraw the BGP routes that a killed enforcer left."),
+    ] = False,
 ) -> None:
     """Turn the incidents that 'watch' finds into rules in a firewall, a router or a switch.
 
@@ -24,5 +28,10 @@ def enforce(
       floodline enforce --config /etc/floodline/floodline.toml
     """
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    if withdraw_routes:
+        from floodline.api import enforce as service
+
+        service.withdraw_routes(config)
+        return
     stop, reload = stop_and_reload()
     floodline.enforce(config, state=state, stop=stop, reload=reload)
