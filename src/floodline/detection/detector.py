@@ -21,7 +21,7 @@ from floodline.detection.spread import SPREAD_HOSTS, hit_range, holds
 from floodline.measure.kinds import Kind
 from floodline.measure.meter import NEVER, Meter, Tick
 from floodline.measure.schema import FEATURE_NAMES
-from floodline.measure.state import BLOCK, CLAIMED, HOST, MUTED, REGION, SUSPECT, TICK
+from floodline.measure.state import BLOCK, CLAIMED, HOST, LANES, MUTED, REGION, SUSPECT, TICK
 from floodline.traffic.addresses import Network
 from floodline.traffic.record import SECOND, Batch, Port, Rows
 
@@ -272,16 +272,16 @@ class Detector:
     def _widen(self, episode: Episode, hit: Network, tick: Tick) -> None:
         """Cover a range, and leave the reporting to the widest lanes."""
         self._episodes.widen(episode, hit)
-        wide = [strand for strand in episode.live_strands() if strand.level != HOST]
+        under = self._meter.lanes_under(*(each.lane for each in episode.live_strands() if each.level != HOST))
+        is_reported_for = np.zeros(LANES, bool)
+        is_reported_for[under] = True
         for strand in list(episode.live_strands()):
             self._strands[strand.lane] = strand, episode
-            if any(_reports_for(other, strand.kind, strand.target) for other in wide):
+            if is_reported_for[strand.lane]:
                 strand.let_go(self._meter, (tick.end - TICK) // SECOND + 1, MUTED)
                 del self._strands[strand.lane]
         inside = self._meter.lanes_inside(episode.target)
-        for strand in wide:
-            under = np.intersect1d(self._meter.lanes_under(strand.lane), inside)
-            self._meter.roles[under[self._meter.roles[under] != CLAIMED]] = MUTED
+        self._meter.roles[inside[is_reported_for[inside] & (self._meter.roles[inside] != CLAIMED)]] = MUTED
 
 
 def _is_mostly(rows: Rows, chosen: NDArray[np.bool_]) -> bool:

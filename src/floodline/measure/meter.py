@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from floodline.measure import state
 from floodline.measure.features import new_workbench
 from floodline.measure.kinds import KINDS, Kind
+from floodline.measure.nesting import list_lanes_under
 from floodline.measure.ticking import LONGEST_SILENCE, advance, restore_baselines
 from floodline.traffic.addresses import IPV4_MARK, Network, network_of, within
 from floodline.traffic.record import RECORD, Batch, Rows
@@ -129,11 +130,13 @@ class Meter:
         packets = self._tables.history[lanes[:, None], seconds % state.HISTORY_SECONDS]
         return np.where((age >= 0) & (age < state.HISTORY_SECONDS), packets, 0)
 
-    def lanes_under(self, lane: int) -> NDArray[np.intp]:
-        """The narrower lanes whose packets go on to this one."""
-        row = self.lanes[lane]
-        inside = self.lanes_inside(self.target(lane)) if row["level"] != state.HOST else np.zeros(0, np.intp)
-        return inside.compress((self.lanes["kind"][inside] == row["kind"]) & (inside != lane))
+    def lanes_under(self, *lanes: int) -> NDArray[np.intp]:
+        """The narrower lanes whose packets go on to one of these."""
+        if not self.lanes["level"][list(lanes)].any():
+            return np.zeros(0, np.intp)
+        is_given, under = np.zeros(state.LANES, bool), np.empty(state.LANES, np.intp)
+        is_given[list(lanes)] = True
+        return under[: list_lanes_under(self._clocks, self._tables, is_given, under)]
 
     def source_sketch(self, lane: int) -> NDArray[np.uint8]:
         """Of the sources since the lane was last free."""
