@@ -12,8 +12,8 @@ from floodline.respond.outputs.settings import OutputSettings
 def make_outputs():
     made = []
 
-    def make(state=None, **settings):
-        made.append(Outputs(OutputSettings(**settings), state))
+    def make(state=None, spared=(), **settings):
+        made.append(Outputs(OutputSettings(**settings), state, spared))
         return made[-1]
 
     yield make

@@ -1,4 +1,4 @@
-from ipaddress import ip_address
+from ipaddress import ip_address, ip_network
 from pathlib import Path
 
 import pytest
@@ -50,6 +50,14 @@ def test_a_widening_target_keeps_its_bans_paired(make_outputs, make_script, call
         ":: unban ::/64",
         "::a unban ::a/128",
     ]
+
+
+def test_hosts_that_are_never_mitigated_are_not_banned(make_outputs, make_script, calls):
+    outputs = make_outputs(script=make_script(), spared=[ip_network("192.0.2.8/30")])
+    for target in "192.0.2.10", "192.0.2.0/24", "192.0.2.12", "2001:db8::a":
+        outputs.publish(event("start", target, id=target))
+    outputs.close(30)
+    assert {call.split()[0] for call in calls()} == {"192.0.2.12", "2001:db8::a"}
 
 
 def test_a_sender_is_banned_once_until_its_last_flood_ends(make_outputs, make_script, calls):

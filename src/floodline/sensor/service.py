@@ -82,9 +82,8 @@ class Sensor:
         self._bulletins = Bulletins(self._detector)
         self._carryover = Carryover(store.open_incidents(), time.time_ns())
         self._samples = PacketSamples(settings.history.sample_packets)
-        self._reporter = cleanup.enter_context(
-            closing(Reporter(store, Outputs(settings.outputs, folder), on_event))
-        )
+        outputs = Outputs(settings.outputs, folder, settings.mitigation.never_mitigate)
+        self._reporter = cleanup.enter_context(closing(Reporter(store, outputs, on_event)))
         self._troubles = Troubles()
         if settings.outputs.metrics:
             from floodline.sensor.metrics import MetricsServer
@@ -216,7 +215,7 @@ class Sensor:
                 raise InputError(f"a change of {', '.join(fixed)} needs a restart")
             judges = self._judges(settings)
             self.inputs.adopt(settings)
-            self._reporter.outputs.reload(settings.outputs)
+            self._reporter.outputs.reload(settings.outputs, settings.mitigation.never_mitigate)
         except InputError as error:
             self.inputs.adopt(self._settings)
             refusal = f"The new settings were refused, and the old ones stay: {error}"

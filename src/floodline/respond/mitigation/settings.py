@@ -94,7 +94,9 @@ class MitigationSettings(Section):
         examples=[["198.51.100.53", "2001:db8:2::/64"]],
     )
     never_mitigate: Prefixes = Field(
-        default=(), description="No rule touches packets to these.", examples=[["192.0.2.1"]]
+        default=(),
+        description="No rule touches packets to these, and the script is not told to ban them.",
+        examples=[["192.0.2.1"]],
     )
     resolver_files: Annotated[tuple[RelativePath, ...], OneOrMore] = Field(
         default=(Path("/etc/resolv.conf"), Path("/run/systemd/resolve/resolv.conf")),

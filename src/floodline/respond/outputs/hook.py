@@ -10,12 +10,14 @@ from ipaddress import ip_network
 from pathlib import Path
 
 from floodline.detection.results import Event, Incident
+from floodline.detection.spread import holds
 from floodline.errors import InputError
 from floodline.health import Health
 from floodline.output import whole_file
 from floodline.respond.outputs.courier import Courier
 from floodline.respond.outputs.script import Ban, Script, kill, report_on
 from floodline.respond.outputs.words import direction_of
+from floodline.traffic.addresses import Network
 
 _FORMAT = 1
 
@@ -42,6 +44,7 @@ class Hook(Courier[_Call]):
     def __init__(self, journal: Path | None) -> None:
         super().__init__("The script")
         self._script: Script | None = None
+        self._spared: Sequence[Network] = ()
         self._holds: dict[tuple[str, str], _Hold] = {}
         self._held_by: dict[str, set[tuple[str, str]]] = {}
         self._journal = journal
@@ -51,12 +54,12 @@ class Hook(Courier[_Call]):
         self._journal_trouble: str | None = None
         self._process: subprocess.Popen[bytes] | None = None
 
-    def use(self, script: Script | None) -> None:
+    def use(self, script: Script | None, spared: Sequence[Network] = ()) -> None:
         """The old script lifts its bans, and a new one is given each incident at its next update."""
         if self._script and (not script or script.path != self._script.path):
             for incident in list(self._held_by):
                 self._release(incident, self._script)
-        self._script = script
+        self._script, self._spared = script, spared
         while script and self._left_over:
             self._add(_Call(script, "unban", self._left_over.pop()))
 
@@ -83,6 +86,8 @@ class Hook(Courier[_Call]):
         if incident.sender and incident.id in self._held_by:
             return  # senders take turns at being the largest, and would all be banned in time
         prefix = ip_network(incident.sender) if incident.sender else incident.target
+        if any(holds(prefix, each) or holds(each, prefix) for each in self._spared):
+            return
         # Scripts written for one host must never be handed a whole prefix to blackhole.
         key = str(prefix.network_address), direction_of(incident)
         ban = Ban(*key, incident.peak_pps, str(prefix), incident.id)

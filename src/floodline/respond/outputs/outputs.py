@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,12 +17,18 @@ from floodline.respond.outputs.messages import Message, about_event, about_troub
 from floodline.respond.outputs.notifier import Notifier
 from floodline.respond.outputs.script import Script
 from floodline.respond.outputs.settings import OutputSettings
+from floodline.traffic.addresses import Network
 
 
 class Outputs:
-    """Given a `state` folder, it notes the script's bans there, and lifts those that a crash left."""
+    """Given a `state` folder, it notes the script's bans there, and lifts those that a crash left.
 
-    def __init__(self, settings: OutputSettings, state: Path | None = None) -> None:
+    The script is never told to ban what overlaps a `spared` prefix.
+    """
+
+    def __init__(
+        self, settings: OutputSettings, state: Path | None = None, spared: Sequence[Network] = ()
+    ) -> None:
         self._settings = OutputSettings()
         self._json_lines: LineFile | None = None
         self._eve: LineFile | None = None
@@ -29,9 +36,9 @@ class Outputs:
         self._hook = Hook(state / "script-bans.json" if state else None)
         self._told: dict[str, set[object]] = {}  # the vectors and targets of each open incident
         self._lock = threading.Lock()  # never held while waiting for anything
-        self.reload(settings)
+        self.reload(settings, spared)
 
-    def reload(self, settings: OutputSettings) -> None:
+    def reload(self, settings: OutputSettings, spared: Sequence[Network] = ()) -> None:
         """Unchanged outputs keep their queues and bans. After an InputError, nothing has changed."""
         json_lines, eve = self._json_lines, self._eve
         if settings.json_lines != self._settings.json_lines:
@@ -54,7 +61,7 @@ class Outputs:
                 eve,
                 notifiers,
             )
-            self._hook.use(script)
+            self._hook.use(script, spared)
         for url, notifier in notifiers.items():
             notifier.renumber(settings.notify.index(url) + 1)
         for retired in before - {json_lines, eve, *notifiers.values()}:
