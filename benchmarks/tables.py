@@ -4,8 +4,12 @@ import sys
 from argparse import ArgumentParser
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import IO, TYPE_CHECKING
 
 from benchmarks.runs import run
+
+if TYPE_CHECKING:
+    import polars as pl
 
 FLOODLINE = [sys.executable, "-m", "floodline"]
 HERE = [sys.executable, "-m", "benchmarks.tables"]
@@ -13,14 +17,11 @@ FILES = 4
 SCENARIOS = ("web-server", "nat-pool", "dns-server", "syn-flood", "udp-flood", "amplification", "http-flood")
 
 
-def write_tables(folder: Path, rows: int) -> None:
-    """The flows of simulated scenes, repeated with other durations so that no two rows are equal."""
-    import lightgbm
-    import numpy as np
+def scene_flows(folder: Path) -> "pl.DataFrame":
+    """The labelled flows of simulated scenes. A model of them is left in the folder."""
     import polars as pl
 
     import floodline
-    from floodline.learn.flow_recipe import BOOSTED_SETTINGS
     from floodline.scenarios import stage, write
 
     scenes = []
@@ -28,18 +29,38 @@ def write_tables(folder: Path, rows: int) -> None:
         labels = write(stage(name, seed=seed, budget=40_000), folder / "scene.pcap")
         floodline.flows(folder / "scene.pcap", folder / "scene.parquet", labels=labels)
         scenes.append(pl.read_parquet(folder / "scene.parquet").drop_nulls("label"))
-    flows, rng = pl.concat(scenes), np.random.default_rng(0)
+    flows = pl.concat(scenes)
     flows.write_parquet(folder / "scene.parquet")
-    columns = floodline.train(folder / "scene.parquet", folder / "model").manifest.columns
+    floodline.train(folder / "scene.parquet", folder / "model")
+    return flows
+
+
+def write_rows(flows: "pl.DataFrame", rows: int, seed: int, file: IO[bytes]) -> None:
+    """The flows as CSV, repeated with other durations so that no two rows are equal."""
+    import numpy as np
+    import polars as pl
+
+    rng = np.random.default_rng(seed)
+    for first in range(0, rows, step := rows // 20):
+        part = flows.sample(step, with_replacement=True, seed=first + seed)
+        part = part.with_columns(pl.col("duration") + rng.integers(10**6, size=step))
+        file.write(part.write_csv(include_header=not first).encode())
+
+
+def write_tables(folder: Path, rows: int) -> None:
+    import lightgbm
+
+    from floodline.learn.flow_recipe import BOOSTED_SETTINGS
+    from floodline.model.file import load_model
+
+    flows = scene_flows(folder)
+    columns = load_model(folder / "model").manifest.columns
     training = lightgbm.Dataset(flows.select(columns).to_numpy(), (flows["label"] != "benign").to_numpy())
     training.set_feature_name(list(columns))
     lightgbm.train(BOOSTED_SETTINGS | {"objective": "binary"}, training).save_model(folder / "trees.txt")
     for number in range(FILES):
         with (folder / f"{number}.csv").open("wb") as file:
-            for first in range(0, rows, step := rows // 20):
-                part = flows.sample(step, with_replacement=True, seed=first + number)
-                part = part.with_columns(pl.col("duration") + rng.integers(10**6, size=step))
-                part.write_csv(file, include_header=not first)
+            write_rows(flows, rows, number, file)
 
 
 def score_with_pandas(folder: Path) -> None:
