@@ -1,3 +1,6 @@
+import resource
+from itertools import repeat
+
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
@@ -40,6 +43,19 @@ def test_a_failure_midway_keeps_the_old_file(tmp_path, name):
     with pytest.raises(InputError, match="damaged capture"):
         write_table(frames(), tmp_path / name)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+@each_format
+def test_a_full_disk_ends_the_work(tmp_path, monkeypatch, name):
+    monkeypatch.setattr(write, "CHUNK_ROWS", 100)
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, limits[1]))
+    try:
+        with pytest.raises(InputError, match="cannot write here"):
+            write_table(repeat(FRAME), tmp_path / name)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert not list(tmp_path.iterdir())
 
 
 def test_another_ending_is_refused_before_any_work(tmp_path):

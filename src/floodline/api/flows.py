@@ -1,7 +1,7 @@
 """`floodline.flows`: captures as a table of flows."""
 
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from floodline.measure.flow_schema import FLOW_FEATURES
 from floodline.measure.flows.meter import FlowMeter, Flows
 from floodline.measure.schema import LABEL_COLUMN, ORDINARY_LABEL
 from floodline.output import check_output
+from floodline.read_ahead import read_ahead
 from floodline.tables.labels import Label
 from floodline.tables.metered import WHOLE_NUMBERS, flow_frame, label_flows
 from floodline.tables.write import write_table
@@ -67,8 +68,9 @@ def flows(
 def _table(
     attacks: Sequence[Label] | None, paths: Sequence[Path], notices: list[str], progress: Progress | None
 ) -> Iterator[pl.DataFrame]:
-    for ended in _metered(paths, InputSummary(notices=notices), progress):
-        frame = flow_frame(ended, list(FLOW_FEATURES)).cast(dict.fromkeys(WHOLE_NUMBERS, pl.Int64))
+    whole_numbers = pl.col(WHOLE_NUMBERS).cast(pl.Int64, wrap_numerical=True)  # they fit, so none is checked
+    for ended in read_ahead(_metered(paths, InputSummary(notices=notices), progress)):
+        frame = flow_frame(ended, list(FLOW_FEATURES)).with_columns(whole_numbers)
         yield frame if attacks is None else frame.with_columns(label_flows(frame, ended.keys, attacks))
 
 
@@ -79,11 +81,13 @@ def flow_frames(
     progress: Progress | None = None,
 ) -> Iterator[pl.DataFrame]:
     """The key columns, then the features in `columns` or all of them, as Float64. Yields at least once."""
-    for ended in _metered(paths, summary, progress):
+    for ended in read_ahead(_metered(paths, summary, progress)):
         yield flow_frame(ended, list(FLOW_FEATURES) if columns is None else columns)
 
 
-def _metered(paths: Sequence[Path], summary: InputSummary, progress: Progress | None) -> Iterator[Flows]:
+def _metered(
+    paths: Sequence[Path], summary: InputSummary, progress: Progress | None
+) -> Generator[Flows, None, None]:
     meter = FlowMeter()
     for batch in read_traffic(paths, summary, progress=progress):
         yield from meter.feed(batch)

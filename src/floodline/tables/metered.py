@@ -3,6 +3,7 @@
 import re
 import socket
 from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 import polars as pl
@@ -60,9 +61,15 @@ def flow_frame(flows: Flows, columns: Sequence[str]) -> pl.DataFrame:
     return pl.DataFrame(identity | features, nan_to_null=True)
 
 
+@cache
+def _dotted_pairs() -> pl.Series:
+    number = pl.int_range(1 << 16)
+    return pl.select(pl.concat_str(number // 256, number % 256, separator=".")).to_series()
+
+
 def _as_text(high: NDArray[np.uint64], low: NDArray[np.uint64]) -> pl.Series:
-    octets = [pl.lit(pl.Series((low >> shift).astype(np.uint8))) for shift in (24, 16, 8, 0)]
-    text = pl.select(pl.concat_str(octets, separator=".")).to_series()
+    halves = (_dotted_pairs().gather((low >> shift).astype(np.uint16)) for shift in (16, 0))
+    text = pl.select(pl.concat_str(halves, separator=".")).to_series()
     ipv6 = np.flatnonzero((high != 0) | (low >> 32 != IPV4_MARK))
     packed = np.column_stack([high[ipv6], low[ipv6]]).astype(">u8").view("V16").ravel().tolist()
     return (
