@@ -4,6 +4,8 @@ import struct
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+import numpy as np
+
 from floodline.api.arguments import Progress
 from floodline.errors import InputError
 from floodline.read_ahead import read_ahead
@@ -44,7 +46,11 @@ class Traffic:
             return self._packets(summary, progress)
         from floodline.traffic.pacing.files import replayed
 
-        return replayed(self._reports(summary, progress), summary.notices)
+        # Each batch overwrites the one before. `take` copies whole rows, where `copy` goes field by field.
+        return read_ahead(
+            Batch(each.rows.take(np.arange(len(each.rows))), each.data)
+            for each in replayed(self._reports(summary, progress), summary.notices)
+        )
 
     def _packets(self, summary: InputSummary, progress: Progress | None) -> Iterator[Batch]:
         lead = 0  # of export datagrams over other packets, among those looked at

@@ -1,5 +1,6 @@
 """Text and number columns out of a CSV or Parquet file. A cell that cannot be read is named, not guessed."""
 
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +14,7 @@ from floodline.tables.write import FORMULA_START, PARQUET
 PLACE = "#place"  # a row's line in a CSV file, or its number in a Parquet file
 UNKNOWN = ("", "-", "?", "na", "n/a", "#n/a", "nan", "null", "none", "\\n")
 
+_UNKNOWN = f"(?i)^(?:'-|{'|'.join(map(re.escape, UNKNOWN))})$"
 _UNREADABLE, _HAS_COMMA, _HAS_POINT = "#unreadable", "#comma", "#point"
 LINE, ROW = "line", "row"
 _PADDING = " \t\r\n\xa0\0"
@@ -118,8 +120,9 @@ def _numbered(rows: pl.LazyFrame, first: int) -> pl.LazyFrame:
 
 
 def clean_text(name: str) -> pl.Expr:
-    text = pl.col(name).cast(pl.String).str.strip_chars(_PADDING).str.replace(f"^'{FORMULA_START}", "$1")
-    return pl.when(~text.str.to_lowercase().is_in(UNKNOWN)).then(text)
+    text = pl.col(name).cast(pl.String).str.strip_chars(_PADDING)
+    is_escaped = text.str.contains(f"^'{FORMULA_START}")
+    return pl.when(~text.str.contains(_UNKNOWN)).then(text.str.slice(is_escaped.cast(pl.Int8)))
 
 
 def damaged(path: object, error: BaseException) -> InputError:

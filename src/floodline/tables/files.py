@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, NamedTuple
 
 from xopen import xopen
 
@@ -41,18 +41,18 @@ class Part(NamedTuple):
         with _reading(self), self.path.open("rb") as packed:
             if self.member is None:
                 with xopen(packed, "rb", threads=0) as file:
-                    yield file if file is packed else io.BufferedReader(_Unpacked(self, file, packed, 0))
+                    yield file if file is packed else _Unpacked(self, file, packed, 0)
             else:
                 with zipfile.ZipFile(packed) as archive, archive.open(self.member) as member:
                     start = archive.getinfo(self.member).header_offset
-                    yield io.BufferedReader(_Unpacked(self, xopen(member, "rb", threads=0), packed, start))
+                    yield _Unpacked(self, xopen(member, "rb", threads=0), packed, start)
 
     def head(self, size: int) -> bytes:
         with self.open() as file:
             return file.read(size)
 
 
-class _Unpacked(io.RawIOBase):
+class _Unpacked(io.BufferedIOBase, IO[bytes]):
     """Refuses a decompression bomb. The packed bytes begin at `start`."""
 
     def __init__(self, part: Part, stream: IO[bytes], packed: IO[bytes], start: int) -> None:
@@ -62,16 +62,19 @@ class _Unpacked(io.RawIOBase):
     def readable(self) -> bool:
         return True
 
-    def readinto(self, buffer: Any) -> int:
-        data = self._stream.read(len(buffer))
-        buffer[: len(data)] = data
+    def read(self, size: int | None = -1, /) -> bytes:
+        if size is None or size < 0:
+            raise io.UnsupportedOperation("a packed file is read a block at a time")
+        data = self._stream.read(size)
         self._count += len(data)
         if self._count > _ANY_RATIO + MAX_PACKING_RATIO * (self._packed.tell() - self._start):
             raise InputError(
                 f"{self._part}: it unpacks to over {MAX_PACKING_RATIO:,} times its size; "
                 "if that is right, unpack it first"
             )
-        return len(data)
+        return data
+
+    read1 = read
 
 
 @contextmanager

@@ -10,6 +10,7 @@ from typing import TypeAlias
 import polars as pl
 
 from floodline.errors import InputError
+from floodline.read_ahead import read_ahead
 from floodline.tables.blocks import SAMPLE_BYTES
 from floodline.tables.files import Part
 from floodline.tables.flow_table import open_flow_table
@@ -38,12 +39,13 @@ def read_logs(
     readers = _find_readers(paths, summary.notices)
     total, done = sum(path.stat().st_size for path in readers), 0
     for path, reader in readers.items():
-        skipped, before = Counter[str](), summary.records
-        for flows in reader(skipped):
+        skipped, unread, before = Counter[str](), Counter[str](), summary.records  # a count for each thread
+        for flows in read_ahead(each for each in reader(unread)):
             records = flow_records(flows, skipped)
             summary.records += len(records)
             summary.frames += int(records["packets"].sum(dtype=float))
             yield records
+        skipped += unread
         summary.skipped = dict(Counter(summary.skipped) + skipped)
         if skipped[UNREADABLE]:
             summary.notices.append(
