@@ -1,6 +1,5 @@
 """One method through one split: fitted on some rows, and scored on the others."""
 
-import os
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -18,7 +17,13 @@ from floodline.learn.scores import Verdicts, assess
 from floodline.learn.search.effort import Effort
 from floodline.learn.search.tuning import tuned_fit
 from floodline.learn.splits import KFOLD, Split
-from floodline.model.predictor import Predictor, Probabilities, attack_probability, predicted_classes
+from floodline.model.predictor import (
+    Predictor,
+    Probabilities,
+    attack_probability,
+    predicted_classes,
+    usable_cores,
+)
 
 _TIMED_ROWS = 16_384
 _SIZES = (0.02, 0.08, 0.3)  # of the training rows, for the learning curve
@@ -47,7 +52,7 @@ def run(
     effort: Effort | None = None,
 ) -> Result:
     """With one test part, the model to save is the one scored. With more, it is fitted on all rows."""
-    effort, cores = effort or Effort(), os.cpu_count() or 1
+    effort, cores = effort or Effort(), usable_cores()
     fits, answers = _fitted(method, task, split, to_save, cores, _for_fitting(effort))
     if split.name == KFOLD and split.parts:
         fits = _with_thresholds_from_other_folds(fits, answers, split)
@@ -128,7 +133,7 @@ def _with_thresholds_from_other_folds(
 
 def _verdicts(fits: list[Fit], answers: list[Probabilities], split: Split) -> Verdicts:
     examples, rows = fits[0].task.examples, split.test_rows
-    is_dependent = examples.layout.table == WINDOWS or len(np.unique(rows)) < len(rows)
+    is_dependent = examples.layout.table == WINDOWS or np.bincount(rows).max() > 1
     return Verdicts(
         examples.labels[rows],
         np.concatenate(

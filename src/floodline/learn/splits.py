@@ -43,7 +43,8 @@ def split(
         if examples.is_distinct
         else "rows (duplicates left in)"
     )
-    ordinary, attacked = (len(np.unique(examples.groups[examples.attack == each])) for each in (False, True))
+    sizes = (np.bincount(examples.groups[examples.attack == each]) for each in (False, True))
+    ordinary, attacked = map(np.count_nonzero, sizes)
     needed = MIN_GROUPS if name in (KFOLD, FILES) else 2 * HELD_ONE_IN
     if min(ordinary, attacked) < needed:
         return Split(

@@ -53,7 +53,7 @@ class Predictor:
             raise GraphError(f"its preparation does not fit its columns: {error}") from error
 
     def _find_shortcut(self, values: Values) -> Predict | None:
-        """A faster way to run small trees, if it gives what the graph gives."""
+        """A faster way to run small trees, if it gives exactly what the graph gives."""
         if values.ndim > 2:
             return None
         from floodline.model.forest import forest_in, forest_probabilities
@@ -67,16 +67,22 @@ class Predictor:
         def shortcut(rows: Values) -> Probabilities:
             return forest_probabilities(forest, prepare(self.preparation, rows), classes)
 
-        return shortcut if np.allclose(shortcut(values), expected, atol=1e-5) else None
+        return shortcut if np.array_equal(shortcut(values), expected) else None
 
     @cached_property
     def _session(self) -> Session:
         return Session(self.graph)
 
 
+def usable_cores() -> int:
+    """A container or `taskset` may allow fewer than the machine has."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def _in_parts(run: Predict, values: Values, size: int) -> Probabilities:
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        return np.concatenate(list(pool.map(run, np.split(values, range(size, len(values), size)))))
+    parts, cores = np.split(values, range(size, len(values), size)), usable_cores()
+    with ThreadPoolExecutor(cores) as pool:
+        return np.concatenate(list(pool.map(run, parts) if cores > 1 else map(run, parts)))
 
 
 def present_steps(values: Values) -> Values | None:
