@@ -138,5 +138,6 @@ def test_the_graph_agrees_with_lightgbm_on_neighbouring_floats_and_unknown_value
     values[rng.random(values.shape) < 0.2] = np.nan
     expected, predictor = pytest.approx(fitted.predict_proba(values), abs=1e-5), fitted.export()
     assert predictor(values) == expected
-    assert forest_probabilities(forest_in(predictor.graph, 4, classes), values, classes) == expected
+    forest = forest_in(predictor.graph, 4, classes)
+    assert np.array_equal(forest_probabilities(forest, values, classes), predictor(values))
     assert forest_in(predictor.graph, 3, classes) is None

@@ -4,14 +4,17 @@ After QuickScorer (Lucchese et al., 2015). A row that goes right at a node rules
 left, and ends in the leftmost leaf that no node rules out. Every node is tested, on a block of rows.
 """
 
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
 from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy.typing import NDArray
+from onnx.parser import parse_model
 
 from floodline.compiled import kernel
+from floodline.model.graph import INPUT, OUTPUT, Session
 from floodline.model.preparation import Values
 
 _MOST_LEAVES = 32
@@ -82,8 +85,14 @@ def forest_probabilities(forest: Forest, values: Values, classes: int) -> Values
     _add_leaves(
         forest, values, np.zeros((values.shape[1], _BLOCK), np.float32), np.zeros(_BLOCK, np.uint32), sums
     )
-    odds = np.exp(sums - sums.max(axis=0))[:, : len(values)]
-    return np.asarray((odds / odds.sum(axis=0)).T)
+    return _softmax().run(np.ascontiguousarray(sums[:, : len(values)].T))
+
+
+@cache
+def _softmax() -> Session:
+    """ONNX Runtime's own, as NumPy's exponential differs in the last digit."""
+    text = f"(float[r, c] {INPUT}) => (float[r, c] {OUTPUT}) {{ {OUTPUT} = Softmax({INPUT}) }}"
+    return Session(parse_model(f'<ir_version: 8, opset_import: ["": 17]> softmax {text}').SerializeToString())
 
 
 @kernel
