@@ -85,6 +85,9 @@ def as_judge(variant: str, folder: str) -> Row:
 
 def beside_pytorch(variant: str, folder: str) -> Row:
     """Speed does not depend on how well the weights were fitted, so one short epoch will do."""
+    os.sched_setaffinity(
+        0, [max(os.sched_getaffinity(0))]
+    )  # or the file would use two threads to PyTorch's one
     rows = np.random.default_rng(0).lognormal(size=(BATCH, 48)).astype(np.float32)
     rows[:, :24:2] = rows[:, 1:24:2] + rows[:, :24:2] / 10
     method = make_method(variant).set_params(epochs=1).fit(rows[:400], rows[:400, 0] > 1)

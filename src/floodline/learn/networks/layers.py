@@ -6,7 +6,23 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-CELLS: dict[str, type[nn.RNN | nn.LSTM | nn.GRU]] = {"rnn": nn.RNN, "lstm": nn.LSTM, "gru": nn.GRU}
+
+class PlainRnn(nn.RNN):
+    """Exported step by step, as ONNX Runtime's own operator for it takes several times as long."""
+
+    def forward(self, steps: Tensor) -> tuple[Tensor, Tensor]:  # type: ignore[override]
+        is_plain = self.batch_first and self.num_layers == 1 and not self.bidirectional
+        if not (is_plain and torch.onnx.is_in_onnx_export()):
+            return super().forward(steps)
+        from_input, from_state, input_bias, state_bias = self.parameters()
+        inputs = functional.linear(steps, from_input, input_bias + state_bias).unbind(1)
+        states = [inputs[0].tanh()]
+        for each in inputs[1:]:
+            states.append((each + functional.linear(states[-1], from_state)).tanh())
+        return torch.stack(states, dim=1), states[-1].unsqueeze(0)
+
+
+CELLS: dict[str, type[nn.RNN | nn.LSTM | nn.GRU]] = {"rnn": PlainRnn, "lstm": nn.LSTM, "gru": nn.GRU}
 
 
 class Shape(NamedTuple):
