@@ -3,6 +3,7 @@
 Each runs on a small input, on the usual size and on ten times that.
 """
 
+import logging
 import os
 import shutil
 import sys
@@ -167,7 +168,7 @@ def main() -> None:
     print(f"Small / usual / ten times. Small is {SMALL:,}, or {STORE.small} incidents.\n")
     print("| Case | Usual size | Seconds | In Python | CPU seconds | MB |\n" + "|---" * 6 + "|")
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-    warm = ProcessPoolExecutor(1, get_context("spawn"))
+    warm = ProcessPoolExecutor(1, get_context("spawn"), initializer=logging.disable)
     with TemporaryDirectory() as scratch, chdir(scratch), warm:
         for source, names in groupby(
             (name for name in CASES if name in chosen), lambda name: CASES[name].input

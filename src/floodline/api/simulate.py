@@ -22,7 +22,6 @@ from floodline.scenarios import (
 from floodline.scenarios.catalogue import NAMES, target_of
 from floodline.scenarios.files import labels_beside
 from floodline.scenarios.scene import SPEEDS, check_range
-from floodline.tables.labels import read_labels
 from floodline.traffic.addresses import Network
 from floodline.traffic.record import InputSummary
 
@@ -93,6 +92,8 @@ def simulate(
 
 
 def _recording(path: Path, address: Network | None, salt: int) -> Scene:
+    from floodline.tables.labels import read_labels  # loads Polars
+
     labels = read_labels(labels_beside(path)) if path.is_file() and labels_beside(path).is_file() else []
     summary = InputSummary()
     scene = load_recording(path, map(astuple, labels), summary)

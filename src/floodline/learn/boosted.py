@@ -40,6 +40,7 @@ class Boosted(Method):
     learning_rate: float | None = None
 
     def _fit(self, rows: Rows, context: Context) -> None:
+        self.threads_ = context.threads if len(rows.values) >= _ROWS_FOR_THREADS else 1
         training = lightgbm.Dataset(rows.values, rows.classes, weight=rows.weights)
         watched = [training]
         if validation := self._validation(context):
@@ -75,11 +76,10 @@ class Boosted(Method):
         )
         if layout.trends and classes == 2:
             recipe["monotone_constraints"] = list(layout.trends)
-        threads = context.threads if len(rows.values) >= _ROWS_FOR_THREADS else 1
-        return recipe | _REPRODUCIBLE | {"seed": self.random_state, "num_threads": threads}
+        return recipe | _REPRODUCIBLE | {"seed": self.random_state, "num_threads": self.threads_}
 
     def _probabilities(self, prepared: Values, present: Values | None) -> Probabilities:
-        answer = np.asarray(self.booster_.predict(prepared, num_threads=1))
+        answer = np.asarray(self.booster_.predict(prepared, num_threads=self.threads_))
         return answer if answer.ndim == 2 else np.stack([1 - answer, answer], axis=1)
 
     def _graph(self) -> bytes:
