@@ -122,6 +122,10 @@ class Method(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         check_is_fitted(self)
         return Predictor(tuple(self.preparation_), self._graph())
 
+    def cross_validates(self, rows: int) -> bool:
+        """Whether so many rows of flows are too few to spare a fifth for the threshold."""
+        return False
+
     def _accepted(self) -> dict[str, object]:
         return {"dtype": np.float32, "ensure_all_finite": "allow-nan", "allow_nd": self.takes_sequences}
 

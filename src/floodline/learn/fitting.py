@@ -11,7 +11,7 @@ from floodline.learn.estimator import Context, Method, MethodFailedError, Rows
 from floodline.learn.examples import ATTACK, BENIGN, WINDOWS, Examples, Indexes, spread_over
 from floodline.learn.results import Search
 from floodline.learn.search.effort import Effort
-from floodline.learn.splits import validation_rows
+from floodline.learn.splits import HELD_ONE_IN, deal, validation_rows
 from floodline.learn.thresholds import EVEN, ThresholdRule
 from floodline.model.predictor import Probabilities, attack_probability
 from floodline.model.preparation import Values
@@ -129,7 +129,21 @@ def fit(
 ) -> Fit:
     """If it `validates`, a fifth of the rows is kept from the method, and chooses the threshold."""
     train, validation = task.hold_out(rows) if validates or method.needs_validation else (rows, rows[:0])
+    if len(validation) and task.examples.layout.table != WINDOWS and method.cross_validates(len(rows)):
+        return _cross_validated(method, task, rows, threads, effort or Effort())
     return fit_on(method, task, train, validation, threads, effort or Effort())
+
+
+def _cross_validated(method: Method, task: Task, rows: Indexes, threads: int, effort: Effort) -> Fit:
+    """The model learns from every row, and every row has a say in the threshold, through a fit without it."""
+    start, examples = perf_counter(), task.examples
+    fold = deal(examples.groups[rows], examples.labels[rows], HELD_ONE_IN, np.random.default_rng(task.seed))
+    answers = np.zeros((len(rows), len(task.classes)))
+    for is_held in (fold == number for number in np.unique(fold)):
+        without = fit_on(method, task, rows[~is_held], rows[is_held], threads, effort)
+        answers[is_held] = without.probabilities(rows[is_held])
+    whole = fit_on(method, task, rows, rows[:0], threads, effort)
+    return replace(whole, threshold=task.threshold(method, answers, rows), seconds=perf_counter() - start)
 
 
 def fit_on(

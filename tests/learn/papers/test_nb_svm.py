@@ -94,21 +94,49 @@ def test_validation_rows_of_one_class_give_equal_weights_and_a_note():
     assert "AUROC" in method.notes_[0]
 
 
-def test_the_threshold_has_the_best_validation_f1():
+def test_without_validation_rows_the_members_learn_from_all_and_are_weighted_on_unseen_ones():
+    values, labels = crossed(0)
+    labels = np.random.default_rng(1).permutation(labels)
+    method = make_method("nb-svm").set_params(gamma=1000.0).fit(values, labels)  # it learns rows by heart
+    assert len(method.members_[1].weights_) > 0.9 * len(labels)
+    assert method.shares_[1] == pytest.approx(0.5, abs=0.1)
+    assert make_method("nb-svm").fit(*crossed(0)).shares_[1] > 0.58
+
+
+def rare_attacks():
     rng = np.random.default_rng(0)
     labels = (rng.random(800) < 0.15).astype(np.intp)
-    examples = Examples(
+    return Examples(
         layout=Layout(columns=("a", "b")),
         values=rng.normal(labels[:, None], size=(800, 2)).astype(np.float32),
         labels=labels,
         label_names=("benign", "flood"),
         groups=np.arange(800),
     )
-    fitted = fit(make_method("nb-svm"), Task(examples=examples), np.arange(800), validates=True, threads=1)
-    answer, truth = fitted.probabilities(fitted.validation)[:, 1], labels[fitted.validation]
+
+
+def fitted_on(examples, seed=0, **chosen):
+    method, task = make_method("nb-svm", seed).set_params(**chosen), Task(examples=examples, seed=seed)
+    return fit(method, task, np.arange(len(examples)), validates=True, threads=1)
+
+
+def test_the_threshold_has_the_best_validation_f1():
+    examples = rare_attacks()
+    fitted = fitted_on(examples, folds_below=len(examples))
+    answer, truth = fitted.probabilities(fitted.validation)[:, 1], examples.labels[fitted.validation]
     best = max(f1_score(truth, answer >= each) for each in answer[truth == 1])
     assert f1_score(truth, answer >= fitted.threshold) == pytest.approx(best)
     assert best > f1_score(truth, answer >= 0.5)
+
+
+def test_a_small_table_is_learned_whole_and_folds_steady_its_threshold():
+    examples = rare_attacks()
+    by_folds, by_a_fifth = (
+        [fitted_on(examples, seed, C=1.0, **chosen) for seed in range(6)]
+        for chosen in ({}, {"folds_below": 0})
+    )
+    assert all(len(each.train) == len(examples) and each.threshold < 0.5 for each in by_folds)
+    assert np.std([each.threshold for each in by_folds]) < np.std([each.threshold for each in by_a_fifth])
 
 
 def test_a_columns_unit_changes_nothing():

@@ -14,6 +14,7 @@ from floodline.learn.shallow.gaussian import GaussianBayes
 from floodline.learn.shallow.softmax import Doubles, SoftmaxModel
 from floodline.learn.shallow.svm import KernelSvm
 from floodline.learn.spaces import Space, Span
+from floodline.learn.splits import validation_rows
 from floodline.learn.stages import z_scores
 from floodline.model.graph import OUTPUT
 from floodline.model.predictor import Probabilities, attack_probability
@@ -35,15 +36,18 @@ class NaiveBayes(CleaningMethod):
     def _members(self) -> list[SoftmaxModel]:
         return [GaussianBayes(var_smoothing=self.var_smoothing, tempered=self.tempered)]
 
-    def _shares(self, context: Context) -> Doubles:
+    def _fitted_members(self, rows: Rows) -> list[SoftmaxModel]:
+        return [each.fit(rows.values, rows.classes, rows.weights) for each in self._members()]
+
+    def _shares(self, training: Rows, context: Context) -> Doubles:
         return np.full(len(self.members_), 1 / len(self.members_))
 
     def _fit(self, rows: Rows, context: Context) -> None:
         require({"var_smoothing must be at least 0": self.var_smoothing >= 0})
         rows = self._clean(rows)
         rows = self._scale(z_scores(rows.values), rows)
-        self.members_ = [each.fit(rows.values, rows.classes, rows.weights) for each in self._members()]
-        self.shares_ = self._shares(context)
+        self.members_ = self._fitted_members(rows)
+        self.shares_ = self._shares(rows, context)
 
     def _probabilities(self, prepared: Values, present: Values | None) -> Probabilities:
         return np.tensordot(self.shares_, [each.predict_proba(prepared) for each in self.members_], 1)
@@ -63,18 +67,27 @@ class NaiveBayes(CleaningMethod):
 
 @settings
 class NbSvm(NaiveBayes):
-    needs_validation: ClassVar[bool] = True
     space: ClassVar[Space] = {
         **NaiveBayes.space,
         "C": Span(0.1, 300.0, log=True),
         "gamma": Span(0.002, 0.5, log=True),
     }
-    paper_settings: ClassVar[Mapping[str, object]] = {**NaiveBayes.paper_settings, "svm_rows": None}
+    paper_settings: ClassVar[Mapping[str, object]] = {
+        **NaiveBayes.paper_settings,
+        "svm_rows": None,
+        "folds_below": 0,
+    }
 
     weighting: Literal["auroc", "equal"] = "auroc"
     C: float = 30.0
     gamma: float | None = None  # None is 1 / features
     svm_rows: int | None = 10_000  # naive Bayes learns from all
+    folds_below: int = (
+        5000  # training rows; of fewer, a fifth gives a noisy threshold and is missed in the fit
+    )
+
+    def cross_validates(self, rows: int) -> bool:
+        return rows < self.folds_below
 
     def _members(self) -> list[SoftmaxModel]:
         require_choice("weighting", self.weighting, ("auroc", "equal"))
@@ -84,14 +97,18 @@ class NbSvm(NaiveBayes):
         )
         return [*super()._members(), machine]
 
-    def _shares(self, context: Context) -> Doubles:
-        rows = self._validation(context)
+    def _shares(self, training: Rows, context: Context) -> Doubles:
         if self.weighting == "equal":
-            return super()._shares(context)
+            return super()._shares(training, context)
+        members, rows = self.members_, self._validation(context)
+        if not rows:  # the members have met every row, so stand-ins that miss a fifth are measured
+            rng = np.random.default_rng(self.random_state)
+            is_held = validation_rows(np.arange(len(training)), training.classes, rng)
+            members, rows = self._fitted_members(training[~is_held]), training[is_held]
         if rows and len(np.unique(attack := rows.classes != 0)) == 2:
-            answers = (attack_probability(each.predict_proba(rows.values)) for each in self.members_)
+            answers = (attack_probability(each.predict_proba(rows.values)) for each in members)
             areas = np.array([roc_auc_score(attack, each, sample_weight=rows.weights) for each in answers])
             if areas.any():
                 return np.asarray(areas / areas.sum())
         self.notes_.append("AUROC weights: the validation rows are too few, so both models count the same.")
-        return super()._shares(context)
+        return super()._shares(training, context)
