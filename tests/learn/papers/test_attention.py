@@ -137,7 +137,7 @@ def test_attention_follows_its_formula_and_passes_over_padding():
 def test_each_recurrent_network_has_its_cell_and_learns_through_attention(kind):
     values, classes = noise(100, 30)
     network = fitted(f"attention-{kind}", values, classes).network_
-    assert type(network.cell).__name__ == kind.removeprefix("bi").upper()
+    assert network.cell.mode.removesuffix("_TANH") == kind.removeprefix("bi").upper()
     assert network.cell.bidirectional == (kind == "bilstm")
     assert network.pooling.offsets.any()
     assert fitted(f"attention-{kind}", values, classes, attention=False).network_.pooling is None
