@@ -4,6 +4,7 @@ import faulthandler
 import sys
 import time
 from collections.abc import Callable
+from multiprocessing import get_context
 from pathlib import Path
 from random import Random
 
@@ -11,6 +12,7 @@ from fuzz.parsers import Parser
 
 HANG_SECONDS = 20
 _LONGEST_INPUT = 1 << 16
+_ROUND_SECONDS = 60
 
 
 def seeded(parser: Parser, finding: Path, seconds: int, runs: int, seed: int) -> None:
@@ -27,6 +29,18 @@ def seeded(parser: Parser, finding: Path, seconds: int, runs: int, seed: int) ->
 
 
 def guided(parser: Parser, finding: Path, seconds: int, runs: int, seed: int) -> None:
+    """In rounds of one process each, as Atheris never frees the result of a comparison that it watched."""
+    for number, spent in enumerate(range(0, seconds, _ROUND_SECONDS)):
+        arguments = parser, finding, min(seconds - spent, _ROUND_SECONDS), runs, seed + number
+        process = get_context("fork").Process(target=_guided_round, args=arguments)
+        start = time.monotonic()
+        process.start()
+        process.join()
+        if process.exitcode or time.monotonic() - start < _ROUND_SECONDS:  # or it has done its runs
+            sys.exit(process.exitcode)
+
+
+def _guided_round(parser: Parser, finding: Path, seconds: int, runs: int, seed: int) -> None:
     import atheris
 
     def mutate(content: bytes, room: int, number: int) -> bytes:
