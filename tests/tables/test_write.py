@@ -1,5 +1,4 @@
 import resource
-from itertools import repeat
 
 import polars as pl
 import pytest
@@ -49,10 +48,10 @@ def test_a_failure_midway_keeps_the_old_file(tmp_path, name):
 def test_a_full_disk_ends_the_work(tmp_path, monkeypatch, name):
     monkeypatch.setattr(write, "CHUNK_ROWS", 100)
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, limits[1]))
+    resource.setrlimit(resource.RLIMIT_FSIZE, (500, limits[1]))
     try:
         with pytest.raises(InputError, match="cannot write here"):
-            write_table(repeat(FRAME), tmp_path / name)
+            write_table([FRAME] * 200, tmp_path / name)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert not list(tmp_path.iterdir())

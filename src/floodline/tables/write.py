@@ -1,16 +1,12 @@
 """Writes a stream of frames as one CSV or Parquet file, whole or not at all."""
 
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from itertools import chain
 from os import PathLike
 from pathlib import Path
-from queue import SimpleQueue
-from threading import Semaphore
+from tempfile import TemporaryDirectory
 
 import polars as pl
 import polars.selectors as cs
-from polars.io.plugins import register_io_source
 
 from floodline.errors import InputError
 from floodline.output import whole_file
@@ -60,30 +56,16 @@ def _write_csv(chunks: Iterator[pl.DataFrame], draft: Path) -> int:
 
 
 def _write_parquet(chunks: Iterator[pl.DataFrame], draft: Path) -> int:
-    """Polars cannot append to a Parquet file, so a second thread streams the chunks into it as they come."""
-    first, rows, room = next(chunks), 0, Semaphore()
-    waiting: SimpleQueue[pl.DataFrame | None] = SimpleQueue()
-
-    def taken(*_: object) -> Iterator[pl.DataFrame]:
-        while (chunk := waiting.get()) is not None:
-            room.release()
-            yield chunk
-
-    with ThreadPoolExecutor(1) as writer:
-        source = register_io_source(taken, schema=first.schema)
-        writing = writer.submit(source.sink_parquet, draft.absolute(), row_group_size=CHUNK_ROWS)
-        writing.add_done_callback(lambda _: room.release())
+    """Polars cannot append to a Parquet file, so the chunks wait on disk and are then streamed into one."""
+    rows = 0
+    with TemporaryDirectory(prefix=".parts.", dir=draft.parent.absolute()) as folder:
+        parts = []
         try:
-            for chunk in chain([first], chunks):
-                room.acquire()
-                if writing.done():  # it has failed
-                    break
-                waiting.put(chunk)
+            for index, chunk in enumerate(chunks):
+                parts.append(Path(folder, f"{index}{PARQUET}"))
+                chunk.write_parquet(parts[-1], compression="lz4")
                 rows += chunk.height
-        finally:
-            waiting.put(None)
-    try:
-        writing.result()
-    except pl.exceptions.ComputeError as error:  # how Polars reports a full disk
-        raise OSError(str(error)) from error
+            pl.scan_parquet(parts, glob=False).sink_parquet(draft.absolute(), row_group_size=CHUNK_ROWS)
+        except pl.exceptions.ComputeError as error:  # how Polars reports a full disk
+            raise OSError(str(error)) from error
     return rows
