@@ -9,7 +9,7 @@ import numpy as np
 
 from floodline.errors import InputError
 from floodline.traffic.merge import Timed, merge_by_time
-from floodline.traffic.pacing.replay import Replay
+from floodline.traffic.pacing.replay import Replay, copy_of
 from floodline.traffic.record import RECORD, Batch, Rows
 
 _BATCH_ROWS = 16384
@@ -45,7 +45,7 @@ def replayed(reports: Iterable[Rows | Batch], notices: list[str]) -> Iterator[Ba
 
 def _put_aside(batch: Batch, file: IO[bytes]) -> None:
     """With only the bytes that its rows point to."""
-    rows, sizes = batch.rows.copy(), batch.rows["captured"].astype(np.int64)
+    rows, sizes = copy_of(batch.rows), batch.rows["captured"].astype(np.int64)
     rows["offset"] = sizes.cumsum() - sizes
     np.save(file, rows.view(np.uint8))
     np.save(

@@ -26,7 +26,7 @@ class Replay:
         self._blocks: list[tuple[int, int, int]] = []  # the first start, the place and the size of each
 
     def add(self, flows: Rows) -> None:
-        flows = flows.copy()
+        flows = copy_of(flows)
         flows["arrival"] = np.maximum(flows["arrival"] - flows["age"] - flows["duration"], TICK)
         self._run.append(flows)
         self._in_run += len(flows)
@@ -63,6 +63,10 @@ class Replay:
     def _read(self, place: int, size: int) -> Rows:
         self._spill.seek(place)
         return np.frombuffer(self._spill.read(size), FLOW_RECORD)
+
+
+def copy_of(rows: Rows) -> Rows:
+    return rows.take(np.arange(len(rows)))  # `copy` goes field by field, and takes twenty times as long
 
 
 def _sorted(parts: list[Rows]) -> Rows:
