@@ -24,6 +24,7 @@ benchmark: .venv/base.stamp
 	$(BIN)/python -m benchmarks.detect
 	$(BIN)/python -m benchmarks.flows
 	$(BIN)/python -m benchmarks.tables
+	$(BIN)/python -m benchmarks.commands
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
