@@ -1,24 +1,21 @@
 """`floodline detect`"""
 
-import json
 import os
 import shutil
 from enum import StrEnum
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 import floodline
 from floodline.cli.notes import note, progress_bar
-from floodline.cli.options import Exports, Inputs, Protect, Sampling
+from floodline.cli.options import Exports, Inputs, Json, JudgeModel, Protect, Report, Sampling
+from floodline.cli.results import NARROWEST, WIDEST, print_json, print_styled
 from floodline.errors import InputError
 
 if TYPE_CHECKING:
     from floodline.detection.results import Detection
-
-_NARROWEST, _WIDEST = 40, 100
 
 
 class RuleLanguage(StrEnum):
@@ -31,17 +28,11 @@ class RuleLanguage(StrEnum):
 def detect(
     inputs: Inputs,
     protect: Protect = None,
-    model: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="Judge with a model from 'floodline train'."),
-    ] = None,
+    model: JudgeModel = None,
     exports: Exports = False,
     sampling: Sampling = 1,
-    as_json: Annotated[bool, typer.Option("--json", help="Print the result as one JSON document.")] = False,
-    report: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE.html", help="Also write a report with charts, as one HTML file."),
-    ] = None,
+    as_json: Json = False,
+    report: Report = None,
     rules: Annotated[
         RuleLanguage | None,
         typer.Option(case_sensitive=False, help="Print only the rules, ready to load."),
@@ -63,7 +54,7 @@ def detect(
     if as_json and rules:
         raise InputError("choose --json or --rules; the JSON document already holds each incident's rules")
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin on the reader's core
-    show = _print_json if as_json else partial(_print_rules, rules) if rules else _print_summary
+    show = _print_document if as_json else partial(_print_rules, rules) if rules else _print_summary
     damage = None
     try:
         with progress_bar() as progress:
@@ -88,17 +79,17 @@ def detect(
         note(f"Wrote the report to {report}")
 
 
-def _print_json(detection: "Detection") -> None:
+def _print_document(detection: "Detection") -> None:
     from floodline.views.document import detection_document
 
-    typer.echo(json.dumps(detection_document(detection), indent=2))
+    print_json(detection_document(detection))
 
 
 def _print_summary(detection: "Detection") -> None:
     from floodline.views.terminal import summary
 
-    width = min(max(shutil.get_terminal_size().columns, _NARROWEST), _WIDEST)
-    typer.echo(summary(detection, width), color=False if os.environ.get("NO_COLOR") else None)
+    width = min(max(shutil.get_terminal_size().columns, NARROWEST), WIDEST)
+    print_styled(summary(detection, width))
 
 
 def _print_rules(language: str, detection: "Detection") -> None:

@@ -7,19 +7,21 @@ from typing import Annotated
 import typer
 
 import floodline
+from floodline.cli.options import State
 from floodline.cli.signals import stop_and_reload
 
 
 def enforce(
     config: Annotated[Path, typer.Option(metavar="FILE.toml", help="The settings that the sensor has too.")],
-    state: Annotated[Path | None, typer.Option(metavar="DIR", help="The sensor's state folder.")] = None,
+    state: State = None,
     withdraw_routes: Annotated[
         bool,
         typer.Option("--withdraw-routes", help="Only withdraw the BGP routes that a killed enforcer left."),
     ] = False,
 ) -> None:
-    """Turn the incidents that 'watch' finds into rules in a firewall, a router or a switch.
+    """Turn the incidents that 'watch' finds into rules.
 
+    The rules go to a firewall, a router or a switch.
     It is a dry run until the settings have mitigation.enabled = true.
     SIGHUP reloads the settings, and SIGTERM or Ctrl-C stops it.
 

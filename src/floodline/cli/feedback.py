@@ -7,7 +7,7 @@ import typer
 
 import floodline
 from floodline.cli import notes
-from floodline.cli.rules import Config, Json, State
+from floodline.cli.options import Config, Json, Method, State
 from floodline.errors import InputError
 
 REFUSED = 1
@@ -32,7 +32,7 @@ def mark(
     state: State = None,
     config: Config = None,
 ) -> None:
-    """Say that an incident was an attack or a false alarm, or that an attack was missed.
+    """Mark a true alarm, a false alarm or a missed attack.
 
     \b
     Examples:
@@ -74,7 +74,7 @@ def marks(state: State = None, config: Config = None, as_json: Json = False) -> 
 
 
 def retrain(
-    method: Annotated[str, typer.Option(metavar="NAME", help="One of 'floodline methods'.")] = "boosted",
+    method: Method = "boosted",
     promote: Annotated[
         bool, typer.Option("--promote", help="Install it if it passes; if not, exit with status 1.")
     ] = False,
@@ -82,7 +82,10 @@ def retrain(
     config: Config = None,
     as_json: Json = False,
 ) -> None:
-    """Fit a candidate to the marks and this site's ordinary traffic, and say how it compares."""
+    """Learn from the marks.
+
+    It fits a candidate to them and to this site's ordinary traffic, and says how it compares.
+    """
     from floodline.cli.progress import telling
     from floodline.views.feedback import retraining_document, retraining_text
 
@@ -94,5 +97,5 @@ def retrain(
 
 
 def rollback(state: State = None, config: Config = None) -> None:
-    """Go back to the model that was in force before the last promotion."""
+    """Go back to the model from before the last promotion."""
     typer.echo(f"Now in force: {floodline.rollback(state=state, config=config) or 'the shipped judge'}")

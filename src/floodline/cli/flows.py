@@ -7,14 +7,12 @@ import typer
 
 import floodline
 from floodline.cli.notes import note, progress_bar
-from floodline.cli.options import Captures, Cluster, PerFile
+from floodline.cli.options import Captures, Cluster, PerFile, TableOutput
 
 
 def flows(
     inputs: Captures,
-    output: Annotated[
-        Path, typer.Option("--output", "-o", metavar="FILE", help="The table to write: .csv or .parquet.")
-    ],
+    output: TableOutput,
     labels: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="Label the flows from a CSV of target,start,end,vector."),

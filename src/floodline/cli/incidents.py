@@ -1,7 +1,5 @@
 """`floodline incidents`"""
 
-import json
-import os
 import shutil
 from pathlib import Path
 from typing import Annotated
@@ -10,20 +8,18 @@ import typer
 
 import floodline
 from floodline.cli.notes import note
+from floodline.cli.options import Config, Json, State
+from floodline.cli.results import NARROWEST, WIDEST, print_json, print_styled
 from floodline.errors import InputError
-
-_NARROWEST, _WIDEST = 40, 100
 
 
 def incidents(
     id: Annotated[
         str | None, typer.Argument(metavar="ID", help="Show this incident; the start of its ID will do.")
     ] = None,
-    state: Annotated[Path | None, typer.Option(metavar="DIR", help="The sensor's state folder.")] = None,
-    config: Annotated[
-        Path | None, typer.Option(metavar="FILE.toml", help="Use the state folder that these settings name.")
-    ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON document.")] = False,
+    state: State = None,
+    config: Config = None,
+    as_json: Json = False,
     only_open: Annotated[bool, typer.Option("--open", help="Only incidents that have not ended.")] = False,
     since: Annotated[
         str | None,
@@ -64,15 +60,15 @@ def incidents(
         limit=limit or None,
         pcap=pcap,
     )
-    width = max(shutil.get_terminal_size((120, 24)).columns, _NARROWEST)
+    width = max(shutil.get_terminal_size((120, 24)).columns, NARROWEST)
     if as_json:
-        document = views.kept_document(found.incidents[0]) if id else views.history_document(found)
-        text = json.dumps(document, indent=2)
+        print_json(views.kept_document(found.incidents[0]) if id else views.history_document(found))
     elif summary:
-        text = views.for_provider(found.incidents[0])
+        print_styled(views.for_provider(found.incidents[0]))
+    elif id:
+        print_styled(views.in_detail(found.incidents[0], min(width, WIDEST)))
     else:
-        text = views.in_detail(found.incidents[0], min(width, _WIDEST)) if id else views.listing(found, width)
-    typer.echo(text, color=False if os.environ.get("NO_COLOR") else None)
+        print_styled(views.listing(found, width))
     if found.matching > len(found.incidents):
         note(f"These are the newest {len(found.incidents):,} of {found.matching:,}; --limit 0 lists all.")
     if pcap:

@@ -1,6 +1,5 @@
 """`floodline train`, `evaluate`, `compare` and `score`"""
 
-import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -8,8 +7,9 @@ import typer
 
 import floodline
 from floodline.cli.notes import note, progress_bar
-from floodline.cli.options import Cluster, PerFile
+from floodline.cli.options import Cluster, Json, Method, PerFile, Report, TableOutput
 from floodline.cli.progress import telling
+from floodline.cli.results import print_json
 from floodline.cli.study import Benign, Label, study_options, with_study_options
 
 if TYPE_CHECKING:
@@ -23,22 +23,21 @@ Tables = Annotated[
     ),
 ]
 ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file from 'floodline train'.")]
-AsJson = Annotated[bool, typer.Option("--json", help="Print the result as one JSON document.")]
-Report = Annotated[
-    Path | None, typer.Option(metavar="FILE.html", help="Also write a report with charts, as one HTML file.")
-]
 
 
 @with_study_options
 def train(
     tables: Tables,
     output: Annotated[Path, typer.Option("--output", "-o", metavar="MODEL", help="The model file to write.")],
-    method: Annotated[str, typer.Option(metavar="NAME", help="One of 'floodline methods'.")] = "boosted",
-    as_json: AsJson = False,
+    method: Method = "boosted",
+    as_json: Json = False,
     report: Report = None,
     **options: Any,
 ) -> None:
-    """Train a model on labelled tables, and score it on rows that it did not see."""
+    """Train a model on labelled tables.
+
+    It is scored on rows that it did not see.
+    """
     with telling("Reading") as tell:
         chosen = study_options(options, [output, report])
         training = floodline.train(tables, output, method=method, report=report, tell=tell, **chosen)
@@ -54,12 +53,15 @@ def compare(
             metavar="NAME", help="A method to compare, NAME:SETTING=VALUE,... or all; can be repeated."
         ),
     ] = None,
-    as_json: AsJson = False,
+    as_json: Json = False,
     report: Report = None,
     cluster: Cluster = None,
     **options: Any,
 ) -> None:
-    """Score methods on the same split, beside a one-feature rule and the majority class."""
+    """Score methods on the same split.
+
+    A one-feature rule and the majority class stand beside them.
+    """
     with telling("Reading") as tell:
         chosen = study_options(options | {"methods": method}, [report])
         comparison = floodline.compare(tables, cluster=cluster, report=report, tell=tell, **chosen)
@@ -76,7 +78,7 @@ def evaluate(
         bool | None,
         typer.Option("--dos-only/--all-attacks", help="Which attacks to score on. Default: as in training."),
     ] = None,
-    as_json: AsJson = False,
+    as_json: Json = False,
     report: Report = None,
 ) -> None:
     """Score a saved model on every labelled row of some tables."""
@@ -90,16 +92,17 @@ def evaluate(
 def score(
     model: ModelFile,
     inputs: Annotated[list[Path], typer.Argument(metavar="INPUT...", help="Tables or captures, or folders.")],
-    output: Annotated[
-        Path, typer.Option("--output", "-o", metavar="FILE", help="The table to write: .csv or .parquet.")
-    ],
+    output: TableOutput,
     why: Annotated[
         bool, typer.Option("--why", help="Add the values that got each row flagged. Slower.")
     ] = False,
     per_file: PerFile = False,
     cluster: Cluster = None,
 ) -> None:
-    """Write a model's verdict on each row of a table, or on each flow of a capture."""
+    """Write a model's verdicts on tables or captures.
+
+    There is one for each row of a table, and for each flow of a capture.
+    """
     with progress_bar() as progress:
         scoring = floodline.score(
             model, inputs, output, why=why, per_file=per_file, cluster=cluster, progress=progress
@@ -115,7 +118,7 @@ def _show(
     if as_json:
         from floodline.views.learning.document import result_document
 
-        typer.echo(json.dumps(result_document(result), indent=2))
+        print_json(result_document(result))
     else:
         from rich.console import Console
 

@@ -1,13 +1,13 @@
 """`floodline methods`"""
 
-import json
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 import floodline
-from floodline.cli.learning import AsJson
+from floodline.cli.options import Json
+from floodline.cli.results import print_json
 from floodline.learn.spaces import Choice, Span
 
 if TYPE_CHECKING:
@@ -20,12 +20,12 @@ if TYPE_CHECKING:
 
 def methods(
     name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="Show this method's settings.")] = None,
-    as_json: AsJson = False,
+    as_json: Json = False,
 ) -> None:
-    """List the methods with their papers and stages, or the settings of one."""
+    """List the methods and their papers, or the settings of one."""
     found = floodline.methods(name)
     if as_json:
-        typer.echo(json.dumps({"methods": [asdict(each) for each in found]}, indent=2))
+        print_json({"methods": [asdict(each) for each in found]})
         return
     from rich.console import Console, Group
 

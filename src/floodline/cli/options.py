@@ -9,15 +9,15 @@ Captures = Annotated[
     list[Path],
     typer.Argument(
         metavar="INPUT",
-        help="pcap or pcapng files (also .gz, .zst or .xz), folders of them, or - for standard input.",
+        help="pcap or pcapng files (compressed or not), folders of them, or - for standard input.",
     ),
 ]
 Inputs = Annotated[
     list[Path],
     typer.Argument(
         metavar="INPUT",
-        help="pcap or pcapng captures, Zeek conn.log, Suricata EVE logs or flow tables (also .gz, .zst or "
-        ".xz), folders of them, or - for a capture on standard input.",
+        help="pcap or pcapng captures, Zeek conn.log, Suricata EVE logs or flow tables (compressed or "
+        "not), folders of them, or - for a capture on standard input.",
     ),
 ]
 Exports = Annotated[
@@ -27,6 +27,21 @@ Exports = Annotated[
 Sampling = Annotated[
     int,
     typer.Option(metavar="N", help="The input holds one packet in N, unless an exporter states its rate."),
+]
+Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON document.")]
+Report = Annotated[
+    Path | None, typer.Option(metavar="FILE.html", help="Also write a report with charts, as one HTML file.")
+]
+TableOutput = Annotated[
+    Path, typer.Option("--output", "-o", metavar="FILE", help="The table to write: .csv or .parquet.")
+]
+JudgeModel = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Judge with a model from 'floodline train'.")
+]
+Method = Annotated[str, typer.Option(metavar="NAME", help="One of 'floodline methods'.")]
+State = Annotated[Path | None, typer.Option(metavar="DIR", help="The sensor's state folder.")]
+Config = Annotated[
+    Path | None, typer.Option(metavar="FILE.toml", help="Use the state folder that these settings name.")
 ]
 PerFile = Annotated[
     bool, typer.Option("--per-file", help="Meter each capture by itself, rather than all as one stream.")

@@ -1,15 +1,16 @@
 """`floodline reproduce`"""
 
-import json
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 import floodline
-from floodline.cli.learning import AsJson, Tables
+from floodline.cli.learning import Tables
 from floodline.cli.notes import note
+from floodline.cli.options import Json
 from floodline.cli.progress import telling
+from floodline.cli.results import print_json
 from floodline.cli.study import study_options, with_study_options
 
 
@@ -28,11 +29,12 @@ def reproduce(
     grid: Annotated[
         bool, typer.Option("--grid", help="Run every feature set of paper C, not just its winner.")
     ] = False,
-    as_json: AsJson = False,
+    as_json: Json = False,
     **options: Any,
 ) -> None:
-    """Run a paper's own experiment, and write its tables and figures with the published numbers beside ours.
+    """Run a paper's own experiment.
 
+    It writes the paper's tables and figures, with the published numbers beside ours.
     Each variant is scored under the paper's split and under our evaluation. Options that choose a split
     change only the second.
     """
@@ -45,7 +47,7 @@ def reproduce(
             paper, tables, output, only=only or (), grid=grid, tell=tell, **study_options(options)
         )
     if as_json:
-        typer.echo(json.dumps(reproduction_document(result), indent=2))
+        print_json(reproduction_document(result))
     else:
         Console().print(reproduction_summary(result))
     outcomes = (run.outcome for finding in result.findings for run in finding.runs.values())

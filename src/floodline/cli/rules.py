@@ -1,7 +1,5 @@
 """`floodline rules`"""
 
-import json
-import os
 import time
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
@@ -13,6 +11,8 @@ import typer
 
 import floodline
 from floodline.cli.notes import note
+from floodline.cli.options import Config, Json, State
+from floodline.cli.results import print_json, print_styled
 from floodline.errors import InputError
 
 if TYPE_CHECKING:
@@ -20,11 +20,6 @@ if TYPE_CHECKING:
 
 _LONGEST_SECONDS = 30 * 86_400
 
-State = Annotated[Path | None, typer.Option(metavar="DIR", help="The sensor's state folder.")]
-Config = Annotated[
-    Path | None, typer.Option(metavar="FILE.toml", help="Use the state folder that these settings name.")
-]
-Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 Limit = Annotated[int, typer.Option(metavar="N", min=0, help="Show the newest N; 0 shows all.")]
 Span = Annotated[str, typer.Option("--for", metavar="TIME", help="How long, such as 90s, 10m or 2h.")]
 Ports = Annotated[str | None, typer.Option(metavar="LIST", help="Such as 53,1000-2000.")]
@@ -65,11 +60,9 @@ def _list(
     with _ledger(context, state, config, writing=False) as ledger:
         status, entries = ledger.enforcer_status(), ledger.entries(live_only=not ended, limit=limit or None)
     if as_json:
-        typer.echo(json.dumps(views.rules_document(status, entries), indent=2))
+        print_json(views.rules_document(status, entries))
     else:
-        typer.echo(
-            views.listing(status, entries, time.time()), color=False if os.environ.get("NO_COLOR") else None
-        )
+        print_styled(views.listing(status, entries, time.time()))
     if limit and len(entries) == limit:
         note(f"These are the newest {limit:,}; --limit 0 lists all.")
 
@@ -180,7 +173,10 @@ def log(
 
     with _ledger(context, state, config, writing=False) as ledger:
         lines = ledger.audit(limit or None)
-    typer.echo(json.dumps(views.audit_document(lines), indent=2) if as_json else views.audit_listing(lines))
+    if as_json:
+        print_json(views.audit_document(lines))
+    else:
+        typer.echo(views.audit_listing(lines))
 
 
 def _ledger(

@@ -10,6 +10,7 @@ import typer
 
 import floodline
 from floodline.cli.notes import note
+from floodline.cli.options import JudgeModel
 from floodline.cli.signals import stop_and_reload
 
 if TYPE_CHECKING:
@@ -41,9 +42,7 @@ def watch(
     state: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Where incidents and baselines are kept.")
     ] = None,
-    model: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Judge with a model from 'floodline train'.")
-    ] = None,
+    model: JudgeModel = None,
     metrics: Annotated[
         str | None, typer.Option(metavar="HOST:PORT", help="Serve Prometheus metrics here.")
     ] = None,
@@ -53,8 +52,9 @@ def watch(
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print each event as one line of JSON.")] = False,
 ) -> None:
-    """Watch a live network, and report floods as they start, change and end.
+    """Report floods on a live network.
 
+    It tells of each as it starts, changes and ends.
     With no input named, it listens on loopback at ports 2055, 4739 and 6343.
     SIGHUP reloads the settings, and SIGTERM or Ctrl-C stops it.
 

@@ -7,14 +7,12 @@ import typer
 
 import floodline
 from floodline.cli.notes import note, progress_bar
-from floodline.cli.options import Exports, Inputs, Protect, Sampling
+from floodline.cli.options import Exports, Inputs, Protect, Sampling, TableOutput
 
 
 def windows(
     inputs: Inputs,
-    output: Annotated[
-        Path, typer.Option("--output", "-o", metavar="FILE", help="The table to write: .csv or .parquet.")
-    ],
+    output: TableOutput,
     labels: Annotated[
         Path | None,
         typer.Option(
