@@ -13,6 +13,9 @@ class Remedy(StrEnum):
     BLACKHOLE = "blackhole"  # have all traffic to the rule's destination dropped upstream
 
 
+ROUTES = (Remedy.DIVERT, Remedy.BLACKHOLE)
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Action:
     number: int  # positive, and never used again; a back end marks what it installs with it

@@ -1,6 +1,7 @@
 """What the ledger holds. All times are seconds since the epoch."""
 
 import time
+import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -9,6 +10,8 @@ from floodline.rules.action import Remedy
 from floodline.rules.rule import Rule
 
 HEARTBEAT_SECONDS = 5
+# What a row can raise, since any process may have written it.
+UNREADABLE = (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError, zlib.error)
 
 
 class State(StrEnum):

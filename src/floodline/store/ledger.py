@@ -21,12 +21,13 @@ from floodline.detection.results import Incident
 from floodline.errors import InputError
 from floodline.rules.action import Remedy
 from floodline.rules.rule import Rule
-from floodline.rules.words import as_dict, in_words, network_in_words
+from floodline.rules.words import as_dict
 from floodline.store.database import Database
 from floodline.store.entries import (
     IN_EFFECT,
     LIVE,
     STANDING,
+    UNREADABLE,
     AuditLine,
     Change,
     EnforcerStatus,
@@ -34,12 +35,12 @@ from floodline.store.entries import (
     State,
     ending,
 )
+from floodline.store.words import described
 from floodline.traffic.addresses import Network
 
 ENFORCER = "enforcer"
 _MOST_INCIDENTS = 1000  # that the policy looks at, the oldest first
 _MOST_DOCUMENT_BYTES = 1 << 20
-_UNREADABLE = (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError, zlib.error)
 _COLUMNS = [field.name for field in fields(Entry)]
 _MAY_BE_NULL = {field.name for field in fields(Entry) if field.default is None}
 
@@ -174,25 +175,10 @@ class Ledger:
             database.execute("DELETE FROM audit WHERE time < ?", [before])
 
 
-def described(entry: Entry) -> str:
-    """Such as "192.0.2.10 at nftables: drop UDP from port 123"."""
-    return f"{network_in_words(entry.rule.destination)} at {entry.backend}: {remedy_in_words(entry)}"
-
-
-def remedy_in_words(entry: Entry) -> str:
-    if entry.remedy in (Remedy.DIVERT, Remedy.BLACKHOLE):
-        return entry.remedy.value
-    try:
-        words = in_words(entry.narrowed or entry.rule)
-    except _UNREADABLE:
-        return "a malformed rule"
-    return words if entry.remedy == Remedy.FILTER else f"SYN proxy for {words.removeprefix('drop ')}"
-
-
 def _status(database: sqlite3.Connection) -> EnforcerStatus:
     status = EnforcerStatus()
     for name, value in database.execute("SELECT name, value FROM enforcer").fetchall():
-        with suppress(*_UNREADABLE):
+        with suppress(*UNREADABLE):
             status = replace(status, **{name: json.loads(value)})
     is_paused = isinstance(status.paused_until, int | float) and status.paused_until > time.time()
     return status if is_paused else replace(status, paused_until=None)
@@ -288,7 +274,7 @@ def _entry(row: tuple[object, ...]) -> Entry | None:
                 if cell is not None or name not in _MAY_BE_NULL
             }
         )
-    except _UNREADABLE:
+    except UNREADABLE:
         return None
 
 
@@ -296,5 +282,5 @@ def _entry(row: tuple[object, ...]) -> Entry | None:
 def _incident(document: bytes) -> Incident | None:
     try:
         return incident_from(json.loads(zlib.decompressobj().decompress(document, _MOST_DOCUMENT_BYTES)))
-    except _UNREADABLE:
+    except UNREADABLE:
         return None

@@ -10,9 +10,9 @@ from floodline.detection.results import Incident
 from floodline.rules.words import in_words, network_in_words
 from floodline.sensor.status import Status
 from floodline.store.entries import STANDING, EnforcerStatus, Entry, State
-from floodline.store.ledger import described, remedy_in_words
 from floodline.store.marks import MOST_NOTE_CHARACTERS
 from floodline.store.store import History
+from floodline.store.words import described, remedy_in_words
 from floodline.views import charts, wording
 from floodline.views.page import templates
 from floodline.views.rules import status_lines, time_left

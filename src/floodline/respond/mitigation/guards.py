@@ -10,7 +10,7 @@ from floodline.detection.spread import holds
 from floodline.errors import InputError
 from floodline.respond.backends.backend import Backend
 from floodline.respond.mitigation.settings import MitigationSettings, Step
-from floodline.rules.action import Action, Remedy
+from floodline.rules.action import ROUTES, Action, Remedy
 from floodline.rules.overlap import RANGE_FIELDS, meet, networks_without, ports_without, ranges_meet
 from floodline.rules.rule import Rule
 from floodline.store.entries import Entry
@@ -61,7 +61,7 @@ class Guards:
             expires=min(entry.expires, now + self.settings.longest_hold_seconds),
             mean_length=min(max(entry.mean_length, 20), 0xFFFF),
         )
-        if entry.remedy in (Remedy.DIVERT, Remedy.BLACKHOLE):
+        if entry.remedy in ROUTES:
             self._check_route(entry)
         else:
             action = replace(action, rule=self._sparing_management(action.rule))
@@ -86,7 +86,7 @@ class Guards:
     def _check_step(self, entry: Entry) -> None:
         policy = self.settings.policy_for(entry.rule.destination)
         step: Step = "limit"
-        if entry.remedy in (Remedy.DIVERT, Remedy.BLACKHOLE):
+        if entry.remedy in ROUTES:
             step = "divert" if entry.remedy == Remedy.DIVERT else "blackhole"
         elif entry.remedy == Remedy.FILTER and (entry.rule.limit_pps or 0) < policy.limit_pps:
             step = "drop"

@@ -6,15 +6,14 @@ from dataclasses import dataclass, field, replace
 from floodline.detection.results import Incident
 from floodline.respond.backends.backend import Backend
 from floodline.respond.mitigation.guards import Guards
+from floodline.respond.mitigation.kinship import acts_alike, are_kin, forbids, replaces
 from floodline.respond.mitigation.proposals import acts_on, attack_pps, draft, filters_for
 from floodline.respond.mitigation.settings import MitigationSettings
-from floodline.rules.action import Remedy
-from floodline.rules.overlap import covers, meet, ranges_meet
+from floodline.rules.action import ROUTES, Remedy
+from floodline.rules.overlap import covers, meet
 from floodline.rules.rule import Rule
 from floodline.store.entries import IN_EFFECT, STANDING, Change, Entry, State, ending
-from floodline.traffic.record import SYN
 
-_ROUTES = (Remedy.DIVERT, Remedy.BLACKHOLE)
 _LULL_SECONDS = 12  # after a longer one the attack has come back; the sensor reports at least every 5
 _CLOCK_SLACK = 5
 _LONGEST_PATIENCE = 60  # before a rule gets one more variant, or a refused one is tried again
@@ -122,7 +121,7 @@ class _Case:
             if Remedy.FILTER in backend.remedies:
                 may_proxy = not self._has_failed(Remedy.SYN_PROXY, name)
                 yield from filters_for(self._incident, name, backend, self._guards, may_proxy=may_proxy)
-        for route in (each for each in self._standing if each.remedy in _ROUTES):
+        for route in (each for each in self._standing if each.remedy in ROUTES):
             # One that has not taken effect runs out once the filters work after all.
             least = self._settings.policy_for(self._incident.target).least_caught
             if route.state in IN_EFFECT or max(map(self._caught, self._backends)) < least:
@@ -132,20 +131,18 @@ class _Case:
     def serving(self, proposal: Entry) -> list[Entry]:
         """The entries that do its job, or a near enough job until a variant is due."""
         exact = [
-            each
-            for each in self._standing
-            if _acts_alike(each, proposal) and covers(each.rule, proposal.rule)
+            each for each in self._standing if acts_alike(each, proposal) and covers(each.rule, proposal.rule)
         ]
         if exact or self._is_variant_due(proposal):
             return exact
-        return [each for each in self._standing if _are_kin(each, proposal)]
+        return [each for each in self._standing if are_kin(each, proposal)]
 
     def may_add(self, proposal: Entry) -> bool:
         return not (
             self._situation.is_paused
             or self._incident.start.timestamp() < self._situation.cleared_at
-            or any(_forbids(veto, proposal) for veto in self._vetoes)
-            or any(_acts_alike(each, proposal) and covers(each.rule, proposal.rule) for each in self._added)
+            or any(forbids(veto, proposal) for veto in self._vetoes)
+            or any(acts_alike(each, proposal) and covers(each.rule, proposal.rule) for each in self._added)
             or not self._is_variant_due(proposal)
         )
 
@@ -170,17 +167,17 @@ class _Case:
         """Only once the successor works, so that there is no gap."""
         working = [each for each in self._standing if _is_filtering(each)]
         for old in self._standing:
-            if old.number in needed or old.remedy in _ROUTES or _is_idle_proxy(old):
+            if old.number in needed or old.remedy in ROUTES or _is_idle_proxy(old):
                 continue
             for new in working:
                 is_successor = new.number in needed or new.number > old.number
-                if is_successor and new.backend == old.backend and _replaces(new, old):
+                if is_successor and new.backend == old.backend and replaces(new, old):
                     yield ending(old, State.WITHDRAWN, f"replaced by rule {new.number}")
                     break
 
     def _is_variant_due(self, proposal: Entry) -> bool:
         """Each report describes the same attack a little differently, so each variant waits longer."""
-        kin = [each for each in self._own if _are_kin(each, proposal)]
+        kin = [each for each in self._own if are_kin(each, proposal)]
         last = max(kin, key=lambda each: each.number, default=None)
         if not last or (last.state != State.REFUSED and last not in self._standing):
             return True
@@ -189,7 +186,7 @@ class _Case:
         else:
             expected = _NEARLY_ALL * (proposal.attack_share or 0) * attack_pps(self._incident)
             is_unread = last.packets is not None and last.number not in self._situation.counters
-            is_settled = _acts_alike(last, proposal) and (
+            is_settled = acts_alike(last, proposal) and (
                 is_unread or (self._matched_pps(kin) or 0) > expected
             )
         patience = _LONGEST_PATIENCE if is_settled else min(1 << len(kin) - 1, _LONGEST_PATIENCE)
@@ -208,7 +205,7 @@ class _Case:
         wanted = filters_for(
             self._incident, backend, self._backends[backend], self._guards, may_proxy=may_proxy
         )
-        return sum(each.attack_share or 0 for each in wanted if any(_are_kin(each, one) for one in filters))
+        return sum(each.attack_share or 0 for each in wanted if any(are_kin(each, one) for one in filters))
 
     def _has_failed(self, remedy: Remedy, backend: str) -> bool:
         return any(
@@ -273,44 +270,4 @@ def _is_idle_proxy(entry: Entry) -> bool:
 
 def _is_filtering(entry: Entry) -> bool:
     is_working = entry.state in (*IN_EFFECT, State.DRY_RUN)
-    return is_working and entry.remedy not in _ROUTES and not _is_idle_proxy(entry)
-
-
-def _acts_alike(one: Entry, other: Entry) -> bool:
-    low, high = sorted(each.rule.limit_pps or 0 for each in (one, other))
-    return (one.backend, one.remedy) == (other.backend, other.remedy) and high <= 2 * low
-
-
-def _are_kin(one: Entry, other: Entry) -> bool:
-    """Whether they are aimed at one vector on one target."""
-    return (
-        one.backend == other.backend
-        and one.rule.destination == other.rule.destination
-        and _aim(one) == _aim(other)
-        and ranges_meet(one.rule.source_ports, other.rule.source_ports)
-        and ranges_meet(one.rule.destination_ports, other.rule.destination_ports)
-    )
-
-
-def _aim(entry: Entry) -> object:
-    if entry.remedy in _ROUTES:
-        return entry.remedy
-    flags = SYN if entry.remedy == Remedy.SYN_PROXY else entry.rule.flags_set
-    return entry.rule.protocol, flags, entry.rule.fragment in (None, "none")
-
-
-def _replaces(new: Entry, old: Entry) -> bool:
-    if not _acts_alike(new, old):  # the collateral has turned out otherwise
-        return _are_kin(new, old) and (covers(new.rule, old.rule) or covers(old.rule, new.rule))
-    return covers(new.rule, old.rule)
-
-
-def _forbids(veto: Entry, proposal: Entry) -> bool:
-    """A withdrawal also stands for the variants of its rule."""
-    one, other = veto.rule, proposal.rule
-    if veto.backend != proposal.backend or not meet(one.destination, other.destination):
-        return False
-    if veto.remedy in _ROUTES or proposal.remedy in _ROUTES:
-        return proposal.remedy in _ROUTES
-    is_same_protocol = one.protocol == other.protocol or None in (one.protocol, other.protocol)
-    return is_same_protocol and ranges_meet(one.source_ports, other.source_ports)
+    return is_working and entry.remedy not in ROUTES and not _is_idle_proxy(entry)
