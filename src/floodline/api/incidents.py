@@ -94,7 +94,9 @@ def moment(since: str | datetime | timedelta) -> datetime:
 
 def _save_sample(store: Store, incident_id: str, path: Path) -> None:
     if (sample := store.sample(incident_id)) is None:
-        raise InputError(f"incident {incident_id} has no packet sample")
+        raise InputError(
+            f"incident {incident_id} has no packet sample (flow records hold none); leave out --pcap"
+        )
     with whole_file(path) as draft:
         draft.chmod(0o600)  # as private as the state that it comes from
         draft.write_bytes(sample)
