@@ -1,3 +1,4 @@
+import os
 import resource
 
 import polars as pl
@@ -23,6 +24,13 @@ def test_frames_come_back_in_order_across_chunks(tmp_path, monkeypatch, name):
     assert write_table(FRAME.iter_slices(3), tmp_path / name) == 100
     assert_frame_equal(read(tmp_path / name), FRAME)
     assert [path.name for path in tmp_path.iterdir()] == [name]
+
+
+@each_format
+def test_a_folder_may_have_a_name_that_is_not_utf8(tmp_path, name):
+    (folder := tmp_path / os.fsdecode(b"caf\xe9")).mkdir()
+    write_table([FRAME], folder / name)
+    assert_frame_equal(read(folder / name), FRAME)
 
 
 @each_format

@@ -1,12 +1,14 @@
 """Writes a stream of frames as one CSV or Parquet file, whole or not at all."""
 
 from collections.abc import Iterable, Iterator
+from io import BytesIO
 from os import PathLike
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryFile
 
 import polars as pl
 import polars.selectors as cs
+from polars.io.plugins import register_io_source
 
 from floodline.errors import InputError
 from floodline.output import whole_file
@@ -57,15 +59,19 @@ def _write_csv(chunks: Iterator[pl.DataFrame], draft: Path) -> int:
 
 def _write_parquet(chunks: Iterator[pl.DataFrame], draft: Path) -> int:
     """Polars cannot append to a Parquet file, so the chunks wait on disk and are then streamed into one."""
-    rows = 0
-    with TemporaryDirectory(prefix=".parts.", dir=draft.parent.absolute()) as folder:
-        parts = []
+    rows, sizes = 0, []
+    with TemporaryFile(dir=draft.parent) as parts:  # it has no name, so even a killed run leaves none
+        for chunk in chunks:
+            chunk.write_parquet(part := BytesIO(), compression="lz4", statistics=False)
+            sizes.append(parts.write(part.getbuffer()))
+            rows += chunk.height
+        parts.seek(0)
+        source = register_io_source(
+            lambda *_: (pl.read_parquet(parts.read(size)) for size in sizes), schema=chunk.schema
+        )
         try:
-            for index, chunk in enumerate(chunks):
-                parts.append(Path(folder, f"{index}{PARQUET}"))
-                chunk.write_parquet(parts[-1], compression="lz4")
-                rows += chunk.height
-            pl.scan_parquet(parts, glob=False).sink_parquet(draft.absolute(), row_group_size=CHUNK_ROWS)
+            with draft.open("wb") as file:  # Polars takes no path that is not UTF-8
+                source.sink_parquet(file, row_group_size=CHUNK_ROWS)
         except pl.exceptions.ComputeError as error:  # how Polars reports a full disk
             raise OSError(str(error)) from error
     return rows
