@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import socket
 import subprocess
 import sys
 from contextlib import suppress
@@ -122,6 +123,27 @@ def test_scores_of_tables_equal_those_of_one_process(cluster, tables, tmp_path):
     assert there.read_bytes() == here.read_bytes()
 
 
+FAILS_TO_WRITE = """
+import sys, floodline
+from floodline.tables import write
+
+def full(chunks, draft):
+    next(chunks)
+    raise OSError("the disk is full")
+
+write._write_csv, write.CHUNK_ROWS = full, 1
+try:
+    floodline.flows(*sys.argv[2:], per_file=True, cluster=sys.argv[1])
+except floodline.InputError as error:
+    print(error, sys.modules["ray"].is_initialized())
+"""
+
+
+def test_a_failed_write_gives_back_the_cluster_and_standard_output(cluster, captures, tmp_path):
+    script = start(cluster, sys.executable, "-c", FAILS_TO_WRITE, HEAD, captures, tmp_path / "flows.csv")
+    assert script.finish().endswith("the disk is full False\n")
+
+
 def untimed(value):
     """Importance is left out too: how many rows it is probed on depends on the measured speed."""
     if isinstance(value, dict):
@@ -164,13 +186,27 @@ with connected("local") as workers:
 
 def test_a_local_cluster_stays_on_loopback_and_resumes_a_job_cut_midway(lab):
     host, died = closed_host(lab), lab.folder / "died"
-    listening = host.start(sys.executable, "-c", DIES_MIDWAY, died).finish().splitlines()
+    too_long_for_sockets = f"TMPDIR={lab.new_folder('temporary' * 5)}"
+    script = host.start("env", too_long_for_sockets, sys.executable, "-c", DIES_MIDWAY, died)
+    listening = script.finish().splitlines()
     addresses = {line.split()[4].rpartition(":")[0] for line in listening}
     assert died.exists()
     assert addresses and addresses <= {"127.0.0.1", "[::1]", "[::ffff:127.0.0.1]"}
     # With no way out, the kernel counts each attempt to reach another address.
     names, counts = (line.split() for line in host.run("grep", "^Ip:", "/proc/net/snmp").splitlines())
     assert counts[names.index("OutNoRoutes")] == "0"
+
+
+def test_nodes_without_floodline_are_refused(lab, captures, tmp_path):
+    host, hiding = closed_host(lab), lab.new_folder("hiding")
+    (hiding / "floodline.py").touch()
+    start(host, f"PYTHONPATH={hiding}", sys.executable, "-c", TWO_NODES).wait_until_it_says("2 nodes")
+    command = start(
+        host, *FLOODLINE, "flows", captures / "0.pcap", "-o", tmp_path / "flows.csv", "--cluster", HEAD
+    )
+    command.wait_for(lambda: not command.is_running(), "the refusal")
+    assert command.stop() == 2 and "No module named 'floodline" in command.errors()
+    kill(processes_of(host))
 
 
 def test_ray_is_not_imported_without_the_option(captures, tmp_path):
@@ -197,3 +233,15 @@ def test_what_cannot_be_spread_is_refused(captures, tables, tmp_path, monkeypatc
 def test_a_wrong_address_is_refused(lab, captures, tmp_path, address, message):
     with lab.host("alone").entered(), pytest.raises(floodline.InputError, match=message):
         floodline.flows(captures, tmp_path / "flows.csv", per_file=True, cluster=address)
+
+
+def test_the_port_of_another_service_is_tried_once(lab, captures, tmp_path):
+    host, output = closed_host(lab), tmp_path / "flows.csv"
+    haste = "RAY_py_gcs_connect_timeout_s=1", "RAY_gcs_rpc_server_connect_timeout_s=1"
+    with host.entered(), socket.create_server(("127.0.0.1", 6379)):
+        command = start(
+            host, *haste, *FLOODLINE, "flows", captures / "0.pcap", "-o", output, "--cluster", HEAD
+        )
+        command.wait_for(lambda: not command.is_running(), "the refusal")
+    assert command.stop() == 2 and "cannot use this cluster" in command.errors()
+    assert command.errors().count("Failed to get cluster ID") == 1

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 
@@ -47,17 +48,17 @@ def flows(
         attacks = read_attacks(Path(labels))
     notices: list[str] = []
     work, has_attack_rows = partial(_table, attacks), False
+    made = from_captures(work, paths, notices, per_file=per_file, cluster=cluster, progress=progress)
 
     def frames() -> Iterator[pl.DataFrame]:
         nonlocal has_attack_rows
-        for frame in from_captures(
-            work, paths, notices, per_file=per_file, cluster=cluster, progress=progress
-        ):
+        for frame in made:
             if attacks:
                 has_attack_rows |= (frame[LABEL_COLUMN] != ORDINARY_LABEL).any()
             yield frame
 
-    rows = write_table(frames(), Path(output))
+    with closing(made):
+        rows = write_table(frames(), Path(output))
     for notice in notices:
         log.warning(notice)
     if attacks and not has_attack_rows:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -12,7 +13,7 @@ import polars as pl
 
 from floodline.api.applying import flow_table_for, in_batches, window_table_for
 from floodline.api.arguments import AnyPath, Progress, as_paths
-from floodline.api.spreading import Frames, from_captures, spread
+from floodline.api.spreading import Frames, OpenFrames, from_captures, spread
 from floodline.errors import InputError
 from floodline.learn.examples import WINDOWS, Indexes, sequences
 from floodline.learn.flow_sequences import held_whole, sequence_columns
@@ -70,7 +71,8 @@ def score(
             attacks += int(frame["attack"].sum())
             yield frame
 
-    rows = write_table(verdicts(), output)
+    with closing(frames):
+        rows = write_table(verdicts(), output)
     return Scoring(Path(output), rows, attacks, perf_counter() - start, tuple(notes))
 
 
@@ -82,7 +84,9 @@ def _of_captures(
     return _scored(loaded, _rows(loaded, paths, False, notes, progress), why)
 
 
-def _of_tables_on(cluster: str, model: Model, paths: Sequence[Path], why: bool, notes: list[str]) -> Frames:
+def _of_tables_on(
+    cluster: str, model: Model, paths: Sequence[Path], why: bool, notes: list[str]
+) -> OpenFrames:
     if model.manifest.table == WINDOWS or model.manifest.sequence_length > 1:
         raise InputError(
             f"{model.path} reads windows or sequences, which run on from file to file; leave out --cluster"
@@ -101,7 +105,7 @@ def _of_table(model: Path, why: bool, read: Reader, faults: Counter[str]) -> Fra
     return _scored(loaded, _one_by_one(read(faults), loaded.manifest.columns), why)
 
 
-def _scored(model: Model, rows: Iterable[tuple[pl.DataFrame, Values]], why: bool) -> Frames:
+def _scored(model: Model, rows: Iterable[tuple[pl.DataFrame, Values]], why: bool) -> OpenFrames:
     return (_verdicts(model, batch, values, why) for batch, values in rows)
 
 

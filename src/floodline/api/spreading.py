@@ -1,6 +1,6 @@
 """What `flows` and `score` share: an archive cut into jobs, whose frames come back in order."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import accumulate
 from pathlib import Path
@@ -17,6 +17,7 @@ Job = TypeVar("Job")
 Notes = TypeVar("Notes")
 
 Frames = Iterator[pl.DataFrame]
+OpenFrames = Generator[pl.DataFrame, None, None]  # they hold their cluster until they end or are closed
 
 
 def from_captures(
@@ -27,7 +28,7 @@ def from_captures(
     per_file: bool,
     cluster: str | None,
     progress: Progress | None,
-) -> Frames:
+) -> OpenFrames:
     """The frames that `work` makes of all the captures as one stream, or of each in turn."""
     if not per_file and cluster is None:
         yield from work(paths, notes, progress)
@@ -54,7 +55,7 @@ def spread(
     new_notes: Callable[[], Notes],
     finished: Callable[[Notes], None],
     cluster: str | None,
-) -> Frames:
+) -> OpenFrames:
     """Each job's frames, made here or on the cluster. `finished` is then given what the job noted."""
     run = partial(_with_notes, work, new_notes)
     with connected(cluster) as workers:

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, redirect_stdout
 from importlib.util import find_spec
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, gettempdir
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
@@ -24,6 +24,7 @@ LOCAL = "local"
 _BEYOND_LOOPBACK = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"  # despite its name, it holds on Linux too
 _LOOPBACK_NAMES = ("localhost", "127.0.0.1", "::1")
 _PATIENCE = 5  # seconds; Ray itself waits minutes for a head that is not there
+_LONGEST_TEMPORARY = 20  # bytes: Ray's sockets lie 82 below it, and a socket's path may have 103
 _TOKEN = secrets.token_hex(32)  # one for the process, as Ray reads it only once
 
 
@@ -34,16 +35,24 @@ def connected(address: str | None) -> Iterator["Workers | None"]:
         yield None
         return
     if not find_spec("ray"):
-        raise InputError('a cluster needs ray, which is not installed; run: pip install ".[cluster]"')
+        raise InputError(
+            "a cluster needs ray, which is not installed; "
+            'in a clone of Floodline, run: pip install ".[cluster]"'
+        )
     with ExitStack() as stack:
         stack.enter_context(redirect_stdout(sys.stderr))  # Ray would report a lost worker amid the results
         options: dict[str, Any] = {}
         if address.casefold() == LOCAL:
-            home = stack.enter_context(TemporaryDirectory(prefix="ray-", ignore_cleanup_errors=True))
+            folder = None if len(os.fsencode(gettempdir())) <= _LONGEST_TEMPORARY else "/tmp"
+            home = stack.enter_context(
+                TemporaryDirectory(prefix="ray-", dir=folder, ignore_cleanup_errors=True)
+            )
             address, options = LOCAL, {"include_dashboard": False}
             variables = private_environment(Path(home))
         else:
             variables = {_BEYOND_LOOPBACK: "0" if _head_of(address) in _LOOPBACK_NAMES else "1"}
+            # One attempt. If another service has the port, Ray's 20 take twelve minutes.
+            variables["RAY_gcs_server_port_wait_time_s"] = "1"
         with _environment(variables | {"RAY_USAGE_STATS_ENABLED": "0"}):
             _join(address, options, stack)
         from floodline.cluster.workers import Workers
@@ -95,7 +104,7 @@ def _join(address: str, options: Mapping[str, Any], stack: ExitStack) -> None:
     stack.callback(ray.shutdown)
     try:
         ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **options)
-    except (ConnectionError, RuntimeError, ValueError) as error:
+    except (OSError, RuntimeError, ValueError) as error:
         raise InputError(f"{address}: cannot use this cluster: {error}") from error
 
 

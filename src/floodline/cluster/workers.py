@@ -44,6 +44,12 @@ class Workers:
                     yield ray.get(reference)
                 running.extend(islice(started, 1))
         except RayTaskError as error:
+            # Ray has no error class for a worker that cannot import `_run` itself.
+            if isinstance(error.cause, ImportError) or "function failed to import" in str(error.cause):
+                cause = str(error.cause).strip().splitlines()[-1]
+                raise InputError(
+                    f"a worker lacks a package: {cause}; install Floodline with the same extras on every node"
+                ) from error
             raise error.cause from error
         except RayError as error:
             raise InputError(f"the cluster could not finish the work: {error}") from error

@@ -92,5 +92,6 @@ def needing_extras() -> Iterator[None]:
         yield
     except ModuleNotFoundError as error:
         raise InputError(
-            f'training needs {error.name}, which is not installed; run: pip install ".[train]"'
+            f"training needs {error.name}, which is not installed; "
+            'in a clone of Floodline, run: pip install ".[train]"'
         ) from error
