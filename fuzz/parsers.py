@@ -14,10 +14,13 @@ from struct import pack
 from tempfile import NamedTemporaryFile
 from typing import NamedTuple
 
+import numba
 import numpy as np
 
 from floodline.errors import InputError
-from floodline.model.file import GRAPH_MEMBER, MANIFEST_MEMBER, SITE_MEMBER, load_model
+from floodline.model.file import GRAPH_MEMBER, MANIFEST_MEMBER, SITE_MEMBER, Model, load_model
+from floodline.model.forest import forest_in, forest_probabilities
+from floodline.model.preparation import prepare
 from floodline.traffic.exports.decoder import Decoded, ExportDecoder
 from floodline.traffic.record import SECOND
 from fuzz.mutation import mutated, mutated_json
@@ -97,6 +100,7 @@ def sflow(folder: Path) -> Parser:
 def model(folder: Path) -> Parser:
     """An input is a whole file, or else its members, which are then zipped with true checksums."""
     path = folder / "trained.floodline"
+    assert _check_trees(load_model(path)), "the seed's trees are not read"
     with zipfile.ZipFile(path) as archive:
         manifest, graph = json.loads(archive.read(MANIFEST_MEMBER)), archive.read(GRAPH_MEMBER)
     numbers = {
@@ -191,7 +195,20 @@ def _check_model(content: bytes) -> bool:
         content = zipped.getvalue()
     with _as_file(content) as path, np.errstate(all="ignore"):
         try:
-            load_model(path).warm_up()
+            (loaded := load_model(path)).warm_up()
         except InputError:
             return False
+        _check_trees(loaded)
     return True
+
+
+def _check_trees(loaded: Model) -> bool:
+    """Our own reader of small trees, which a prediction turns to only after many rows."""
+    manifest = loaded.manifest
+    if manifest.sequence_length > 1 or manifest.text:
+        return False
+    values = prepare(manifest.preparation, np.zeros((1, len(manifest.columns)), np.float32))
+    forest = forest_in(loaded.predictor.graph, values.shape[1], len(manifest.classes))
+    if forest and not numba.config.DISABLE_JIT:
+        forest_probabilities(forest, values, len(manifest.classes))
+    return forest is not None

@@ -18,7 +18,12 @@ import numpy as np
 from floodline import compiled
 from floodline.traffic import wire
 
-_WATCHED = ("floodline.traffic.exports.decoder", "floodline.traffic.captures", "floodline.model.file")
+_WATCHED = (
+    "floodline.traffic.exports.decoder",
+    "floodline.traffic.captures",
+    "floodline.model.file",
+    "floodline.model.forest",
+)
 _WORD = (1 << 64) - 1
 
 
