@@ -1,6 +1,6 @@
 """The training scenes: simulated ones, and the recordings whose terms allow it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from zlib import crc32
@@ -9,21 +9,25 @@ import numpy as np
 
 from floodline.detection.vectors import CONNECTED_VECTORS
 from floodline.scenarios import ATTACKS, ORDINARY, Scene, generate, overlay, stage
+from floodline.scenarios.packets import put
 from floodline.traffic.addresses import within
-from judge.recordings import Recording, laid_over, listed, merged
+from floodline.traffic.services import DNS_PORT
+from judge.recordings import Recording, laid_over, listed, merged, recorded_load
 
 TEST_SEED = 2027
 _BUDGET = 80_000  # packets in a simulated scene
+_EXCERPT = 6000  # and in a short one
 
 # How many scenes each scenario gets. Cases that look alike get more.
 _ATTACK_SCENES = {name: 8 if name.endswith("-amplification") else 110 for name in ATTACKS} | {
     "syn-flood": 300,
     "udp-flood": 550,
     "ack-flood": 160,
-    "amplification": 260,
+    "rst-fin-flood": 140,
+    "amplification": 300,
     "dns-amplification": 60,
     "http-flood": 160,
-    "icmp-flood": 160,
+    "icmp-flood": 200,
     "carpet": 200,
     "demo": 0,
 }
@@ -34,8 +38,13 @@ _ORDINARY_SCENES = dict.fromkeys(ORDINARY, 120) | {
     "nat-pool": 200,
     "vpn-gateway": 200,
     "flash-crowd": 200,
+    "telemetry": 200,
     "multicast-video": 0,
 }
+_AT_DNS_SCENES = {"udp-flood": 180}
+_LAB_SCENES = {"icmp-flood": 200, "udp-flood": 160, "syn-flood": 80, "rst-fin-flood": 40}
+_AT_THEIR_OWN_PACE = ("port-scan", "host-scan", "ping-monitoring")  # sped up, they would be floods
+_WITH_REQUESTS = ("web-server", "flash-crowd", "proxy-backend", "dns-server", "iot-broker", "game-server")
 _SITES = ("web-server", "web-server", "nat-pool", "dns-server", "dns-resolver", "game-server", "vpn-gateway")
 
 
@@ -45,29 +54,33 @@ class Recipe:
     make: Callable[[np.random.Generator], Scene]
     origins: frozenset[str] = frozenset()  # of the recordings in it
 
+    @property
+    def scenario(self) -> str:
+        return self.name.split(".")[0]
+
     def fresh(self, seed: int = TEST_SEED) -> Scene:
         """A scene that training did not see."""
         return self.make(np.random.default_rng([seed, crc32(self.name.encode())]))
 
 
+def training() -> list[Recipe]:
+    at_dns = _recipes(_at_dns, "dns.", 1, _AT_DNS_SCENES)
+    in_a_lab = _recipes(_in_a_lab, "lab.", 1, _LAB_SCENES)
+    return simulated() + excerpts() + at_dns + in_a_lab + sampled() + recorded()
+
+
 def simulated(share: float = 2) -> list[Recipe]:
-    counts = _ATTACK_SCENES | _ORDINARY_SCENES
-    return [
-        Recipe(f"{name}.{number}", partial(_simulated, name))
-        for name, count in counts.items()
-        for number in range(int(np.ceil(count * share)))
-    ]
+    return _recipes(_simulated, "", share)
+
+
+def excerpts(share: float = 0.6) -> list[Recipe]:
+    """A few thousand packets at full rate, as people keep them of an attack."""
+    return _stateless(_recipes(_excerpt, "excerpt.", share))
 
 
 def sampled(share: float = 0.5) -> list[Recipe]:
-    """As routers export them. What a sampled connection does is unknown, so attacks by those are left out."""
-    counts = _ATTACK_SCENES | _ORDINARY_SCENES
-    return [
-        Recipe(f"{name}.sampled.{number}", partial(_sampled, name))
-        for name, count in counts.items()
-        for number in range(int(np.ceil(count * share)))
-        if name not in CONNECTED_VECTORS
-    ]
+    """As routers export them."""
+    return _stateless(_recipes(_sampled, "sampled.", share))
 
 
 def after_history(name: str, number: int) -> Recipe:
@@ -97,7 +110,30 @@ def recorded() -> list[Recipe]:
         for _ in range(8):
             add(_attack, each)
             add(_attack, each, *some_ordinary(1))
+    for each in recorded_load():
+        for _ in range(30):
+            add(_load, each)
+        for _ in range(10):
+            add(_under_simulated_attack, each)
     return recipes
+
+
+def _recipes(
+    make: Callable[[str, np.random.Generator], Scene],
+    tag: str,
+    share: float,
+    counts: Mapping[str, int] = _ATTACK_SCENES | _ORDINARY_SCENES,
+) -> list[Recipe]:
+    return [
+        Recipe(f"{name}.{tag}{number}", partial(make, name))
+        for name, count in counts.items()
+        for number in range(int(np.ceil(count * share)))
+    ]
+
+
+def _stateless(recipes: list[Recipe]) -> list[Recipe]:
+    """What connections do shows neither in a sample nor in a moment, so attacks by those are left out."""
+    return [each for each in recipes if each.scenario not in CONNECTED_VECTORS]
 
 
 def _simulated(name: str, rng: np.random.Generator) -> Scene:
@@ -105,10 +141,30 @@ def _simulated(name: str, rng: np.random.Generator) -> Scene:
     if name in ORDINARY and rng.random() < 0.15:  # a whole network of such hosts
         target = "2001:db8::/120" if ipv6 else f"198.18.0.0/{rng.choice([24, 24, 20])}"
     scene = stage(name, seed=int(rng.integers(1 << 62)), target=target, ipv6=ipv6, budget=_BUDGET)
-    if name in ORDINARY and not name.endswith("-scan") and rng.random() < 0.2:
+    if name in ORDINARY and name not in _AT_THEIR_OWN_PACE and rng.random() < 0.2:
         scene = scene.at_speed(_speed(rng, 1, 8))
-    if name in ORDINARY and rng.random() < 0.15:
+    if name in _WITH_REQUESTS and rng.random() < 0.15:
         return _monotonous(scene)
+    return _with_evidence_removed(scene, rng)
+
+
+def _excerpt(name: str, rng: np.random.Generator) -> Scene:
+    scene = generate(name, seed=int(rng.integers(1 << 62)), ipv6=rng.random() < 0.15, budget=_EXCERPT, ramp=0)
+    return inbound if rng.random() < 0.6 and len(inbound := scene.one_way()) else scene
+
+
+def _at_dns(name: str, rng: np.random.Generator) -> Scene:
+    """Whatever goes to port 53 is in the lane of queries, which only their own vector labels."""
+    scene = stage(
+        name, seed=int(rng.integers(1 << 62)), ipv6=rng.random() < 0.15, port=DNS_PORT, budget=_BUDGET
+    )
+    as_queries = tuple(replace(label, vector="dns-query-flood") for label in scene.labels)
+    return _with_evidence_removed(replace(scene, labels=as_queries), rng)
+
+
+def _in_a_lab(name: str, rng: np.random.Generator) -> Scene:
+    """One host runs a tool against another."""
+    scene = generate(name, seed=int(rng.integers(1 << 62)), sources=1, ramp=0, budget=_BUDGET // 3)
     return _with_evidence_removed(scene, rng)
 
 
@@ -160,6 +216,10 @@ def _ordinary(recordings: Sequence[Recording], rng: np.random.Generator) -> Scen
     return _with_evidence_removed(merged(recordings).at_speed(_speed(rng, 1, 40)), rng)
 
 
+def _load(recordings: Sequence[Recording], rng: np.random.Generator) -> Scene:
+    return _with_evidence_removed(merged(recordings).at_speed(_speed(rng, 0.2, 10)), rng)
+
+
 def _attack(recordings: Sequence[Recording], rng: np.random.Generator) -> Scene:
     attack, *background = recordings
     scene = attack.scene().at_speed(_speed(rng, 0.5, 2))
@@ -180,7 +240,7 @@ def _speed(rng: np.random.Generator, slowest: float, fastest: float) -> float:
 
 
 def _with_evidence_removed(scene: Scene, rng: np.random.Generator) -> Scene:
-    """Captures hold one direction, start midway, repeat packets, or come through a tunnel."""
+    """Captures hold one direction, start midway, repeat packets, come through a tunnel or have blank payloads."""
     if rng.random() < 0.4 and len(inbound := scene.one_way()):
         scene = inbound
     if rng.random() < 0.25:
@@ -189,4 +249,6 @@ def _with_evidence_removed(scene: Scene, rng: np.random.Generator) -> Scene:
         scene = overlay(scene, replace(scene, labels=()).delayed(1e-6))
     if rng.random() < 0.03:
         scene = scene.tunnelled(str(rng.choice(["gre", "vxlan"])))
+    if rng.random() < 0.04 and "unknown" not in {label.vector for label in scene.labels}:
+        scene = replace(scene, rows=put(scene.rows.copy(), content_length=0))
     return scene

@@ -25,9 +25,10 @@ from judge.trials import FAST_FLOODS, Trial, incidents_in, overlay_trial
 
 
 def train_without(name: str, rows: pl.Expr) -> Path:
+    """The shipped judge's fit, with two folds instead of five to choose its threshold."""
     table, model = WORK / "fold.parquet", WORK / f"without-{name.replace('/', '-')}.floodline"
     pl.read_parquet(TABLE).filter(~rows.fill_null(False)).write_parquet(table)
-    floodline.train(table, model)
+    floodline.train(table, model, folds=2)
     return model
 
 
@@ -38,13 +39,14 @@ def is_right(recording: Recording, incidents: tuple[Incident, ...]) -> bool:
 
 def origins_left_out() -> None:
     recipes, right, wrong = corpus.recorded(), Counter[str](), []
+    recordings = listed("attacks") + listed("ordinary")
     models = {
         origin: train_without(
             origin, pl.col("scene").is_in([f"{each.name}.pcap" for each in recipes if origin in each.origins])
         )
-        for origin in sorted({origin for each in recipes for origin in each.origins})
+        for origin in sorted({each.origin for each in recordings if each.may_train})
     }
-    for recording in listed("attacks") + listed("ordinary"):
+    for recording in recordings:
         model = models.get(recording.origin)  # the shipped judge saw nothing of the other origins
         group = "required" if recording.is_required else "stretch" if recording.vector else "ordinary"
         outcomes = {group: is_right(recording, floodline.detect(recording.path, model=model).incidents)}
@@ -120,15 +122,11 @@ def _score_new_scenes(recipes: list[Recipe]) -> None:
     for recipe, result in zip(
         recipes, in_parallel(partial(_outcome, None), recipes, "New scenes"), strict=True
     ):
-        by_scenario[_family(recipe)].append(result)
+        by_scenario[family_of(recipe.scenario)].append(result)
     for scenario, results in by_scenario.items():
         outcomes, seconds = zip(*results, strict=True)
         delay = f"median {np.nanmedian(seconds):.1f} s" if scenario in ATTACKS else ""
         print(f"  {scenario}: {dict(Counter(outcomes))} {delay}")
-
-
-def _family(recipe: Recipe) -> str:
-    return family_of(recipe.name.split(".")[0])
 
 
 if __name__ == "__main__":

@@ -33,6 +33,7 @@ def judge_without(vector: str) -> Path:
     model = WORK / f"one-fit-without-{vector}.floodline"
     if not model.exists() or model.stat().st_mtime < TABLE.stat().st_mtime:
         has_it = pl.col("label").str.ends_with(vector).any().over("scene")
+        has_it |= pl.col("scene").str.starts_with(f"{vector}.")  # UDP to port 53 is labelled as queries
         with TemporaryDirectory() as folder:
             pl.read_parquet(TABLE).filter(~has_it).write_parquet(table := Path(folder, "fold.parquet"))
             floodline.train(table, model, split="stratified")
@@ -80,8 +81,8 @@ def _count_covered(recipes: list[Recipe], model: Path) -> str:
 
 
 def novelty_false_alarms() -> None:
-    drawn = [each for each in corpus.simulated(0.3) if each.name.split(".")[0] in ORDINARY]
-    names = sorted({each.name.split(".")[0] for each in drawn})
+    drawn = [each for each in corpus.simulated(0.3) if each.scenario in ORDINARY]
+    names = sorted({each.scenario for each in drawn})
     late = [corpus.after_history(name, number) for name in names for number in range(20)]
     for title, recipes, seed in ("after 30 s", late, _SEED), ("as in training", drawn, TEST_SEED):
         alone, added = 0, []

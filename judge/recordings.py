@@ -11,6 +11,7 @@ from floodline.scenarios import Scene, load_recording, overlay
 from floodline.traffic.addresses import parse_network
 
 DATA = Path(os.environ.get("FLOODLINE_DATA", Path(__file__).parents[2] / "shared" / "data"))
+LOAD = Path(__file__).with_name("load")
 SHARED_ADDRESS = "192.0.2.10"
 
 
@@ -51,6 +52,11 @@ def listed(kind: str) -> list[Recording]:
             )
             for row in csv.DictReader(file, delimiter="\t")
         ]
+
+
+def recorded_load() -> list[Recording]:
+    """Real servers and clients, from `python -m testbed record`."""
+    return [Recording(path, "testbed", may_train=True) for path in sorted(LOAD.glob("*.pcap.xz"))]
 
 
 def merged(recordings: Sequence[Recording], address: str = SHARED_ADDRESS) -> Scene:

@@ -17,7 +17,7 @@ from floodline.sensor.shapes import Shapes
 from floodline.store.marks import Marks
 from floodline.store.store import Store
 from floodline.store.windows import SUBJECTS, WINDOW, Windows
-from floodline.traffic.record import ACK, SYN, TCP, UDP, UNFOLDED
+from floodline.traffic.record import ACK, RST, SYN, TCP, UDP, UNFOLDED
 from tests.plain_traffic import Net, batches, detect_in, join, seconds_of, verdicts
 
 
@@ -72,6 +72,16 @@ def scan(net):
     return net.inbound(times, 5, 1, TCP, (40_000, net.ports(times)), 0, SYN)
 
 
+def metrics(net):
+    times = net.times(1000, 30, 38)
+    return net.inbound(times, net.any_of(20, times), 1, UDP, (net.ports(times), 8125), 80)
+
+
+def answers_to_a_scan(net):
+    times = net.times(2000, 30, 38)
+    return net.inbound(times, 5, 1, TCP, (net.ports(times), 40_000), 0, RST)
+
+
 NEW_BUT_ORDINARY = {
     "flash crowd": lambda net: net.visits(2000, 30, 36, 1),
     "rush on DNS": lambda net: net.queries(4000, 30, 36, 1, 53),
@@ -82,6 +92,8 @@ NEW_BUT_ORDINARY = {
     "unanswered streams": lambda net: unanswered(net, 100, UDP),
     "downloads answered by another path": lambda net: unanswered(net, 100, TCP),
     "scan": scan,
+    "answers to a scan": answers_to_a_scan,
+    "metrics": metrics,
     "burst": lambda net: net.syn_flood(20_000, 30, 30.5, 1),
     "trickle": lambda net: net.syn_flood(100, 30, 38, 1),
 }
@@ -95,6 +107,24 @@ def test_being_new_is_not_enough(name, one_way):
     if one_way:
         rows = rows[rows["destination_low"] == net.inbound([0], 0, 1, TCP, (0, 0))["destination_low"]]
     assert found_in(rows) == []
+
+
+def pings(net):
+    return net.inbound(net.times(1500, 30, 38), 5, 1, net.icmp, (7, 7), 56, icmp_type=net.echo_request)
+
+
+SENSELESS = {
+    "pulses": lambda net: join(*(net.syn_flood(4000, start, start + 1.5, 1) for start in (28, 32, 36))),
+    "pings from one host": pings,
+    "one reflector": lambda net: net.udp_flood(3000, 30, 38, 1, sources=1, source_port=389, payload=1400),
+    "too large for a scan": lambda net: net.udp_flood(3000, 30, 38, 1, sources=1, payload=1000),
+}
+
+
+@pytest.mark.parametrize("name", SENSELESS)
+def test_a_surge_need_not_be_unbroken_or_from_many_hosts(name):
+    net = Net()
+    assert verdicts(found_in(join(site(net), SENSELESS[name](net)))) == [(net.prefix(1), {"unknown"})]
 
 
 def test_it_needs_history():

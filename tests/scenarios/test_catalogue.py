@@ -47,6 +47,16 @@ def test_ordinary_scenes_have_no_labels_and_keep_to_the_budget(name):
         assert 0 < len(scene) <= 5000
 
 
+def test_a_ping_monitor_keeps_a_monitor_s_pace():
+    for seed in range(20):
+        rows = (
+            generate("ping-monitoring", seed=seed, seconds=5, shape="steady", opening="running")
+            .one_way()
+            .rows
+        )
+        assert np.unique(rows["source_low"], return_counts=True)[1].max() / 5 < 250
+
+
 def test_every_listed_amplifier_answers_from_its_port():
     assert set(REPLIES) == set(AMPLIFIERS.values())
     for service in REPLIES:

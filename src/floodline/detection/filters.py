@@ -45,6 +45,7 @@ from floodline.traffic.record import (
 
 MOST_RULES = 8
 _SMALLEST_GROUP = 0.003  # of the attack
+_MOST_SPARED_ICMP = 0.025  # of the attack
 _MOST_VALUES, _ROWS_FOR_EACH_VALUE = 4, 48  # more values than the sample can vouch for would miss some
 _MOST_SOURCES, _MOST_CONNECTED_SOURCES = 4, 16
 _LARGE_PACKET = 200
@@ -80,6 +81,8 @@ def find_filter(
     lacking = LACKING[language]
     attack = join_rows([part.rows for part in parts])
     shares = attack["weight"] / weight_of(attack)
+    if "icmp_types" not in lacking:
+        parts = [_without_stray_icmp(part, weight_of(attack)) for part in parts]
     groups = [(part, *group) for part in parts for group in _groups(_reach(target, part), part, language)]
     groups.sort(key=lambda group: -weight_of(group[2]))
     wrappings = _wrappings(attack)
@@ -102,6 +105,15 @@ def find_filter(
         hit |= hits
     bpf = to_bpf([each.rule for each in rules], wrappings)
     return Filter(_share(shares, caught), *ordinary.collateral(hit), tuple(rules), bpf)
+
+
+def _without_stray_icmp(part: Part, packets: float) -> Part:
+    """Reflection drags along errors of several types. Those few are not worth the loss of all ICMP."""
+    if part.kind != Kind.ICMP:
+        return part
+    is_usual = part.rows["icmp_type"] == commonest(part.rows, "icmp_type")[0][0]
+    is_minor = part.packets < packets / 4 and weight_of(part.rows[~is_usual]) < _MOST_SPARED_ICMP * packets
+    return replace(part, rows=part.rows[is_usual]) if is_minor and not part.rows["fragment"].any() else part
 
 
 def _share(shares: NDArray[np.floating], chosen: NDArray[np.bool_]) -> float:

@@ -26,6 +26,7 @@ _STRAYS = 1 / 4  # of a surging lane's packets may be its usual ones, to other h
 _LEAST_SITE_PPS = 10  # silence teaches nothing
 _SUSTAINED_TICKS = 2 * TICKS_A_SECOND
 _LONGEST_PAUSE_TICKS = 3 * TICKS_A_SECOND // 2  # a rising lane has a window each second
+_LONGEST_LULL_TICKS = 8 * TICKS_A_SECOND  # between pulses that count as one surge
 
 _LESSON_TICKS = 10 * TICKS_A_SECOND
 _WINDOWS_A_TICK, _WINDOWS_A_LESSON = 16, 48
@@ -33,10 +34,10 @@ _STEADY, _NOISE_PACKETS = 1.5, 10
 
 
 class _Run(NamedTuple):
-    """A lane's unbroken series of fruitless windows."""
+    """A lane's series of fruitless windows."""
 
     began: int
-    first_tick: int
+    ticks: int  # that it has lasted, without its lulls
     last_tick: int
 
 
@@ -104,11 +105,12 @@ class Novelty:
         window = dict(zip(FEATURE_NAMES, features.tolist(), strict=True))
         if not is_fruitless_surge(meter.kind(verdict.lane), window, verdict.usual_pps):
             return None
-        if not run or tick.number - run.last_tick > _LONGEST_PAUSE_TICKS:
-            run = _Run(verdict.began, tick.number, tick.number)
-        self._runs[verdict.lane] = run._replace(last_tick=tick.number)
-        has_lasted = tick.number - run.first_tick >= _SUSTAINED_TICKS
-        return run.began if has_lasted or meter.roles[verdict.lane] == CLAIMED else None
+        if not run or tick.number - run.last_tick > _LONGEST_LULL_TICKS:
+            run = _Run(verdict.began, 0, tick.number)
+        pause = tick.number - run.last_tick
+        ticks = run.ticks + (pause if pause <= _LONGEST_PAUSE_TICKS else 0)
+        self._runs[verdict.lane] = _Run(run.began, ticks, tick.number)
+        return run.began if ticks >= _SUSTAINED_TICKS or meter.roles[verdict.lane] == CLAIMED else None
 
     def _learn(self, meter: Meter, tick: Tick) -> None:
         """Only from lanes that were steady, and have come under no suspicion since."""
@@ -117,7 +119,7 @@ class Novelty:
         self._runs = {
             lane: run
             for lane, run in self._runs.items()
-            if tick.number - run.last_tick <= _LONGEST_PAUSE_TICKS
+            if tick.number - run.last_tick <= _LONGEST_LULL_TICKS
         }
         if not unlearned:
             return

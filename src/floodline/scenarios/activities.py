@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from math import inf
 
 import numpy as np
 
@@ -27,6 +28,12 @@ from floodline.traffic.record import ACK, FIN, ICMP, PSH, SYN, TCP, UDP, URG, Ro
 _TLS_PORTS = (443, 993, 5223, 8443, 8883)
 _LOW_PORTS = np.arange(1, 1025)
 _WANTED_PORTS = np.array([23, 22, 445, 80, 443, 3389, 8080, 5060, 1433, 5555, 2323, 81, 21, 25, 3306, 6379])
+_EAGER_PPS = 200  # that a few peers may send between them, beyond their usual pace
+
+# How sizes lie in their span. One size for all peers suits only fixed messages, and full packets.
+FIXED = ("bunched", "bunched", "mostly-one", "mostly-one", "anywhere")
+VARIED = ("bunched", "bunched", "bunched", "anywhere", "anywhere")
+PACKED = ("bunched", "bunched", "mostly-full", "mostly-full", "anywhere")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -37,9 +44,14 @@ class Activity(ABC):
     nearby: float = 0  # the chance that the peers are on the LAN
     client_ports: tuple[str | int, ...] = ("ephemeral",)
     skew: Span = (0.3, 1.1)  # how much the busiest peers stand out
+    fastest: float = inf  # packets a second, unless the caller asks for more
+    sizing: tuple[str, ...] = FIXED
 
     @abstractmethod
     def packets(self, plan: Plan, pace: Pace) -> list[Rows]: ...
+
+    def _limited(self, plan: Plan, pace: Pace) -> Pace:
+        return pace if "pps" in plan.knobs else pace.share(min(1, self.fastest / pace.pps))
 
     def _flows(
         self, plan: Plan, starts: Times, protocol: int, port: int, outbound: bool, peers: int
@@ -115,22 +127,26 @@ class Queries(Activity):
     protocol: int = UDP
     failing: Span = (1e-4, 0.05)
     domains: Span | None = None  # for DNS: how many the names belong to
+    names: Span = (20, 5000)  # that exist
+    each: float = inf  # packets a second from a peer; more load means more peers
 
     def packets(self, plan: Plan, pace: Pace) -> list[Rows]:
+        pace = self._limited(plan, pace)
         outbound, starts = plan.chance(self.outbound), pace.arrivals(lasting=0.4)
+        peers = np.maximum(self.peers, (pace.pps - _EAGER_PPS) / self.each)
         flows = self._flows(
-            plan, starts, self.protocol, plan.port(*self.ports), outbound, plan.sources(*self.peers)
+            plan, starts, self.protocol, plan.port(*self.ports), outbound, plan.sources(*peers)
         )
         flow, count = np.arange(len(flows)), len(flows)
         client, server = (flows.back, flows.towards) if outbound else (flows.towards, flows.back)
-        asked = {"payload_length": _sizes(plan, count, self.ask)}
-        told = {"payload_length": _sizes(plan, count, self.reply)}
+        asked = {"payload_length": _sizes(plan, count, self.ask, self.sizing)}
+        told = {"payload_length": _sizes(plan, count, self.reply, self.sizing)}
         delay = flows.far.copy() if outbound else np.full(count, flows.near)
         if self.protocol == ICMP:
             told = asked | {"icmp_type": np.full(count, ECHO_REPLY)}
             asked = asked | {"icmp_type": np.full(count, ECHO_REQUEST)}
         if self.domains:
-            domains, known = plan.count(*self.domains), plan.count(20, 5000)
+            domains, known = plan.count(*self.domains), plan.count(*self.names)
             name, junk = plan.favourites(count, known, plan.rng.uniform(0.6, 1.3)), plan.scale(0.005, 0.25)
             missing = plan.some(count, junk)
             name[missing] = known + np.arange(len(missing))
@@ -138,7 +154,8 @@ class Queries(Activity):
             names, kind = Names(plan, total, domains), plan.rng.choice([1, 1, 1, 28, 28, 65, 12, 16], total)
             large = plan.rng.random(total) < plan.scale(0.001, 0.04)
             large[:10] = False
-            sizes = np.where(large, plan.rng.integers(600, 3500, total), _sizes(plan, total, self.reply))
+            long = plan.rng.integers(600, 3500, total)
+            sizes = np.where(large, long, _sizes(plan, total, self.reply, self.sizing))
             asked = names.questions(kind).fields(name)
             told = names.answers(kind, sizes, np.arange(total) >= known).fields(name)
             if domains > 50:  # a name that is not in the cache must be looked up
@@ -164,7 +181,7 @@ class Streams(Activity):
     fragments: bool = False
 
     def packets(self, plan: Plan, pace: Pace) -> list[Rows]:
-        rng, outbound = plan.rng, plan.chance(self.outbound)
+        rng, outbound, pace = plan.rng, plan.chance(self.outbound), self._limited(plan, pace)
         if self.rate:
             rate = plan.scale(*self.rate)
             count = peers = plan.sources(*[float(np.clip(pace.pps / rate, *self.peers))] * 2)
@@ -172,6 +189,8 @@ class Streams(Activity):
         else:
             peers = plan.sources(*self.peers)
             count = max(peers, plan.count(*self.peers))
+            if self.protocol != TCP and not outbound:  # QUIC and tunnels carry all of a peer's in one flow
+                count = peers
             starts = rng.uniform(0, min(0.05, pace.seconds / 20), count) - 2 * pace.running
         port = plan.port(*self.ports)
         flows = self._flows(plan, starts, self.protocol, port, outbound, peers)
@@ -200,7 +219,7 @@ class Streams(Activity):
             (flows.towards, flow, times, self.sizes),
             (flows.back, flow[cause], times[cause] + flows.near, self.returned),
         ):
-            rows = send(which, time, payload_length=_sizes(plan, len(which), sizes))
+            rows = send(which, time, payload_length=_sizes(plan, len(which), sizes, self.sizing))
             if not self.fragments:
                 header = TCP_HEADER + rows["options_length"] if self.protocol == TCP else UDP_HEADER
                 room = MTU - plan.ip_header - np.asarray(header, np.int64)
@@ -218,13 +237,12 @@ class Probes(Activity):
 
     kinds: tuple[str, ...]  # "syn", "connect", "udp", "odd" (ACK, FIN, null or Xmas) or "ping"
     spread: str  # over the target's ports: "all", "wanted" or "one"
-    fastest: float  # packets a second, unless the caller asks for more
 
     def packets(self, plan: Plan, pace: Pace) -> list[Rows]:
         kind, rng = plan.pick(*self.kinds), plan.rng
         firewalled, protocol = plan.chance(0.5), {"udp": UDP, "ping": ICMP}.get(kind, TCP)
         retries = plan.pick((1,), (1, 3), (1, 3, 7)) if firewalled and kind == "connect" else ()
-        pace = pace if "pps" in plan.knobs else pace.share(min(1, self.fastest / pace.pps))
+        pace = self._limited(plan, pace)
         starts = pace.arrivals(1 + len(retries), lasting=max((0, *retries)))
         flows = self._flows(plan, starts, protocol, plan.port(*self.ports), False, plan.sources(*self.peers))
         rows, flow = flows.inbound, np.arange(len(flows))
@@ -238,7 +256,7 @@ class Probes(Activity):
                 rows, tcp_flags=flags, window=plan.pick(1024, 1024, 65535), options_length=4 * (kind == "syn")
             )
         else:
-            sizes = _sizes(plan, len(rows), plan.pick((0, 0), (8, 120)))
+            sizes = _sizes(plan, len(rows), plan.pick((0, 0), (8, 120)), self.sizing)
             put(rows, payload_length=sizes, icmp_type=ECHO_REQUEST * (kind == "ping"))
         if protocol != ICMP and self.spread == "all":
             high = rng.permutation(65535) + 1
@@ -260,11 +278,14 @@ class Probes(Activity):
         return parts
 
 
-def _sizes(plan: Plan, count: int, span: Span) -> Numbers:
+def _sizes(plan: Plan, count: int, span: Span, sizing: tuple[str, ...]) -> Numbers:
     """Sizes within a span: all over it, bunched, or mostly one size."""
     low, high = span
     middle = plan.scale(max(low, 1), high)
     bunched = middle * plan.rng.lognormal(0, plan.scale(0.02, 0.6), count)
     anywhere = plan.rng.uniform(low, high, count)
-    mostly = np.where(plan.rng.random(count) < plan.scale(0.002, 0.5), anywhere, plan.pick(middle, high))
-    return np.asarray(np.clip(plan.pick(bunched, bunched, mostly, mostly, anywhere), low, high), np.int64)
+    is_odd, one = plan.rng.random(count) < plan.scale(0.002, 0.5), plan.pick(middle, high)
+    way = plan.pick(*sizing)
+    usual = {"bunched": bunched, "anywhere": anywhere}.get(way)
+    sizes = np.where(is_odd, anywhere, one if way == "mostly-one" else high) if usual is None else usual
+    return np.asarray(np.clip(sizes, low, high), np.int64)

@@ -1,5 +1,7 @@
 """Attacks that use a service as it was meant to be used, only too much or too slowly."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from floodline.scenarios.contents import Names
@@ -20,7 +22,8 @@ def dns_query_flood(plan: Plan) -> Scene:
     plan.assume(port=DNS_PORT)
     spoofed = Crowd((np.inf, np.inf), (1000, 1e6), ("random",))
     resolvers = Crowd((50, 20_000), (1000, 3e5), ("random",))
-    flows, pace = barrage(plan, UDP, spoofed, spoofed, resolvers, resolvers, BOTNET, FEW)
+    one_host = replace(FEW, rates=(1000, 3e5))
+    flows, pace = barrage(plan, UDP, spoofed, spoofed, resolvers, resolvers, BOTNET, one_host)
     random = plan.chance(0.65)
     count = min(len(flows), 200_000) if random else 1
     names, name = Names(plan, count, 1, same_length=plan.chance(0.7)), np.arange(len(flows)) % count

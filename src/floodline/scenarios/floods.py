@@ -44,10 +44,13 @@ class Crowd:
 _FORGED = (inf, inf)
 SPOOFED = Crowd(_FORGED, (300, 1e6))
 BOTNET = Crowd((20, 200_000), (500, 1e6), ("random", "random", "counting", "ephemeral"))
-FEW = Crowd((1, 1), (1000, 3e5), ("random", "counting", "ephemeral"), scatter=0)
+FEW = Crowd((1, 1), (400, 3e5), ("random", "counting", "ephemeral"), scatter=0)
 FEW_SCATTERED = Crowd((1, 1), (8000, 3e5), ("random", "counting"), scatter=1)
 LONG_FLOWS = Crowd((1, 2000), (5000, 1e6), ("one-each",), scatter=0)
-BOT_SOCKETS = Crowd((20, 3000), (4000, 2e5), ("one-each",), scatter=0)
+BOT_SOCKETS = Crowd((20, 3000), (2000, 2e5), ("one-each",), scatter=0)
+THREADS = Crowd((1, 8), (1500, 3e5), ("several-each",), scatter=0)
+SCRIPT = Crowd((1, 3), (800, 3e5), ("one-each", "one-each", "random"), scatter=1)
+_LONGEST_PROBE = 200  # bytes of payload
 _USUAL = (
     SPOOFED,
     SPOOFED,
@@ -150,7 +153,8 @@ def _sizes(plan: Plan, count: int, header: int) -> Numbers:
     low, high = sorted(plan.rng.integers(most + 1, size=2))
     one = plan.pick(0, 1, 32, 512, 1024, 1400, most, plan.count(1, most), plan.count(1, most), int(high))
     few = plan.rng.choice(plan.rng.integers(most + 1, size=plan.count(2, 8)), count)
-    return plan.pick(*[np.full(count, one)] * 3, few, plan.rng.integers(low, high + 1, count))
+    ranged = plan.rng.integers(low, high + 1, count)
+    return plan.pick(*[np.full(count, one)] * 6, few, ranged // 10, ranged, ranged)
 
 
 def syn_flood(plan: Plan) -> Scene:
@@ -188,14 +192,20 @@ def rst_fin_flood(plan: Plan) -> Scene:
 
 def udp_flood(plan: Plan) -> Scene:
     steady_sockets = replace(LONG_FLOWS, scatter=1), replace(LONG_FLOWS, sources=(1, 8)), *[BOT_SOCKETS] * 3
-    flows, pace = barrage(plan, UDP, *_USUAL, FEW, FEW, LONG_FLOWS, LONG_FLOWS, *steady_sockets)
-    flows.inbound["payload_length"] = _sizes(plan, len(flows), UDP_HEADER)
+    tools = THREADS, THREADS, SCRIPT, SCRIPT
+    flows, pace = barrage(plan, UDP, *_USUAL, FEW, *tools, LONG_FLOWS, LONG_FLOWS, *steady_sockets)
+    rows, sizes = flows.inbound, _sizes(plan, len(flows), UDP_HEADER)
+    is_scattered = np.any(rows["destination_port"] != rows["destination_port"][0])
+    if is_scattered and pace.pps < FEW_SCATTERED.rates[0] and len(set(rows["source_low"][:100])) <= 3:
+        sizes = np.maximum(sizes, _LONGEST_PROBE)  # or it would be a scan
+    rows["payload_length"] = sizes
     return plan.scene([flows.inbound, *refusing(plan, flows, pace, plan.victim())], pace, "udp-flood")
 
 
 def icmp_flood(plan: Plan) -> Scene:
-    pingers = replace(LONG_FLOWS, sources=(1, 20_000), rates=(2000, 1e6))
-    flows, pace = barrage(plan, ICMP, SPOOFED, SPOOFED, BOTNET, pingers, pingers, FEW)
+    pingers = replace(LONG_FLOWS, sources=(1, 20_000), rates=(1000, 1e6))
+    few_pingers = replace(LONG_FLOWS, sources=(1, 5), rates=(600, 3e5))
+    flows, pace = barrage(plan, ICMP, SPOOFED, SPOOFED, BOTNET, pingers, few_pingers, FEW)
     rows, kind, reaction = (
         flows.inbound,
         plan.pick("echo", "echo", "echo", "reply", "unreachable", "unreachable"),

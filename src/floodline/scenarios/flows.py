@@ -79,7 +79,8 @@ def connect(
 ) -> Flows:
     """Flows that begin at `starts`, from a number of peers; with none, each has an address of its own.
 
-    `peer_port` is "ephemeral", "counting", "random", "one-each" or the ports. `nearby` peers are on the LAN.
+    `peer_port` is "ephemeral", "counting", "random", "one-each", "several-each" or the ports.
+    `nearby` peers are on the LAN.
     """
     rng, count = plan.rng, len(starts)
     if peers == 0 or (peers >= count and not skew):
@@ -151,6 +152,8 @@ def _peer_ports(plan: Plan, style: str, peer: Numbers, system: Numbers) -> Numbe
         return any_ports(plan, len(peer))
     first, room = SYSTEMS["first_port"][system], (SYSTEMS["end_port"] - SYSTEMS["first_port"])[system]
     own = plan.rng.integers(1 << 16, size=peer.max() + 1)[peer]
+    if style == "several-each":  # a socket for each thread
+        return np.asarray(first + (own + plan.rng.integers(plan.count(2, 200), size=len(peer))) % room)
     # A prime step visits every port before one comes again, as a system's own choice does.
     step = {"one-each": 0, "counting": 1, "ephemeral": plan.pick(1, 7919, 7919)}[style]
     return np.asarray(first + (own + np.arange(len(peer)) * step) % room)

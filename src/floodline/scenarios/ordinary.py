@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from ipaddress import ip_network
 
-from floodline.scenarios.activities import Activity, Probes, Queries, Requests, Streams
+from floodline.scenarios.activities import PACKED, VARIED, Activity, Probes, Queries, Requests, Streams
 from floodline.scenarios.plan import OPENINGS, Plan, Span
 from floodline.scenarios.scene import Scene
 from floodline.traffic.addresses import halves, network_of
@@ -26,6 +26,7 @@ PAGES = Requests(
     skew=(0.1, 0.7),
 )
 API_CALLS = replace(PAGES, ask=(150, 2000), reply=(100, 2000), turns=(1, 4), variety=(0.1, 0.8))
+POLLING = replace(API_CALLS, turns=None, visits=None, peers=(10, 100_000), period=(0.4, 10), skew=_EVEN)
 BROWSING = replace(PAGES, visits=None, outbound=1, skew=(0.6, 1.2))
 BACKEND = Requests(
     peers=(1, 8),
@@ -67,13 +68,20 @@ QUIC_IN = replace(TCP_IN, protocol=UDP, ports=(443,), sizes=_QUIC_FULL, returned
 WIREGUARD_IN = replace(QUIC_IN, ports=(51820, 0), sizes=_WIREGUARD_FULL, returned=(80, 112), ratio=(0.1, 0.6))
 BULK_IN = (TCP_IN, TCP_IN, QUIC_IN, WIREGUARD_IN)
 BULK_OUT = tuple(replace(bulk, sizes=bulk.returned, returned=bulk.sizes, ratio=(1.5, 4)) for bulk in BULK_IN)
+VIEWERS = replace(BULK_OUT[0], peers=(10, 5000), ports=(443, 443, 80, 1935), rate=(30, 1000), nearby=0)
 QUIC_PAGES = replace(QUIC_IN, peers=(1, 5000), sizes=(40, 1350), outbound=1, nearby=0, rate=(10, 500))
 QUIC_VISITS = replace(QUIC_PAGES, sizes=(30, 300), returned=_QUIC_FULL, ratio=(1, 3), outbound=0, skew=_EVEN)
 
 DNS_SERVED = Queries(
-    peers=(30, 100_000), ports=(53,), reply=(70, 500), domains=(1, 40), client_ports=("random", "ephemeral")
+    peers=(30, 100_000),
+    ports=(53,),
+    reply=(70, 500),
+    sizing=VARIED,
+    domains=(1, 40),
+    client_ports=("random", "ephemeral"),
 )
 DNS_RECURSIVE = replace(DNS_SERVED, peers=(3, 20_000), domains=(100, 5000), nearby=0.5)
+DNS_DELEGATED = replace(DNS_SERVED, peers=(300, 100_000), domains=(5000, 50_000), names=(5000, 50_000))
 DNS_ASKED = replace(DNS_RECURSIVE, peers=(20, 20_000), outbound=1, nearby=0, failing=(0.003, 0.1))
 DNS_FORWARDED = replace(DNS_ASKED, peers=(1, 4), nearby=0.4)
 NTP = Queries(
@@ -83,9 +91,19 @@ NTP = Queries(
     reply=(48, 48),
     client_ports=("ephemeral", "ephemeral", "random", 123),
     skew=(0.1, 0.8),
+    each=1,
 )
 SNMP_POLLS = Queries(
-    peers=(5, 3000), ports=(161,), ask=(40, 120), reply=(50, 600), outbound=0.8, nearby=0.8, skew=_EVEN
+    peers=(5, 3000),
+    ports=(161,),
+    ask=(40, 120),
+    reply=(50, 600),
+    sizing=VARIED,
+    outbound=0.8,
+    nearby=0.8,
+    skew=_EVEN,
+    fastest=2000,
+    each=50,
 )
 PINGS = Queries(
     peers=(1, 2000),
@@ -96,6 +114,8 @@ PINGS = Queries(
     nearby=0.4,
     client_ports=_SOCKET,
     skew=_EVEN,
+    fastest=1000,
+    each=2,
 )
 DHT = Queries(
     peers=(500, 50_000),
@@ -106,8 +126,18 @@ DHT = Queries(
     outbound=0.6,
     client_ports=_SOCKET,
     skew=(0.1, 0.5),
+    fastest=1500,
 )
-IKE = Queries(peers=(5, 2000), ports=(500,), ask=(80, 700), reply=(80, 2500), client_ports=(500, "one-each"))
+IKE = Queries(
+    peers=(5, 2000),
+    ports=(500,),
+    ask=(80, 700),
+    reply=(80, 2500),
+    sizing=VARIED,
+    client_ports=(500, "one-each"),
+    fastest=500,
+    each=20,
+)
 SIP = replace(IKE, ports=(5060,), ask=(400, 1100), reply=(300, 900), client_ports=(5060, "one-each"))
 
 PLAYERS = Streams(
@@ -132,24 +162,49 @@ VOICE = replace(
     rate=(50, 50),
 )
 VIDEO = replace(
-    VOICE, sizes=(200, 1200), returned=(60, 1200), ratio=(0.1, 1.5), rate=(100, 600), outbound=0.5
+    VOICE,
+    sizes=(200, 1200),
+    returned=(60, 1200),
+    sizing=PACKED,
+    ratio=(0.1, 1.5),
+    rate=(100, 600),
+    outbound=0.5,
 )
 MEDIA = Streams(
     peers=(1, 30), ports=(5004, 1234, 0), sizes=(1316, 1328), rate=(300, 3000), nearby=0.6, skew=_EVEN
 )
-CAMERAS = replace(MEDIA, peers=(1, 60), sizes=(160, 1400), rate=(50, 800))
-SYSLOG = Streams(peers=(2, 500), ports=(514, 514, 8125, 162), sizes=(70, 700), nearby=0.7)
-FLOW_EXPORTS = replace(SYSLOG, peers=(1, 40), ports=(2055, 4739, 6343, 9995), sizes=(300, 1464))
+CAMERAS = replace(MEDIA, peers=(1, 60), sizes=(160, 1400), sizing=PACKED, rate=(50, 800))
+SYSLOG = Streams(peers=(2, 500), ports=(514, 514, 8125, 162), sizes=(70, 700), sizing=VARIED, nearby=0.7)
+FLOW_EXPORTS = replace(
+    SYSLOG, peers=(1, 40), ports=(2055, 4739, 6343, 9995), sizes=(300, 1464), sizing=PACKED
+)
+# Scripts open a socket for each message, and nothing comes back.
+METRICS = Queries(
+    peers=(1, 100),
+    ports=(8125, 514, 12201),
+    ask=(20, 400),
+    reply=(0, 0),
+    sizing=VARIED,
+    failing=(1, 1),
+    nearby=0.8,
+    fastest=1000,
+)
 SWARM = Streams(
     peers=(5, 300),
     ports=(6881, 51413, 0),
     sizes=(20, 1438),
     returned=(20, 1438),
+    sizing=PACKED,
     ratio=(0.3, 1.2),
     outbound=0.5,
 )
 TUNNEL = Streams(
-    peers=(1, 300), ports=(4500, 1194, 51820), sizes=(80, 1440), returned=(80, 1440), ratio=(0.3, 1.5)
+    peers=(1, 300),
+    ports=(4500, 1194, 51820),
+    sizes=(80, 1440),
+    returned=(80, 1440),
+    sizing=PACKED,
+    ratio=(0.3, 1.5),
 )
 TUNNELS = (
     TUNNEL,
@@ -160,6 +215,7 @@ TUNNELS = (
     replace(TUNNEL, client_ports=(4500,), ports=(4500,)),
     replace(TUNNEL, protocol=_ESP),
     replace(TUNNEL, protocol=GRE, peers=(1, 8)),
+    replace(TUNNEL, peers=(1, 8), ports=(53, 443), fastest=1000),  # on ports that firewalls leave open
 )
 
 SCAN = Probes(
@@ -219,7 +275,7 @@ ORDINARY = {
     "web-server": Ordinary(
         "Visitors to a web site or an API",
         (20, 2e5),
-        (PAGES, PAGES, API_CALLS),
+        (PAGES, PAGES, PAGES, API_CALLS, POLLING),
         (QUIC_VISITS, DNS_FORWARDED, *_NOISE),
         cost=3,
     ),
@@ -253,12 +309,16 @@ ORDINARY = {
         tuple(replace(bulk, outbound=0.5) for bulk in BULK_OUT),
         cost=4,
     ),
+    "video-server": Ordinary(
+        "Many long flows from the target, which gets their acknowledgements", (500, 2e5), (VIEWERS,), cost=4
+    ),
     "dns-server": Ordinary(
         "An authoritative or recursive name server",
         (20, 3e5),
         (DNS_SERVED, DNS_RECURSIVE),
         (DNS_ASKED, *_NOISE),
     ),
+    "tld-server": Ordinary("A registry's name server, where few names repeat", (200, 3e5), (DNS_DELEGATED,)),
     "dns-resolver": Ordinary(
         "Answers that the target asked for, a few of them large",
         (10, 1e5),
@@ -280,9 +340,9 @@ ORDINARY = {
     "calls": Ordinary("Voice and video calls", (50, 2e5), (VOICE, VIDEO), (SIP, VOICE)),
     "one-way-media": Ordinary("RTP streams that nobody answers", (50, 30_000), (MEDIA, CAMERAS), cost=1),
     "telemetry": Ordinary(
-        "Syslog, traps, flow exports and SNMP polling",
+        "Syslog, traps, metrics, flow exports and SNMP polling",
         (10, 10_000),
-        (SYSLOG, FLOW_EXPORTS, SNMP_POLLS),
+        (SYSLOG, SYSLOG, METRICS, FLOW_EXPORTS, SNMP_POLLS, SNMP_POLLS),
         (SYSLOG, SNMP_POLLS, PINGS),
         cost=1.5,
     ),
@@ -306,7 +366,7 @@ ORDINARY = {
     "multicast-video": Ordinary(
         "Television to multicast groups", (300, 2e5), (MEDIA,), cost=1, multicast=True
     ),
-    "ping-monitoring": Ordinary("Echo requests, answered", (2, 3000), (PINGS,)),
+    "ping-monitoring": Ordinary("Echo requests, answered", (2, 1000), (PINGS,)),
     "port-scan": Ordinary("One scanner trying every port", (20, 3000), (SCAN,), openings=("cold", "running")),
     "host-scan": Ordinary(
         "One scanner trying one port on every host",

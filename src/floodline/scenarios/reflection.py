@@ -11,7 +11,7 @@ from floodline.scenarios.packets import MTU, UDP_HEADER, Numbers, expanded, frag
 from floodline.scenarios.plan import Pace, Plan, Span
 from floodline.scenarios.scene import Scene
 from floodline.traffic.record import ACK, RST, SYN, TCP, UDP
-from floodline.traffic.services import AMPLIFIERS
+from floodline.traffic.services import AMPLIFIERS, SESSION_PORTS
 
 _ANY, _TXT = 255, 16
 
@@ -30,7 +30,7 @@ REPLIES = {
     "cldap": Reply((900, 3600)),
     "coap": Reply((20, 1200)),
     "dhdiscover": Reply((580, 900)),
-    "dns": Reply((500, 4096)),
+    "dns": Reply((100, 4096)),
     "echo": Reply((64, 1400)),
     "ipmi": Reply((20, 60)),
     "isakmp": Reply((40, 450), (1, 5)),
@@ -137,9 +137,7 @@ def _reflected(plan: Plan, pace: Pace, protocol: int, service_port: int | None, 
     port: int | Numbers = (
         plan.port(80, 443, 53, 0, 0, service_port or 0) if one_port else any_ports(plan, len(times))
     )
-    reflectors, skew = (
-        plan.sources(1 if protocol == UDP and pace.pps > 5000 else 5, 20_000),
-        plan.pick(0, 0.4, 0.9),
-    )
+    may_be_one = protocol == UDP and pace.pps > (5000 if service_port in SESSION_PORTS else 800)
+    reflectors, skew = plan.sources(1 if may_be_one else 5, 20_000), plan.pick(0, 0.4, 0.9)
     peer_port = service_port or plan.rng.choice([80, 80, 443, 443, 443, 22, 8080], len(times))
     return connect(plan, times, protocol, reflectors, port=port, peer_port=peer_port, skew=skew)
