@@ -91,6 +91,18 @@ def test_waves_let_a_row_be_told_by_narrow_ranges_of_one_column():
     assert with_waves > without + 0.15
 
 
+def test_weights_decay_on_plain_rows_and_by_request_on_sequences():
+    rows = blobs()
+
+    def size(values, **chosen):
+        method = SbgcVit(**SMALL | chosen, transformer=False, learning_rate=0.05).fit(values, rows.classes)
+        return float(method.network_.embedding.frames.frame[0].offsets.detach().norm())
+
+    assert size(rows.values) < 0.95 * size(rows.values, weight_decay=0.0)
+    steps = np.stack([rows.values] * 2, axis=1)
+    assert size(steps, weight_decay=0.5) < 0.95 * size(steps)
+
+
 def test_a_frame_difference_is_zero_at_the_first_step_that_is_there():
     frames = torch.tensor([[1.0, 3, 7], [0, 5, 4]]).unsqueeze(2)
     differences = frame_differences(frames, torch.tensor([[1.0, 1, 1], [0, 1, 1]]))

@@ -32,6 +32,7 @@ class Schedule:
     clip: float | None = None  # on the gradient's norm
     l1: float = 0  # on the weight matrices
     l2: float = 0
+    weight_decay: float = 0  # each step shrinks every weight by this times the rate, as in AdamW
     decays: bool = False  # the rate falls to nothing over the epochs
 
 
@@ -52,7 +53,9 @@ def train(
 ) -> list[Round]:
     """Call it inside `seeded`. The network ends on the CPU, ready to predict."""
     network.to(device())
-    optimiser = torch.optim.Adam(network.parameters(), lr=schedule.learning_rate, fused=True)
+    optimiser = torch.optim.AdamW(
+        network.parameters(), lr=schedule.learning_rate, weight_decay=schedule.weight_decay, fused=True
+    )
     rounds: list[Round] = []
     best_loss, best, flat, rate = np.inf, deepcopy(network.state_dict()), 0, schedule.learning_rate
     for epoch in range(schedule.epochs):

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 EDGES = 8  # from each feature
 NODE_WIDTH = 8
 
-_FREQUENCIES = (3.0, 12.0)  # in radians for each deviation
+_FREQUENCIES = (3.0, 12.0, 48.0, 192.0)  # in radians for each deviation; the finest tell exact sizes apart
 
 
 def adjacency(strengths: NDArray[np.float64]) -> Tensor:

@@ -33,6 +33,9 @@ MAX_COLUMNS = 1000  # the graph's matrix grows with their square
 _HEAD_ROWS = 4000  # about; more would slow every prediction of the svm and knn heads
 _RUNS = 200  # of neighbouring sequences, which share steps and so must stay on one side
 _BELOW_ALL = 2.0  # deviations under a column's least value, for an unknown one
+# Plain rows are cheap and many, so they get more epochs, and a decay lest the waves learn them by heart.
+_EPOCHS, _WEIGHT_DECAY = 16, 0.5
+_EPOCHS_ON_SEQUENCES = 8
 
 
 @settings
@@ -49,6 +52,7 @@ class SbgcVit(NetworkMethod):
         "epochs": 100,
         "learning_rate": 0.001,
         "decays": False,
+        "weight_decay": 0.0,
         "logarithms": False,
         "waves": False,
         "max_rows": None,
@@ -70,7 +74,8 @@ class SbgcVit(NetworkMethod):
     components: int | None = 16  # principal ones of the embedding, for the head; None gives it all
     logarithms: bool = True  # of skewed columns, before the z-scores
     waves: bool = True  # in the graph's nodes, on tables without sequences
-    epochs: int = 8
+    epochs: int | None = None  # type: ignore[assignment]  # None goes by the kind of table
+    weight_decay: float | None = None  # likewise
     learning_rate: float = 0.005
     decays: bool = True
     patience: int | None = None
@@ -80,6 +85,7 @@ class SbgcVit(NetworkMethod):
     def _fit(self, rows: Rows, context: Context) -> None:
         self._check_settings()
         rows, held = self._parted(self._prepare(rows, context))
+        self.has_sequences_ = rows.present is not None
         self.strengths_ = np.abs(stages.correlations(rows.latest))
         if rows.present is None:
             self.notes_.append(
@@ -105,6 +111,7 @@ class SbgcVit(NetworkMethod):
                 size is None or size >= 1 for size in sizes
             ),
             "head_trials must be 0 or more": self.head_trials >= 0,
+            "weight_decay must be 0 or more": (self.weight_decay or 0) >= 0,
             "dropout is a fraction under 1": 0 <= self.dropout < 1,
             "learning_rate must be above 0": self.learning_rate > 0,
         }
@@ -182,7 +189,14 @@ class SbgcVit(NetworkMethod):
         return Projected(Embedding(frames, transformer), width, shape.classes)
 
     def _schedule(self) -> loop.Schedule:
-        return replace(super()._schedule(), decays=self.decays, clip=1.0)
+        epochs, decay = (_EPOCHS_ON_SEQUENCES, 0.0) if self.has_sequences_ else (_EPOCHS, _WEIGHT_DECAY)
+        return replace(
+            super()._schedule(),
+            epochs=self.epochs or epochs,
+            weight_decay=decay if self.weight_decay is None else self.weight_decay,
+            decays=self.decays,
+            clip=1.0,
+        )
 
     def _fit_head(self, held: Rows, context: Context) -> None:
         assert isinstance(self.network_, Projected)
