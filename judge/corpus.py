@@ -240,7 +240,7 @@ def _speed(rng: np.random.Generator, slowest: float, fastest: float) -> float:
 
 
 def _with_evidence_removed(scene: Scene, rng: np.random.Generator) -> Scene:
-    """Captures hold one direction, start midway, repeat packets, come through a tunnel or have blank payloads."""
+    """Captures hold one direction, start midway, repeat packets, are tunnelled or have blank payloads."""
     if rng.random() < 0.4 and len(inbound := scene.one_way()):
         scene = inbound
     if rng.random() < 0.25:

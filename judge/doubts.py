@@ -31,7 +31,7 @@ def _is_only_a_first_impression() -> pl.Expr:
 
 
 def _is_like_acknowledgements() -> pl.Expr:
-    """In one direction, a long flow of bare ACKs from each source is just what a busy server's downloads show."""
+    """In one direction, a long flow of bare ACKs from each source is what a server's downloads show."""
     is_one_flow_each = pl.col("same_flow") > pl.col("same_source") / 2
     is_bare = (pl.col("kind") == "ack_stream") & (pl.col("without_payload") > 1 / 2)
     return is_bare & is_one_flow_each & pl.col("answered").is_null()

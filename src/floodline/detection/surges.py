@@ -81,7 +81,7 @@ def _may_be_telemetry(window: Window) -> bool:
 
 
 def _is_more_than_monitoring(window: Window) -> bool:
-    """In one direction, the answers to the target's own probes are here too, a few from each of many hosts."""
+    """In one direction, answers to the target's own probes are here too, a few from each of many hosts."""
     may_be_answers = math.isnan(window["answered"]) and window["same_source"] < 1 / _FEW_SOURCES
     most = _MOST_PROBES if may_be_answers else _MOST_PINGS
     return window["packets"] > most or window["mean_length"] > _LONGEST_PROBE
