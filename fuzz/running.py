@@ -12,7 +12,7 @@ from fuzz.parsers import Parser
 
 HANG_SECONDS = 20
 _LONGEST_INPUT = 1 << 16
-_ROUND_SECONDS = 60
+_ROUND_SECONDS = 20
 
 
 def seeded(parser: Parser, finding: Path, seconds: int, runs: int, seed: int) -> None:
