@@ -27,23 +27,25 @@ def main() -> None:
     parser = ArgumentParser(description=__doc__)
     parser.add_argument("--packets", type=int, default=20_000_000)
     parser.add_argument("--nfstream", metavar="PYTHON", help="an interpreter that has NFStream installed")
+    parser.add_argument("--ten-times", action="store_true", help="also ten times the mixed packets")
     options = parser.parse_args()
     if not shutil.which("nfpcapd"):
         sys.exit("The peer is nfpcapd: install Debian's nfdump.")
     with TemporaryDirectory() as scratch:
         folder = Path(scratch)
         flows(written(loads.mixed, 1000, folder))  # compiles the kernels
-        print("| Load | Program | Seconds | CPU seconds | MB | Time over Floodline's |\n" + "|---" * 6 + "|")
-        for load in loads.mixed, loads.spoofed:
-            capture = written(load, options.packets, folder)
+        print("| Load | Packets | Program | Seconds | MB | Time over Floodline's |\n" + "|---" * 6 + "|")
+        cases = [(loads.mixed, options.packets), (loads.spoofed, options.packets)]
+        for load, packets in cases + [(loads.mixed, 10 * options.packets)] * options.ten_times:
+            capture = written(load, packets, folder)
             costs = {"Floodline": median([flows(capture) for _ in range(3 if load is loads.mixed else 1)])}
-            if load is loads.mixed:
+            if load is loads.mixed and packets == options.packets:
                 costs["nfpcapd"] = nfpcapd(capture)
                 if options.nfstream:
-                    costs["NFStream"] = run([options.nfstream, "-c", NFSTREAM, capture, options.packets])
+                    costs["NFStream"] = run([options.nfstream, "-c", NFSTREAM, capture, packets])
             for name, cost in costs.items():
                 print(
-                    f"| {load.__name__} | {name} | {cost.seconds:.2f} | {cost.cpu_seconds:.2f} "
+                    f"| {load.__name__} | {packets:,} | {name} | {cost.seconds:.2f} "
                     f"| {cost.megabytes:.0f} | {cost.seconds / costs['Floodline'].seconds:.1f} |",
                     flush=True,
                 )

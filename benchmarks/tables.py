@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 FLOODLINE = [sys.executable, "-m", "floodline"]
 HERE = [sys.executable, "-m", "benchmarks.tables"]
-FILES = 4
+FILES = 10
 SCENARIOS = ("web-server", "nat-pool", "dns-server", "syn-flood", "udp-flood", "amplification", "http-flood")
 
 
