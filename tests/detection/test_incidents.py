@@ -214,3 +214,9 @@ def test_results_do_not_depend_on_the_batch_size(size):
     expected = detect_in(rows, 2048)
     assert len(expected) >= 2
     assert detect_in(rows, size) == expected
+
+
+def test_a_client_with_a_slow_handshake_does_not_widen_a_syn_rule():
+    [incident] = incidents_in(generate("demo"))
+    [rule] = [each.rule for each in incident.filter.rules if each.rule.protocol == TCP]
+    assert list(map(len, (rule.source_ports, rule.lengths, rule.windows))) == [1, 1, 1]

@@ -25,6 +25,7 @@ from floodline.traffic.addresses import Address, Network, address_of
 from floodline.traffic.record import SECOND, Port, Rows
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
+_MOST_STRAY_SYNS = 0.01
 _SMALLEST_VECTOR = 0.01
 _MOST_ROWS_OF_A_KIND = 4096
 _MOST_PORTS = 16
@@ -58,10 +59,9 @@ def describe(
     ]
     peak_pps = max(_peak_pps(series.sum(axis=0), episode.strands), *peaks.values())
     sources = max(distinct_sources(np.maximum.reduce([strand.sources for strand in episode.strands])), 1)
-    # A SYN lane's sample has already lost its real clients.
-    strays = {
-        kind: 0.0 if kind == Kind.SYN else _ordinary_share(series[kind], usual[kind]) for kind in by_kind
-    }
+    strays = {kind: _ordinary_share(series[kind], usual[kind]) for kind in by_kind}
+    if Kind.SYN in strays:  # its sample has lost its real clients, except those with a slow handshake
+        strays[Kind.SYN] = min(strays[Kind.SYN], _MOST_STRAY_SYNS)
     start = _moment(episode, episode.began)
     episode.id = episode.id or hashlib.sha256(f"{episode.target} {start}".encode()).hexdigest()[:12]
     ingress, sender = _ingress(attack, ports), _sender(attack, episode.target, protected)
