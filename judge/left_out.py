@@ -11,9 +11,9 @@ from floodline import Incident
 from floodline.detection.detector import Detector
 from floodline.detection.judge import ModelJudge
 from floodline.detection.novelty import Novelty
-from floodline.detection.spread import holds
 from floodline.scenarios import ORDINARY, Scene, write
 from floodline.tables.window_labels import VECTORS
+from floodline.traffic.addresses import holds
 from floodline.traffic.captures import read_captures
 from floodline.traffic.record import InputSummary
 from judge import corpus

@@ -4,14 +4,12 @@ import struct
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-import numpy as np
-
 from floodline.api.arguments import Progress
 from floodline.errors import InputError
 from floodline.read_ahead import read_ahead
 from floodline.traffic.captures import read_captures
 from floodline.traffic.headers import starts_a_capture
-from floodline.traffic.record import SAMPLED, UDP, Batch, InputSummary, Port, Row, Rows
+from floodline.traffic.record import SAMPLED, UDP, Batch, InputSummary, Port, Row, Rows, copy_of
 from floodline.traffic.sources import STANDARD_INPUT, StreamError, open_source
 
 MAX_SAMPLING = 1 << 24
@@ -46,9 +44,9 @@ class Traffic:
             return self._packets(summary, progress)
         from floodline.traffic.pacing.files import replayed
 
-        # Each batch overwrites the one before. `take` copies whole rows, where `copy` goes field by field.
+        # Each batch overwrites the one before.
         return read_ahead(
-            Batch(each.rows.take(np.arange(len(each.rows))), each.data)
+            Batch(copy_of(each.rows), each.data)
             for each in replayed(self._reports(summary, progress), summary.notices)
         )
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from floodline.api.arguments import AnyPath
 from floodline.api.incidents import state_folder
+from floodline.detection.certainty import GOING_ON
 from floodline.detection.judge import ModelJudge
 from floodline.errors import InputError
 from floodline.learn.methods import DEFAULT, METHODS, needing_extras
@@ -84,11 +85,9 @@ def retrain(
                 is_attack=rehearsal.is_attack,
             )
         pair = in_force, ModelJudge(folder / models.CANDIDATE).model
-        on_marks = tuple(  # half the threshold keeps a false alarm going
-            _errors(
-                each.name, each.held_out, each.is_attack, pair, threshold if each.is_attack else threshold / 2
-            )
-            for each in lessons
+        bars = {True: threshold, False: GOING_ON * threshold}  # the lower one keeps a false alarm going
+        on_marks = tuple(
+            _errors(each.name, each.held_out, each.is_attack, pair, bars[each.is_attack]) for each in lessons
         )
         on_ordinary = _errors("the site's ordinary traffic", later_ordinary, False, pair, threshold)
         on_scenarios = tuple(test.errors(shipped, pair[1]))

@@ -6,6 +6,7 @@ from ipaddress import ip_address
 
 import numpy as np
 
+from floodline.detection.certainty import GOING_ON
 from floodline.learn.correcting import Lesson
 from floodline.measure.schema import FEATURE_NAMES
 from floodline.model.preparation import Values
@@ -28,7 +29,7 @@ def lessons_of(marks: Sequence[Mark], windows: Windows, threshold: float) -> Ite
     alike = defaultdict(list)
     for mark in sorted(marks, key=lambda mark: mark.start):
         rows = windows.of(mark.id)
-        rows = _missed(rows, mark) if mark.is_missed else rows[rows["probability"] >= threshold / 2]
+        rows = _missed(rows, mark) if mark.is_missed else rows[rows["probability"] >= GOING_ON * threshold]
         if len(rows):
             alike[mark.is_attack, mark.is_missed, mark.vector, mark.target].append((mark, rows))
     for group in alike.values():

@@ -8,6 +8,7 @@ import typer
 import floodline
 from floodline.cli import notes
 from floodline.cli.options import Config, Json, Method, State
+from floodline.cli.results import print_json
 from floodline.errors import InputError
 
 REFUSED = 1
@@ -91,7 +92,10 @@ def retrain(
 
     with telling("Retraining") as tell:
         result = floodline.retrain(method=method, promote=promote, state=state, config=config, tell=tell)
-    typer.echo(json.dumps(retraining_document(result), indent=2) if as_json else retraining_text(result))
+    if as_json:
+        print_json(retraining_document(result))
+    else:
+        typer.echo(retraining_text(result))
     if promote and not result.promoted:
         raise typer.Exit(REFUSED)
 

@@ -11,6 +11,7 @@ from floodline.detection.episode import Verdict
 from floodline.measure.kinds import Kind
 from floodline.measure.state import REGION
 
+GOING_ON = 1 / 2  # of the threshold: enough for an attack that has been confirmed
 LONGEST_RUN = 30
 ENOUGH_LOG_ODDS = 4
 _SURE_TICKS, _DOUBTFUL_TICKS = 2, 8  # the ticks that it takes if sure, and at the threshold

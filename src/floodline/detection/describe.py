@@ -21,7 +21,7 @@ from floodline.measure.kinds import KINDS, Kind
 from floodline.measure.samples import distinct_sources
 from floodline.measure.state import LEVELS
 from floodline.rules.languages import can_say
-from floodline.traffic.addresses import Address, Network, address_of
+from floodline.traffic.addresses import Address, Network, address_of, meet
 from floodline.traffic.record import SECOND, Port, Rows
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
@@ -115,7 +115,7 @@ def _ingress(attack: Rows, ports: Mapping[int, Port]) -> tuple[Ingress, ...]:
 
 
 def _sender(attack: Rows, target: Network, protected: Sequence[Network]) -> Address | None:
-    if not protected or any(each.version == target.version and each.overlaps(target) for each in protected):
+    if not protected or any(meet(each, target) for each in protected):
         return None
     top = top_sources(attack, 1)
     return top[0][0] if top else address_of(attack[0]["source_high"], attack[0]["source_low"])

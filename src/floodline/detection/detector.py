@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from floodline.detection.certainty import ENOUGH_LOG_ODDS, LONGEST_RUN, evidence_in, may_settle
+from floodline.detection.certainty import ENOUGH_LOG_ODDS, GOING_ON, LONGEST_RUN, evidence_in, may_settle
 from floodline.detection.companions import companions_of
 from floodline.detection.crowding import make_room
 from floodline.detection.describe import describe
@@ -17,12 +17,12 @@ from floodline.detection.novelty import Novelty
 from floodline.detection.open_episodes import OpenEpisodes
 from floodline.detection.relapses import Relapses
 from floodline.detection.results import Incident
-from floodline.detection.spread import SPREAD_HOSTS, hit_range, holds
+from floodline.detection.spread import SPREAD_HOSTS, hit_range
 from floodline.measure.kinds import Kind
 from floodline.measure.meter import NEVER, Meter, Tick
 from floodline.measure.schema import FEATURE_NAMES
 from floodline.measure.state import BLOCK, CLAIMED, HOST, LANES, MUTED, REGION, SUSPECT, TICK
-from floodline.traffic.addresses import Network
+from floodline.traffic.addresses import Network, holds, meet
 from floodline.traffic.record import SECOND, Batch, Port, Rows
 
 if TYPE_CHECKING:
@@ -31,7 +31,6 @@ if TYPE_CHECKING:
 HOLD = 60 * SECOND  # a pause shorter than this does not end an incident
 LONGEST_INCIDENT = 86_400 * SECOND  # then a new one begins, as its timeline must not grow for ever
 
-_GOING_ON = 1 / 2  # of the threshold: enough for an attack that has been confirmed
 _TURN = {BLOCK: 0, HOST: 1, REGION: 2}  # a block speaks for its hosts; a region only for what is left
 _REPLY_KINDS = {Kind.SYN_ACK, Kind.RST_FIN, Kind.ICMP, Kind.SERVICE, Kind.ACK, Kind.FRAGMENT}
 _HOUSEKEEPING_TICKS = 50
@@ -117,9 +116,10 @@ class Detector:
             self.witness(self._meter, tick, judged)
         threshold = self._judge.threshold
         if self._flow_judge:  # it can add a suspicion, and take none away
-            alarms = self._flow_judge(self._meter, tick, suspected=judged >= _GOING_ON * threshold)
+            alarms = self._flow_judge(self._meter, tick, suspected=judged >= GOING_ON * threshold)
             probabilities = np.maximum(judged, np.where(alarms, threshold, 0.0))
-        suspected = np.flatnonzero(probabilities >= _GOING_ON * threshold).tolist()
+        is_suspected = probabilities >= GOING_ON * threshold
+        suspected = np.flatnonzero(is_suspected).tolist()
         confirmed = []
         for number in suspected:
             verdict = Verdict._make((*tick.windows[number].item(), float(probabilities[number]), None))
@@ -142,9 +142,7 @@ class Detector:
         for _, number, verdict in sorted(confirmed):
             self._confirm(verdict, tick.features[number], tick)
         if self.novelty:
-            self._add_novel(
-                self.novelty(self._meter, tick, judged, probabilities >= _GOING_ON * threshold), tick
-            )
+            self._add_novel(self.novelty(self._meter, tick, judged, is_suspected), tick)
         if self._flow_judge:
             self._hear(self._flow_judge, tick.windows["lane"][suspected], judged[suspected] >= threshold)
 
@@ -169,10 +167,7 @@ class Detector:
 
     def _keep_house(self, now: int) -> Iterator[Incident]:
         for episode in self._episodes:
-            if any(
-                each.version == episode.target.version and each.overlaps(episode.target)
-                for each in self.shielded
-            ):
+            if any(meet(each, episode.target) for each in self.shielded):
                 episode.shielded_until = now
             if (
                 now - max(episode.ended, episode.shielded_until) > max(HOLD, episode.patience)

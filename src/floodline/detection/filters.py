@@ -17,7 +17,7 @@ from floodline.detection.episode import join_rows
 from floodline.detection.ordinary import Ordinary
 from floodline.detection.results import Filter, FilterRule
 from floodline.detection.sparing import BARE_SYN_LENGTH, rules_around
-from floodline.detection.spread import covering, hit_range, holds
+from floodline.detection.spread import covering, hit_range
 from floodline.detection.tally import commonest, top_sources
 from floodline.detection.vectors import CONNECTED_VECTORS, Part, weight_of
 from floodline.measure.kinds import Kind
@@ -25,7 +25,7 @@ from floodline.rules.bpf import covered, to_bpf
 from floodline.rules.languages import BPF, LACKING, sees_protocol_of_later_fragments
 from floodline.rules.match import matches
 from floodline.rules.rule import Ranges, Rule
-from floodline.traffic.addresses import Network
+from floodline.traffic.addresses import Network, holds
 from floodline.traffic.record import (
     ACK,
     FIN,

@@ -11,13 +11,13 @@ from numpy.typing import NDArray
 
 from floodline.detection.episode import Verdict
 from floodline.detection.profile import Profile
-from floodline.detection.spread import hit_range, holds
+from floodline.detection.spread import hit_range
 from floodline.detection.surges import FEWEST_PACKETS, FEWEST_STALLS, LEAST_RISE, is_fruitless_surge
 from floodline.measure.kinds import Kind
 from floodline.measure.meter import Meter, Tick
 from floodline.measure.schema import FEATURE_NAMES
 from floodline.measure.state import CLAIMED, FREE, HOST, TICKS_A_SECOND
-from floodline.traffic.addresses import Network
+from floodline.traffic.addresses import Network, holds
 from floodline.traffic.record import UNFOLDED
 
 _LEAST_DISTANCE = 0.6

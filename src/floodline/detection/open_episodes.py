@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from floodline.detection.episode import Episode
-from floodline.detection.spread import SPREAD_HOSTS, covering, holds
+from floodline.detection.spread import SPREAD_HOSTS, covering
 from floodline.measure.state import BLOCK, HOST_BITS
-from floodline.traffic.addresses import Network, halves, within
+from floodline.traffic.addresses import Network, halves, holds, meet, within
 
 _NEIGHBOURS_FILL = 1 / 4  # two spread attacks are one if they fill this much of the range around them
 
@@ -74,7 +74,7 @@ def _block_of(network: Network) -> Network:
 
 
 def _is_same_attack(spread: Network, other: Network) -> bool:
-    if holds(spread, other) or holds(other, spread):
+    if meet(spread, other):
         return True
     if other.version != spread.version or other.num_addresses == 1:
         return False

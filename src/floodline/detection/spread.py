@@ -29,11 +29,3 @@ def covering(*networks: Network) -> Network:
     last = max(int(network.broadcast_address) for network in networks)
     length = networks[0].max_prefixlen - (first ^ last).bit_length()
     return ip_network((networks[0].network_address, length), strict=False)
-
-
-def holds(outer: Network, inner: Network) -> bool:
-    return (
-        outer.version == inner.version
-        and outer.prefixlen <= inner.prefixlen
-        and inner.network_address in outer
-    )

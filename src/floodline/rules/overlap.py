@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from floodline.rules.rule import Ranges, Rule
-from floodline.traffic.addresses import Network
+from floodline.traffic.addresses import Network, holds, meet
 
 # By each field of ranges, its highest value
 RANGE_FIELDS = {
@@ -16,14 +16,10 @@ RANGE_FIELDS = {
 }
 
 
-def meet(one: Network, other: Network) -> bool:
-    return one.version == other.version and one.overlaps(other)
-
-
 def covers(wide: Rule, narrow: Rule) -> bool:
     """Whether the first is sure to match all that the second does."""
     return (
-        _networks_cover([wide.destination], [narrow.destination])
+        holds(wide.destination, narrow.destination)
         and wide.protocol in (None, narrow.protocol)
         and not wide.flags_set & ~narrow.flags_set
         and not wide.flags_clear & ~narrow.flags_clear
@@ -62,9 +58,7 @@ def networks_without(networks: Iterable[Network], holes: Iterable[Network]) -> l
 
 
 def _networks_cover(wide: Iterable[Network], narrow: Iterable[Network]) -> bool:
-    return all(
-        any(meet(outer, each) and outer.prefixlen <= each.prefixlen for outer in wide) for each in narrow
-    )
+    return all(any(holds(outer, each) for outer in wide) for each in narrow)
 
 
 def _ranges_cover(wide: Ranges, narrow: Ranges) -> bool:

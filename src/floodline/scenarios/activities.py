@@ -285,7 +285,10 @@ def _sizes(plan: Plan, count: int, span: Span, sizing: tuple[str, ...]) -> Numbe
     bunched = middle * plan.rng.lognormal(0, plan.scale(0.02, 0.6), count)
     anywhere = plan.rng.uniform(low, high, count)
     is_odd, one = plan.rng.random(count) < plan.scale(0.002, 0.5), plan.pick(middle, high)
-    way = plan.pick(*sizing)
-    usual = {"bunched": bunched, "anywhere": anywhere}.get(way)
-    sizes = np.where(is_odd, anywhere, one if way == "mostly-one" else high) if usual is None else usual
-    return np.asarray(np.clip(sizes, low, high), np.int64)
+    ways = {
+        "bunched": bunched,
+        "anywhere": anywhere,
+        "mostly-one": np.where(is_odd, anywhere, one),
+        "mostly-full": np.where(is_odd, anywhere, high),
+    }
+    return np.asarray(np.clip(ways[plan.pick(*sizing)], low, high), np.int64)

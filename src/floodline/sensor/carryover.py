@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from floodline.detection.detector import HOLD
 from floodline.detection.results import Event, Incident
+from floodline.traffic.addresses import meet
 
 
 class Carryover:
@@ -22,11 +23,10 @@ class Carryover:
 
     def _join(self, event: Event) -> Event:
         new = event.incident
-        if event.name == "start":
-            same = (each for each in self._waiting if each.target.version == new.target.version)
-            if found := next((each for each in same if each.target.overlaps(new.target)), None):
-                self._waiting.remove(found)
-                self._earlier[new.id] = found
+        on_its_target = (each for each in self._waiting if meet(each.target, new.target))
+        if event.name == "start" and (found := next(on_its_target, None)):
+            self._waiting.remove(found)
+            self._earlier[new.id] = found
         old = self._earlier.pop(new.id, None) if event.name == "end" else self._earlier.get(new.id)
         if not old:
             return event

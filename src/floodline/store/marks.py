@@ -1,18 +1,15 @@
 """What the operator says of incidents and of attacks that were missed. Any process may write here."""
 
-import json
 import secrets
 import sqlite3
-import zlib
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from floodline.detection.document import incident_from
 from floodline.errors import InputError
 from floodline.measure.schema import FEATURE_VERSION
 from floodline.store.database import Database
-from floodline.store.store import EPOCH, microseconds
+from floodline.store.store import EPOCH, microseconds, unpacked_incident
 from floodline.store.windows import (
     RECENT,
     SUBJECTS,
@@ -61,7 +58,7 @@ class Marks:
             row = database.execute("SELECT document FROM incidents WHERE id = ?", [incident_id]).fetchone()
             if not row:
                 raise InputError(f"there is no incident {incident_id!r}")
-            incident = incident_from(json.loads(zlib.decompress(row[0])))
+            incident = unpacked_incident(row[0])
             span = microseconds(incident.start), microseconds(incident.end)
             vector = incident.vectors[0].name if incident.vectors else "unknown"
             return _put(

@@ -104,7 +104,7 @@ class Store:
                 [*values, matching if limit is None else min(limit, matching), offset],
             )
             found = tuple(
-                KeptIncident(incident_from(json.loads(zlib.decompress(document))), bool(is_open), bool(has))
+                KeptIncident(unpacked_incident(document), bool(is_open), bool(has))
                 for document, is_open, has in rows
             )
         return History(found, matching)
@@ -161,6 +161,10 @@ class Store:
                         (cutoff,),
                     )
                     return
+
+
+def unpacked_incident(document: bytes) -> Incident:
+    return incident_from(json.loads(zlib.decompress(document)))
 
 
 def microseconds(time: datetime) -> int:

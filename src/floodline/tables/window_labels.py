@@ -12,7 +12,7 @@ from floodline.measure.meter import Meter, Tick
 from floodline.measure.schema import FEATURE_NAMES, FEATURE_VERSION, LABEL_COLUMN, ORDINARY_LABEL
 from floodline.measure.state import TICKS_A_SECOND
 from floodline.tables.labels import Label
-from floodline.traffic.addresses import Network
+from floodline.traffic.addresses import Network, meet
 from floodline.traffic.record import SECOND
 
 _UDP = {Kind.UDP, Kind.STREAM}
@@ -74,7 +74,7 @@ def _label_window(meter: Meter, tick: Tick, window: np.void, labels: Sequence[La
     is_risen = has_risen(window["packets"], window["usual_pps"])
     found: str | None = ORDINARY_LABEL
     for label in labels:
-        if label.target.version != target.version or not label.target.overlaps(target):
+        if not meet(label.target, target):
             continue
         main, side = _KINDS[family_of(label.vector)]
         if kind in main or (kind in side and is_risen):

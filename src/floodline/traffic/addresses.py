@@ -37,6 +37,18 @@ def parse_network(text: object) -> Network:
         raise InputError(f"{str(text)!r} is not an address or a prefix such as 192.0.2.0/24") from None
 
 
+def holds(outer: Network, inner: Network) -> bool:
+    return (
+        outer.version == inner.version
+        and outer.prefixlen <= inner.prefixlen
+        and inner.network_address in outer
+    )
+
+
+def meet(one: Network, other: Network) -> bool:
+    return one.version == other.version and one.overlaps(other)
+
+
 def within(high: NDArray[np.uint64], low: NDArray[np.uint64], network: Network) -> NDArray[np.bool_]:
     """Which of the addresses lie in the prefix. An IPv6 prefix holds no IPv4 address."""
     first_high, first_low = halves(network.network_address)

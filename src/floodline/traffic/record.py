@@ -94,3 +94,7 @@ class InputSummary:
     records: int = 0
     skipped: dict[str, int] = field(default_factory=dict)  # frames that gave no row, by reason
     notices: list[str] = field(default_factory=list)
+
+
+def copy_of(rows: Rows) -> Rows:
+    return rows.take(np.arange(len(rows)))  # `copy` goes field by field, and takes twenty times as long

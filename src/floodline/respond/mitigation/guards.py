@@ -6,18 +6,17 @@ from dataclasses import replace
 from ipaddress import collapse_addresses, ip_network
 from pathlib import Path
 
-from floodline.detection.spread import holds
 from floodline.errors import InputError
 from floodline.respond.backends.backend import Backend
 from floodline.respond.mitigation.settings import MitigationSettings, Step
 from floodline.rules.action import ROUTES, Action, Remedy
-from floodline.rules.overlap import RANGE_FIELDS, meet, networks_without, ports_without, ranges_meet
+from floodline.rules.overlap import RANGE_FIELDS, networks_without, ports_without, ranges_meet
 from floodline.rules.rule import Rule
 from floodline.store.entries import Entry
-from floodline.traffic.addresses import Network
+from floodline.traffic.addresses import Network, holds, meet
 from floodline.traffic.record import ICMP, ICMPV6, TCP, UDP
+from floodline.traffic.services import DNS_PORT
 
-_DNS = 53
 _MOST_VALUES = 64  # sources, or ranges of one field
 _MOST_PIECES = 16
 _HIGHEST_NUMBER = (1 << 31) - 1  # every back end can mark a rule with it
@@ -135,10 +134,10 @@ class Guards:
         """Nobody listed these, so only their answers count."""
         sources = rule.sources or (_everywhere(rule),)
         hit = [each for each in self._resolvers if any(meet(each, source) for source in sources)]
-        is_dns = rule.protocol in (None, TCP, UDP) and ranges_meet(rule.source_ports, ((_DNS, _DNS),))
+        is_dns = rule.protocol in (None, TCP, UDP) and ranges_meet(rule.source_ports, ((DNS_PORT, DNS_PORT),))
         if not hit or not is_dns or _is_for_fragments(rule):
             return rule
-        if rule.protocol is None or not (left := ports_without(rule.source_ports, [_DNS])):
+        if rule.protocol is None or not (left := ports_without(rule.source_ports, [DNS_PORT])):
             raise RefusedError(f"its back end cannot spare the resolver {hit[0]}")
         return replace(rule, source_ports=left)
 

@@ -1,14 +1,19 @@
 """How two entries of the ledger bear on each other."""
 
 from floodline.rules.action import ROUTES, Remedy
-from floodline.rules.overlap import covers, meet, ranges_meet
+from floodline.rules.overlap import covers, ranges_meet
 from floodline.store.entries import Entry
+from floodline.traffic.addresses import meet
 from floodline.traffic.record import SYN
 
 
 def acts_alike(one: Entry, other: Entry) -> bool:
     low, high = sorted(each.rule.limit_pps or 0 for each in (one, other))
     return (one.backend, one.remedy) == (other.backend, other.remedy) and high <= 2 * low
+
+
+def does_the_job_of(one: Entry, other: Entry) -> bool:
+    return acts_alike(one, other) and covers(one.rule, other.rule)
 
 
 def are_kin(one: Entry, other: Entry) -> bool:

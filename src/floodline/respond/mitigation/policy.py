@@ -6,13 +6,13 @@ from dataclasses import dataclass, field, replace
 from floodline.detection.results import Incident
 from floodline.respond.backends.backend import Backend
 from floodline.respond.mitigation.guards import Guards
-from floodline.respond.mitigation.kinship import acts_alike, are_kin, forbids, replaces
+from floodline.respond.mitigation.kinship import acts_alike, are_kin, does_the_job_of, forbids, replaces
 from floodline.respond.mitigation.proposals import acts_on, attack_pps, draft, filters_for
 from floodline.respond.mitigation.settings import MitigationSettings
 from floodline.rules.action import ROUTES, Remedy
-from floodline.rules.overlap import covers, meet
 from floodline.rules.rule import Rule
 from floodline.store.entries import IN_EFFECT, STANDING, Change, Entry, State, ending
+from floodline.traffic.addresses import meet
 
 _LULL_SECONDS = 12  # after a longer one the attack has come back; the sensor reports at least every 5
 _CLOCK_SLACK = 5
@@ -119,8 +119,7 @@ class _Case:
     def proposals(self) -> Iterator[Entry]:
         for name, backend in self._backends.items():
             if Remedy.FILTER in backend.remedies:
-                may_proxy = not self._has_failed(Remedy.SYN_PROXY, name)
-                yield from filters_for(self._incident, name, backend, self._guards, may_proxy=may_proxy)
+                yield from self._filters(name)
         for route in (each for each in self._standing if each.remedy in ROUTES):
             # One that has not taken effect runs out once the filters work after all.
             least = self._settings.policy_for(self._incident.target).least_caught
@@ -130,9 +129,7 @@ class _Case:
 
     def serving(self, proposal: Entry) -> list[Entry]:
         """The entries that do its job, or a near enough job until a variant is due."""
-        exact = [
-            each for each in self._standing if acts_alike(each, proposal) and covers(each.rule, proposal.rule)
-        ]
+        exact = [each for each in self._standing if does_the_job_of(each, proposal)]
         if exact or self._is_variant_due(proposal):
             return exact
         return [each for each in self._standing if are_kin(each, proposal)]
@@ -142,7 +139,7 @@ class _Case:
             self._situation.is_paused
             or self._incident.start.timestamp() < self._situation.cleared_at
             or any(forbids(veto, proposal) for veto in self._vetoes)
-            or any(acts_alike(each, proposal) and covers(each.rule, proposal.rule) for each in self._added)
+            or any(does_the_job_of(each, proposal) for each in self._added)
             or not self._is_variant_due(proposal)
         )
 
@@ -175,6 +172,10 @@ class _Case:
                     yield ending(old, State.WITHDRAWN, f"replaced by rule {new.number}")
                     break
 
+    def _filters(self, name: str) -> Iterator[Entry]:
+        may_proxy = not self._has_failed(Remedy.SYN_PROXY, name)
+        return filters_for(self._incident, name, self._backends[name], self._guards, may_proxy=may_proxy)
+
     def _is_variant_due(self, proposal: Entry) -> bool:
         """Each report describes the same attack a little differently, so each variant waits longer."""
         kin = [each for each in self._own if are_kin(each, proposal)]
@@ -201,10 +202,7 @@ class _Case:
         filters = [each for each in self._nearby if each.backend == backend and _is_filtering(each)]
         if (pps := self._matched_pps(filters)) is not None:
             return pps / attack_pps(self._incident)
-        may_proxy = not self._has_failed(Remedy.SYN_PROXY, backend)
-        wanted = filters_for(
-            self._incident, backend, self._backends[backend], self._guards, may_proxy=may_proxy
-        )
+        wanted = self._filters(backend)
         return sum(each.attack_share or 0 for each in wanted if any(are_kin(each, one) for one in filters))
 
     def _has_failed(self, remedy: Remedy, backend: str) -> bool:

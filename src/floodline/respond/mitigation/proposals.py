@@ -13,12 +13,13 @@ from floodline.rules.overlap import ranges_meet
 from floodline.rules.rule import Rule
 from floodline.store.entries import Entry, State
 from floodline.traffic.record import SYN, TCP, UDP
+from floodline.traffic.services import DNS_PORT
 
 _HEADROOM = 2  # times the ordinary traffic that a rule matches
 _LEAST_BUSY_PPS, _LEAST_BUSY_SHARE = 10, 0.01
 _RECENT_SECONDS = 5
 _LEAST_LEAD_IN_SECONDS = 2
-_DNS = ((53, 53),)
+_DNS = ((DNS_PORT, DNS_PORT),)
 _SLOW_VECTORS = ("slow-connection",)  # they fill a server at a few packets a second
 
 

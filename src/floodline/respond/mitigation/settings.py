@@ -5,13 +5,12 @@ from typing import Annotated, Literal, Self, TypeAlias, get_args
 
 from pydantic import Field, model_validator
 
-from floodline.detection.spread import holds
 from floodline.fields import OneOrMore, Prefixes, RelativePath, Section, WholeNumber
 from floodline.respond.backends.gobgp_settings import GoBgpSettings
 from floodline.respond.backends.nftables_settings import NftablesSettings
 from floodline.respond.backends.ovs_settings import OvsSettings
 from floodline.rules.languages import FLOWSPEC, NFTABLES, OPENFLOW
-from floodline.traffic.addresses import Network
+from floodline.traffic.addresses import Network, holds
 
 Step: TypeAlias = Literal["notify", "limit", "drop", "divert", "blackhole"]
 BackendSettings: TypeAlias = NftablesSettings | GoBgpSettings | OvsSettings

@@ -10,14 +10,13 @@ from ipaddress import ip_network
 from pathlib import Path
 
 from floodline.detection.results import Event, Incident
-from floodline.detection.spread import holds
 from floodline.errors import InputError
 from floodline.health import Health
 from floodline.output import whole_file
 from floodline.respond.outputs.courier import Courier
 from floodline.respond.outputs.script import Ban, Script, kill, report_on
 from floodline.respond.outputs.words import direction_of
-from floodline.traffic.addresses import Network
+from floodline.traffic.addresses import Network, meet
 
 _FORMAT = 1
 
@@ -86,7 +85,7 @@ class Hook(Courier[_Call]):
         if incident.sender and incident.id in self._held_by:
             return  # senders take turns at being the largest, and would all be banned in time
         prefix = ip_network(incident.sender) if incident.sender else incident.target
-        if any(holds(prefix, each) or holds(each, prefix) for each in self._spared):
+        if any(meet(prefix, each) for each in self._spared):
             return
         # Scripts written for one host must never be handed a whole prefix to blackhole.
         key = str(prefix.network_address), direction_of(incident)

@@ -9,8 +9,8 @@ import numpy as np
 
 from floodline.errors import InputError
 from floodline.traffic.merge import Timed, merge_by_time
-from floodline.traffic.pacing.replay import Replay, copy_of
-from floodline.traffic.record import RECORD, Batch, Rows
+from floodline.traffic.pacing.replay import Replay
+from floodline.traffic.record import RECORD, Batch, Rows, copy_of
 
 _BATCH_ROWS = 16384
 

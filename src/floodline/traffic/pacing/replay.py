@@ -9,7 +9,7 @@ from floodline.traffic.flow_record import FLOW_RECORD
 from floodline.traffic.pacing.opening import without_late_answers
 from floodline.traffic.pacing.pacer import Pacer
 from floodline.traffic.pacing.state import TICK
-from floodline.traffic.record import Batch, Rows
+from floodline.traffic.record import Batch, Rows, copy_of
 
 _CAPACITY = 1 << 21
 _RUN, _BLOCK, _BLOCKS_AT_A_TIME = 1 << 18, 512, 64
@@ -63,10 +63,6 @@ class Replay:
     def _read(self, place: int, size: int) -> Rows:
         self._spill.seek(place)
         return np.frombuffer(self._spill.read(size), FLOW_RECORD)
-
-
-def copy_of(rows: Rows) -> Rows:
-    return rows.take(np.arange(len(rows)))  # `copy` goes field by field, and takes twenty times as long
 
 
 def _sorted(parts: list[Rows]) -> Rows:
