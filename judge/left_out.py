@@ -21,7 +21,7 @@ from judge.build import TABLE, WORK
 from judge.corpus import TEST_SEED, Recipe
 from judge.recordings import listed
 
-_SEED = 2028  # no scene of it was in view while the novelty score was designed
+_SEED = 2028  # no judge trains on its scenes
 _SCENES = 30  # for each vector
 _SCENARIOS = {"unknown": ("gre-flood", "protocol-flood")}  # the other vectors have one of their own name
 
