@@ -4,7 +4,8 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from ipaddress import ip_network
 
-from floodline.detection.results import Detection, Filter, FilterRule, Incident, Timeline, Vector
+from floodline.detection.results import Detection, Filter, FilterRule, Incident, Timeline, Vector, Victim
+from floodline.detection.severity import Floors
 from floodline.rules.bpf import to_bpf
 from floodline.rules.rule import Rule
 from floodline.traffic.record import ACK, SYN, TCP, UDP, InputSummary
@@ -23,6 +24,7 @@ def incident(target="192.0.2.10", *, seconds=83.0, pps=186_000, collateral=0.0, 
     ]
     shares = (0.93, 0.06)
     step, steps = int(seconds // 100) + 1, min(int(seconds) + 1, 100)
+    severity = Floors().severity_of(pps, pps * 1817)
     made = Incident(
         id="a1",
         target=network,
@@ -30,8 +32,11 @@ def incident(target="192.0.2.10", *, seconds=83.0, pps=186_000, collateral=0.0, 
         detected=START + timedelta(seconds=min(seconds, 0.1)),
         end=START + timedelta(seconds=seconds),
         vectors=(Vector("snmp-amplification", 0.93), Vector("syn-flood", 0.07)),
+        severity=severity,
         peak_pps=pps,
         peak_bps=pps * 1817,
+        packets=round(pps * max(seconds, 1)),
+        victims=(Victim(network[0], pps, pps * 1817, severity),) * (network.num_addresses == 1),
         sources=4276,
         confidence=0.99,
         evidence=(
@@ -59,7 +64,7 @@ def incident(target="192.0.2.10", *, seconds=83.0, pps=186_000, collateral=0.0, 
 
 
 def detection(*incidents, records=4373, notices=()):
-    return Detection(InputSummary(records + 18, records, {"not-ip": 18}, list(notices)), incidents)
+    return Detection(InputSummary(records + 18, records, {"not-ip": 18}, list(notices)), incidents, records)
 
 
 def crowd(count):

@@ -77,7 +77,9 @@ def detect(
         where = "the protected prefixes" if protect else "a single host"
         summary.notices.append(f"no packet went to {where}, so nothing was judged")
     incidents.sort(key=lambda incident: (incident.start, -incident.peak_pps))
-    detection = Detection(summary, tuple(incidents))
+    detection = Detection(
+        summary, tuple(incidents), detector.target_packets, tuple(as_networks(protect)), sampling
+    )
     if report:
         from floodline.views.report import write_report
 

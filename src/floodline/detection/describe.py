@@ -13,7 +13,8 @@ from floodline.detection.episode import Episode, Strand, join_rows
 from floodline.detection.evidence import Finding, about_path, explain
 from floodline.detection.filters import find_filter
 from floodline.detection.ordinary import Ordinary, newcomers
-from floodline.detection.results import Incident, Ingress, Timeline, Vector
+from floodline.detection.results import Incident, Ingress, Timeline, Vector, Victim
+from floodline.detection.severity import Floors
 from floodline.detection.tally import commonest, top_sources
 from floodline.detection.testimony import about_flows
 from floodline.detection.vectors import split_into_vectors, weight_of
@@ -35,7 +36,11 @@ _SHORTEST_BURST = SECOND // 100
 
 
 def describe(
-    episode: Episode, ports: Mapping[int, Port], protected: Sequence[Network], languages: Sequence[str]
+    episode: Episode,
+    ports: Mapping[int, Port],
+    protected: Sequence[Network],
+    languages: Sequence[str],
+    floors: Floors,
 ) -> Incident:
     by_kind: dict[Kind, list[Strand]] = {}
     for strand in episode.strands:
@@ -70,6 +75,10 @@ def describe(
         background += newcomers(rows[Kind.SYN], peaks[Kind.SYN], usual[Kind.SYN])
     search = partial(find_filter, episode.target, parts, Ordinary(background, parts), strays)
     best, top = search(), top_sources(attack, _MOST_SOURCES)
+    peak_bps = 8 * peak_pps * float(attack["weight"] @ attack["ip_length"]) / weight_of(attack)
+    is_slow = any(part.name == "slow-connection" for part in parts)
+    severity = floors.severity_of(peak_pps, peak_bps, exhausts_a_service=is_slow)
+    victim = Victim(episode.target.network_address, round(peak_pps), round(peak_bps), severity)
     return Incident(
         id=episode.id,
         target=episode.target,
@@ -77,8 +86,11 @@ def describe(
         detected=_moment(episode, episode.detected),
         end=_moment(episode, episode.ended),
         vectors=_vectors(findings),
+        severity=severity,
         peak_pps=round(peak_pps),
-        peak_bps=round(8 * peak_pps * float(attack["weight"] @ attack["ip_length"]) / weight_of(attack)),
+        peak_bps=round(peak_bps),
+        packets=round(float(series.sum())),
+        victims=(victim,) * (episode.target.num_addresses == 1),
         sources=sources,
         confidence=round(max(strand.confidence for strand in episode.strands), 4),
         evidence=(

@@ -17,6 +17,7 @@ from floodline.detection.novelty import Novelty
 from floodline.detection.open_episodes import OpenEpisodes
 from floodline.detection.relapses import Relapses
 from floodline.detection.results import Incident
+from floodline.detection.severity import Floors
 from floodline.detection.spread import SPREAD_HOSTS, hit_range
 from floodline.measure.kinds import Kind
 from floodline.measure.meter import NEVER, Meter, Tick
@@ -47,11 +48,12 @@ class Detector:
         protect: Sequence[Network] = (),
         ports: Mapping[int, Port] | None = None,
         languages: Sequence[str] = (),
+        floors: Floors | None = None,
         seed: int = 0,
     ) -> None:
         """`ports` says what the rows' `ingress` numbers stand for, and may grow while the input is read."""
         self.judge_with(judge, flow_judge)
-        self.novelty = novelty
+        self.novelty, self.floors = novelty, floors or Floors()
         self._meter, self._ports = Meter(seed=seed), {} if ports is None else ports
         self.protect(protect)
         self.languages = languages  # of the back ends that need filters of their own
@@ -98,7 +100,7 @@ class Detector:
     def so_far(self, episode: Episode) -> Incident:
         """An open incident as it stands."""
         episode.read_meter(self._meter, self._meter.now)
-        return describe(episode, self._ports, self._protected, self.languages)
+        return describe(episode, self._ports, self._protected, self.languages, self.floors)
 
     @property
     def target_packets(self) -> int:
@@ -185,7 +187,7 @@ class Detector:
         for strand in episode.live_strands():
             del self._strands[strand.lane]
         episode.close(self._meter, now)
-        return describe(episode, self._ports, self._protected, self.languages)
+        return describe(episode, self._ports, self._protected, self.languages, self.floors)
 
     def _go_on(self, verdict: Verdict, features: NDArray[np.float32], tick: Tick) -> None:
         strand, episode = self._strands[verdict.lane]

@@ -6,7 +6,18 @@ from datetime import datetime
 from ipaddress import ip_address, ip_network
 from typing import Any
 
-from floodline.detection.results import Effect, Event, Filter, FilterRule, Incident, Ingress, Timeline, Vector
+from floodline.detection.results import (
+    Effect,
+    Event,
+    Filter,
+    FilterRule,
+    Incident,
+    Ingress,
+    Timeline,
+    Vector,
+    Victim,
+)
+from floodline.detection.severity import Floors, Severity
 from floodline.rules.rule import Rule
 from floodline.rules.words import as_dict
 from floodline.traffic import record
@@ -24,9 +35,16 @@ def incident_document(incident: Incident) -> dict[str, object]:
         "detected": timestamp(incident.detected),
         "end": timestamp(incident.end),
         "vectors": [asdict(vector) for vector in incident.vectors],
+        "severity": incident.severity.value,
         "peak_pps": incident.peak_pps,
         "peak_bps": incident.peak_bps,
+        "packets": incident.packets,
+        "victims": [
+            {**asdict(each), "address": str(each.address), "severity": each.severity.value}
+            for each in incident.victims
+        ],
         "sources": incident.sources,
+        "top_sources": [{"address": str(each), "share": share} for each, share in incident.top_sources],
         "confidence": incident.confidence,
         "evidence": list(incident.evidence),
         "ingress": [asdict(each) for each in incident.ingress],
@@ -58,7 +76,6 @@ def whole_document(incident: Incident) -> dict[str, object]:
     timeline = incident.timeline
     return {
         **incident_document(incident),
-        "top_sources": [{"address": str(each), "share": share} for each, share in incident.top_sources],
         "other_filters": {name: _filter_document(each) for name, each in incident.other_filters.items()},
         "timeline": {
             "start": timestamp(timeline.start),
@@ -70,6 +87,7 @@ def whole_document(incident: Incident) -> dict[str, object]:
 
 
 def incident_from(document: Mapping[str, Any]) -> Incident:
+    document = document if "severity" in document else _with_severity(document)
     timeline = document["timeline"]
     return Incident(
         id=document["id"],
@@ -78,8 +96,16 @@ def incident_from(document: Mapping[str, Any]) -> Incident:
         detected=datetime.fromisoformat(document["detected"]),
         end=datetime.fromisoformat(document["end"]),
         vectors=tuple(Vector(**vector) for vector in document["vectors"]),
+        severity=Severity(document["severity"]),
         peak_pps=document["peak_pps"],
         peak_bps=document["peak_bps"],
+        packets=document["packets"],
+        victims=tuple(
+            Victim(
+                ip_address(each["address"]), each["peak_pps"], each["peak_bps"], Severity(each["severity"])
+            )
+            for each in document["victims"]
+        ),
         sources=document["sources"],
         confidence=document["confidence"],
         evidence=tuple(document["evidence"]),
@@ -97,6 +123,19 @@ def incident_from(document: Mapping[str, Any]) -> Incident:
             (ip_address(each["address"]), each["share"]) for each in document.get("top_sources", ())
         ),
     )
+
+
+def _with_severity(document: Mapping[str, Any]) -> Mapping[str, Any]:
+    """An incident from state format 3, whose peak may be an extrapolation from under a second."""
+    timeline, target = document["timeline"], ip_network(document["target"])
+    packets = round(sum(timeline["attack_pps"]) * timeline["step_seconds"])
+    pps = min(document["peak_pps"], packets)
+    bps = round(document["peak_bps"] * pps / max(document["peak_pps"], 1))
+    is_slow = any(vector["name"] == "slow-connection" for vector in document["vectors"])
+    peak = {"peak_pps": pps, "peak_bps": bps}
+    peak["severity"] = Floors().severity_of(pps, bps, exhausts_a_service=is_slow)
+    victims = [{"address": target.network_address, **peak}] * (target.num_addresses == 1)
+    return {**document, "severity": peak["severity"], "packets": packets, "victims": victims}
 
 
 def _filter_from(document: Mapping[str, Any]) -> Filter:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal
 
+from floodline.detection.severity import Severity
 from floodline.rules.rule import Rule
 from floodline.traffic.addresses import Address, Network
 from floodline.traffic.record import InputSummary
@@ -55,6 +56,16 @@ class Ingress:
 
 
 @dataclass(frozen=True, slots=True)
+class Victim:
+    """One host of an incident's target, with its own part of the attack."""
+
+    address: Address
+    peak_pps: int
+    peak_bps: int
+    severity: Severity
+
+
+@dataclass(frozen=True, slots=True)
 class Incident:
     id: str
     target: Network
@@ -62,18 +73,25 @@ class Incident:
     detected: datetime
     end: datetime
     vectors: tuple[Vector, ...]  # largest first
-    peak_pps: int
+    severity: Severity  # by the lowest peak that the evidence allows
+    peak_pps: int  # counted in the busiest second; for a shorter attack, all of it
     peak_bps: int
+    packets: int  # of the attack, from its start to its end
     sources: int  # distinct addresses, estimated
     confidence: float
     evidence: tuple[str, ...]  # sentences; they can quote names taken from the traffic
     filter: Filter
     timeline: Timeline
+    victims: tuple[Victim, ...] = ()  # largest first; of a prefix, the hosts that are `major` by themselves
     ingress: tuple[Ingress, ...] = ()  # largest first; known from flow exports
     sender: Address | None = None  # for a flood that leaves the protected prefixes: who sends the most
-    top_sources: tuple[tuple[Address, float], ...] = ()  # with their shares of the attack, largest first
+    top_sources: tuple[tuple[Address, float], ...] = ()  # those that stand out, with their shares
     # Where a language that was asked for cannot say `filter`: the best that it can say
     other_filters: Mapping[str, Filter] = field(default_factory=dict, hash=False)
+
+    @property
+    def seconds(self) -> float:
+        return (self.end - self.start).total_seconds()
 
     def filter_in(self, language: str) -> Filter:
         return self.other_filters.get(language, self.filter)
@@ -91,3 +109,6 @@ class Event:
 class Detection:
     input: InputSummary
     incidents: tuple[Incident, ...]  # by start
+    judged_packets: int  # that went to an address that can be a target; with none, nothing was judged
+    protect: tuple[Network, ...] = ()  # as it was asked for
+    sampling: int = 1

@@ -199,6 +199,7 @@ class Sensor:
         self.protected = self.inputs.protected(self._settings)
         self._detector.protect(self.protected, outgoing=self._settings.outgoing)
         self._detector.languages = self._settings.mitigation.languages
+        self._detector.floors = self._settings.severity.floors
 
     def _judges(self, settings: Settings) -> Judges:
         judges = judges_for(settings.model, has_every_packet=not self.inputs.collector)

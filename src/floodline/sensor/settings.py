@@ -3,10 +3,11 @@
 import tomllib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
-from pydantic import Field, ValidationError, field_validator
+from pydantic import Field, ValidationError, field_validator, model_validator
 
+from floodline.detection.severity import Floors
 from floodline.errors import InputError
 from floodline.fields import (
     AddressText,
@@ -26,6 +27,7 @@ from floodline.traffic.addresses import Network, parse_network
 
 MOST_BYTES = 8 << 20  # of the settings, and of each list of networks
 _Rate = Annotated[WholeNumber, Field(ge=1, le=1 << 24)]
+_FLOORS = Floors()
 
 
 class CaptureSettings(Section):
@@ -64,6 +66,34 @@ class CollectorSettings(Section):
         if isinstance(rates, dict) and any(isinstance(rate, dict) for rate in rates.values()):
             raise ValueError('each address goes in quotes, such as "192.0.2.1" = 1000')
         return rates
+
+
+class SeveritySettings(Section):
+    """The rates from which an incident is major or critical; either of a pair is enough. Below them it is
+    minor, unless it exhausts a service. Bans, notifications and rules all go by the severity."""
+
+    major_pps: WholeNumber = Field(
+        default=_FLOORS.major_pps, ge=0, description="Packets a second from which it is major."
+    )
+    major_bps: WholeNumber = Field(
+        default=_FLOORS.major_bps, ge=0, description="Bits a second from which it is major."
+    )
+    critical_pps: WholeNumber = Field(
+        default=_FLOORS.critical_pps, ge=0, description="Packets a second from which it is critical."
+    )
+    critical_bps: WholeNumber = Field(
+        default=_FLOORS.critical_bps, ge=0, description="Bits a second from which it is critical."
+    )
+
+    @model_validator(mode="after")
+    def _in_order(self) -> Self:
+        if self.major_pps > self.critical_pps or self.major_bps > self.critical_bps:
+            raise ValueError("a major floor cannot lie above the critical one")
+        return self
+
+    @property
+    def floors(self) -> Floors:
+        return Floors(**self.model_dump())
 
 
 class HistorySettings(Section):
@@ -122,6 +152,7 @@ class Settings(Section):
     )
     capture: CaptureSettings = CaptureSettings()
     collector: CollectorSettings = CollectorSettings()
+    severity: SeveritySettings = SeveritySettings()
     history: HistorySettings = HistorySettings()
     console: ConsoleSettings = ConsoleSettings()
     outputs: OutputSettings = OutputSettings()
