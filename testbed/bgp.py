@@ -17,15 +17,17 @@ _CHANNELS = {
 
 
 class Peering:
-    """Established on return. The speaker's API is at its usual port, on the loopback of `speaker`."""
+    """Established on return. The speaker's API is at `api`, by default on the loopback of `speaker`."""
 
-    def __init__(self, lab: Lab, families: Sequence[str] = tuple(_CHANNELS)) -> None:
+    def __init__(
+        self, lab: Lab, families: Sequence[str] = tuple(_CHANNELS), api: str = "127.0.0.1:50051"
+    ) -> None:
         self.speaker, self.peer = lab.host("speaker"), lab.host("peer")
         near, far = lab.link(self.speaker, "peer", self.peer, "speaker")
         near.add(f"{SPEAKER}/28", "2001:db8:5::1/64")
         far.add(f"{PEER}/28", "2001:db8:5::2/64", f"{SCRUBBERS[0]}/28", f"{SCRUBBERS[1]}/64")
         self._folder = lab.new_folder("bgp")
-        self._families = families
+        self._families, self._api = families, api
         self.start_speaker()
         self.start_peer()
 
@@ -41,8 +43,16 @@ class Peering:
             transport = {{ config = {{ passive-mode = true }} }}
             afi-safis = [{listed}]
         """)
+        # The umask leaves a socket to its owner and group.
         self.gobgpd = self.speaker.start(
-            "gobgpd", "-f", path, "--api-hosts=127.0.0.1:50051", "--pprof-disable"
+            "sh",
+            "-c",
+            'umask 007 && exec gobgpd "$@"',
+            "gobgpd",
+            "-f",
+            path,
+            f"--api-hosts={self._api}",
+            "--pprof-disable",
         )
         self.gobgpd.wait_until_it_says("Add a peer configuration")
 
@@ -69,7 +79,7 @@ class Peering:
         return "Establ" in self.gobgp("neighbor")
 
     def gobgp(self, *words: object) -> str:
-        return self.speaker.run("gobgp", *words)
+        return self.speaker.run("gobgp", "--target", self._api, *words)
 
     def received(self) -> dict[str, str]:
         """The attributes of each route that BIRD has from the speaker, by its match or prefix."""

@@ -1,8 +1,13 @@
 """Routes as a real BIRD peer receives them from a real GoBGP speaker."""
 
+import os
+import re
 import struct
+import subprocess
 from dataclasses import replace
-from ipaddress import ip_network
+from ipaddress import ip_address, ip_network
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pytest
 from pydantic import ValidationError
@@ -10,14 +15,17 @@ from pydantic import ValidationError
 from floodline.respond.backends.backend import BackendError, Installed
 from floodline.respond.backends.gobgp import GoBgp
 from floodline.respond.backends.gobgp_settings import GoBgpSettings
+from floodline.respond.backends.gobgp_speaker import Speaker
 from floodline.rules.action import Action, Remedy
 from floodline.rules.flowspec import to_flowspec
 from floodline.rules.languages import InexpressibleError
 from floodline.rules.rule import Rule
+from floodline.store.entries import Entry
 from floodline.traffic.record import ACK, CWR, ECE, GRE, ICMP, ICMPV6, RST, SYN, TCP, UDP
 from testbed.bgp import SCRUBBERS, SPEAKER, Peering
 from testbed.lab import Lab
 from testbed.processes import wait_for
+from tests.mitigation.rig import guards, reflection
 from tests.needs import program
 
 HOST, HOST6 = ip_network("192.0.2.10"), ip_network("2001:db8::10")
@@ -25,6 +33,7 @@ NTP = Rule(destination=HOST, protocol=UDP, source_ports=((123, 123),))
 NTP_IN_BIRD = "flow4 { dst 192.0.2.10/32; proto 17; sport 123; }"
 SOURCES = tuple(ip_network(f"198.18.0.{last}") for last in range(17))
 ANNOUNCED, BROKEN = Installed(is_enforced=False), Installed(is_enforced=False, is_whole=False)
+MARKS = "4200000666:1:4294967295,4200000667:1:2"  # of an exception of action 1
 BLACKHOLE = "BGP.community: (65535,666)"
 
 
@@ -49,6 +58,23 @@ def expect(peering, routes):
         return received.keys() == routes.keys() and all(routes[key] in received[key] for key in routes)
 
     wait_for(holds, f"BIRD to hold {routes}", 20)
+
+
+def treatment_at(peering, source, destination, port):
+    """What a router does with a UDP packet from this port, given BIRD's routes and RFC 8955's order."""
+    matching = []
+    for match, attributes in peering.received().items():
+        parts = dict(re.findall(r"(dst|src|sport) ([^;]+);", match))
+        to, sender = ip_network(parts["dst"]), ip_network(parts["src"]) if "src" in parts else None
+        is_from_it = sender is None or ip_address(source) in sender
+        if is_from_it and ip_address(destination) in to and parts["sport"] == str(port):
+            matching.append((to.prefixlen, sender.prefixlen if sender else -1, attributes))
+    return "drop" if matching and rate(0) in max(matching)[-1] else "pass"
+
+
+def guarded(number, rule, **settings):
+    entry = Entry(number=number, backend="gobgp", remedy=Remedy.FILTER, rule=rule, expires=60)
+    return guards(**settings).admit(entry, backend(), 0)
 
 
 @pytest.fixture(scope="module")
@@ -193,6 +219,74 @@ def test_each_source_has_a_route_and_a_lost_one_is_restored(peering):
     assert backend().installed() == {1: ANNOUNCED}
 
 
+@pytest.mark.parametrize(("here", "there"), [("192.0.2.", "198.51.100."), ("2001:db8::", "2001:db8:2::")])
+def test_a_flood_is_dropped_while_trusted_sources_and_resolvers_pass(peering, tmp_path, here, there):
+    victim, sheltered = f"{here}10", f"{here}1"
+    trusted, resolver, reflector = f"{there}7", f"{there}53", f"{there}99"
+    (file := tmp_path / "resolv.conf").write_text(f"nameserver {resolver}")
+    lists = {"trusted_sources": trusted, "never_mitigate": sheltered, "resolver_files": [file]}
+    site, senders = ip_network(victim).supernet(8), ip_network(reflector).supernet(8)
+    # The host's rules come before every route for the prefix, its exceptions included.
+    rules = [reflection(53, site), reflection(53, victim), reflection(123, victim, sources=(senders,))]
+    for number, rule in enumerate(rules, 1):
+        backend().install(guarded(number, rule, **lists))
+    assert backend().installed() == dict.fromkeys((1, 2, 3), ANNOUNCED)
+    wait_for(lambda: len(peering.received()) == 4 + 3 + 2, "the routes", 20)
+    for destination in (victim, f"{here}11"):
+        assert treatment_at(peering, reflector, destination, 53) == "drop"
+        assert treatment_at(peering, trusted, destination, 53) == "pass"
+        assert treatment_at(peering, resolver, destination, 53) == "pass"
+    assert treatment_at(peering, reflector, sheltered, 53) == "pass"
+    assert treatment_at(peering, reflector, victim, 123) == "drop"
+    assert treatment_at(peering, trusted, victim, 123) == "pass"
+    assert sum("ext_community" in attributes for attributes in peering.received().values()) == 3
+    for number in (1, 2, 3):
+        backend().withdraw(number)
+    expect(peering, {})
+
+
+def test_exceptions_are_restored_and_follow_the_settings(peering):
+    def routes(source):
+        return {NTP_IN_BIRD: rate(0), NTP_IN_BIRD.replace("proto", f"src {source}; proto"): ""}
+
+    first, second = (guarded(1, NTP, trusted_sources=str(source)) for source in SOURCES[:2])
+    backend().install(first)
+    exception = f"match destination {HOST} source {SOURCES[0]} protocol udp source-port ==123"
+    for tampering in (f"del {exception}", f"add {exception} then discard large-community {MARKS}"):
+        peering.gobgp(*f"global rib -a ipv4-flowspec {tampering}".split())
+        assert backend().installed() == {1: BROKEN}
+        backend().install(first)
+        assert backend().installed() == {1: ANNOUNCED}
+    expect(peering, routes(SOURCES[0]))
+    backend().install(second)
+    expect(peering, routes(SOURCES[1]))
+    assert backend().installed() == {1: ANNOUNCED}
+
+
+def test_a_socket_keeps_other_users_from_the_speaker(daemons, lab):
+    nobody = 65534
+    with TemporaryDirectory() as folder:
+        Path(folder).chmod(0o755)
+        api = f"unix://{folder}/api.sock"
+        peering = Peering(lab, api=api)
+        backend(api=api).install(action(1))
+        expect(peering, {NTP_IN_BIRD: rate(0)})
+        assert backend(api=api).installed() == {1: ANNOUNCED}
+        assert not peering.speaker.listens_on(50051)
+
+        def ask(group):
+            command = ["gobgp", "--target", api, "neighbor"]
+            return subprocess.run(command, user=nobody, group=group, extra_groups=[], capture_output=True)
+
+        assert b"Establ" in ask(os.getegid()).stdout
+        assert ask(nobody).returncode
+
+
+def test_a_route_from_the_peer_is_never_ours(peering):
+    wait_for(lambda: "192.0.2.99" in peering.gobgp("global", "rib"), "the peer's own route", 20)
+    assert Speaker(GoBgpSettings().api).local_routes() == []
+
+
 def test_foreign_routes_are_kept(peering):
     peering.speaker.run("sh", "-ec", to_flowspec([replace(NTP, limit_pps=2)]))
     backend(marker=64512).install(action(1, Rule(destination=HOST), Remedy.BLACKHOLE))
@@ -286,6 +380,9 @@ def test_actions_that_cannot_be_done_are_refused(refused, cause):
         {"divert_next_hops": ["192.0.2.1", "192.0.2.2"]},
         {"divert_next_hops": "0.0.0.0"},
         {"marker": 64513},
+        {"api": "unix:api.sock"},
+        {"api": "unix:///run/api?.sock"},
+        {"api": "/" + "x" * 107},
     ],
 )
 def test_bad_settings_are_refused(settings):

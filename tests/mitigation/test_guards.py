@@ -11,15 +11,24 @@ from floodline.respond.mitigation.backends import backends_for
 from floodline.respond.mitigation.guards import RefusedError
 from floodline.rules.action import Remedy
 from floodline.store.entries import Entry
-from floodline.traffic.record import TCP, UDP
+from floodline.traffic.record import ACK, SYN, TCP, UDP
 from tests.mitigation.rig import HOST, Firewall, Router, guards, reflection, rule
 
 TRUSTED = ip_network("198.51.100.53")
 
 
-def admitted(wanted, backend=None, remedy=Remedy.FILTER, policy=None, **settings):
+def action_for(wanted, backend=None, remedy=Remedy.FILTER, policy=None, **settings):
     entry = Entry(number=1, backend="it", remedy=remedy, rule=wanted, expires=60)
-    return guards(policy or {"action": "blackhole"}, **settings).admit(entry, backend or Firewall(), 0).rule
+    return guards(policy or {"action": "blackhole"}, **settings).admit(entry, backend or Firewall(), 0)
+
+
+def admitted(*given, **settings):
+    return action_for(*given, **settings).rule
+
+
+def real_backends(**gobgp):
+    kinds = [{"kind": "nftables"}, {"kind": "gobgp", **gobgp}, {"kind": "ovs", "bridge": "br0"}]
+    return backends_for(guards(backends=kinds).settings.backends)
 
 
 @pytest.mark.parametrize("asker", [{}, {"incident": "a1"}, {"approved_by": "ann"}, {"state": "enforced"}])
@@ -50,15 +59,45 @@ def test_trusted_sources_and_never_mitigated_hosts_are_two_lists(rigged):
     assert rig.wall.spared == ([ip_network("192.0.2.20"), TRUSTED], [ip_network("192.0.2.1")])
 
 
-def test_a_back_end_without_exceptions_gets_a_narrower_rule_or_none():
-    wide = reflection(sources=(ip_network("198.51.100.52/30"),))
-    sources = admitted(wide, Router(), trusted_sources=str(TRUSTED)).sources
-    assert sorted(map(str, sources)) == ["198.51.100.52/32", "198.51.100.54/31"]
-    assert admitted(reflection(), Router(), trusted_sources="2001:db8::53") == reflection()
-    with pytest.raises(RefusedError, match="cannot spare the trusted source"):
-        admitted(reflection(), Router(), trusted_sources=str(TRUSTED))
+def test_a_router_is_given_the_exceptions_that_a_rule_could_hit():
+    lists = {
+        "trusted_sources": [str(TRUSTED), "203.0.113.0/24", "2001:db8::53"],
+        "never_mitigate": "192.0.2.1",
+    }
+    plain = action_for(reflection(), Router(), **lists)
+    assert (plain.rule, plain.spared_hosts) == (reflection(), ())
+    assert plain.spared_sources == (TRUSTED, ip_network("203.0.113.0/24"))
+    around, inside = ip_network("198.0.0.0/8"), ip_network("203.0.113.7")
+    named = action_for(reflection(destination="192.0.2.0/24", sources=(around, inside)), Router(), **lists)
+    assert (named.rule.sources, named.spared_sources) == ((around,), (TRUSTED,))
+    assert named.spared_hosts == (ip_network("192.0.2.1"),)
     with pytest.raises(RefusedError, match="never mitigated"):
-        admitted(reflection(destination="192.0.2.0/24"), Router(), never_mitigate="192.0.2.1")
+        admitted(rule("192.0.2.0/24"), Router(), Remedy.DIVERT, **lists)
+
+
+@pytest.mark.parametrize("name", ["nftables", "gobgp", "ovs"])
+def test_no_list_keeps_a_real_back_end_from_stopping_dns_amplification(name, tmp_path):
+    (file := tmp_path / "resolv.conf").write_text("nameserver 203.0.113.53")
+    lists = {"trusted_sources": str(TRUSTED), "never_mitigate": "192.0.2.1", "resolver_files": [file]}
+    for wanted in (reflection(53), reflection(53, "192.0.2.0/24"), rule(fragment="later")):
+        assert admitted(wanted, real_backends()[name], **lists) == wanted
+
+
+def test_what_the_guards_rule_out_is_said():
+    assert guards(management_ports=[]).ruled_out(real_backends()) == []
+    trusted = [f"198.51.100.{last}" for last in range(1, 12, 2)]
+    policy = {"action": "blackhole", "blackhole_approval": False}
+    strict = guards(policy, trusted_sources=trusted, never_mitigate="192.0.2.1")
+    assert strict.ruled_out(real_backends(most_routes=6)) == [
+        "No filter stops a flood to TCP port 22 (management_ports).",
+        "No filter stops a flood that comes from or forges 198.51.100.1, 198.51.100.3, 198.51.100.5, "
+        "198.51.100.7 or 2 more (trusted_sources, resolver_files).",
+        "No rule stops a flood to 192.0.2.1 (never_mitigate).",
+        "No IPv4 blackhole is made without approval, since it would cut off trusted_sources.",
+        "gobgp cannot take an IPv4 filter, such as for DNS amplification: it takes 7 FlowSpec routes, 6 of "
+        "them for trusted sources and never-mitigated hosts, and most_routes is 6.",
+    ]
+    assert len(strict.ruled_out(real_backends(most_routes=7))) == 4
 
 
 def test_a_forged_flood_cuts_off_neither_the_resolver_nor_ssh(tmp_path):
@@ -67,11 +106,13 @@ def test_a_forged_flood_cuts_off_neither_the_resolver_nor_ssh(tmp_path):
     )
     resolver = {"resolver_files": [file, tmp_path / "absent"]}
     assert guards(**resolver).trusted == [TRUSTED]
-    assert admitted(reflection(), Router(), **resolver) == reflection()
-    assert admitted(rule(protocol=UDP), Router(), **resolver).source_ports == ((0, 52), (54, 65535))
+    for harmless in (reflection(), rule(protocol=TCP, flags_set=SYN, flags_clear=ACK)):
+        assert action_for(harmless, Router(), **resolver).spared_sources == ()
+    for wanted in (reflection(53), rule(protocol=UDP), rule(protocol=TCP), rule(fragment="later")):
+        assert action_for(wanted, Router(), **resolver).spared_sources == (TRUSTED,)
     assert admitted(rule(protocol=TCP)).destination_ports == ((0, 21), (23, 65535))
     for wanted, backend in (
-        (reflection(53), Router()),
+        (reflection(53, sources=(TRUSTED,)), Router()),
         (reflection(53, sources=(TRUSTED,)), Firewall()),
         (rule(protocol=TCP, destination_ports=((22, 22),)), Firewall()),
         (rule(), Firewall()),
@@ -155,8 +196,7 @@ def test_malformed_rows_reach_no_back_end_and_stop_nothing(rigged, tmp_path):
 
 @pytest.mark.parametrize("destination", [HOST, "2001:db8::10"])
 def test_every_real_back_end_can_say_a_narrowed_rule(destination):
-    kinds = [{"kind": "nftables"}, {"kind": "gobgp"}, {"kind": "ovs", "bridge": "br0"}]
-    backends = backends_for(guards(backends=kinds).settings.backends)
+    backends = real_backends()
     assert list(backends) == ["nftables", "gobgp", "ovs"]
     for backend in backends.values():
         assert admitted(rule(destination, protocol=TCP), backend).destination_ports == ((0, 21), (23, 65535))

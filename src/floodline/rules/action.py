@@ -1,9 +1,11 @@
 """What a back end is asked to do."""
 
-from dataclasses import dataclass
+import time
+from dataclasses import dataclass, field
 from enum import StrEnum
 
 from floodline.rules.rule import Rule
+from floodline.traffic.addresses import Network
 
 
 class Remedy(StrEnum):
@@ -23,3 +25,11 @@ class Action:
     rule: Rule
     expires: float  # seconds since the epoch
     mean_length: int = 500  # of the matched IP packets, for limits that are counted in bytes
+    # What the rule must let pass, for a back end that keeps no exceptions of its own
+    spared_sources: tuple[Network, ...] = ()
+    spared_hosts: tuple[Network, ...] = ()
+    # How far the clock of `expires` was ahead of the monotonic clock, which no step moves
+    clock_offset: float = field(default_factory=lambda: time.time() - time.monotonic(), compare=False)
+
+    def seconds_left(self) -> float:
+        return self.expires - self.clock_offset - time.monotonic()

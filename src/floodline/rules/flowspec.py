@@ -8,18 +8,19 @@ connections over a narrow path hang.
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from ipaddress import IPv6Network
 from typing import TypeAlias
 
 from floodline.rules.languages import FLOWSPEC, InexpressibleError, check_expressible
 from floodline.rules.overlap import ranges_meet
 from floodline.rules.rule import Ranges, Rule
-from floodline.traffic.addresses import Network
+from floodline.traffic.addresses import Network, holds
 from floodline.traffic.record import ICMP, ICMPV6, TCP, UDP
 
 MOST_SOURCES = 16
-_HIGHEST_RATE = 0xFFFF_FFFF
+UNLIMITED = 0xFFFF_FFFF  # stands for the rate of a route that lets everything pass
+_HIGHEST_RATE = UNLIMITED - 1
 _LONGEST_MATCH = 238  # bytes: GoBGP 3.10 garbles a longer one, and the peer then ends the session
 _UNREACHABLE, _ALL_BUT_FRAGMENTATION_NEEDED = ((3, 3),), ((0, 3), (5, 0xFF))  # an ICMP type, and codes
 
@@ -119,11 +120,36 @@ def matches_of(rule: Rule) -> list[Match]:
     components = tuple((kind, terms) for kind, terms in _components(rule) if terms)
     found = [Match(rule.destination, source, components) for source in sources]
     found = found or [Match(rule.destination, None, components)]
-    if (size := max(match.size() for match in found)) > _LONGEST_MATCH:
+    _check_sizes(found)
+    return found
+
+
+def exceptions_to(
+    matches: Sequence[Match], sources: Sequence[Network], hosts: Sequence[Network]
+) -> list[Match]:
+    """Matches that come before the given ones at a router, and take just these sources and hosts from them.
+
+    RFC 8955, section 5.1, orders by destination and then by source: a longer prefix comes first, and a route
+    with a source before one without. So the sources and hosts must lie strictly inside what is matched.
+    """
+    for prefix in (*sources, *hosts):
+        check_prefix(prefix)
+    found = [
+        replace(match, source=source)
+        for match in matches
+        for source in sources
+        if match.source is None or holds(match.source, source)
+    ]
+    found += [Match(host, None, match.components) for match in matches for host in hosts]
+    _check_sizes(found)
+    return list(dict.fromkeys(found))
+
+
+def _check_sizes(matches: Iterable[Match]) -> None:
+    if (size := max((match.size() for match in matches), default=0)) > _LONGEST_MATCH:
         raise InexpressibleError(
             f"the rule has too many values for flowspec: {size:,} bytes, of at most {_LONGEST_MATCH}"
         )
-    return found
 
 
 def check_prefix(prefix: Network) -> None:
@@ -142,6 +168,8 @@ def bytes_a_second(rule: Rule, mean_length: int) -> int:
 
 
 def treatment(rate: int) -> list[str]:
+    if rate == UNLIMITED:
+        return ["then", "accept"]
     return ["then", "rate-limit", str(rate)] if rate else ["then", "discard"]
 
 

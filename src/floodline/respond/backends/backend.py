@@ -40,7 +40,8 @@ class Backend(Protocol):
     def spare(self, sources: Sequence[Network], hosts: Sequence[Network]) -> None:
         """Let no action touch packets from these sources or to these hosts. Called before any `install`.
 
-        One that cannot make exceptions does nothing here, and says so in `can_spare`.
+        One that keeps no such lists does nothing here, and says so in `can_spare`.
         """
 
-    def can_spare(self, action: Action) -> bool: ...
+    def can_spare(self, action: Action) -> bool:
+        """If not, a filter comes with its own `spared_sources` and `spared_hosts`, which must pass."""

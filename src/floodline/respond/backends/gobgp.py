@@ -3,6 +3,8 @@
 A speaker holds one route for a match or a prefix, so actions that want the same one share it. Each leaves its
 claim on the route as two large communities, and the strictest claim decides what the route does. Nothing else
 is remembered, so another process can take over.
+
+A filter's exceptions are routes of that action too. They are announced before it, and withdrawn after it.
 """
 
 from collections import defaultdict
@@ -15,7 +17,15 @@ from floodline.respond.backends.backend import BackendError, Installed
 from floodline.respond.backends.gobgp_settings import GoBgpSettings
 from floodline.respond.backends.gobgp_speaker import Key, Route, Speaker, family_of
 from floodline.rules.action import Action, Remedy
-from floodline.rules.flowspec import Match, bytes_a_second, check_prefix, matches_of, treatment
+from floodline.rules.flowspec import (
+    UNLIMITED,
+    Match,
+    bytes_a_second,
+    check_prefix,
+    exceptions_to,
+    matches_of,
+    treatment,
+)
 from floodline.rules.languages import FLOWSPEC, InexpressibleError
 from floodline.traffic.addresses import Network
 
@@ -45,7 +55,7 @@ class GoBgp:
         self._wanted(action)
 
     def install(self, action: Action) -> None:
-        keys, claim = self._wanted(action)
+        keys = self._wanted(action)
         routes = self._speaker.local_routes()
         ours = {route.key: route for route in routes if self._claims(route)}
         self._check_room(keys, routes, ours)
@@ -53,6 +63,7 @@ class GoBgp:
         if any(len(claims.keys() - {action.number}) >= _MOST_CLAIMS for claims in shared.values()):
             raise BackendError(f"{_MOST_CLAIMS} actions already share this route")
         for key, claims in shared.items():
+            claim = _Claim(keys[key], len(keys))
             if claims.get(action.number) != claim or not self._is_as_claimed(ours[key]):
                 self._announce(key, claims | {action.number: claim})
         self._release(action.number, [route for key, route in ours.items() if key not in shared])
@@ -86,30 +97,41 @@ class GoBgp:
         }
 
     def spare(self, sources: Sequence[Network], hosts: Sequence[Network]) -> None:
-        """Routers order FlowSpec routes by their matches, so an exception could not be sure to come first."""
+        """Routers order routes by destination first, so each filter needs exceptions of its own."""
 
     def can_spare(self, action: Action) -> bool:
         return False
 
-    def _wanted(self, action: Action) -> tuple[Sequence[Key], _Claim]:
+    def _wanted(self, action: Action) -> dict[Key, int]:
+        """Its routes with their allowances, in the order to announce them."""
         if not 0 < action.number <= _HIGHEST_NUMBER:
             raise InexpressibleError(f"a route cannot be marked with the number {action.number}")
         if action.remedy == Remedy.FILTER:
-            matches = matches_of(action.rule)
-            return matches, _Claim(bytes_a_second(action.rule, action.mean_length), len(matches))
+            return self._filter_routes(action)
         prefix = action.rule.destination
         check_prefix(prefix)
         if action.remedy == Remedy.BLACKHOLE:
             if prefix.num_addresses > 1:
                 raise InexpressibleError(f"a blackhole route is for one host, not for {prefix}")
-            return [prefix], _Claim(_BLACKHOLE, 1)
+            return {prefix: _BLACKHOLE}
         if action.remedy != Remedy.DIVERT:
             raise InexpressibleError(f"BGP has no {action.remedy}")
         if not self._next_hop(prefix, _DIVERT):
             raise InexpressibleError(f"divert_next_hops has no IPv{prefix.version} address")
-        return [prefix], _Claim(_DIVERT, 1)
+        return {prefix: _DIVERT}
 
-    def _check_room(self, keys: Sequence[Key], routes: Sequence[Route], ours: Collection[Key]) -> None:
+    def _filter_routes(self, action: Action) -> dict[Key, int]:
+        matches, most = matches_of(action.rule), self._settings.most_routes
+        exceptions = exceptions_to(matches, action.spared_sources, action.spared_hosts)
+        if (count := len(matches) + len(exceptions)) > most:
+            raise InexpressibleError(
+                f"it takes {count:,} FlowSpec routes, {len(exceptions):,} of them for trusted sources and "
+                f"never-mitigated hosts, and most_routes is {most:,}"
+            )
+        rate = bytes_a_second(action.rule, action.mean_length)
+        return {**dict.fromkeys(exceptions, UNLIMITED), **dict.fromkeys(matches, rate)}
+
+    def _check_room(self, keys: Collection[Key], routes: Sequence[Route], ours: Collection[Key]) -> None:
         for route in routes:
             if route.key in keys and not self._claims(route):
                 name = " ".join(route.key.words()) if isinstance(route.key, Match) else route.key
@@ -119,10 +141,10 @@ class GoBgp:
             raise BackendError(f"{after} FlowSpec routes would be more than most_routes allows")
 
     def _release(self, number: int, routes: Sequence[Route]) -> None:
-        for route in routes:
-            claims = self._claims(route)
-            if claims.pop(number, None):
-                self._announce(route.key, claims)
+        claimed = [(route.key, claims) for route in routes if number in (claims := self._claims(route))]
+        for key, claims in sorted(claimed, key=lambda pair: pair[1][number].allowance):  # exceptions last
+            del claims[number]
+            self._announce(key, claims)
 
     def _announce(self, key: Key, claims: _Claims) -> None:
         """Make the route what the claims ask for. Without any, it goes."""
@@ -152,6 +174,8 @@ class GoBgp:
 
     def _is_as_claimed(self, route: Route) -> bool:
         allowance = min(self._claims(route).values()).allowance
+        if allowance == UNLIMITED:
+            return route.rate is None
         if isinstance(route.key, Match):  # BGP carries the rate as a 32-bit float
             return route.rate is not None and isclose(route.rate, allowance, rel_tol=1e-6)
         hop = self._next_hop(route.key, allowance)

@@ -2,11 +2,28 @@
 
 import re
 from ipaddress import ip_address
+from pathlib import Path
 from typing import Annotated, Literal, TypeAlias
 
 from pydantic import AfterValidator, Field, PlainValidator
 
-from floodline.fields import LOOPBACK, AddressText, HostPort, OneOrMore, Section, WholeNumber
+from floodline.fields import LOOPBACK, AddressText, OneOrMore, Section, WholeNumber, parse_endpoint
+
+_LONGEST_SOCKET_PATH = 107  # bytes, on Linux
+
+
+def _api(value: object) -> tuple[str, int] | Path:
+    text = str(value).strip()
+    if not text.startswith(("unix:", "/")):
+        return parse_endpoint(value)
+    path = re.sub(r"^unix:(//)?", "", text)
+    # gobgp reads it as a URL, in which the last three have a meaning.
+    if not re.fullmatch(r"/[^\0-\x1f%?#]+", path) or len(path.encode()) > _LONGEST_SOCKET_PATH:
+        raise ValueError(
+            f"{text!r} is not a socket such as unix:///run/gobgpd/api.sock, with an absolute path of at most "
+            f"{_LONGEST_SOCKET_PATH} bytes and without %, ? or #"
+        )
+    return Path(path)
 
 
 def _community(value: object) -> str:
@@ -33,10 +50,11 @@ class GoBgpSettings(Section):
     """FlowSpec, blackhole and divert routes, announced by a GoBGP speaker that is already running."""
 
     kind: Literal["gobgp"] = Field(default="gobgp", description="The kind of back end.")
-    api: HostPort = Field(
+    api: Annotated[tuple[str, int] | Path, PlainValidator(_api)] = Field(
         default=(LOOPBACK, 50051),
-        description="Where the speaker's API listens.",
-        examples=["127.0.0.1:50051"],
+        description="Where the speaker's API listens: unix:///PATH or ADDRESS:PORT. The API has no password, "
+        "so only a socket keeps out the machine's other users, such as the sensor's.",
+        examples=["unix:///run/gobgpd/api.sock"],
     )
     blackhole_communities: Communities = Field(
         default=("65535:666",),
@@ -62,7 +80,7 @@ class GoBgpSettings(Section):
         ge=1,
         le=10_000,
         description="The most FlowSpec routes of Floodline's at one time, since routers hold few. A rule "
-        "takes one for each source.",
+        "takes one for each source, and one for each trusted source or never-mitigated host it could hit.",
     )
     marker: WholeNumber = Field(
         default=4_200_000_666,

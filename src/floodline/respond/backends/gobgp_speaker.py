@@ -5,16 +5,20 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from ipaddress import ip_address, ip_network
+from pathlib import Path
 from typing import Any, TypeAlias
 
+from floodline.fields import endpoint_in_words
 from floodline.respond.backends.backend import BackendError
-from floodline.respond.backends.programs import run_program
+from floodline.respond.backends.programs import require_version, run_program
 from floodline.rules.flowspec import DESTINATION, OPERATOR_BITS, SOURCE, Match
 from floodline.traffic.addresses import Network
 
 Key: TypeAlias = Match | Network  # what identifies a FlowSpec route, or an ordinary one
 
 FAMILIES = ("ipv4-flowspec", "ipv6-flowspec", "ipv4", "ipv6")
+_LOWEST_VERSION = (3, 10)
+_PEER_FIELDS = ("neighbor-ip", "peer-address")  # on a learned route, in GoBGP 3 and 4
 _ESTABLISHED = 6
 _NEXT_HOP, _COMMUNITIES, _REACHABLE, _EXTENDED_COMMUNITIES, _LARGE_COMMUNITIES = 3, 8, 14, 16, 32
 _TRAFFIC_RATE = (0x80, 0x06)
@@ -35,8 +39,8 @@ def family_of(key: Key) -> str:
 
 
 class Speaker:
-    def __init__(self, api: tuple[str, int]) -> None:
-        self._command = ["gobgp", "--host", api[0], "--port", str(api[1])]
+    def __init__(self, api: tuple[str, int] | Path) -> None:
+        self._api = f"unix://{api}" if isinstance(api, Path) else endpoint_in_words(api)
 
     def add(self, key: Key, attributes: Iterable[str]) -> None:
         """It replaces a local route with the same key."""
@@ -52,7 +56,7 @@ class Speaker:
                 _route(key, path)
                 for family in families
                 for key, path in self._paths(family, "global", "rib")
-                if "neighbor-ip" not in path
+                if path.keys().isdisjoint(_PEER_FIELDS)
             ]
 
     def sent(self, keys: Iterable[Key]) -> set[Key]:
@@ -72,7 +76,7 @@ class Speaker:
 
     def _change(self, verb: str, key: Key, attributes: Iterable[str]) -> None:
         words = key.words() if isinstance(key, Match) else [str(key)]
-        run_program([*self._command, "global", "rib", "-a", family_of(key), verb, *words, *attributes])
+        self._run("global", "rib", "-a", family_of(key), verb, *words, *attributes)
 
     def _paths(self, family: str, *table: str) -> Iterator[tuple[Key, Any]]:
         try:
@@ -87,7 +91,14 @@ class Speaker:
                     yield key, path
 
     def _read(self, *words: str) -> Any:
-        return json.loads(run_program([*self._command, "--json", *words]))
+        return json.loads(self._run("--json", *words))
+
+    def _run(self, *words: str) -> str:
+        require_version("gobgp", _LOWEST_VERSION)
+        try:
+            return run_program(["gobgp", "--target", self._api, *words])
+        except BackendError as error:  # gobgp does not say what it could not reach
+            raise BackendError(f"{error} (the speaker's API is set to {self._api})") from error
 
 
 @contextmanager
@@ -95,7 +106,7 @@ def _understood() -> Iterator[None]:
     try:
         yield
     except (ValueError, LookupError, TypeError, AttributeError) as error:
-        raise BackendError(f"gobgp's answer is not in the form of version 3: {error!r}") from error
+        raise BackendError(f"gobgp's answer is not in the form of version 3 or 4: {error!r}") from error
 
 
 def _is_usable(route: Route) -> bool:

@@ -1,6 +1,5 @@
 """This machine's firewall, through `nft`, in a table of our own. Each change is one transaction."""
 
-import time
 from collections.abc import Iterator, Mapping, Sequence
 
 from floodline.respond.backends.backend import BackendError, Installed
@@ -62,7 +61,7 @@ class Nftables:
     def _parts(self, action: Action) -> dict[str, Part]:
         if action.remedy not in self.remedies:
             raise InexpressibleError(f"this nftables back end has no {action.remedy}")
-        return action_parts(action, action.expires - time.time(), self._settings)
+        return action_parts(action, action.seconds_left(), self._settings)
 
     def _change(self, number: int, parts: Mapping[str, Part]) -> None:
         """Give an action these parts and no others, and clear away the actions that have expired."""

@@ -9,7 +9,6 @@ same match as another would replace it.
 
 import math
 import re
-import time
 import zlib
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
@@ -79,7 +78,7 @@ class OpenVSwitch:
             actions, wanted_meters = self._onward.limited_by(meter), {meter: meter_words(meter, pps)}
             if meters.get(meter) != wanted_meters[meter]:
                 self._bridge.run("mod-meter" if meter in meters else "add-meter", wanted_meters[meter])
-        seconds = min(max(math.ceil(action.expires - time.time()), 1), _LONGEST_TIMEOUT)  # 0 is for ever
+        seconds = min(max(math.ceil(action.seconds_left()), 1), _LONGEST_TIMEOUT)  # 0 is for ever
         flows = [
             Flow(self._settings.table, priority, match + self._onward.match, actions, seconds=seconds)
             for match in flow_matches(action.rule)

@@ -1,11 +1,24 @@
 """Running a back end's own tool."""
 
+import re
 import subprocess
 from collections.abc import Sequence
+from functools import cache
 
 from floodline.respond.backends.backend import BackendError
 
 _LONGEST_COMPLAINT = 400
+
+
+@cache  # only a success is kept, so an upgrade takes effect without a restart
+def require_version(program: str, lowest: tuple[int, ...]) -> None:
+    """Raise BackendError if the program is older."""
+    answer = run_program([program, "--version"])
+    needed = f"Floodline needs {program} {'.'.join(map(str, lowest))} or later"
+    if not (found := re.search(r"[0-9]+(\.[0-9]+)+", answer)):
+        raise BackendError(f"{needed}, and `{program} --version` names no version")
+    if tuple(map(int, found[0].split("."))) < lowest:
+        raise BackendError(f"{needed}, and this is {found[0]}")
 
 
 def run_program(command: Sequence[object], *, text: str | None = None, seconds: float = 5) -> str:

@@ -1,6 +1,7 @@
 """The last word before a back end. It trusts the enforcer's own settings, and nothing in the ledger."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from ipaddress import collapse_addresses, ip_network
@@ -12,14 +13,17 @@ from floodline.respond.mitigation.settings import MitigationSettings, Step
 from floodline.rules.action import ROUTES, Action, Remedy
 from floodline.rules.overlap import RANGE_FIELDS, networks_without, ports_without, ranges_meet
 from floodline.rules.rule import Rule
+from floodline.rules.words import network_in_words
 from floodline.store.entries import Entry
 from floodline.traffic.addresses import Network, holds, meet
-from floodline.traffic.record import ICMP, ICMPV6, TCP, UDP
+from floodline.traffic.record import ACK, ICMP, ICMPV6, TCP, UDP
 from floodline.traffic.services import DNS_PORT
 
 _MOST_VALUES = 64  # sources, or ranges of one field
 _MOST_PIECES = 16
 _HIGHEST_NUMBER = (1 << 31) - 1  # every back end can mark a rule with it
+_MOST_NAMED = 4  # prefixes in a sentence
+_DNS = ((DNS_PORT, DNS_PORT),)
 _IPV6_CONTROL = (2, 133, 134, 135, 136)  # packet too big, and neighbour discovery
 
 
@@ -31,8 +35,8 @@ class Guards:
     def __init__(self, settings: MitigationSettings, protected: Sequence[Network]) -> None:
         self.settings = settings
         self._protected = _collapsed(protected)
-        self._resolvers = _collapsed(resolvers_in(settings.resolver_files))
-        self.trusted = _collapsed([*settings.trusted_sources, *self._resolvers])
+        self._listed = _collapsed(settings.trusted_sources)
+        self.trusted = _collapsed([*self._listed, *resolvers_in(settings.resolver_files)])
         self.never_mitigated = _collapsed(settings.never_mitigate)
 
     def pieces(self, target: Network) -> list[Network]:
@@ -59,6 +63,7 @@ class Guards:
             rule=entry.rule,
             expires=min(entry.expires, now + self.settings.longest_hold_seconds),
             mean_length=min(max(entry.mean_length, 20), 0xFFFF),
+            clock_offset=now - time.monotonic(),
         )
         if entry.remedy in ROUTES:
             self._check_route(entry)
@@ -67,11 +72,46 @@ class Guards:
             if action.rule.sources and not networks_without(action.rule.sources, self.trusted):
                 raise RefusedError("its sources are trusted")
             if not backend.can_spare(action):
-                self._check_hosts(action.rule)
-                rule = self._sparing_resolvers(self._sparing_trusted(action.rule))
-                action = replace(action, rule=_sparing_ipv6_control(rule))
+                action = self._with_exceptions(action)
         backend.check(action)
         return action
+
+    def ruled_out(self, backends: Mapping[str, Backend]) -> list[str]:
+        """What these settings keep the enforcer from stopping, in sentences. Opens nothing."""
+        sentences = []
+        if ports := " or ".join(map(str, self.settings.management_ports)):
+            sentences.append(f"No filter stops a flood to TCP port {ports} (management_ports).")
+        if self.trusted:
+            sentences.append(
+                f"No filter stops a flood that comes from or forges {_named(self.trusted)} "
+                "(trusted_sources, resolver_files)."
+            )
+        if self.never_mitigated:
+            sentences.append(f"No rule stops a flood to {_named(self.never_mitigated)} (never_mitigate).")
+        can_blackhole = any(Remedy.BLACKHOLE in backend.remedies for backend in backends.values())
+        is_unasked = any(
+            policy.allows("blackhole") and not (policy.approval or policy.blackhole_approval)
+            for policy in self.settings.policies
+        )
+        if can_blackhole and is_unasked:
+            sentences += [
+                f"No IPv{version} blackhole is made without approval, since it would cut off trusted_sources."
+                for version in sorted({source.version for source in self._listed})
+            ]
+        for name, backend in backends.items():
+            sentences += self._refusals(name, backend)
+        return sentences
+
+    def _refusals(self, name: str, backend: Backend) -> Iterator[str]:
+        """Tries the rule against the commonest flood, which also needs the most exceptions."""
+        hosts = {prefix.version: ip_network(prefix.network_address) for prefix in self._protected}
+        for version, host in hosts.items():
+            rule = Rule(destination=host, protocol=UDP, source_ports=_DNS)
+            action = Action(number=1, remedy=Remedy.FILTER, rule=rule, expires=0)
+            try:
+                backend.check(action if backend.can_spare(action) else self._with_exceptions(action))
+            except InputError as error:
+                yield f"{name} cannot take an IPv{version} filter, such as for DNS amplification: {error}."
 
     def _check_destination(self, entry: Entry) -> None:
         destination = entry.rule.destination
@@ -99,16 +139,13 @@ class Guards:
         destination = entry.rule.destination
         if entry.rule != Rule(destination=destination):
             raise RefusedError("a route takes all traffic to its destination, and has no conditions")
-        self._check_hosts(entry.rule)
+        for host in self.never_mitigated:
+            if meet(host, destination):
+                raise RefusedError(f"it cannot spare {host}, which is never mitigated")
         if entry.remedy == Remedy.BLACKHOLE and destination.num_addresses > 1:
             raise RefusedError("a blackhole is for one host")
         if entry.remedy == Remedy.BLACKHOLE and any(meet(each, destination) for each in self.trusted):
             raise RefusedError(f"{destination} is a trusted source, which a blackhole would cut off")
-
-    def _check_hosts(self, rule: Rule) -> None:
-        for host in self.never_mitigated:
-            if meet(host, rule.destination):
-                raise RefusedError(f"it cannot spare {host}, which is never mitigated")
 
     def _sparing_management(self, rule: Rule) -> Rule:
         ports = self.settings.management_ports
@@ -119,27 +156,36 @@ class Guards:
             raise RefusedError(f"it would cut off management, on TCP port {' or '.join(map(str, ports))}")
         return replace(rule, destination_ports=left)
 
-    def _sparing_trusted(self, rule: Rule) -> Rule:
+    def _with_exceptions(self, action: Action) -> Action:
+        """Each costs the back end a route, so a rule gets only those that it could hit."""
+        rule = _sparing_ipv6_control(action.rule)
+        untrusted = (one for one in rule.sources if not any(holds(trusted, one) for trusted in self.trusted))
+        rule = replace(rule, sources=tuple(untrusted))
+        # Nobody listed the resolvers, so only their answers count.
+        trusted = self.trusted if _may_match_dns_answers(rule) else self._listed
         sources = rule.sources or (_everywhere(rule),)
-        hit = [
-            each for each in self.settings.trusted_sources if any(meet(each, source) for source in sources)
-        ]
-        if not hit:
-            return rule
-        if not rule.sources or len(left := networks_without(sources, hit)) > _MOST_VALUES:
-            raise RefusedError(f"its back end cannot spare the trusted source {hit[0]}")
-        return replace(rule, sources=tuple(left))
+        if not rule.sources and _everywhere(rule) in trusted:
+            raise RefusedError("every source is trusted")
+        return replace(
+            action,
+            rule=rule,
+            spared_sources=tuple(one for one in trusted if any(holds(source, one) for source in sources)),
+            spared_hosts=tuple(host for host in self.never_mitigated if holds(rule.destination, host)),
+        )
 
-    def _sparing_resolvers(self, rule: Rule) -> Rule:
-        """Nobody listed these, so only their answers count."""
-        sources = rule.sources or (_everywhere(rule),)
-        hit = [each for each in self._resolvers if any(meet(each, source) for source in sources)]
-        is_dns = rule.protocol in (None, TCP, UDP) and ranges_meet(rule.source_ports, ((DNS_PORT, DNS_PORT),))
-        if not hit or not is_dns or _is_for_fragments(rule):
-            return rule
-        if rule.protocol is None or not (left := ports_without(rule.source_ports, [DNS_PORT])):
-            raise RefusedError(f"its back end cannot spare the resolver {hit[0]}")
-        return replace(rule, source_ports=left)
+
+def _may_match_dns_answers(rule: Rule) -> bool:
+    """Also their later fragments, which have no ports."""
+    return (
+        rule.protocol in (None, TCP, UDP)
+        and ranges_meet(rule.source_ports, _DNS)
+        and not rule.flags_clear & ACK
+    )
+
+
+def _named(networks: Sequence[Network]) -> str:
+    more = f" or {len(networks) - _MOST_NAMED:,} more" if len(networks) > _MOST_NAMED else ""
+    return (", " if more else " or ").join(map(network_in_words, networks[:_MOST_NAMED])) + more
 
 
 def _sparing_ipv6_control(rule: Rule) -> Rule:
@@ -172,7 +218,7 @@ def _everywhere(rule: Rule) -> Network:
 
 
 def _is_for_fragments(rule: Rule) -> bool:
-    """TCP is not fragmented, and a resolver sends over TCP what would have to be."""
+    """Neither TCP nor the messages that IPv6 needs are fragmented."""
     return rule.fragment not in (None, "none")
 
 
