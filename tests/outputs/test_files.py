@@ -33,6 +33,22 @@ def test_json_lines_get_every_event_and_eve_the_notable_ones(make_outputs, tmp_p
     assert start["flow_id"] == end["flow_id"]
 
 
+def test_eve_gives_suricatas_priority_and_an_alert_at_each_rise(make_outputs, tmp_path):
+    outputs = make_outputs(eve=tmp_path / "eve")
+    outputs.publish(event("start", pps=46))
+    for pps in 50, 2000, 3000, 30_000:
+        outputs.publish(event("update", pps=pps))
+    outputs.publish(event("end", pps=30_000))
+    outputs.close(30)
+    alerts = map(json.loads, lines_of(tmp_path / "eve"))
+    assert [(each["alert"]["severity"], each["floodline"]["severity"]) for each in alerts] == [
+        (3, "minor"),
+        (2, "major"),
+        (1, "critical"),
+        (3, "critical"),
+    ]
+
+
 def test_eve_addresses_are_addresses():
     alert = eve_document(event("start", "2001:db8::/64", ["icmp-flood"]))
     assert (alert["src_ip"], alert["dest_ip"], alert["proto"]) == ("::", "2001:db8::", "IPv6-ICMP")

@@ -44,3 +44,7 @@ def test_more_targets_make_no_more_series():
     few, many = (samples(render_metrics(Status(0, {}, crowd(count).incidents))) for count in (1, 100))
     assert few.keys() == many.keys()
     assert many["floodline_open_incidents", "incoming"] == 100
+    by_severity = [
+        many["floodline_severity_incidents", "incoming", each] for each in ("minor", "major", "critical")
+    ]
+    assert by_severity == [0, 19, 81]

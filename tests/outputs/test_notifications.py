@@ -2,10 +2,12 @@ import logging
 
 import pytest
 
+from floodline.detection.severity import Severity
 from floodline.errors import InputError
 from floodline.respond.outputs import notifier
 from floodline.respond.outputs.settings import OutputSettings
 from tests.outputs.news import event, until
+from tests.views.examples import flooded
 
 
 @pytest.fixture(autouse=True)
@@ -24,12 +26,53 @@ def test_start_new_vector_and_end_are_told_without_text_from_traffic(make_output
     outputs.publish(event("end"))
     outputs.close(30)
     assert [(message["title"], message["type"]) for message in webhook.messages] == [
-        ("Flood on 192.0.2.10 started: snmp-amplification", "failure"),
-        ("Flood on 192.0.2.10 changed: udp-flood", "warning"),
-        ("Flood on 192.0.2.10 ended: snmp-amplification", "success"),
+        ("Critical flood on 192.0.2.10 started: snmp-amplification", "failure"),
+        ("Critical flood on 192.0.2.10 changed: udp-flood", "warning"),
+        ("Critical flood on 192.0.2.10 ended: snmp-amplification", "success"),
     ]
     assert "drop UDP from port 161" in webhook.messages[0]["message"]
     assert "evil" not in str(webhook.messages)
+
+
+def test_news_starts_at_major_and_a_rise_to_critical_is_news(make_outputs, make_webhook):
+    webhook = make_webhook()
+    outputs = make_outputs(notify=webhook.url)
+    outputs.publish(event("start", "192.0.2.9", id="trickle", pps=46))
+    outputs.publish(event("start", pps=500))
+    for told, pps in enumerate([2000, 30_000], 1):
+        outputs.publish(event("update", pps=pps))
+        outputs.publish(event("update", pps=pps + 1))
+        until(lambda told=told: len(webhook.messages) == told)
+    outputs.publish(event("end", "192.0.2.9", id="trickle", pps=46))
+    outputs.publish(event("end", pps=30_000))
+    outputs.close(30)
+    assert [(message["title"].partition(":")[0], message["type"]) for message in webhook.messages] == [
+        ("Major flood on 192.0.2.10 started", "failure"),
+        ("Flood on 192.0.2.10 grew to critical", "failure"),
+        ("Critical flood on 192.0.2.10 ended", "success"),
+    ]
+
+
+def test_an_announced_flood_gets_its_end_after_the_floor_was_raised(make_outputs, make_webhook):
+    webhook = make_webhook()
+    outputs = make_outputs(notify=webhook.url, notify_severity="minor")
+    outputs.publish(event("start", pps=46))
+    until(lambda: webhook.messages)
+    outputs.reload(OutputSettings(notify=webhook.url, notify_severity="critical"))
+    outputs.publish(event("end", pps=46))
+    outputs.close(30)
+    assert webhook.messages[1]["title"].startswith("Minor flood on 192.0.2.10 ended")
+
+
+def test_a_flood_of_under_a_second_is_told_as_a_count(make_outputs, make_webhook):
+    webhook = make_webhook()
+    outputs = make_outputs(notify=webhook.url)
+    outputs.publish(event("start", "192.0.2.0/24", seconds=0.023, pps=4373, victims=flooded(3000)))
+    lines = until(lambda: webhook.messages)[0]["message"].splitlines()
+    assert lines[2:4] == [
+        "Counted: 4,373 packets in 23 ms, 993 kB",
+        "Hosts: 192.0.2.1 (major, 3,000 packets)",
+    ]
 
 
 def test_past_the_rate_limit_a_crowd_is_one_digest(make_outputs, make_webhook, monkeypatch):
@@ -40,11 +83,14 @@ def test_past_the_rate_limit_a_crowd_is_one_digest(make_outputs, make_webhook, m
     until(lambda: webhook.messages)
     for n in range(100):
         outputs.publish(event("start", f"10.0.0.{n}", id=str(n), pps=1000 + n))
+    outputs.publish(event("start", "10.0.1.0", pps=900, peak_bps=2 * 10**9, severity=Severity.CRITICAL))
     outputs.alert("The disk is full")
     outputs.close(30)
     _, digest = webhook.messages
-    assert digest["title"] == "Floods: 100 started. Sensor notices: 1"
-    assert all(part in digest["message"] for part in ("10.0.0.99 ", "The disk is full", "and 81 more"))
+    assert digest["title"] == "Floods: 101 started (1 critical). Sensor notices: 1"
+    assert all(
+        part in digest["message"] for part in ("10.0.0.99 ", "10.0.1.0 ", "The disk is full", "and 82 more")
+    )
 
 
 def test_markup_stays_text(make_outputs, make_webhook):

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
-from ipaddress import ip_network
+from ipaddress import ip_address, ip_network
 
 from floodline.detection.results import Detection, Filter, FilterRule, Incident, Timeline, Vector, Victim
 from floodline.detection.severity import Floors
@@ -63,8 +63,17 @@ def incident(target="192.0.2.10", *, seconds=83.0, pps=186_000, collateral=0.0, 
     return replace(made, **changes)
 
 
-def detection(*incidents, records=4373, notices=()):
-    return Detection(InputSummary(records + 18, records, {"not-ip": 18}, list(notices)), incidents, records)
+def flooded(*rates):
+    """Victims from 192.0.2.1 on."""
+    return tuple(
+        Victim(ip_address("192.0.2.1") + n, pps, pps * 800, Floors().severity_of(pps, pps * 800))
+        for n, pps in enumerate(rates)
+    )
+
+
+def detection(*incidents, records=4373, notices=(), **changes):
+    summary = InputSummary(records + 18, records, {"not-ip": 18}, list(notices))
+    return replace(Detection(summary, incidents, records), **changes)
 
 
 def crowd(count):

@@ -26,6 +26,10 @@ def test_a_large_hostile_report_works_on_a_phone_and_requests_nothing(visit, tmp
     page.fill("#search", "2001:DB8")
     card = page.locator(".incident:not([hidden])")
     card.locator("summary").click()
+    expect(card.locator("summary .severity")).to_have_text("critical")
+    expect(card.locator(".peak")).to_have_text("186,000 packets in 20 ms")
+    expect(card).not_to_contain_text("bit/s")
+    expect(card).to_contain_text("No source stands out.")
     expect(card.locator(".scatterlayer .trace")).to_have_count(2)
     expect(card.locator(".shapelayer path")).to_have_count(1)
     expect(card.locator("tbody tr").first).to_contain_text("unknown")
@@ -39,4 +43,5 @@ def test_a_calm_report_is_small(tmp_path):
     write_report(detection(), tmp_path / "report.html", "quiet.pcap")
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert "No flood found" in page
+    assert "Protected: every destination. Sampling: none given." in page
     assert len(page) < 20_000

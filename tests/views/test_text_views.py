@@ -2,19 +2,27 @@ import json
 import re
 from dataclasses import replace
 from datetime import timedelta
+from ipaddress import ip_address, ip_network
 
 import pytest
 
-from floodline.detection.results import Filter
+from floodline.detection.results import Event, Filter
+from floodline.detection.severity import Severity
 from floodline.rules.bpf import NOTHING, to_bpf
-from floodline.traffic.record import MPLS_LABEL, VLAN_TAG
+from floodline.store.store import History, KeptIncident
+from floodline.traffic.record import MPLS_LABEL, VLAN_TAG, InputSummary
 from floodline.views import wording
 from floodline.views.document import detection_document
+from floodline.views.events import event_line
 from floodline.views.filters import joint_bpf
+from floodline.views.incidents import for_provider, in_detail, listing
+from floodline.views.report import write_report
 from floodline.views.terminal import summary
-from tests.views.examples import HOSTILE, crowd, detection, incident
+from tests.views.examples import HOSTILE, crowd, detection, flooded, incident
 
 LONG_ADDRESS = "2001:db8:1234:5678:9abc:def0:1234:5678"
+PROTECT = ip_network("10.0.0.0/8"), ip_network("2001:db8::/32")
+GREEN = "\x1b[32m"
 
 
 def plain(result):
@@ -51,9 +59,71 @@ def test_the_document_has_its_published_form():
     }
 
 
-def test_no_flood_is_one_line_and_no_packets_is_not_called_no_flood():
-    assert plain(detection()) == "No flood found. 4,391 packets read (skipped: 18 not-ip)."
-    assert plain(detection(records=0)).startswith("No packet could be decoded")
+def test_no_flood_is_green_and_says_what_was_judged():
+    assert summary(detection()).startswith(GREEN)
+    assert plain(detection()).splitlines() == [
+        "No flood found. 4,391 packets read (skipped: 18 not-ip).",
+        "Protected: every destination. Sampling: none given.",
+    ]
+    narrowed = detection(protect=PROTECT, sampling=1000)
+    assert "Protected: 10.0.0.0/8, 2001:db8::/32. Sampling: one packet in 1,000." in plain(narrowed)
+    document = detection_document(narrowed)
+    assert (document["protect"], document["sampling"]) == (["10.0.0.0/8", "2001:db8::/32"], 1000)
+
+
+@pytest.mark.parametrize(
+    ("unjudged", "cause"),
+    [
+        (detection(judged_packets=0, protect=PROTECT), "no packet went to the protected prefixes"),
+        (detection(judged_packets=0), "no packet went to a single host"),
+        (detection(records=0), "no packet could be decoded"),
+        (detection(records=0, input=InputSummary()), "the input holds no packets"),
+    ],
+)
+def test_nothing_judged_is_a_warning(unjudged, cause, tmp_path):
+    write_report(unjudged, tmp_path / "report.html", "quiet.pcap")
+    warning = f"Warning: nothing was judged, since {cause}"
+    assert f'<h1 class="costly">{warning}</h1>' in (tmp_path / "report.html").read_text()
+    assert plain(unjudged).startswith(warning) and GREEN not in summary(unjudged)
+    assert joint_bpf(unjudged)[1][0].startswith(warning)
+
+
+def text_views(found):
+    kept = KeptIncident(found, False, False)
+    return [
+        plain(detection(found)),
+        plain(detection(*[found] * 4)).partition("in detail")[0].partition("Target")[2],
+        *(event_line(Event(name, found)) for name in ("start", "update", "end")),
+        listing(History((kept,), 1), 120),
+        in_detail(kept, 80),
+        for_provider(kept),
+    ]
+
+
+@pytest.mark.parametrize(("pps", "severity"), [(46, "minor"), (2000, "major"), (30_000, "critical")])
+def test_every_text_view_shows_the_severity(pps, severity):
+    for text in text_views(incident(pps=pps)):
+        assert set(re.findall("minor|major|critical", text)) == {severity}
+
+
+def test_under_a_second_every_text_view_gives_a_count_and_no_rate():
+    for text in text_views(incident(seconds=0.023, pps=4373)):
+        assert "4,373 packets in 23 ms" in text
+        assert "kpps" not in text and "bit/s" not in text
+
+
+def test_sources_that_stand_out_and_the_flooded_hosts_of_a_prefix_are_named():
+    spread = incident("192.0.2.0/24", victims=flooded(30_000, *[2000] * 6))
+    for text in text_views(spread)[-2:]:
+        assert "none stands out" in " ".join(text.split())
+        assert "192.0.2.1 (critical, 30 kpps)" in text and "and 2 more" in text
+    *_, detail, mail = text_views(incident(top_sources=((ip_address("198.51.100.7"), 0.4),)))
+    assert "198.51.100.7 sends 40%" in mail and "none stands" not in detail + mail
+
+
+def test_severity_comes_before_size():
+    heavy = incident("192.0.2.99", pps=900, peak_bps=2 * 10**9, severity=Severity.CRITICAL)
+    assert re.findall(r"dst host (\S+)", plain(detection(*crowd(9).incidents, heavy)))[0] == "192.0.2.99"
 
 
 @pytest.mark.parametrize("copies", [1, 5])
@@ -65,7 +135,7 @@ def test_everything_fits_80_columns_but_the_filter_which_is_never_broken(copies)
 
 def test_many_incidents_give_a_table_and_the_largest_in_detail():
     text = plain(crowd(500))
-    assert text.startswith("500 floods on 500 targets.")
+    assert text.startswith("500 floods on 500 targets: 481 critical, 19 major.")
     assert re.findall(r"dst host (\S+)", text) == ["10.0.1.243", "10.0.1.242", "10.0.1.241"]
     assert len(text.splitlines()) < 70
 

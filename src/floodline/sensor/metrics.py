@@ -8,18 +8,21 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
+from itertools import product
 from socketserver import ThreadingTCPServer
 from typing import Any
 
 from prometheus_client import ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
+from floodline.detection.severity import Severity
 from floodline.errors import InputError
 from floodline.respond.outputs.words import direction_of, largest_vector
 from floodline.sensor.status import Status
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
+_DIRECTIONS = "incoming", "outgoing"
 _MOST_COUNTS = 200  # of one part
 _MOST_CONNECTIONS = 16
 
@@ -44,9 +47,16 @@ class _Snapshot:
     def _incidents(self) -> Iterator[Metric]:
         incidents = self.status.incidents
         opened = GaugeMetricFamily("floodline_open_incidents", "Incidents open now", labels=["direction"])
-        for direction in "incoming", "outgoing":
+        for direction in _DIRECTIONS:
             opened.add_metric([direction], sum(direction_of(each) == direction for each in incidents))
         yield opened
+        graded = GaugeMetricFamily(
+            "floodline_severity_incidents", "Open incidents, by severity", labels=["direction", "severity"]
+        )
+        counts = Counter((direction_of(each), each.severity) for each in incidents)
+        for direction, severity in product(_DIRECTIONS, Severity):
+            graded.add_metric([direction, severity.value], counts[direction, severity])
+        yield graded
         for name, meaning, amounts in (
             ("incidents", "Open incidents", [1] * len(incidents)),
             ("peak_packets_per_second", "Summed peaks of open incidents", [i.peak_pps for i in incidents]),

@@ -5,9 +5,13 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from floodline.detection.results import Incident
+from floodline.detection.severity import Severity
+from floodline.respond.outputs.words import is_brief, packet_figure
 from floodline.rules.words import network_in_words
 from floodline.views import wording
-from floodline.views.figure import BLUE, GREY, RED, Figure, colour, figure
+from floodline.views.figure import BLUE, GREY, ORANGE, RED, Figure, colour, figure
+
+_HUES = {Severity.CRITICAL: RED, Severity.MAJOR: ORANGE, Severity.MINOR: GREY}
 
 
 def traffic_chart(incident: Incident) -> Figure:
@@ -78,12 +82,13 @@ def overview_chart(incidents: Sequence[Incident]) -> Figure:
         "x": [_time(incident.start) for incident in incidents],
         "y": [incident.peak_pps for incident in incidents],
         "text": [
-            f"{network_in_words(incident.target)} for {wording.duration(incident.end - incident.start)}"
+            f"{network_in_words(incident.target)}, {incident.severity}<br>{packet_figure(incident)}"
+            + ("" if is_brief(incident) else f", lasted {wording.duration(incident.end - incident.start)}")
             for incident in incidents
         ],
         "mode": "markers",
-        "marker": {"size": 9, "color": colour(RED, 0.65)},
-        "hovertemplate": "%{text}<br>%{y:,.0f} pps<extra></extra>",
+        "marker": {"size": 9, "color": [colour(_HUES[each.severity], 0.65) for each in incidents]},
+        "hovertemplate": "%{text}<extra></extra>",
     }
     return _figure([dots], {}, {"type": "log", "nticks": 6})
 

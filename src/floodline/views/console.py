@@ -7,6 +7,7 @@ from functools import cache
 from importlib.resources import files
 
 from floodline.detection.results import Incident
+from floodline.respond.outputs import words
 from floodline.rules.words import in_words, network_in_words
 from floodline.sensor.status import Status
 from floodline.store.entries import STANDING, EnforcerStatus, Entry, State
@@ -72,6 +73,14 @@ class Situation:
         return [each for each in self.rules if each.state == State.WAITING]
 
     @property
+    def floods(self) -> list[Incident]:
+        """The open incidents, gravest first. Where `open` holds only the newest, the status has the rest."""
+        found = {kept.incident.id: kept.incident for kept in self.open.incidents}
+        if self.open.matching > len(found):
+            found = {incident.id: incident for incident in self.status.incidents} | found
+        return wording.gravest_first(found.values())
+
+    @property
     def troubles(self) -> list[str]:
         enforcer = self.enforcer
         found = [sentence for part in self.status.parts.values() for sentence in part.troubles.values()]
@@ -86,10 +95,12 @@ class Situation:
         """And its tone."""
         if self.is_silent:
             return "The sensor does not answer", "alarm"
-        if self.open.matching == 1:
-            return f"Flood on {network_in_words(self.open.incidents[0].incident.target)}", "alarm"
-        if self.open.matching:
-            return wording.counted(self.open.matching, "flood"), "alarm"
+        if floods := self.floods:
+            if self.open.matching == 1:
+                news = f"{floods[0].severity.title()} flood on {network_in_words(floods[0].target)}"
+            else:
+                news = f"{wording.counted(self.open.matching, 'flood')}: {wording.by_severity(floods)}"
+            return news, wording.tone_of(floods)
         if not self.status.busiest:
             return "No flood, and no traffic seen", "muted"
         return "No flood", "costly" if self.troubles else "calm"
@@ -122,6 +133,7 @@ def render(page: str, situation: Situation, **names: object) -> dict[str, str]:
             situation=situation,
             started=datetime.fromtimestamp(situation.status.started, UTC),
             wording=wording,
+            words=words,
             charts=charts,
             printable=printable,
             in_words=in_words,

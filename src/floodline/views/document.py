@@ -9,5 +9,8 @@ from floodline.detection.results import Detection
 def detection_document(detection: Detection) -> dict[str, object]:
     return {
         "input": asdict(detection.input),
+        "protect": [str(prefix) for prefix in detection.protect],
+        "sampling": detection.sampling,
+        "judged_packets": detection.judged_packets,
         "incidents": [incident_document(incident) for incident in detection.incidents],
     }

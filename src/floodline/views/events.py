@@ -1,6 +1,7 @@
 """The news of an incident, as lines for a log or a terminal."""
 
 from floodline.detection.results import Event
+from floodline.respond.outputs.words import is_brief, size_in_words
 from floodline.rules.words import in_words, network_in_words
 from floodline.views import wording
 from floodline.views.text import printable
@@ -12,10 +13,14 @@ def event_line(event: Event) -> str:
     incident = event.incident
     time = incident.detected if event.name == "start" else incident.end
     facts = [
+        incident.severity,
         " + ".join(vector.name for vector in incident.vectors),
-        wording.rate(incident.peak_pps, "pps"),
-        wording.rate(incident.peak_bps, "bit/s"),
-        *([] if event.name == "start" else [wording.duration(incident.end - incident.start)]),
+        size_in_words(incident),
+        *(
+            []
+            if event.name == "start" or is_brief(incident)
+            else [wording.duration(incident.end - incident.start)]
+        ),
     ]
     sender = f" from {incident.sender}" if incident.sender else ""
     lines = [

@@ -10,7 +10,7 @@ from floodline.views.text import printable
 
 Figure: TypeAlias = dict[str, Any]
 
-RED, BLUE, GREY = "222, 70, 58", "56, 132, 214", "124, 132, 144"
+RED, ORANGE, BLUE, GREY = "222, 70, 58", "224, 150, 40", "56, 132, 214", "124, 132, 144"
 
 
 def figure(traces: list[dict[str, Any]], x_axis: dict[str, Any], y_axis: dict[str, Any]) -> Figure:

@@ -3,6 +3,7 @@
 import textwrap
 
 from floodline.detection.document import incident_document
+from floodline.respond.outputs import words
 from floodline.rules.words import in_words, network_in_words
 from floodline.store.store import History, KeptIncident
 from floodline.views import wording
@@ -37,11 +38,12 @@ def listing(history: History, width: int) -> str:
         ),
         column("Lasted", lasted, ">"),
         column("Vector", [wording.main_vector(i) for i in incidents], "<"),
-        column("Peak", [wording.rate(i.peak_pps, "pps") for i in incidents], ">"),
-        column("Bandwidth", [wording.rate(i.peak_bps, "bit/s") for i in incidents], ">"),
+        column("Severity", [i.severity for i in incidents], "<"),
+        column("Peak", [words.packet_figure(i) for i in incidents], ">"),
+        column("Bandwidth", [words.volume_figure(i) for i in incidents], ">"),
     ]
     # Better a line that wraps than a list without the vectors.
-    essential = len("  ".join(cells[0] for cells in columns[:5]))
+    essential = len("  ".join(cells[0] for cells in columns[:6]))
     return "\n".join(fitted(columns, max(width, essential)))
 
 
@@ -60,14 +62,17 @@ def for_provider(kept: KeptIncident) -> str:
     target = network_in_words(incident.target)
     lasted = wording.duration(incident.end - incident.start)
     end = f"{wording.moment(incident.end)} UTC"
+    sources = f"{'about ' * (incident.sources > 1)}{incident.sources:,}"
     rows = [
         ("Target", str(incident.target)),
         *([("Sender", f"{incident.sender} sends the most")] if incident.sender else []),
         ("Start", f"{wording.moment(incident.start)} UTC"),
         ("End", f"still going on at {end}" if kept.is_open else f"{end}, after {lasted}"),
         ("Attack", ", ".join(f"{vector.name} {wording.share(vector.share)}" for vector in incident.vectors)),
-        ("Peak", f"{wording.rate(incident.peak_bps, 'bit/s')}, {wording.rate(incident.peak_pps, 'pps')}"),
-        ("Sources", f"{'about ' * (incident.sources > 1)}{incident.sources:,}; addresses may be forged"),
+        ("Severity", incident.severity),
+        (words.size_label(incident), words.size_in_words(incident)),
+        ("Hosts", words.hosts_in_words(incident)),
+        ("Sources", f"{sources}; {wording.top_sources(incident)}; addresses may be forged"),
     ]
     subject = f"DDoS attack from our network on {target}" if incident.sender else f"DDoS attack on {target}"
     lines = [f"Subject: {subject}{' (ongoing)' if kept.is_open else ''}", ""]

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from floodline.detection.results import Detection
+from floodline.respond.outputs import words
 from floodline.rules.words import in_words, network_in_words
 from floodline.views import charts, wording
 from floodline.views.page import write_page
@@ -17,8 +18,9 @@ def write_report(detection: Detection, path: Path, title: str) -> None:
         headline=wording.headline(detection),
         charted=bool(detection.incidents),
         detection=detection,
-        incidents=wording.largest_first(detection.incidents),
+        incidents=wording.gravest_first(detection.incidents),
         wording=wording,
+        words=words,
         charts=charts,
         in_words=in_words,
         network_in_words=network_in_words,

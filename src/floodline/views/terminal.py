@@ -8,6 +8,8 @@ from datetime import timedelta
 from typer import style
 
 from floodline.detection.results import Detection, Filter, Incident, Timeline
+from floodline.detection.severity import Severity
+from floodline.respond.outputs import words
 from floodline.rules.words import in_words, network_in_words
 from floodline.views import wording
 from floodline.views.text import printable
@@ -17,20 +19,23 @@ MOST_LISTED = 12
 _MARGIN = 11  # the width of the labels' column
 _BARS = "▁▂▃▄▅▆▇█"
 _MOST_BARS = 40
+_TONE_COLOURS = {"alarm": "red", "costly": "yellow", "calm": "green"}
+_SEVERITY_COLOURS = {Severity.CRITICAL: "red", Severity.MAJOR: "yellow", Severity.MINOR: None}
 
 
 def summary(detection: Detection, width: int = 80) -> str:
     """Lines of at most `width` columns with ANSI styles. Filters stay unbroken, for copying."""
     incidents = detection.incidents
-    colour = "red" if incidents else "green" if detection.input.records else "yellow"
-    headline = style(f"{wording.headline(detection)}.", fg=colour, bold=True)
-    lines = [f"{headline} {wording.what_was_read(detection.input)}."]
+    headline, read = f"{wording.headline(detection)}.", f"{wording.what_was_read(detection.input)}."
+    gap = " " if len(f"{headline} {read}") <= width else "\n"
+    lines = [style(headline, fg=_TONE_COLOURS[wording.tone(detection)], bold=True) + gap + read]
+    lines += [style(line, dim=True) for line in textwrap.wrap(wording.scope(detection), width)]
     if len(incidents) > MOST_DETAILED:
-        incidents = tuple(wording.largest_first(incidents))
+        incidents = tuple(wording.gravest_first(incidents))
         lines += ["", *_table(incidents[:MOST_LISTED], width)]
         if len(incidents) > MOST_LISTED:
-            lines.append(f"and {len(incidents) - MOST_LISTED:,} smaller")
-        lines += ["", f"The {MOST_DETAILED} largest in detail; --report and --json hold them all."]
+            lines.append(f"and {len(incidents) - MOST_LISTED:,} more")
+        lines += ["", f"The {MOST_DETAILED} most severe in detail; --report and --json hold them all."]
     for incident in incidents[:MOST_DETAILED]:
         lines += ["", *details(incident, width)]
     return "\n".join(lines)
@@ -40,13 +45,14 @@ def _table(incidents: Sequence[Incident], width: int) -> Iterator[str]:
     one_day = len({incident.start.date() for incident in incidents}) == 1
     columns = [
         column("Target", [network_in_words(i.target) for i in incidents], "<"),
+        column("Severity", [i.severity for i in incidents], "<"),
         column("Vector", [wording.main_vector(i) for i in incidents], "<"),
-        column("Peak", [wording.rate(i.peak_pps, "pps") for i in incidents], ">"),
+        column("Peak", [words.packet_figure(i) for i in incidents], ">"),
         column(
             "Start, UTC", [f"{i.start:%H:%M:%S}" if one_day else f"{i.start:%F %R}" for i in incidents], "<"
         ),
         column("Lasted", [wording.duration(i.end - i.start) for i in incidents], ">"),
-        column("Bandwidth", [wording.rate(i.peak_bps, "bit/s") for i in incidents], ">"),
+        column("Bandwidth", [words.volume_figure(i) for i in incidents], ">"),
     ]
     return fitted(columns, width)
 
@@ -68,18 +74,23 @@ def column(heading: str, cells: list[str], align: str) -> list[str]:
 def details(incident: Incident, width: int) -> Iterator[str]:
     vectors = ", ".join(f"{vector.name} {wording.share(vector.share)}" for vector in incident.vectors)
     lasted, delay = (wording.duration(time - incident.start) for time in (incident.end, incident.detected))
-    peak = f"{wording.rate(incident.peak_pps, 'pps')} and {wording.rate(incident.peak_bps, 'bit/s')}"
     sources = ("about " if incident.sources > 1 else "") + wording.counted(incident.sources, "source")
 
     target = network_in_words(incident.target)
     confidence = f" confidence {wording.share(incident.confidence)}"
-    rule = "─" * (width - len(target) - len(confidence) - 1)
-    yield f"{style(target, fg='red', bold=True)} {style(rule + confidence, dim=True)}"
+    rule = "─" * (width - len(f"{target} {incident.severity} {confidence}"))
+    title = style(f"{target} {incident.severity}", fg=_SEVERITY_COLOURS[incident.severity], bold=True)
+    yield f"{title} {style(rule + confidence, dim=True)}"
     yield from _field("Attack", vectors, width, bold=True)
     yield from _field(
         "When", f"{wording.moment(incident.start)} UTC for {lasted}, detected after {delay}", width
     )
-    yield from _field("Peak", f"{peak}, from {sources}", width)
+    standing_out = (
+        "" if incident.top_sources else f"; {wording.top_sources(incident)}"
+    )  # else in the evidence
+    size = f"{words.size_in_words(incident)}, from {sources}{standing_out}"
+    yield from _field(words.size_label(incident), size, width)
+    yield from _field("Hosts", words.hosts_in_words(incident), width)
     if len(incident.timeline.attack_pps) > 2:
         yield _label("Traffic") + _sparkline(incident.timeline)
     for place, sentence in enumerate(incident.evidence):

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from datetime import datetime, timedelta
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from datetime import datetime
 from typing import TYPE_CHECKING
 
+from floodline.respond.outputs.words import counted as counted
+from floodline.respond.outputs.words import duration as duration
+from floodline.respond.outputs.words import rate as rate
 from floodline.views.text import printable
 
 if TYPE_CHECKING:  # the views of learning use these words too, and should not load the detector
@@ -13,18 +17,7 @@ if TYPE_CHECKING:  # the views of learning use these words too, and should not l
     from floodline.traffic.record import InputSummary
 
 NO_FILTER = "No rule was found that separates this attack from ordinary traffic."
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def rate(value: float, unit: str) -> str:
-    """Three significant digits and an SI prefix, such as "338 Mbit/s"."""
-    value = float(f"{value:.3g}")
-    scales = ((1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k"))
-    scale, prefix = next((step for step in scales if value >= step[0]), (1, ""))
-    return f"{value / scale:g} {prefix}{unit}"
+_SOURCES_NAMED = 3
 
 
 def share(fraction: float | None) -> str:
@@ -38,32 +31,54 @@ def share(fraction: float | None) -> str:
     return f"{fraction:.0%}" if 0.1 <= fraction <= 0.99 else f"{round(100 * fraction, 1):g}%"
 
 
-def duration(span: timedelta) -> str:
-    seconds = span.total_seconds()
-    if seconds < 0.9995:
-        return f"{1000 * seconds:.0f} ms" if seconds >= 0.001 else "<1 ms"
-    if seconds < 59.95:
-        return f"{round(seconds, 1):g} s"
-    minutes, whole_seconds = divmod(round(seconds), 60)
-    hours, minutes = divmod(minutes, 60)
-    days, hours = divmod(hours, 24)
-    parts = [(days, "d"), (hours, "h"), (minutes, "min"), (whole_seconds, "s")]
-    largest = next(place for place, (amount, _) in enumerate(parts) if amount)
-    return " ".join(f"{amount} {unit}" for amount, unit in parts[largest : largest + 2] if amount)
-
-
 def moment(time: datetime) -> str:
     return f"{time:%Y-%m-%d %H:%M:%S}"
 
 
 def headline(detection: Detection) -> str:
-    if not detection.input.records:
-        return "No packet could be decoded, so nothing was judged"
-    if not detection.incidents:
+    if detection.incidents:
+        return _floods(detection.incidents)
+    if detection.judged_packets:
         return "No flood found"
-    targets = {incident.target for incident in detection.incidents}
-    floods = counted(len(detection.incidents), "flood")
-    return floods if len(detection.incidents) == 1 else f"{floods} on {counted(len(targets), 'target')}"
+    if not detection.input.frames and not detection.input.records:
+        cause = "the input holds no packets"
+    elif not detection.input.records:
+        cause = "no packet could be decoded"
+    else:
+        cause = f"no packet went to {'the protected prefixes' if detection.protect else 'a single host'}"
+    return f"Warning: nothing was judged, since {cause}"
+
+
+def _floods(incidents: Sequence[Incident]) -> str:
+    if len(incidents) == 1:
+        return f"1 {incidents[0].severity} flood"
+    targets = {incident.target for incident in incidents}
+    return (
+        f"{counted(len(incidents), 'flood')} on {counted(len(targets), 'target')}: {by_severity(incidents)}"
+    )
+
+
+def by_severity(incidents: Iterable[Incident]) -> str:
+    counts = Counter(incident.severity for incident in gravest_first(incidents))
+    return ", ".join(f"{count:,} {severity}" for severity, count in counts.items())
+
+
+def tone(detection: Detection) -> str:
+    """Calm only where traffic was judged and held no flood."""
+    if detection.incidents:
+        return tone_of(detection.incidents)
+    return "calm" if detection.judged_packets else "costly"
+
+
+def tone_of(incidents: Iterable[Incident]) -> str:
+    return "costly" if all(each.severity == "minor" for each in incidents) else "alarm"
+
+
+def scope(detection: Detection) -> str:
+    """The options on which every figure depends."""
+    protected = ", ".join(map(str, detection.protect)) or "every destination"
+    sampling = f"one packet in {detection.sampling:,}" if detection.sampling > 1 else "none given"
+    return f"Protected: {protected}. Sampling: {sampling}."
 
 
 def what_was_read(summary: InputSummary) -> str:
@@ -78,6 +93,11 @@ def main_vector(incident: Incident) -> str:
     return f"{first} +{len(others)}" if others else first
 
 
+def top_sources(incident: Incident) -> str:
+    named = [f"{address} sends {share(part)}" for address, part in incident.top_sources[:_SOURCES_NAMED]]
+    return ", ".join(named) or "none stands out"
+
+
 def effect(of: Effect) -> str:
     if of.collateral is None:
         return f"{share(of.attack_share)} of the attack; collateral unknown"
@@ -87,5 +107,5 @@ def effect(of: Effect) -> str:
     return f"{matched}, {share(of.connection_collateral)} of new connections"
 
 
-def largest_first(incidents: Iterable[Incident]) -> list[Incident]:
-    return sorted(incidents, key=lambda incident: -incident.peak_pps)
+def gravest_first(incidents: Iterable[Incident]) -> list[Incident]:
+    return sorted(incidents, key=lambda incident: (-incident.severity.rank, -incident.peak_pps))

@@ -4,9 +4,11 @@ from zlib import crc32
 
 from floodline.detection.document import event_document
 from floodline.detection.results import Event
+from floodline.detection.severity import Severity
 from floodline.respond.outputs.words import largest_vector, protocol_of
 
 _FIRST_SIGNATURE, _SIGNATURES = 1_900_000, 100_000  # the top of the range left for local rules
+_PRIORITIES = {Severity.CRITICAL: 1, Severity.MAJOR: 2, Severity.MINOR: 3}  # Suricata's highest is 1
 
 
 def eve_document(event: Event) -> dict[str, object]:
@@ -28,7 +30,7 @@ def eve_document(event: Event) -> dict[str, object]:
             "rev": 1,
             "signature": f"FLOODLINE {vector}{' ended' * has_ended}",
             "category": "Detection of a Denial of Service Attack",
-            "severity": 3 if has_ended else 1,
+            "severity": _PRIORITIES[Severity.MINOR if has_ended else incident.severity],
         },
         "floodline": event_document(event),
     }

@@ -1,6 +1,7 @@
 """Which calls the script gets. For each address and direction, `ban` and `unban` strictly alternate."""
 
 import json
+import logging
 import os
 import subprocess
 from collections.abc import Sequence
@@ -10,15 +11,32 @@ from ipaddress import ip_network
 from pathlib import Path
 
 from floodline.detection.results import Event, Incident
+from floodline.detection.severity import Severity
 from floodline.errors import InputError
 from floodline.health import Health
 from floodline.output import whole_file
 from floodline.respond.outputs.courier import Courier
-from floodline.respond.outputs.script import Ban, Script, kill, report_on
-from floodline.respond.outputs.words import direction_of
-from floodline.traffic.addresses import Network, meet
+from floodline.respond.outputs.script import Ban, Host, Script, kill, report_on
+from floodline.respond.outputs.words import counted
+from floodline.traffic.addresses import Network
+
+log = logging.getLogger(__name__)
 
 _FORMAT = 1
+
+
+@dataclass(frozen=True, slots=True)
+class BanPolicy:
+    floor: Severity = Severity.CRITICAL
+    outgoing: bool = False
+    spared: Sequence[Network] = ()
+
+    def bans(self, host: Host) -> bool:
+        return (
+            host.severity.reaches(self.floor)
+            and (self.outgoing or host.direction == "incoming")
+            and not any(host.address in prefix for prefix in self.spared)
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,12 +45,13 @@ class _Call:
     action: str
     ban: Ban
     report: str = ""
+    is_left_over: bool = False  # from an earlier run
 
 
 @dataclass(slots=True)
 class _Hold:
     ban: Ban
-    incidents: set[str] = field(default_factory=set)  # it is lifted when the last of them ends
+    incidents: dict[str, Host] = field(default_factory=dict)  # it is lifted when the last of them ends
 
 
 class Hook(Courier[_Call]):
@@ -43,7 +62,7 @@ class Hook(Courier[_Call]):
     def __init__(self, journal: Path | None) -> None:
         super().__init__("The script")
         self._script: Script | None = None
-        self._spared: Sequence[Network] = ()
+        self._policy = BanPolicy()
         self._holds: dict[tuple[str, str], _Hold] = {}
         self._held_by: dict[str, set[tuple[str, str]]] = {}
         self._journal = journal
@@ -53,78 +72,117 @@ class Hook(Courier[_Call]):
         self._journal_trouble: str | None = None
         self._process: subprocess.Popen[bytes] | None = None
 
-    def use(self, script: Script | None, spared: Sequence[Network] = ()) -> None:
-        """The old script lifts its bans, and a new one is given each incident at its next update."""
-        if self._script and (not script or script.path != self._script.path):
-            for incident in list(self._held_by):
-                self._release(incident, self._script)
-        self._script, self._spared = script, spared
+    def use(self, script: Script | None, policy: BanPolicy) -> None:
+        """The old script lifts the bans that the new settings would not make, and all if it is replaced.
+
+        Those that the new settings add are made at each incident's next update.
+        """
+        if self._script:
+            is_kept = script is not None and script.path == self._script.path
+            for key, hold in list(self._holds.items()):
+                for incident, host in list(hold.incidents.items()):
+                    if not (is_kept and policy.bans(host)):
+                        self._release(key, incident, self._script)
+        self._script, self._policy = script, policy
         while script and self._left_over:
-            self._add(_Call(script, "unban", self._left_over.pop()))
+            self._add(_Call(script, "unban", self._left_over.pop(), is_left_over=True))
 
     def publish(self, event: Event) -> None:
-        if self._script and event.name == "end":
-            self._release(event.incident.id, self._script)
-        elif self._script:
-            self._hold(event.incident, self._script)
+        incident = event.incident
+        if not self._script:
+            return
+        if event.name == "end":
+            for key in sorted(self._held_by.get(incident.id, ())):
+                self._release(key, incident.id, self._script)
+        else:
+            for host in filter(self._policy.bans, self._hosts_of(incident)):
+                self._hold(host, incident, self._script)
 
     def health(self) -> Health:
-        health, trouble = super().health(), self._journal_trouble
-        return Health(health.counts, health.troubles | ({"journal": trouble} if trouble else {}))
+        health = super().health()
+        troubles = dict(health.troubles)
+        if self._journal_trouble:
+            troubles["journal"] = self._journal_trouble
+        if self._left_over:
+            troubles["left_over"] = (
+                f"{self._journal} lists {counted(len(self._left_over), 'ban')} that no script is set to "
+                "lift: set outputs.script, or lift them by hand, delete the file and restart"
+            )
+        return Health(health.counts, troubles)
+
+    @property
+    def has_bans(self) -> bool:
+        return bool(self._in_force)
 
     def finish(self) -> None:
-        self.use(None)
+        self.use(None, self._policy)
         super().finish()
 
     def wait(self, deadline: float) -> None:
         super().wait(deadline)
+        left = self._in_force
         if self._process:
             kill(self._process)
+        if left and self._journal:
+            log.warning(
+                "The script has not lifted %s. The next start lifts what is listed in %s",
+                counted(len(left), "ban"),
+                self._journal,
+            )
 
-    def _hold(self, incident: Incident, script: Script) -> None:
-        if incident.sender and incident.id in self._held_by:
-            return  # senders take turns at being the largest, and would all be banned in time
-        prefix = ip_network(incident.sender) if incident.sender else incident.target
-        if any(meet(prefix, each) for each in self._spared):
-            return
-        # Scripts written for one host must never be handed a whole prefix to blackhole.
-        key = str(prefix.network_address), direction_of(incident)
-        ban = Ban(*key, incident.peak_pps, str(prefix), incident.id)
-        hold = self._holds.get(key)
-        if not hold:
-            if not self._offer(_Call(script, "ban", ban, report_on(ban, incident))):
+    def _hosts_of(self, incident: Incident) -> list[Host]:
+        """A prefix is never banned, nor an address that merely stands for it."""
+        if not incident.sender:
+            return [
+                Host(each.address, "incoming", each.severity, each.peak_pps, each.peak_bps)
+                for each in incident.victims
+            ]
+        # Senders take turns at being the largest, and would all be banned in time.
+        held = (self._holds[key].incidents[incident.id] for key in self._held_by.get(incident.id, ()))
+        sender = next((host.address for host in held if host.direction == "outgoing"), incident.sender)
+        return [Host(sender, "outgoing", incident.severity, incident.peak_pps, incident.peak_bps)]
+
+    def _hold(self, host: Host, incident: Incident, script: Script) -> None:
+        key = str(host.address), host.direction
+        if key not in self._holds:
+            ban = Ban(*key, host.pps, str(ip_network(host.address)), incident.id)
+            if not self._offer(_Call(script, "ban", ban, report_on(host, incident))):
                 return
-            hold = self._holds[key] = _Hold(ban)
-        elif prefix.prefixlen < ip_network(hold.ban.prefix).prefixlen:
-            self._add(_Call(script, "unban", hold.ban))
-            self._add(_Call(script, "ban", ban, report_on(ban, incident)))
-            hold.ban = ban
-        hold.incidents.add(incident.id)
+            self._holds[key] = _Hold(ban)
+        self._holds[key].incidents[incident.id] = host
         self._held_by.setdefault(incident.id, set()).add(key)
 
-    def _release(self, incident: str, script: Script) -> None:
-        for key in sorted(self._held_by.pop(incident, ())):
-            self._holds[key].incidents.remove(incident)
-            if not self._holds[key].incidents:
-                self._add(_Call(script, "unban", self._holds.pop(key).ban))
+    def _release(self, key: tuple[str, str], incident: str, script: Script) -> None:
+        self._held_by[incident].remove(key)
+        if not self._held_by[incident]:
+            del self._held_by[incident]
+        del self._holds[key].incidents[incident]
+        if not self._holds[key].incidents:
+            self._add(_Call(script, "unban", self._holds.pop(key).ban))
 
     def _deliver(self, items: Sequence[_Call]) -> None:
         (call,) = items
-        if call.action == "unban" and call.ban not in self._in_force:
-            return  # the script could not be started for the ban
+        ban, before = call.ban, self._in_force
+        if call.action == "ban" and self._is_closing:
+            return  # it would be lifted at once, and take the time that the unbans need
+        if call.action == "unban" and ban not in before:
+            return  # the script was never run for the ban
         # On disk before the ban and until after the unban, so that no crash leaves a ban behind.
-        before = self._in_force
-        self._note(before | {call.ban})
+        others = {each for each in before if (each.address, each.direction) != (ban.address, ban.direction)}
+        self._note(others | {ban})
         try:
-            self._process = call.script.start(call.ban, call.action)
+            self._process = process = call.script.start(ban, call.action)
         except OSError:
             self._note(before)
             raise
         try:
-            call.script.see_through(self._process, call.report, f"{call.action} of {call.ban.address}")
+            call.script.see_through(process, call.report, f"{call.action} of {ban.address}")
         finally:
-            if call.action == "unban" and not self._is_abandoned:
-                self._note(before - {call.ban})
+            # A killed unban is repeated at the next start. So is a failed one, but once only: it may
+            # fail because there is nothing to lift.
+            status = process.returncode
+            if call.action == "unban" and (status == 0 or (call.is_left_over and status > 0)):
+                self._note(others)
 
     def _note(self, in_force: set[Ban]) -> None:
         is_same, self._in_force = in_force == self._in_force, in_force

@@ -8,22 +8,48 @@ from typing import Any
 
 from floodline.detection.document import event_document
 from floodline.detection.results import Event
+from floodline.detection.severity import Severity
 from floodline.health import Health
 from floodline.respond.outputs.courier import Courier
 from floodline.respond.outputs.eve import eve_document
 from floodline.respond.outputs.files import LineFile
-from floodline.respond.outputs.hook import Hook
-from floodline.respond.outputs.messages import Message, about_event, about_trouble
+from floodline.respond.outputs.hook import BanPolicy, Hook
+from floodline.respond.outputs.messages import Message, about_incident, about_trouble
 from floodline.respond.outputs.notifier import Notifier
 from floodline.respond.outputs.script import Script
 from floodline.respond.outputs.settings import OutputSettings
 from floodline.traffic.addresses import Network
 
+_STOP_SECONDS = 2  # for files and notifications
+
+
+class _News:
+    """Picks the events that are news to one audience, which hears of incidents from some severity on."""
+
+    def __init__(self) -> None:
+        self._told: dict[str, tuple[Severity, set[object]]] = {}  # with the vectors and targets
+
+    def kind_of(self, event: Event, floor: Severity) -> str | None:
+        """A message's kind. Two vectors or targets that take turns are told once."""
+        incident = event.incident
+        told = self._told.pop(incident.id, None)
+        if not told and not incident.severity.reaches(floor):
+            return None
+        if event.name == "end":
+            return "end"
+        severity, known = told or (incident.severity, set())
+        outline = {incident.target, *(vector.name for vector in incident.vectors)}
+        has_risen = not severity.reaches(incident.severity)
+        self._told[incident.id] = incident.severity if has_risen else severity, known | outline
+        if not told:
+            return "start"
+        return "rise" if has_risen else "update" if outline - known else None
+
 
 class Outputs:
     """Given a `state` folder, it notes the script's bans there, and lifts those that a crash left.
 
-    The script is never told to ban what overlaps a `spared` prefix.
+    The script is never told to ban a host of a `spared` prefix.
     """
 
     def __init__(
@@ -34,7 +60,7 @@ class Outputs:
         self._eve: LineFile | None = None
         self._notifiers: dict[str, Notifier] = {}
         self._hook = Hook(state / "script-bans.json" if state else None)
-        self._told: dict[str, set[object]] = {}  # the vectors and targets of each open incident
+        self._eve_news, self._notified_news = _News(), _News()
         self._lock = threading.Lock()  # never held while waiting for anything
         self.reload(settings, spared)
 
@@ -61,7 +87,7 @@ class Outputs:
                 eve,
                 notifiers,
             )
-            self._hook.use(script, spared)
+            self._hook.use(script, BanPolicy(settings.script_severity, settings.script_outgoing, spared))
         for url, notifier in notifiers.items():
             notifier.renumber(settings.notify.index(url) + 1)
         for retired in before - {json_lines, eve, *notifiers.values()}:
@@ -73,11 +99,11 @@ class Outputs:
             if self._json_lines:
                 self._json_lines.publish(event)
             self._hook.publish(event)
-            if self._is_notable(event):
-                if self._eve:
-                    self._eve.publish(event)
-                if self._notifiers:
-                    self._tell(about_event(event))
+            if self._eve_news.kind_of(event, Severity.MINOR) and self._eve:
+                self._eve.publish(event)
+            kind = self._notified_news.kind_of(event, self._settings.notify_severity)
+            if kind and self._notifiers:
+                self._tell(about_incident(kind, event.incident))
 
     def alert(self, sentence: str) -> None:
         """Tell the notifications of a trouble of the sensor itself."""
@@ -92,21 +118,21 @@ class Outputs:
             troubles |= {f"{name}_{what}": sentence for what, sentence in health.troubles.items()}
         return Health(counts, troubles)
 
-    def close(self, seconds: float = 2) -> None:
-        """Lift the script's bans, and give all the receivers this long to take what is waiting."""
-        deadline = time.monotonic() + seconds
-        couriers = {self._hook, *self._couriers().values()}
+    def close(self, seconds: float | None = None) -> None:
+        """Lift the script's bans, and let the receivers take what is waiting, for `seconds` if given."""
+        start, others = time.monotonic(), set(self._couriers().values()) - {self._hook}
         with self._lock:
-            for courier in couriers:
+            for courier in self._hook, *others:
                 courier.finish()
-        for courier in couriers:
-            courier.wait(deadline)
+        for courier in others:
+            courier.wait(start + (_STOP_SECONDS if seconds is None else seconds))
+        self._hook.wait(start + (self._settings.script_stop_timeout if seconds is None else seconds))
 
     def _couriers(self) -> dict[str, Courier[Any]]:
         couriers = {
             "json_lines": self._json_lines,
             "eve": self._eve,
-            "script": self._hook if self._settings.script else None,
+            "script": self._hook if self._settings.script or self._hook.has_bans else None,
             **{f"notify_{notifier.number}": notifier for notifier in self._notifiers.values()},
         }
         return {name: courier for name, courier in couriers.items() if courier}
@@ -114,14 +140,3 @@ class Outputs:
     def _tell(self, message: Message) -> None:
         for notifier in self._notifiers.values():
             notifier.tell(message)
-
-    def _is_notable(self, event: Event) -> bool:
-        """A start, an end, or a vector or target not told before: two that take turns are told once."""
-        incident = event.incident
-        if event.name == "end":
-            self._told.pop(incident.id, None)
-            return True
-        told = self._told.setdefault(incident.id, set())
-        news = {incident.target, *(vector.name for vector in incident.vectors)} - told
-        told |= news
-        return bool(news)

@@ -2,6 +2,7 @@
 
 from pydantic import ConfigDict, Field
 
+from floodline.detection.severity import Severity
 from floodline.fields import HostPort, RelativePath, Section, Words
 
 
@@ -29,10 +30,24 @@ class OutputSettings(Section):
         "troubles. They hold secrets: keep this file from other users.",
         examples=[["mailtos://user:password@mail.example.com?to=noc@example.com"]],
     )
+    notify_severity: Severity = Field(
+        default=Severity.MAJOR,
+        description='The severity from which an incident is notified: "minor", "major" or "critical".',
+    )
     script: RelativePath | None = Field(
         default=None,
         description="A program to run with FastNetMon's arguments: IP incoming|outgoing PPS ban|unban.",
         examples=["/usr/local/bin/notify_about_attack.sh"],
+    )
+    script_severity: Severity = Field(
+        default=Severity.CRITICAL,
+        description="The severity from which the script is told to ban a host. A script that blackholes "
+        "takes the host off the network, which does more harm than a small flood.",
+    )
+    script_outgoing: bool = Field(
+        default=False,
+        strict=True,
+        description="Whether the script is also told to ban a host of yours that sends a flood.",
     )
     script_timeout: float = Field(
         default=30,
@@ -40,6 +55,14 @@ class OutputSettings(Section):
         gt=0,
         le=3600,
         description="Seconds after which the script is killed, with everything that it started.",
+    )
+    script_stop_timeout: float = Field(
+        default=60,
+        strict=True,
+        gt=0,
+        le=3600,
+        description="Seconds that a stopping sensor waits for the script to lift all its bans. Those left "
+        "are lifted at the next start.",
     )
     metrics: HostPort | None = Field(
         default=None,
