@@ -13,6 +13,7 @@ import floodline
 from floodline.fields import HostPort, Prefixes, Section
 from floodline.sensor.settings import Settings, load_settings
 from floodline.sensor.settings_messages import complaint
+from floodline.sensor.settings_outline import tables_of
 from floodline.sensor.settings_places import lines_of
 from floodline.sensor.settings_template import template
 
@@ -101,6 +102,7 @@ def test_the_command_line_wins(load):
         ("collector.listen = 70000", "at most 65535"),
         ("[collector.sampling]\n'::1' = 2\nr1 = 5", "line 3: collector.sampling.r1: 'r1' is not an address"),
         ("[collector.sampling]\n192.0.2.1 = 5", "each address goes in quotes"),
+        ("[collector]\nsampling = 1000", "line 2: collector.sampling: takes a rate for each exporter"),
         ("\noutgoing = True\n", "line 2: outgoing: not valid TOML (Invalid value); text goes in"),
         ("outgoing =\xa0true", "holds a no-break space"),
         ("protect = " + "[" * 5000, "too deeply nested"),
@@ -110,6 +112,40 @@ def test_the_command_line_wins(load):
 def test_a_fault_is_refused_with_its_place(load, text, message):
     with pytest.raises(floodline.InputError, match=rf"s\.toml.*{re.escape(message)}"):
         load(text)
+
+
+ODD_VALUES = (
+    *("1000", "-1", "1.5", "nan", "9223372036854775807", "true", "''", "'{x}'", "1979-05-27", "07:32:00"),
+    *("[]", "[1]", "[[]]", "['x', 1.5]", "[{ x = 1 }]", "[{ kind = [] }]", "{}", "{ x = 1 }", "{ x = [{}] }"),
+)
+
+
+@pytest.mark.parametrize("table", tables_of(Settings), ids=lambda table: table.model.__name__)
+def test_no_value_for_any_setting_gives_a_traceback(load, tmp_path, table):
+    # The table as the template has it, so that it is of the right kind and lacks nothing.
+    blocks = re.split(r"(?m)^(?=\[)", uncommented(template(Settings)))
+    block = re.sub(r"(?m)^#.*\n", "", blocks[tables_of(Settings).index(table)])
+    (tmp_path / "networks_list").touch()
+    refusals = []
+    for name in table.fields:
+        others = re.sub(rf"(?m)^{name} = .*\n", "", block)
+        for value in ODD_VALUES:
+            try:
+                load(f"{others}\n{name} = {value}\n")
+            except floodline.InputError as error:
+                refusals.append(str(error))
+    assert len(refusals) > len(table.fields)
+    assert all(each.startswith(str(tmp_path)) and "too deeply nested" not in each for each in refusals)
+
+
+def test_a_message_with_braces_is_built():
+    class Labelled(Section):
+        labels: dict[str, int]
+
+    with pytest.raises(ValidationError) as caught:
+        Labelled.model_validate({"labels": 1})
+    message = complaint(Path("f"), "labels = 1", Labelled, caught.value)
+    assert message == "f, line 1: labels: must be a table, such as { key = value }"
 
 
 def test_lines_are_found_past_anything_that_looks_like_a_key():

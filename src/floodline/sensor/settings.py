@@ -53,7 +53,7 @@ class CollectorSettings(Section):
     )
     sampling: dict[AddressText, _Rate] = Field(
         default={},
-        description="Sampling rates by exporter, as one packet in N, for those that do not send their own.",
+        description="Sampling rates by exporter, as one packet in N. They overrule what the exporter says.",
         examples=[{"192.0.2.1": 1000}],
     )
     default_sampling: _Rate = Field(
@@ -63,7 +63,12 @@ class CollectorSettings(Section):
     @field_validator("sampling", mode="before")
     @classmethod
     def _quoted(cls, rates: object) -> object:
-        if isinstance(rates, dict) and any(isinstance(rate, dict) for rate in rates.values()):
+        if not isinstance(rates, dict):
+            raise ValueError(
+                'takes a rate for each exporter, such as { "192.0.2.1" = 1000 }; '
+                "one rate for all that do not send their own is default_sampling"
+            )
+        if any(isinstance(rate, dict) for rate in rates.values()):
             raise ValueError('each address goes in quotes, such as "192.0.2.1" = 1000')
         return rates
 

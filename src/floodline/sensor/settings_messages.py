@@ -17,7 +17,7 @@ _CAUSES = {
     "missing": "is missing",
     "tuple_type": "must be a list, in square brackets",
     "model_type": "must be a table, under a header in square brackets",
-    "dict_type": "must be a table, such as { key = value }",
+    "dict_type": "must be a table, such as {{ key = value }}",
     "string_type": "must be text, in quotes",
     "int_type": "must be a whole number, without quotes",
     "bool_type": "must be true or false",
