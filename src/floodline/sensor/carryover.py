@@ -1,11 +1,14 @@
-"""Incidents that were open when the last run died. One that goes on keeps its id and its start."""
+"""Incidents that were open when the last run died. One that goes on keeps its id and its record."""
 
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import TypeVar
 
 from floodline.detection.detector import HOLD
-from floodline.detection.results import Event, Incident
-from floodline.traffic.addresses import meet
+from floodline.detection.results import Event, Incident, Victim
+from floodline.traffic.addresses import Address, meet
+
+_Flooded = TypeVar("_Flooded", Incident, Victim)
 
 
 class Carryover:
@@ -28,7 +31,29 @@ class Carryover:
             self._waiting.remove(found)
             self._earlier[new.id] = found
         old = self._earlier.pop(new.id, None) if event.name == "end" else self._earlier.get(new.id)
-        if not old:
-            return event
-        peaks = {"peak_pps": max(old.peak_pps, new.peak_pps), "peak_bps": max(old.peak_bps, new.peak_bps)}
-        return Event(event.name, replace(new, id=old.id, start=old.start, detected=old.detected, **peaks))  # type: ignore[arg-type]
+        return Event(event.name, _continued(old, new)) if old else event
+
+
+def _continued(old: Incident, new: Incident) -> Incident:
+    victims: dict[Address, Victim] = {
+        each.address: each for each in old.victims if each.address in new.target
+    }
+    for victim in new.victims:
+        victims[victim.address] = _at_its_worst(victims.get(victim.address, victim), victim)
+    return replace(
+        _at_its_worst(old, new),
+        id=old.id,
+        start=old.start,
+        detected=old.detected,
+        packets=old.packets + new.packets,
+        victims=tuple(sorted(victims.values(), key=lambda each: -each.peak_pps)),
+    )
+
+
+def _at_its_worst(old: _Flooded, new: _Flooded) -> _Flooded:
+    return replace(
+        new,
+        peak_pps=max(old.peak_pps, new.peak_pps),
+        peak_bps=max(old.peak_bps, new.peak_bps),
+        severity=old.severity if old.severity.reaches(new.severity) else new.severity,
+    )
