@@ -13,6 +13,7 @@ import pytest
 import floodline
 from floodline.errors import InputError
 from floodline.sensor import collector as collector_module
+from floodline.sensor.clock import Clock
 from floodline.sensor.collector import Collector
 from floodline.traffic.captures import read_captures
 from floodline.traffic.exports.decoder import ExportDecoder
@@ -38,14 +39,25 @@ class Witness(ExportDecoder):
         return decoded
 
 
+class SetClock(Clock):
+    """Says what it was last told. The kernel's stamps are far from it, so datagrams arrive when read."""
+
+    time = NOW
+
+    def now(self):
+        return self.time
+
+
 @pytest.fixture
 def listening():
     with ExitStack() as cleanup:
 
-        def start(exporters=(), decoder=None):
+        def start(exporters=(), decoder=None, clock=None):
             networks = [ip_network(each) for each in exporters]
             return cleanup.enter_context(
-                closing(Collector([("127.0.0.1", 0)], networks, decoder or ExportDecoder()))
+                closing(
+                    Collector([("127.0.0.1", 0)], networks, decoder or ExportDecoder(), clock or SetClock())
+                )
             )
 
         yield start
@@ -60,6 +72,7 @@ def send(collector, *datagrams, source="127.0.0.1"):
 
 
 def packets_read(collector, now):
+    collector._clock.time = now
     return sum(int(batch.rows["packets"].sum()) for batch in collector.read(now))
 
 
@@ -82,6 +95,34 @@ def test_only_listed_exporters_are_heard(listening):
     collector.allow([ip_network("127.0.0.0/30")])
     send(collector, sflow_frames([SYN_FRAME]), source="127.0.0.3")
     assert packets_read(collector, NOW + 201 * SECOND) == 1000
+
+
+def test_a_backlog_keeps_the_times_at_which_it_came_across_all_ports():
+    clock, sent = Clock(), []
+    with (
+        closing(Collector([("127.0.0.1", 0)] * 2, [], ExportDecoder(), clock)) as collector,
+        socket.socket(type=socket.SOCK_DGRAM) as sender,
+    ):
+        for number in range(8):
+            time.sleep(0.1)
+            before = clock.now()
+            sender.sendto(sflow_frames([SYN_FRAME]), collector.addresses()[number % 2])
+            sent.append((before, clock.now()))
+        time.sleep(0.3)
+        times = [time for batch in collector.read(clock.now()) for time in batch.rows["time"].tolist()]
+    assert len(times) == len(sent)
+    slack = SECOND // 20
+    assert all(before - slack < at < after + slack for at, (before, after) in zip(times, sent, strict=True))
+
+
+def test_exporters_are_compared_with_the_wall_clock_as_it_is_set(listening):
+    clock = SetClock()
+    clock.time, clock.offsets = NOW - 3600 * SECOND, [3600 * SECOND]
+    collector = listening(clock=clock)
+    send(collector, ipfix([Flow()], sampling=10))
+    packets_read(collector, clock.time)
+    assert collector.health().counts["datagrams"] == 1
+    assert not collector.health().troubles
 
 
 def test_an_open_address_needs_a_list():
@@ -150,7 +191,7 @@ EXPORTERS = {
 @pytest.mark.parametrize("name", EXPORTERS)
 def test_real_exporters(listening, capture, name):
     (path, packets, length), decoder = capture, Witness()
-    collector = listening(decoder=decoder)
+    collector = listening(decoder=decoder, clock=Clock())
     command = EXPORTERS[name](path, "{}:{}".format(*collector.addresses()[0]))
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as exporter:
         deadline = time.monotonic() + 60

@@ -170,6 +170,11 @@ def test_sampling_follows_the_load_and_ignores_a_single_pause():
     assert history[39::40] == [16, 4, MAX_SAMPLING, 1]
 
 
+def test_a_pause_does_not_count_towards_an_overload():
+    overload = Overload()
+    assert [overload.sampling_after(30, 6000, 144_000, 1) for _ in range(8)] == [1] * 8
+
+
 @pytest.mark.parametrize("fault", ["down", "gone"])
 def test_a_lost_link_is_a_trouble_and_capture_resumes(tap, tmp_path, fault):
     capture = write_whole(flood(), tmp_path / "flood.pcap")

@@ -4,25 +4,25 @@ import subprocess
 import sys
 import threading
 from contextlib import ExitStack
-from ipaddress import ip_network
-from types import SimpleNamespace
+from dataclasses import replace
+from ipaddress import ip_address, ip_network
 from urllib.request import urlopen
 
 import numpy as np
 import pytest
 
 import floodline
-from floodline.detection.results import Event
+from floodline.detection.results import Event, Victim
+from floodline.detection.severity import Severity
 from floodline.health import Health
 from floodline.respond.outputs.outputs import Outputs
 from floodline.respond.outputs.settings import OutputSettings
 from floodline.scenarios import generate, write
 from floodline.sensor.carryover import Carryover
-from floodline.sensor.inputs import Inputs
 from floodline.sensor.reporter import Reporter
 from floodline.sensor.samples import PacketSamples
 from floodline.sensor.service import Sensor
-from floodline.sensor.settings import Settings, load_settings
+from floodline.sensor.settings import load_settings
 from floodline.sensor.troubles import Troubles
 from floodline.store.store import Store
 from floodline.traffic.captures import read_captures
@@ -143,6 +143,23 @@ def test_an_old_incident_that_does_not_come_back_ends(incident):
     assert carryover.joined([], 61 * SECOND) + carryover.joined([], 62 * SECOND) == [Event("end", incident)]
 
 
+def test_an_incident_that_goes_on_keeps_its_severity_packets_and_victims(incident):
+    def victim(last, pps, severity):
+        return Victim(ip_address(f"192.0.2.{last}"), pps, 500 * pps, Severity(severity))
+
+    def flood(name, severity, packets, *victims):
+        told = {"severity": Severity(severity), "packets": packets, "victims": victims}
+        return replace(incident, id=name, target=ip_network("192.0.2.0/24"), **told)
+
+    old = flood("old", "critical", 900_000, victim(1, 30_000, "critical"), victim(2, 2000, "major"))
+    carryover = Carryover([old], 0)
+    for name, packets in (("start", 100), ("update", 700), ("end", 1000)):
+        new = flood("new", "major", packets, victim(3, 5000, "major"), victim(1, 1500, "major"))
+        [event] = carryover.joined([Event(name, new)], SECOND)
+        victims = victim(1, 30_000, "critical"), victim(3, 5000, "major"), victim(2, 2000, "major")
+        assert event.incident == flood("old", "critical", 900_000 + packets, *victims)
+
+
 def test_a_flickering_trouble_is_told_once_and_so_is_its_end():
     troubles, bad, well = Troubles(), {"link": Health({}, {"down": "It is down"})}, {"link": Health()}
     told = [
@@ -190,15 +207,6 @@ def test_samples_may_be_switched_off_during_an_incident(incident):
     samples.most_packets = 0
     samples.take(Batch(np.zeros(1, RECORD), np.zeros(0, np.uint8)), 1)
     assert not list(samples.grown(60 * SECOND))
-
-
-def test_an_interface_that_loses_its_address_does_not_protect_everybody(monkeypatch):
-    own = ip_network("192.0.2.10/32")
-    link = SimpleNamespace(name="eth0", addresses=iter([[own], []]).__next__, close=lambda: None)
-    monkeypatch.setattr("floodline.sensor.interface.source.Interface", lambda name: link)
-    settings = Settings(capture={"interfaces": ["eth0"]})
-    inputs = Inputs(settings, None, ExitStack())
-    assert inputs.protected(settings) == inputs.protected(settings) == (own,)
 
 
 def test_events_are_still_told_after_an_unforeseen_fault(tmp_path, incident):

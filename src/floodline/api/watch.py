@@ -11,14 +11,11 @@ from floodline.api.arguments import AnyPath, as_networks, as_words
 from floodline.console.process import ConsoleProcess
 from floodline.console.token import TOKEN_FILE
 from floodline.detection.results import Event
-from floodline.rules.words import network_in_words
-from floodline.sensor.service import Sensor
+from floodline.sensor.service import Sensor, targets_in_words
 from floodline.sensor.settings import load_settings
 from floodline.traffic.addresses import Network
 
 log = logging.getLogger(__name__)
-
-_PREFIXES_NAMED = 4
 
 
 def watch(
@@ -75,6 +72,4 @@ def _greeting(sensor: Sensor) -> str:
         f"flow exports on {f'[{host}]' if ':' in host else host}:{port}"
         for host, port in sensor.inputs.listening
     ]
-    targets = [network_in_words(each) for each in sensor.protected[:_PREFIXES_NAMED]]
-    more = f" and {len(sensor.protected) - len(targets):,} more" * (len(sensor.protected) > len(targets))
-    return f"Watching {', '.join(inputs)} for floods on {', '.join(targets) or 'every destination'}{more}"
+    return f"Watching {', '.join(inputs)} for floods on {targets_in_words(sensor.protected)}"

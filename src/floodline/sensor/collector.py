@@ -5,9 +5,12 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from ipaddress import ip_address, ip_network
+from itertools import count
 
 from floodline.errors import InputError
 from floodline.health import Health
+from floodline.sensor.clock import Arrivals, Clock
+from floodline.sensor.ordering import TimeOrder
 from floodline.sensor.receiver import SLOTS, Receiver, kernel_drops, listen_on
 from floodline.traffic.addresses import Network
 from floodline.traffic.exports.decoder import NO_DATA, NO_DATAGRAMS, ExportDecoder
@@ -15,11 +18,11 @@ from floodline.traffic.exports.senders import ranges_of
 from floodline.traffic.exports.state import MAX_THINNING
 from floodline.traffic.exports.troubles import RECENT, SILENCE, exporter_of
 from floodline.traffic.pacing.pacer import Pacer
-from floodline.traffic.record import SECOND, Batch
+from floodline.traffic.record import SECOND, Batch, Bytes, Rows
 
 _ANYONE = (ip_network("0.0.0.0/0"), ip_network("::/0"))
 _BURST_BYTES_A_SECOND, _LONGEST_PAUSE = 200e6, 0.04
-_READ_SECONDS, _READ_TURNS = 0.03, 16  # one read ends at either
+_READ_SECONDS, _READ_TURNS = 0.03, 16  # either ends the reading of what came after a read began
 _BEHIND, _CALM = (
     SECOND // 2,
     5 * SECOND,
@@ -30,9 +33,14 @@ class Collector:
     name = "collector"
 
     def __init__(
-        self, listen: Sequence[tuple[str, int]], exporters: Sequence[Network], decoder: ExportDecoder
+        self,
+        listen: Sequence[tuple[str, int]],
+        exporters: Sequence[Network],
+        decoder: ExportDecoder,
+        clock: Clock | None = None,
     ) -> None:
-        self._decoder, self._pacer, self._receiver = decoder, Pacer(), Receiver()
+        self._decoder, self._pacer, self._clock = decoder, Pacer(), clock or Clock()
+        self._order, self._is_behind = TimeOrder(self._clock.now()), False
         self._now = self._started = self._behind_since = self._changed = self._last_behind = 0
         self._thinning = 1
         self._refused = self._refused_at = self._drops = self._dropped_at = 0
@@ -47,6 +55,7 @@ class Collector:
                 for host, port in listen
             ]
             self._cleanup = cleanup.pop_all()
+        self._receivers = [Receiver(each, Arrivals(self._clock)) for each in self._listeners]
         room = min(each.getsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF) for each in self._listeners)
         self.pause = min(room / _BURST_BYTES_A_SECOND, _LONGEST_PAUSE)
 
@@ -69,29 +78,36 @@ class Collector:
 
     def read(self, now: int) -> Iterator[Batch]:
         self._now, self._started = now, self._started or now
-        deadline, waiting = time.monotonic() + _READ_SECONDS, self._listeners
-        for _ in range(_READ_TURNS):
-            full = []
-            for listener in waiting:
-                datagrams, refused = self._receiver.receive(listener, self._allowed, now)
-                if len(refused):
-                    self._refused += len(refused)
-                    self._refused_at, self._stranger = now, exporter_of(refused[0])
-                if len(datagrams) + len(refused) == SLOTS:
-                    full.append(listener)
-                if len(datagrams) or listener is waiting[0]:  # the decoder must hear of passing time
-                    decoded = self._decoder.decode(self._receiver.data, datagrams, now)
-                    if len(decoded.flows):
-                        self._pacer.add(decoded.flows)
-                    # First the earlier rows, so that time does not step back.
-                    if len(decoded.samples.rows):
-                        yield from self._pacer.release(now)
-                        yield decoded.samples
-            waiting = full
-            if not waiting or time.monotonic() >= deadline:
+        self._is_behind = False
+        self._decoder.set_wall_offset(self._clock.offset)
+        deadline = time.monotonic() + _READ_SECONDS
+        for part in self._order.merged(self._received(each, now, deadline) for each in self._receivers):
+            yield from self._decoded(part.data, part.rows)
+        self._order.pass_until(now)
+        yield from self._decoded(NO_DATA, NO_DATAGRAMS)  # the decoder must hear of passing time
+        yield from self._pacer.release(self._order.reached)
+        self._keep_up(now, is_behind=self._is_behind)
+
+    def _received(self, receiver: Receiver, now: int, deadline: float) -> Iterator[Batch]:
+        for turn in count(1):
+            datagrams, refused = receiver.receive(self._allowed)
+            if len(refused):
+                self._refused += len(refused)
+                self._refused_at, self._stranger = now, exporter_of(refused[0])
+            yield Batch(datagrams, receiver.data)
+            if len(datagrams) + len(refused) < SLOTS:
                 break
-        yield from self._pacer.release(now)
-        self._keep_up(now, is_behind=bool(waiting))
+            if receiver.latest >= now and (turn >= _READ_TURNS or time.monotonic() >= deadline):
+                self._is_behind = True
+                break
+        receiver.arrivals.read_until = now
+
+    def _decoded(self, data: Bytes, datagrams: Rows) -> Iterator[Batch]:
+        decoded = self._decoder.decode(data, datagrams, self._order.reached)
+        self._pacer.add(decoded.flows)
+        if len(decoded.samples.rows):  # first the earlier rows, so that time does not step back
+            yield from self._pacer.release(self._order.reached)
+            yield decoded.samples
 
     def _keep_up(self, now: int, *, is_behind: bool) -> None:
         thinning = self._thinning
@@ -128,7 +144,11 @@ class Collector:
         if self._expected and self._now > self._started + SILENCE:
             for name in self._expected.difference(self._decoder.exporters()):
                 troubles[f"silent {name}"] = f"Exporter {name} is listed, and has been silent since the start"
-        counts = {"unlisted_datagrams": self._refused, "kernel_drops": self._drops}
+        counts = {
+            "unlisted_datagrams": self._refused,
+            "kernel_drops": self._drops,
+            "late_datagrams": self._order.late,
+        }
         return Health(decoder.counts | pacer.counts | counts, troubles)
 
     def close(self) -> None:

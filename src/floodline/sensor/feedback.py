@@ -10,6 +10,7 @@ from floodline.detection.judge import ModelJudge
 from floodline.detection.judges import Judges
 from floodline.errors import InputError
 from floodline.health import Health
+from floodline.sensor.clock import Clock
 from floodline.sensor.drift import Drift
 from floodline.sensor.recorder import Recorder
 from floodline.store.models import has_earlier_judge, model_in_force
@@ -23,9 +24,9 @@ _DRIFT_SAVED_EVERY = 60  # seconds
 class Feedback:
     """`keep` and `prune` are for the store's thread, so that the loop never waits for a disk or a model."""
 
-    def __init__(self, folder: Path, store: Store, cleanup: ExitStack) -> None:
+    def __init__(self, folder: Path, store: Store, cleanup: ExitStack, clock: Clock | None = None) -> None:
         self._folder, self._windows = folder, cleanup.enter_context(closing(Windows(folder)))
-        self.recorder, self._drift = Recorder(self._windows), Drift(store.kept(_DRIFT))
+        self.recorder, self._drift = Recorder(self._windows, clock), Drift(store.kept(_DRIFT))
         self._drift_saved_at = time.monotonic()
         self._seen: object = None
         self._promoted: ModelJudge | None = None

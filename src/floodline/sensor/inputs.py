@@ -3,6 +3,7 @@
 from contextlib import ExitStack, closing
 from typing import TYPE_CHECKING
 
+from floodline.sensor.clock import Clock
 from floodline.sensor.settings import Settings
 from floodline.sensor.source import Source
 from floodline.store.store import Store
@@ -21,19 +22,23 @@ USUAL_ADDRESSES = tuple(("127.0.0.1", port) for port in (2055, 4739, 6343))
 class Inputs:
     """Each kind of input is imported only if it is used, for the sake of memory."""
 
-    def __init__(self, settings: Settings, store: Store, cleanup: ExitStack, *given: Source) -> None:
+    def __init__(
+        self, settings: Settings, store: Store, clock: Clock, cleanup: ExitStack, *given: Source
+    ) -> None:
         self._given = given
         self.interfaces: list[Interface] = []
-        self._own: dict[str, list[Network]] = {}  # the addresses that each interface last had
         self.collector: Collector | None = None
         self.decoder: ExportDecoder | None = None
         self.listening = settings.collector.listen or (
             () if settings.capture.interfaces or given else USUAL_ADDRESSES
         )
-        for name in dict.fromkeys(settings.capture.interfaces):
-            from floodline.sensor.interface import source
+        if names := dict.fromkeys(settings.capture.interfaces):
+            from floodline.sensor.interface import duplicates, source
 
-            self.interfaces.append(cleanup.enter_context(closing(source.Interface(name))))
+            shared = duplicates.Duplicates(len(names))
+            for number, name in enumerate(names):
+                interface = source.Interface(name, clock, shared, number)
+                self.interfaces.append(cleanup.enter_context(closing(interface)))
         if self.listening:
             from floodline.sensor import collector
             from floodline.traffic.exports import decoder
@@ -44,7 +49,7 @@ class Inputs:
             )
             if saved := store.kept(TEMPLATES):
                 self.decoder.restore(saved)
-            self.collector = collector.Collector(self.listening, wanted.exporters, self.decoder)
+            self.collector = collector.Collector(self.listening, wanted.exporters, self.decoder, clock)
             cleanup.callback(self.collector.close)
 
     @property
@@ -61,10 +66,8 @@ class Inputs:
             self.decoder.set_sampling(settings.collector.sampling, settings.collector.default_sampling)
 
     def protected(self, settings: Settings) -> tuple[Network, ...]:
-        """By default the host's own addresses. A mirror port or a router shows others', so then all count."""
+        """By default the host's own addresses. With a mirror port or exports, every destination."""
         if settings.protect or self.collector:
             return settings.protect
-        for interface in self.interfaces:  # one that loses its addresses has not become a mirror port
-            self._own[interface.name] = interface.addresses() or self._own.get(interface.name, [])
-        own = self._own.values()
-        return tuple(address for addresses in own for address in addresses) if all(own) else ()
+        own = [interface.addresses() for interface in self.interfaces]
+        return tuple(dict.fromkeys(each for addresses in own for each in addresses)) if all(own) else ()

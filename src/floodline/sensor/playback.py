@@ -23,15 +23,19 @@ class Playback:
         return []
 
     def read(self, now: int) -> Iterator[Batch]:
-        batch = self._left or self._next_batch(now)
-        is_early = batch.rows["time"] + self._shift > now
-        due = int(is_early.argmax()) if is_early.any() else len(is_early)
-        self._left = Batch(batch.rows[due:], batch.data) if due < len(is_early) else None
-        if due:
-            rows = batch.rows[:due].copy()
-            rows["time"] += self._shift
-            self._counts["packets"] += due
-            yield Batch(rows, batch.data)
+        rounds = self._counts["rounds"]
+        while self._counts["rounds"] == rounds:  # a new round starts at the present
+            batch = self._left or self._next_batch(now)
+            is_early = batch.rows["time"] + self._shift > now
+            due = int(is_early.argmax()) if is_early.any() else len(is_early)
+            self._left = Batch(batch.rows[due:], batch.data) if due < len(is_early) else None
+            if due:
+                rows = batch.rows[:due].copy()
+                rows["time"] += self._shift
+                self._counts["packets"] += due
+                yield Batch(rows, batch.data)
+            if self._left:
+                return
 
     def health(self) -> Health:
         return Health(dict(self._counts))

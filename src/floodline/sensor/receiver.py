@@ -10,15 +10,16 @@ from contextlib import suppress
 import numpy as np
 
 from floodline.errors import InputError
+from floodline.sensor.clock import Arrivals
 from floodline.traffic.exports.senders import NAME_SIZE, admit_senders
 from floodline.traffic.exports.state import DATAGRAM
-from floodline.traffic.record import Rows
+from floodline.traffic.record import SECOND, Rows
 
 SLOTS = 512
 
 _STRIDE = 65536 + 1600  # any datagram fits. At a power of two, all would share a few cache lines
 _RECEIVE_BUFFER = 32 << 20
-_SO_RCVBUFFORCE, _SO_MEMINFO = 33, 55  # from Linux's socket.h
+_SO_RCVBUFFORCE, _SO_TIMESTAMPNS, _SO_MEMINFO = 33, 35, 55  # from Linux's socket.h
 _MEMINFO = struct.Struct("32xI")  # the ninth number is the datagrams dropped
 
 _IOVEC = np.dtype([("base", np.uintp), ("length", np.uintp)])
@@ -35,9 +36,15 @@ _MSGHDR = np.dtype(
     align=True,
 )
 _MMSGHDR = np.dtype([("header", _MSGHDR), ("length", "u4")], align=True)
+_STAMP = np.dtype(  # a cmsghdr and its timespec
+    [("length", np.uintp), ("level", "i4"), ("type", "i4"), ("seconds", "l"), ("nanoseconds", "l")],
+    align=True,
+)
 
 
 def listen_on(host: str, port: int, *, ipv6_only: bool) -> socket.socket:
+    if sys.platform != "linux":
+        raise InputError("the collector needs Linux")
     try:
         family, kind, _, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_DGRAM)[0]
         listener = socket.socket(family, kind)
@@ -49,6 +56,7 @@ def listen_on(host: str, port: int, *, ipv6_only: bool) -> socket.socket:
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _RECEIVE_BUFFER)
         with suppress(OSError):  # past net.core.rmem_max, with CAP_NET_ADMIN
             listener.setsockopt(socket.SOL_SOCKET, _SO_RCVBUFFORCE, _RECEIVE_BUFFER)
+        listener.setsockopt(socket.SOL_SOCKET, _SO_TIMESTAMPNS, 1)
         listener.bind(address)
     except OSError as error:
         listener.close()
@@ -64,11 +72,11 @@ def kernel_drops(listener: socket.socket) -> int:
 
 
 class Receiver:
-    """`data` and the datagrams that point into it are valid until the next call."""
+    """Reads one socket. `data` and the datagrams that point into it are valid until the next call."""
 
-    def __init__(self) -> None:
-        if sys.platform != "linux":
-            raise InputError("the collector needs Linux")
+    def __init__(self, listener: socket.socket, arrivals: Arrivals) -> None:
+        self.listener, self.arrivals = listener, arrivals
+        self.latest = 0  # when the last datagram came
         # Only the pages that datagrams reach take memory.
         memory = mmap.mmap(-1, SLOTS * _STRIDE, flags=mmap.MAP_PRIVATE)
         with suppress(OSError):
@@ -86,17 +94,27 @@ class Receiver:
         headers["name"] = self._names.ctypes.data + np.arange(SLOTS) * NAME_SIZE
         headers["vectors"] = self._vectors.ctypes.data + np.arange(SLOTS) * _IOVEC.itemsize
         headers["vector_count"] = 1
+        self._stamps = np.zeros(SLOTS, _STAMP)
+        headers["control"] = self._stamps.ctypes.data + np.arange(SLOTS) * _STAMP.itemsize
+        self._control_lengths = headers["control_length"]
         self._name_lengths, self._lengths = headers["name_length"], self._messages["length"]
         self._first_message = ctypes.c_void_p(self._messages.ctypes.data)
         self._datagrams = np.zeros(SLOTS, DATAGRAM)
         self._recvmmsg = ctypes.CDLL(None).recvmmsg
 
-    def receive(self, listener: socket.socket, allowed: Rows, now: int) -> tuple[Rows, Rows]:
+    def receive(self, allowed: Rows) -> tuple[Rows, Rows]:
         """The datagrams from allowed senders, and a row for each other: the first names one of them."""
+        listener = self.listener
         self._name_lengths.fill(NAME_SIZE)
+        self._control_lengths.fill(_STAMP.itemsize)
         count = max(
             self._recvmmsg(listener.fileno(), self._first_message, SLOTS, int(socket.MSG_DONTWAIT), None), 0
         )
+        if not count:
+            return self._datagrams[:0], self._datagrams[:0]
+        stamps = self._stamps[:count]
+        times = self.arrivals.times_of(stamps["seconds"].astype(np.int64) * SECOND + stamps["nanoseconds"])
+        self.latest = int(times[-1])
         is_ipv6, lengths = listener.family == socket.AF_INET6, self._lengths[:count].copy()
-        admitted = admit_senders(self._names, lengths, is_ipv6, _STRIDE, allowed, now, self._datagrams)
+        admitted = admit_senders(self._names, lengths, is_ipv6, _STRIDE, allowed, times, self._datagrams)
         return self._datagrams[:admitted], self._datagrams[admitted:count]

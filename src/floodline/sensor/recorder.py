@@ -10,10 +10,11 @@ from numpy.typing import NDArray
 from floodline.detection.results import Event, Incident
 from floodline.measure.meter import Meter, Tick
 from floodline.measure.state import CLAIMED, HOST_BITS
+from floodline.sensor.clock import Clock
 from floodline.store.store import microseconds
 from floodline.store.windows import ORDINARY, RECENT, SUBJECTS, WINDOW, Windows, joined, overlapping, thinned
 from floodline.traffic.addresses import IPV4_MARK
-from floodline.traffic.record import Rows
+from floodline.traffic.record import Rows, copy_of
 
 SAVE_SECONDS = 2
 _MOST_GATHERED = 30_000
@@ -40,7 +41,8 @@ class _Followed:
 class Recorder:
     """It is a detector's `witness`. `save` may run on another thread than the other methods."""
 
-    def __init__(self, windows: Windows) -> None:
+    def __init__(self, windows: Windows, clock: Clock | None = None) -> None:
+        self._clock = clock or Clock()
         self.dropped = 0
         self._windows, self._rng = windows, np.random.default_rng(0)
         self._shown: list[_Shown] = []
@@ -83,8 +85,13 @@ class Recorder:
             self._ordinary_at = ordinary["time"][-1]
             pieces.append((ORDINARY, "", ordinary[self._rng.permutation(len(ordinary))[:_MOST_ORDINARY]]))
         if any(len(piece) for _, _, piece in pieces):
-            self._windows.add(pieces)
+            self._windows.add([(shelf, name, self._in_wall_time(piece)) for shelf, name, piece in pieces])
         return np.asarray(ordinary)
+
+    def _in_wall_time(self, rows: Rows) -> Rows:
+        moved = copy_of(rows)
+        moved["time"] += self._clock.offset // 1000
+        return moved
 
     def _most_telling(self, rows: Rows) -> Rows:
         """Where there are too many, the likelier attacks are the likelier to stay."""

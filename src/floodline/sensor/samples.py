@@ -39,7 +39,7 @@ class PacketSamples:
             sample.target = incident.target
             sample.until = now if event.name == "end" else sample.until
 
-    def take(self, batch: Batch, now: int) -> None:
+    def take(self, batch: Batch, now: int, wall_offset: int = 0) -> None:
         if not len(batch.data):  # flow records have no bytes
             return
         rows = batch.rows
@@ -53,7 +53,8 @@ class PacketSamples:
                 ["time", "offset", "captured", "ip_length"]
             ].tolist():
                 packet = batch.data[offset : offset + min(captured, _SNAP_LENGTH)].tobytes()
-                sample.records.append(struct.pack("<4I", *divmod(time, SECOND), len(packet), length) + packet)
+                stamp = divmod(time + wall_offset, SECOND)
+                sample.records.append(struct.pack("<4I", *stamp, len(packet), length) + packet)
             sample.due = now + max(len(found), 1) * _SPAN // self.most_packets
 
     def grown(self, now: int) -> Iterator[tuple[str, bytes]]:

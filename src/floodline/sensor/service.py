@@ -7,7 +7,7 @@ import secrets
 import select
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack, closing
 from datetime import UTC, datetime, timedelta
 from functools import partial
@@ -19,10 +19,13 @@ from floodline.detection.results import Event, Incident
 from floodline.errors import InputError
 from floodline.health import Health
 from floodline.respond.outputs.outputs import Outputs
+from floodline.rules.words import network_in_words
 from floodline.sensor.busiest import busiest_targets
 from floodline.sensor.carryover import Carryover
+from floodline.sensor.clock import Clock
 from floodline.sensor.feedback import Feedback
 from floodline.sensor.inputs import TEMPLATES, Inputs
+from floodline.sensor.ordering import TimeOrder
 from floodline.sensor.recorder import SAVE_SECONDS
 from floodline.sensor.reporter import Reporter
 from floodline.sensor.samples import PacketSamples
@@ -35,10 +38,13 @@ from floodline.store.ledger import Ledger
 from floodline.store.place import default_state_folder
 from floodline.store.store import Store
 from floodline.traffic.addresses import Network
+from floodline.traffic.record import SECOND
 
 _LONGEST_WAIT_MS = 20
 _IN_FLIGHT = 40_000_000  # nanoseconds that a packet may lie in the kernel's ring
 _BUSY_SECONDS = 0.015  # a turn that took longer has left more to read
+_NOTABLE_STEP = SECOND // 2
+_PREFIXES_NAMED = 4
 
 
 class Sensor:
@@ -55,15 +61,17 @@ class Sensor:
         self._settings = self._first_settings = settings = load()
         self._counts = dict.fromkeys(("packets", "incidents", "reloads"), 0)
         self._own_troubles: dict[str, str] = {}
-        self._open: dict[str, Incident] = {}
-        self.status = Status(time.time(), {}, ())
+        self._open: dict[str, Incident] = {}  # in the clock's time
+        self._clock = clock = Clock()
+        self._started, self._told_offset, self._told_pause = clock.now(), clock.offset, clock.pause
+        self.status = Status(self._started / SECOND, {}, ())
 
         self.console = settings.console
         self.folder = folder = settings.state or default_state_folder()
         store = cleanup.enter_context(closing(Store(folder)))
         self._ledger = cleanup.enter_context(closing(Ledger(folder, writing=False)))
-        self.inputs = Inputs(settings, store, cleanup, *sources)
-        self._feedback = Feedback(folder, store, cleanup)
+        self.inputs = Inputs(settings, store, clock, cleanup, *sources)
+        self._feedback = Feedback(folder, store, cleanup, clock)
         judge, flow_judge = self._feedback.in_force(settings.model, self._judges(settings))
         self._shapes = Shapes(store, folder, cleanup)
         # A seed that nobody knows, so that no sender can aim at one bucket.
@@ -75,12 +83,13 @@ class Sensor:
             seed=secrets.randbits(63),
         )
         self._detector.witness = self._feedback.recorder
-        self._detector.meter.restore(store.baselines(), time.time_ns())
-        self._detector.wait_until(time.time_ns())  # loads the kernels
-        self.protected: tuple[Network, ...] = ()
-        self._protect()
+        self._detector.meter.restore(store.baselines(), self._started)
+        self._detector.wait_until(self._started)  # loads the kernels
+        self._order = TimeOrder(self._started)
+        self.protected = self.inputs.protected(settings)
+        self._configure_detector()
         self._bulletins = Bulletins(self._detector)
-        self._carryover = Carryover(store.open_incidents(), time.time_ns())
+        self._carryover = Carryover(store.open_incidents(), clock.now())
         self._samples = PacketSamples(settings.history.sample_packets)
         outputs = Outputs(settings.outputs, folder, settings.mitigation.never_mitigate)
         self._reporter = cleanup.enter_context(closing(Reporter(store, outputs, on_event)))
@@ -96,10 +105,11 @@ class Sensor:
             self._save_what_was_learned: 10,
             self._ask_what_is_shielded: 2,
             self._keep_windows: SAVE_SECONDS,
-            self._protect: 10,
+            self._follow_addresses: 1,
             self._prune: 3600,
         }
         due = dict.fromkeys(chores, 0.0)
+        self._clock.notice_pauses()
         try:
             while not stop.is_set():
                 self._turn()
@@ -112,9 +122,9 @@ class Sensor:
                         chore()
         finally:
             self._save_what_was_learned()
-        self._report(self._detector.finish(), time.time_ns())
+        self._report(self._detector.finish(), self._clock.now())
         self._keep_windows()
-        self._save_samples(time.time_ns())
+        self._save_samples(self._clock.now())
 
     def _turn(self) -> None:
         sources, waiting = self.inputs.sources, select.poll()
@@ -122,15 +132,16 @@ class Sensor:
             for descriptor in source.descriptors():
                 waiting.register(descriptor, select.POLLIN)
         waiting.poll(_LONGEST_WAIT_MS)
-        now, start, ended = time.time_ns(), time.monotonic(), []
-        for source in sources:
-            for batch in source.read(now):
-                ended += self._detector.feed(batch)
-                self._samples.take(batch, now)
+        now, start, ended = self._clock.now(), time.monotonic(), []
+        for batch in self._order.merged(source.read(now) for source in sources):
+            ended += self._detector.feed(batch)
+            self._samples.take(batch, now, self._clock.offset)
         is_busy = time.monotonic() - start > _BUSY_SECONDS
         if not is_busy:
+            self._order.pass_until(now - _IN_FLIGHT)
             ended += self._detector.wait_until(now - _IN_FLIGHT)
         self._report(ended, now)
+        self._tell_of_clock()
         if not is_busy:  # a turn costs the same for few rows as for many
             time.sleep(min(source.pause for source in sources))
 
@@ -142,13 +153,35 @@ class Sensor:
             self._open[event.incident.id] = event.incident
             if event.name == "end":
                 del self._open[event.incident.id]
-        self._reporter.report(events)
+        self._publish(events)
         self._feedback.recorder.follow(events)
+
+    def _publish(self, events: Iterable[Event]) -> None:
+        self._reporter.report(Event(each.name, self._clock.in_wall_time(each.incident)) for each in events)
+
+    def _tell_of_clock(self) -> None:
+        clock = self._clock
+        if abs(step := clock.offset - self._told_offset) >= _NOTABLE_STEP:
+            self._told_offset = clock.offset
+            # At once, or what is stored would look stale, or like the future, to the enforcer.
+            self._publish(Event("update", each) for each in self._open.values())
+            way = "forward" if step > 0 else "back"
+            self._reporter.warn(
+                f"The clock was set {way} by {abs(step) / SECOND:,.0f} s; incidents go on under the new time",
+                notify=False,
+            )
+        if clock.pause != self._told_pause:
+            start, end = self._told_pause = clock.pause
+            self._reporter.warn(
+                f"The sensor stood still for {(end - start) / SECOND:,.0f} s, and may have missed traffic",
+                notify=False,
+            )
 
     def _take_stock(self) -> None:
         if news := self._feedback.swap(self._detector.judge_with):
             self._reporter.warn(news, notify=False)
         self._counts["packets"] = self._detector.target_packets
+        self._counts["late_rows"] = self._order.late
         parts = {source.name: source.health() for source in self.inputs.sources} | {
             "detector": Health(dict(self._counts), dict(self._own_troubles)),
             "model": self._feedback.health(),
@@ -156,16 +189,20 @@ class Sensor:
             "outputs": self._reporter.outputs.health(),
         }
         busiest = (
-            busiest_targets(self._detector.meter, self.protected, time.time_ns())
+            busiest_targets(self._detector.meter, self.protected, self._clock.now())
             if self.console.listen
             else ()
         )
         self.status = Status(
-            self.status.started, parts, tuple(self._open.values()), busiest, self._feedback.model_name
+            (self._started + self._clock.offset) / SECOND,
+            parts,
+            tuple(map(self._clock.in_wall_time, self._open.values())),
+            busiest,
+            self._feedback.model_name,
         )
         for sentence in self._troubles.news(parts, time.monotonic()):
             self._reporter.warn(sentence)
-        self._save_samples(time.time_ns())
+        self._save_samples(self._clock.now())
 
     def _keep_windows(self) -> None:
         self._reporter.save("windows", self._feedback.keep)
@@ -194,9 +231,19 @@ class Sensor:
         self._reporter.save("prune", partial(Store.prune, before=before))
         self._reporter.save("prune windows", partial(self._feedback.prune, before=before))
 
-    def _protect(self) -> None:
-        """Again and again, since an interface's addresses change."""
-        self.protected = self.inputs.protected(self._settings)
+    def _follow_addresses(self) -> None:
+        """Say any change of what is protected. One between some and all is worth a notification."""
+        before, protected = self.protected, self.inputs.protected(self._settings)
+        if protected != before and set(protected) != set(before):
+            self.protected = protected
+            self._configure_detector()
+            self._reporter.warn(
+                f"Now watching for floods on {targets_in_words(protected)}, "
+                f"instead of {targets_in_words(before)}",
+                notify=not (before and protected),
+            )
+
+    def _configure_detector(self) -> None:
         self._detector.protect(self.protected, outgoing=self._settings.outgoing)
         self._detector.languages = self._settings.mitigation.languages
         self._detector.floors = self._settings.severity.floors
@@ -225,9 +272,16 @@ class Sensor:
         self._own_troubles = {}
         self._settings, self._samples.most_packets = settings, settings.history.sample_packets
         self._detector.judge_with(*self._feedback.in_force(settings.model, judges))
-        self._protect()
+        self._follow_addresses()
+        self._configure_detector()
         self._counts["reloads"] += 1
         self._reporter.warn("Reloaded the settings", notify=False)
+
+
+def targets_in_words(protected: tuple[Network, ...]) -> str:
+    named = [network_in_words(each) for each in protected[:_PREFIXES_NAMED]]
+    more = f" and {len(protected) - len(named):,} more" * (len(protected) > len(named))
+    return (", ".join(named) or "every destination") + more
 
 
 def _needing_a_restart(old: Settings, new: Settings) -> list[str]:

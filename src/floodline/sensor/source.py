@@ -15,7 +15,7 @@ class Source(Protocol):
         """Those that become readable when there is something to read."""
 
     def read(self, now: int) -> Iterator[Batch]:
-        """What has arrived, without waiting, and at most some tens of milliseconds' work.
+        """All that arrived before `now`, in order and without waiting. Times are those of the `Clock`.
 
         A batch is valid until the next is asked for. Call it at least every 100 ms. It never raises for
         bad traffic or a lost link.

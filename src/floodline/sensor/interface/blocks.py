@@ -32,6 +32,7 @@ FRAME_HEADER = np.dtype(
         ("network_start", "u2"),
         ("unused", "u4", 7),
         ("device_type", "u2"),  # in the sockaddr_ll that follows
+        ("packet_type", "u1"),
     ]
 )
 
@@ -41,6 +42,8 @@ WALK = np.dtype(
         ("held", "i8"),  # how many blocks from there on have been walked
         ("frames", "i8"),  # since the start
         ("packets", "i8"),  # that those frames stand for
+        ("for_host", "i8"),  # frames with this host's link address
+        ("for_others", "i8"),  # and with another host's
         # Frames that were in the ring when the sampling changed keep the rate that chose them.
         ("changed_at", "i8"),
         ("earlier_sampling", "i8"),
@@ -50,11 +53,14 @@ WALK = np.dtype(
 
 _LINUX_HAS_IT, _WE_HAVE_IT = 0, 1
 _TAG_STRIPPED = 1 << 4
+_FOR_HOST, _FOR_OTHERS, _OUTGOING = 0, 3, 4
 _LINK_RAW = LINKS_RAW[0]
 
 
 @kernel
-def walk_blocks(data: Bytes, blocks: Rows, headers: Rows, state: Rows, rows: Rows, skipped: Any) -> int:
+def walk_blocks(
+    data: Bytes, blocks: Rows, headers: Rows, state: Rows, rows: Rows, is_outgoing: Any, skipped: Any
+) -> int:
     """Decode the blocks that are ready, while they are sure to fit. Returns the number of rows."""
     walk: Row = state[0]
     count = 0
@@ -74,7 +80,11 @@ def walk_blocks(data: Bytes, blocks: Rows, headers: Rows, state: Rows, rows: Row
             if made < 0:
                 skipped[made] += 1
             else:
+                for index in range(count, count + made):
+                    is_outgoing[index] = header.packet_type == _OUTGOING
                 count += made
+            walk.for_host += header.packet_type == _FOR_HOST
+            walk.for_others += header.packet_type == _FOR_OTHERS
             walk.frames += 1
             walk.packets += sampling
             at += header.next

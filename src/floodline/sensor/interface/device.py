@@ -4,7 +4,9 @@ import os
 import socket
 import struct
 from collections.abc import Iterator
+from contextlib import suppress
 from ipaddress import ip_network
+from pathlib import Path
 from typing import NamedTuple
 
 from floodline.traffic.addresses import Network
@@ -13,13 +15,18 @@ _GET_FLAGS, _GET_INDEX, _RUNNING = 0x8913, 0x8933, 0x40
 _LONGEST_NAME = 15
 
 _GET_ADDRESSES, _DUMP_REQUEST, _NEW_ADDRESS = 22, 0x301, 20
-_PEER_OR_OWN, _OWN = 1, 2
-_MESSAGE, _ADDRESS, _ATTRIBUTE = struct.Struct("IH10x"), struct.Struct("4xI"), struct.Struct("HH")
+_PEER_OR_OWN, _OWN, _PERMANENT = 1, 2, 0x80
+_MESSAGE, _ADDRESS, _ATTRIBUTE = struct.Struct("IH10x"), struct.Struct("BxBxI"), struct.Struct("HH")
 
 
 class Device(NamedTuple):
     number: int
     is_running: bool  # up, and with a carrier
+
+
+class OwnAddress(NamedTuple):
+    network: Network  # a /32 or a /128
+    is_autoconfigured: bool  # IPv6 with a lifetime, as any router advertisement on the link can give
 
 
 def find_device(name: str, any_socket: socket.socket) -> Device | None:
@@ -36,14 +43,26 @@ def find_device(name: str, any_socket: socket.socket) -> Device | None:
     return Device(number, bool(flags & _RUNNING))
 
 
-def addresses_of(device: Device) -> list[Network]:
+def addresses_of(device: Device) -> list[OwnAddress]:
     """Without the link-local ones, which even a mirror port gives itself."""
     found = []
     for message in _address_messages():
-        if _ADDRESS.unpack_from(message) == (device.number,):
+        family, flags, number = _ADDRESS.unpack_from(message)
+        if number == device.number:
             attributes = dict(_parts(message[_ADDRESS.size :], _ATTRIBUTE))
-            found.append(ip_network(attributes.get(_OWN) or attributes[_PEER_OR_OWN]))
-    return [each for each in found if not each.is_link_local]
+            network = ip_network(attributes.get(_OWN) or attributes[_PEER_OR_OWN])
+            found.append(OwnAddress(network, family == socket.AF_INET6 and not flags & _PERMANENT))
+    return [each for each in found if not each.network.is_link_local]
+
+
+def forwards(name: str) -> bool:
+    """Whether what comes in by it is routed on, which may be out of the same device."""
+    switches = (Path("/proc/sys/net", version, "conf", name, "forwarding") for version in ("ipv4", "ipv6"))
+    for switch in switches:
+        with suppress(OSError):  # that version is off, or the device is gone
+            if int(switch.read_text()):
+                return True
+    return False
 
 
 def _address_messages() -> Iterator[bytes]:

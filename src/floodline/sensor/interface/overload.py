@@ -5,6 +5,7 @@ import math
 MAX_SAMPLING = 4096
 
 _OVERLOADED_LOOKS = 4  # in a row. One pause of the reader is no overload
+_PAUSE_SECONDS = 2  # between looks. Even an overloaded reader comes round sooner
 _CALM_SECONDS = 2
 _HEADROOM = 1.5
 _DOUBLING_SECONDS = 60  # what held the reader back may have gone, so in time it tries more again
@@ -18,6 +19,9 @@ class Overload:
 
     def sampling_after(self, seconds: float, stored: int, dropped: int, sampling: int) -> int:
         """The power of two to sample at, given what became of the frames since the last look."""
+        if seconds > _PAUSE_SECONDS:  # the reader stood still, which says nothing of what it can take
+            self._losing.clear()
+            return sampling
         if dropped:
             self._calm = 0
             self._losing.append((seconds, stored, dropped))

@@ -25,7 +25,6 @@ SNAP_LENGTH = 256  # a DNS question of 100 bytes, over IPv6, in VXLAN over IPv6
 BLOCK_SIZE, BLOCKS, BLOCK_MILLISECONDS = 128 << 10, 64, 20
 
 _ROWS = 16384  # more than one block can give
-_BATCHES_AT_ONCE = 8
 
 _SOL_PACKET, _ADD_MEMBERSHIP, _RX_RING, _STATISTICS, _VERSION = 263, 1, 5, 6, 10
 _TPACKET_V3, _PROMISCUOUS, _EVERY_PROTOCOL, _ATTACH_FILTER = 2, 1, 3, 26
@@ -57,6 +56,7 @@ class Ring:
         places = (len(memory) - FRAME_HEADER.itemsize) // FRAME_ALIGNMENT
         self._headers = np.ndarray(places, FRAME_HEADER, memory, strides=FRAME_ALIGNMENT)
         self._rows, self._skipped = np.zeros(_ROWS, RECORD), np.zeros(len(SKIP_REASONS), np.int64)
+        self.is_outgoing = np.zeros(_ROWS, np.bool_)  # for each row of the latest batch
         self._state = np.zeros(1, WALK)
         self._walk = self._state[0]
         self._walk["sampling"] = 1
@@ -73,10 +73,13 @@ class Ring:
         self.socket.setsockopt(_SOL_PACKET, _ADD_MEMBERSHIP, struct.pack("iH10x", index, _PROMISCUOUS))
 
     def batches(self) -> Iterator[Batch]:
-        for _ in range(_BATCHES_AT_ONCE):
+        """All that is ready, and at most one turn of the ring."""
+        walked = 0
+        while walked < BLOCKS:
             count = self._walk_blocks()
             if not self._walk["held"]:
                 return
+            walked += int(self._walk["held"])
             try:
                 if count:
                     yield Batch(self._rows[:count], self._data)
@@ -100,6 +103,12 @@ class Ring:
             self._walk["earlier_sampling"], self._walk["sampling"] = self.sampling, one_in
             self._walk["changed_at"] = self.stored
 
+    def take_addressees(self) -> tuple[int, int]:
+        """How many frames were for this host and how many for others, since the last call."""
+        frames = int(self._walk["for_host"]), int(self._walk["for_others"])
+        self._walk["for_host"] = self._walk["for_others"] = 0
+        return frames
+
     def counts(self) -> dict[str, int]:
         return {
             "packets": int(self._walk["packets"]),
@@ -117,7 +126,9 @@ class Ring:
             self._memory.close()
 
     def _walk_blocks(self) -> int:
-        return walk_blocks(self._data, self._blocks, self._headers, self._state, self._rows, self._skipped)
+        return walk_blocks(
+            self._data, self._blocks, self._headers, self._state, self._rows, self.is_outgoing, self._skipped
+        )
 
     def _attach_filter(self, one_in: int) -> None:
         sampling = [(_LOAD, 0, 0, _RANDOM), (_IF_ANY_BIT, 1, 0, one_in - 1)] if one_in > 1 else []

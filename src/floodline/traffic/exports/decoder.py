@@ -63,6 +63,10 @@ class ExportDecoder:
         """Keep one record in this many, a power of two up to MAX_THINNING, and scale it up."""
         self._run["thinning"] = one_in
 
+    def set_wall_offset(self, offset: int) -> None:
+        """How far the wall clock, which exporters' clocks are compared with, is ahead of the arrivals'."""
+        self._run["wall_offset"] = offset
+
     def decode(self, data: Bytes, datagrams: Rows, now: int | None = None) -> Decoded:
         """`datagrams` are DATAGRAM rows that point into `data`, which is read-only, as the samples then do.
 

@@ -30,7 +30,7 @@ def admit_senders(
     is_ipv6: bool,
     stride: int,
     allowed: Rows,
-    now: int,
+    times: NDArray[np.int64],
     datagrams: Rows,
 ) -> int:
     """Returns how many datagrams were written. If any was refused, the row after them names a sender."""
@@ -49,7 +49,7 @@ def admit_senders(
                 and (span.is_ipv4 != 0) == (high == 0 and low >> 32 == IPV4_MARK)
             ):
                 datagram: Row = datagrams[count]
-                datagram.time, datagram.high, datagram.low = now, high, low
+                datagram.time, datagram.high, datagram.low = times[index], high, low
                 datagram.offset, datagram.length = index * stride, lengths[index]
                 count += 1
                 break

@@ -22,7 +22,7 @@ def greet(state: State, sequence: int) -> None:
     exporter: Row = state.exporters[run.exporter]
     stream: Row = state.streams[run.stream]
     exporter.first, exporter.last = exporter.first or run.time, run.time
-    skew = wrapped(run.clock // 1000 - run.time // SECOND)
+    skew = wrapped(run.clock // 1000 - (run.time + run.wall_offset) // SECOND)
     if run.version != SFLOW and abs(skew) > _CLOCK_TOLERANCE:
         exporter.skew = skew
         show(state, Sign.WRONG_CLOCK.value)

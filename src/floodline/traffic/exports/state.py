@@ -135,6 +135,7 @@ CLAIM = np.dtype([("until", "i8"), ("tag", "i4"), ("reporter", "i4")])
 RUN = np.dtype(
     _numbers(
         *("seed", "random", "default_rate", "thinning", "ports"),
+        "wall_offset",  # added to a datagram's time, it gives the wall clock's
         *("flows", "samples"),  # rows written
         *("held", "held_bytes", "retry_at", "retrying", "has_learned", "now"),
         # Of the datagram in hand. `start` is its offset, and `clock` and `uptime` are milliseconds.

@@ -64,7 +64,7 @@ def duration_and_age(state: State, template: Row) -> tuple[int, int]:
         show(state, Sign.WRONG_TIMES.value)
         age = 0
     elif has_end and _is_finer_than_the_clock(run, end_unit, boot):
-        since_stamp = run.time // _NANOSECONDS - run.clock
+        since_stamp = (run.time + run.wall_offset) // _NANOSECONDS - run.clock
         if 0 <= since_stamp < 2 * _CLOCK_STEP:  # the clocks agree, and ours has the fraction
             age += since_stamp
         youngest = -_CLOCK_STEP
