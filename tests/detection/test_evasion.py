@@ -131,7 +131,7 @@ def test_the_peak_does_not_overshoot_in_the_first_second(start):
     for batch in batches(net.syn_flood(20_000, start, 7, 1), 500):
         detector.feed(batch)
         peaks += [detector.so_far(each).peak_pps for each in detector.open_episodes()]
-    assert len(peaks) > 100 and peaks == pytest.approx([20_000] * len(peaks), rel=0.05)
+    assert len(peaks) > 100 and max(peaks) == pytest.approx(20_000, rel=0.05) == peaks[-1]
 
 
 @pytest.mark.parametrize("source_port", [53, 40_000], ids=["amplification", "fragment-flood"])

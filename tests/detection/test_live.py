@@ -49,7 +49,7 @@ def test_baselines_carry_over_to_a_detector_with_another_seed(net):
     watched(net.visits(300, 0, 12, 1), 12, before)
     after.meter.restore(before.meter.baselines(), (EPOCH + 100) * SECOND)
     (_, start), *_ = watched(net.syn_flood(20_000, 100, 102, 1), 102, after, start=100)
-    usual = float(start.incident.evidence[0].split("usually ")[1].split(";")[0])
+    usual = float(start.incident.evidence[0].split("usually ")[1].split()[0])
     assert usual == pytest.approx(300, rel=0.15)
     assert seconds_of(start.incident.start) == pytest.approx(100, abs=0.1)
 

@@ -44,7 +44,7 @@ def test_a_spread_attack_is_one_incident_on_its_range(net, host_bits, pps_each, 
     )
     incidents = detect_in(join(net.visits(50, 0, 10, 70_000), flood))
     assert verdicts(incidents) == [(net.prefix(0, host_bits), {"udp-flood"})]
-    assert incidents[0].peak_pps == pytest.approx(pps_each << host_bits, rel=0.15)
+    assert incidents[0].peak_pps == pytest.approx((pps_each << host_bits) * min(seconds, 1), rel=0.15)
 
 
 def test_part_of_a_block_is_reported_as_that_part(net):

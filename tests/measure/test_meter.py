@@ -11,8 +11,8 @@ import pytest
 
 from floodline.measure.kinds import Kind
 from floodline.measure.meter import Meter
-from floodline.measure.samples import distinct_sources
 from floodline.measure.schema import FEATURE_NAMES
+from floodline.measure.sources import distinct_sources
 from floodline.measure.state import CLAIMED, HOST, TICK
 from floodline.traffic.record import ACK, FIN, PSH, RST, SECOND, SYN, TCP, UDP
 from tests.plain_traffic import Net, batches, join

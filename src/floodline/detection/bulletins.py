@@ -17,7 +17,7 @@ class _Told:
     incident: Incident
     at: int
     ended: int
-    outline: tuple[object, int]  # a change in this is told at once
+    outline: tuple[object, ...]  # a change in this is told at once
 
 
 class Bulletins:
@@ -46,14 +46,23 @@ class Bulletins:
             return False
         now = self._detector.meter.now
         pause = min(max((now - episode.detected) // 2, _SOONEST), _LATEST)
-        is_reshaped = _outline(episode) != told.outline
+        is_reshaped = self._outline(episode) != told.outline
         return now > told.at and (is_reshaped or (episode.ended > told.ended and now - told.at >= pause))
 
     def _tell(self, episode: Episode) -> Incident:
         incident = self._detector.so_far(episode)
-        self._told[incident.id] = _Told(incident, self._detector.meter.now, episode.ended, _outline(episode))
+        self._told[incident.id] = _Told(
+            incident, self._detector.meter.now, episode.ended, self._outline(episode)
+        )
         return incident
 
-
-def _outline(episode: Episode) -> tuple[object, int]:
-    return episode.target, len({strand.kind for strand in episode.strands})
+    def _outline(self, episode: Episode) -> tuple[object, ...]:
+        """The severity is a quick guess here, as the true one needs a whole description."""
+        strands = episode.strands
+        pps = sum(strand.peak_packets - strand.ordinary_pps for strand in strands)
+        bps = sum((strand.peak_packets - strand.ordinary_pps) * strand.mean_bits for strand in strands)
+        return (
+            episode.target,
+            len({strand.kind for strand in strands}),
+            self._detector.floors.severity_of(pps, bps),
+        )

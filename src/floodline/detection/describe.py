@@ -5,24 +5,27 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from functools import partial
+from operator import attrgetter
 
 import numpy as np
 from numpy.typing import NDArray
 
+from floodline.detection.attackers import LaneSources, count_attackers, standing_out
 from floodline.detection.episode import Episode, Strand, join_rows
 from floodline.detection.evidence import Finding, about_path, explain
 from floodline.detection.filters import find_filter
 from floodline.detection.ordinary import Ordinary, newcomers
+from floodline.detection.rates import Peak, Volumes, peak_of
 from floodline.detection.results import Incident, Ingress, Timeline, Vector, Victim
-from floodline.detection.severity import Floors
-from floodline.detection.tally import commonest, top_sources
+from floodline.detection.severity import Floors, Severity
+from floodline.detection.tally import SourceTally, commonest
 from floodline.detection.testimony import about_flows
 from floodline.detection.vectors import split_into_vectors, weight_of
+from floodline.measure.flow_memory import COMPLETED
 from floodline.measure.kinds import KINDS, Kind
-from floodline.measure.samples import distinct_sources
-from floodline.measure.state import LEVELS
+from floodline.measure.state import LEVELS, PACKETS, VOLUME
 from floodline.rules.languages import can_say
-from floodline.traffic.addresses import Address, Network, address_of, meet
+from floodline.traffic.addresses import Address, Network, meet
 from floodline.traffic.record import SECOND, Port, Rows
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
@@ -30,9 +33,8 @@ _MOST_STRAY_SYNS = 0.01
 _SMALLEST_VECTOR = 0.01
 _MOST_ROWS_OF_A_KIND = 4096
 _MOST_PORTS = 16
-_MOST_SOURCES = 5
+_MOST_VICTIMS = 1024
 _MOST_TIMELINE_STEPS = 600
-_SHORTEST_BURST = SECOND // 100
 
 
 def describe(
@@ -45,12 +47,13 @@ def describe(
     by_kind: dict[Kind, list[Strand]] = {}
     for strand in episode.strands:
         by_kind.setdefault(strand.kind, []).append(strand)
-    series = _attack_by_kind(episode)
+    volumes = _attack_by_kind(episode)
+    series = volumes[..., PACKETS]
     rows = {kind: _sample_of(strands, max(float(series[kind].sum()), 1)) for kind, strands in by_kind.items()}
     parts = split_into_vectors(rows)
     attack = join_rows([part.rows for part in parts])
     usual = {kind: _usual_pps(strands) for kind, strands in by_kind.items()}
-    peaks = {kind: _peak_pps(series[kind], strands) for kind, strands in by_kind.items()}
+    peaks = {kind: _peak(volumes[kind], strands).pps for kind, strands in by_kind.items()}
     findings = [
         Finding(
             part,
@@ -62,23 +65,22 @@ def describe(
         for part in parts
         if part.packets >= _SMALLEST_VECTOR * weight_of(attack)
     ]
-    peak_pps = max(_peak_pps(series.sum(axis=0), episode.strands), *peaks.values())
-    sources = max(distinct_sources(np.maximum.reduce([strand.sources for strand in episode.strands])), 1)
+    peak, tally = _peak(volumes.sum(axis=0), episode.strands), SourceTally.of(attack)
+    sources = count_attackers(list(map(_sources_of, episode.strands)), tally, episode.seed)
     strays = {kind: _ordinary_share(series[kind], usual[kind]) for kind in by_kind}
     if Kind.SYN in strays:  # its sample has lost its real clients, except those with a slow handshake
         strays[Kind.SYN] = min(strays[Kind.SYN], _MOST_STRAY_SYNS)
     start = _moment(episode, episode.began)
     episode.id = episode.id or hashlib.sha256(f"{episode.target} {start}".encode()).hexdigest()[:12]
-    ingress, sender = _ingress(attack, ports), _sender(attack, episode.target, protected)
+    ingress, sender = _ingress(attack, ports), _sender(tally, episode.target, protected)
     background = list(episode.background.values())
     if any(part.name == "syn-flood" for part in parts):
         background += newcomers(rows[Kind.SYN], peaks[Kind.SYN], usual[Kind.SYN])
     search = partial(find_filter, episode.target, parts, Ordinary(background, parts), strays)
-    best, top = search(), top_sources(attack, _MOST_SOURCES)
-    peak_bps = 8 * peak_pps * float(attack["weight"] @ attack["ip_length"]) / weight_of(attack)
+    best, top = search(), standing_out(tally)
     is_slow = any(part.name == "slow-connection" for part in parts)
-    severity = floors.severity_of(peak_pps, peak_bps, exhausts_a_service=is_slow)
-    victim = Victim(episode.target.network_address, round(peak_pps), round(peak_bps), severity)
+    severity = floors.severity_of(*peak.least, exhausts_a_service=is_slow)
+    episode.severity = severity = max(severity, episode.severity, key=attrgetter("rank"))
     return Incident(
         id=episode.id,
         target=episode.target,
@@ -87,10 +89,10 @@ def describe(
         end=_moment(episode, episode.ended),
         vectors=_vectors(findings),
         severity=severity,
-        peak_pps=round(peak_pps),
-        peak_bps=round(peak_bps),
-        packets=round(float(series.sum())),
-        victims=(victim,) * (episode.target.num_addresses == 1),
+        peak_pps=round(peak.pps),
+        peak_bps=round(peak.bps),
+        packets=round(float(series.sum(dtype=float))),
+        victims=_victims(episode, peak, floors),
         sources=sources,
         confidence=round(max(strand.confidence for strand in episode.strands), 4),
         evidence=(
@@ -126,25 +128,43 @@ def _ingress(attack: Rows, ports: Mapping[int, Port]) -> tuple[Ingress, ...]:
     return tuple(Ingress(*ports[number], round(share, 3)) for number, share in pairs if number in ports)
 
 
-def _sender(attack: Rows, target: Network, protected: Sequence[Network]) -> Address | None:
-    if not protected or any(meet(each, target) for each in protected):
-        return None
-    top = top_sources(attack, 1)
-    return top[0][0] if top else address_of(attack[0]["source_high"], attack[0]["source_low"])
+def _sender(tally: SourceTally, target: Network, protected: Sequence[Network]) -> Address | None:
+    return None if not protected or any(meet(each, target) for each in protected) else tally.address(0)
+
+
+def _victims(episode: Episode, peak: Peak, floors: Floors) -> tuple[Victim, ...]:
+    if episode.target.num_addresses == 1:
+        return (Victim(episode.target.network_address, round(peak.pps), round(peak.bps), episode.severity),)
+    victims = (
+        Victim(address, round(own.pps), round(own.bps), floors.severity_of(*own.least))
+        for address, own in sorted(episode.hosts.items(), key=lambda each: each[1], reverse=True)
+    )
+    return tuple(each for each in victims if each.severity.reaches(Severity.MAJOR))[:_MOST_VICTIMS]
+
+
+def _sources_of(strand: Strand) -> LaneSources:
+    attack = strand.attack()[:, PACKETS]
+    usual = strand.ordinary_pps * (len(attack) - max(strand.began // SECOND - strand.first_second, 0))
+    packets = float(attack.sum()) + usual
+    if strand.kind == Kind.SYN:  # clients show themselves without a baseline too, by their handshakes
+        rows = strand.rows()
+        completed = weight_of(rows[rows["deeds"] & COMPLETED != 0]) / weight_of(rows)
+        usual = max(usual, packets * completed * (completed < 1 / 2))
+    return LaneSources(strand.sources, packets / strand.sampling, usual / strand.sampling)
 
 
 def _moment(episode: Episode, time: int) -> datetime:
     return _EPOCH + timedelta(microseconds=(time - episode.shift) // 1000)
 
 
-def _attack_by_kind(episode: Episode) -> NDArray[np.float32]:
-    """Attack packets by kind and second. Lanes of different levels can hold the same packets."""
+def _attack_by_kind(episode: Episode) -> Volumes:
+    """The attack by kind and second. Lanes of different levels can hold the same packets."""
     seconds = episode.by_kind.shape[1]
-    series = np.zeros((len(LEVELS), KINDS, seconds), np.float32)
+    series = np.zeros((len(LEVELS), KINDS, seconds, len(VOLUME)), np.float32)
     for strand in episode.strands:
         first = strand.first_second - episode.first_second
-        packets = strand.attack_packets()[: max(seconds - first, 0)]
-        series[strand.level, strand.kind, first : first + len(packets)] += packets
+        attack = strand.attack()[: max(seconds - first, 0)]
+        series[strand.level, strand.kind, first : first + len(attack)] += attack
     return series.max(axis=0)  # type: ignore[no-any-return]
 
 
@@ -152,7 +172,7 @@ def _sample_of(strands: list[Strand], packets: float) -> Rows:
     """The strands' rows, weighted to add up to the attack's packets."""
     samples = [strand.rows() for strand in strands]
     for strand, rows in zip(strands, samples, strict=True):
-        rows["weight"] *= max(strand.attack_packets().sum(), 1) / weight_of(rows)
+        rows["weight"] *= max(strand.attack()[:, PACKETS].sum(), 1) / weight_of(rows)
     rows = join_rows(samples)
     rows = rows[:: -(-len(rows) // _MOST_ROWS_OF_A_KIND)].copy()
     rows["weight"] *= packets / weight_of(rows)
@@ -172,17 +192,9 @@ def _ordinary_share(attack: NDArray[np.float32], usual_pps: float | None) -> flo
     return min(1.5 * ordinary / max(ordinary + float(attack.sum()), 1), 0.3)
 
 
-def _peak_pps(attack: NDArray[np.float32], strands: list[Strand]) -> float:
-    """The busiest second, or the rate of the whole attack if it was shorter."""
-    began = min(strand.began for strand in strands)
-    if max(strand.ended for strand in strands) - began < SECOND:
-        # Packets and time come from the same windows: `attack` runs on past the latest verdict.
-        packets = np.zeros((len(LEVELS), KINDS))
-        for strand in strands:
-            packets[strand.level, strand.kind] += strand.peak_packets - strand.ordinary_pps
-        duration = max(strand.peak_ended for strand in strands) - began
-        return float(packets.max(axis=0).sum()) * SECOND / max(duration, _SHORTEST_BURST)
-    return max(float(attack.max()), *(strand.peak_packets - (strand.usual_pps or 0) for strand in strands))
+def _peak(attack: Volumes, strands: list[Strand]) -> Peak:
+    seconds = (max(strand.ended for strand in strands) - min(strand.began for strand in strands)) / SECOND
+    return peak_of(attack, seconds, max(strand.peak_packets - strand.ordinary_pps for strand in strands))
 
 
 def _timeline(episode: Episode, series: NDArray[np.float32]) -> Timeline:

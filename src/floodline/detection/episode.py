@@ -8,13 +8,26 @@ import numpy as np
 from numpy.typing import NDArray
 
 from floodline.detection.profile import Surprise
+from floodline.detection.rates import Peak, Volumes, beyond_usual, peak_of
+from floodline.detection.severity import Severity
 from floodline.detection.testimony import Testimony
 from floodline.measure.kinds import JUDGED_KINDS, KINDS, Kind
 from floodline.measure.meter import Meter
 from floodline.measure.samples import kept_names, pps_when_drawn
 from floodline.measure.schema import FEATURE_NAMES
-from floodline.measure.state import CLAIMED, EARLIER_ROWS, FREE, MUTED, SAMPLE, SLOW_SECONDS, TICK
-from floodline.traffic.addresses import Network
+from floodline.measure.state import (
+    CLAIMED,
+    EARLIER_ROWS,
+    FREE,
+    HOST,
+    MUTED,
+    PACKETS,
+    SAMPLE,
+    SLOW_SECONDS,
+    TICK,
+    VOLUME,
+)
+from floodline.traffic.addresses import Address, Network, address_of
 from floodline.traffic.record import SECOND, Rows
 
 _MOST_SNAPSHOTS = 32
@@ -23,6 +36,7 @@ _LONGEST_DOUBT_SECONDS = 30
 _CALM = 8  # times below the flood's rate
 _STEADY = 2  # times the usual rate
 _SECONDS_BEFORE_ONSET = 3
+_HARD_HIT_PPS = 100
 _ANSWERED = FEATURE_NAMES.index("answered")
 
 
@@ -50,25 +64,28 @@ class Strand:
         self.usual_pps = None if math.isnan(verdict.usual_pps) else verdict.usual_pps
         self.began, self.ended = _onset(meter, verdict), verdict.began
         self.peak_packets, self.confidence, self.features = 0, 0.0, features
-        self.peak_ended = verdict.ended  # of the window that had `peak_packets`
+        self.sampling = int(meter.lanes[self.lane]["sampling"])
         self.has_crept = _has_crept(meter, verdict, features, self.began)
         if self.has_crept:
             self.usual_pps = None
         self.snapshots: list[Rows] = []
         self.is_live, self.testimony = True, Testimony()
         self.surprise, self.is_unknown = verdict.surprise, True
-        self.first_second, self.history = first_second, np.zeros(0, np.float32)
+        self.first_second, self.history = first_second, np.zeros((0, len(VOLUME)), np.float32)
         self.sources, self.names = meter.source_sketch(self.lane), kept_names(meter.names(self.lane))
         self._verdicts, self._snapshot_every, self._sampled_from = 0, 1, verdict.began
         meter.roles[self.lane] = CLAIMED
         self.note(meter, verdict, features)
+        self.mean_bits = 8 * float(meter.recent_rows(self.lane)["ip_length"].mean())
 
     def note(self, meter: Meter, verdict: Verdict, features: NDArray[np.float32]) -> None:
         self.ended = max(self.ended, verdict.ended)
+        last = self.ended // SECOND
+        self._last_second = meter.volumes(np.array([self.lane]), last, last + 1)[0, 0]
         self.confidence = max(self.confidence, verdict.probability)
         self.is_unknown &= verdict.surprise is not None
         if verdict.packets > self.peak_packets:
-            self.peak_packets, self.peak_ended, self.features = verdict.packets, verdict.ended, features
+            self.peak_packets, self.features = verdict.packets, features
         if self._verdicts % self._snapshot_every == 0:
             self.snapshots.append(meter.recent_rows(self.lane, max(self._sampled_from, verdict.began)))
             if len(self.snapshots) > _MOST_SNAPSHOTS:  # thin them evenly over the whole attack
@@ -80,7 +97,7 @@ class Strand:
     def read_history(self, meter: Meter, until: int) -> None:
         # The last second that was read may have been unfinished.
         known = self.history[:-1]
-        fresh = meter.history(np.array([self.lane]), self.first_second + len(known), until)[0]
+        fresh = meter.volumes(np.array([self.lane]), self.first_second + len(known), until)[0]
         self.history = np.concatenate([known, fresh])
 
     def let_go(self, meter: Meter, until: int, role: int) -> None:
@@ -88,11 +105,15 @@ class Strand:
         self.sources, self.is_live = np.maximum(self.sources, meter.source_sketch(self.lane)), False
         meter.roles[self.lane] = role
 
-    def attack_packets(self) -> NDArray[np.float32]:
-        """For each second of `history`, the packets beyond the usual ones while the attack lasted."""
+    def attack(self) -> Volumes:
+        """For each second of `history`, what came beyond the usual traffic while the attack lasted."""
         seconds = self.first_second + np.arange(len(self.history))
-        during = (seconds >= self.began // SECOND) & (seconds <= self.ended // SECOND)
-        return np.where(during, np.maximum(self.history - self.ordinary_pps, 0), 0).astype(np.float32)
+        is_before = seconds < self.began // SECOND
+        history = self.history.copy()
+        history[seconds == self.ended // SECOND] = self._last_second  # without what came after the verdict
+        attack = beyond_usual(history, self.ordinary_pps, history[is_before])
+        attack[is_before | (seconds > self.ended // SECOND)] = 0
+        return attack
 
     @property
     def ordinary_pps(self) -> float:
@@ -140,11 +161,14 @@ class Episode:
         self.target, self.detected, self.shift = target, detected, shift
         self.patience = patience  # a shorter pause does not end it
         self.id = ""  # given when it is first described
+        self.severity = Severity.MINOR  # the highest that it was described with
+        self.seed = meter.seed  # of the strands' sketches
         self.strands: list[Strand] = []
         self.first_second = max(detected // SECOND - _LEAD_IN_SECONDS, meter.observed_from // SECOND)
         self.read_at = self.shielded_until = detected
         self.by_kind = np.zeros((KINDS, 0), np.float32)  # all packets to the target, by second
         self.background: dict[int, Background] = {}
+        self.hosts: dict[Address, Peak] = {}  # of a prefix, those that are hit hard themselves
 
     @property
     def began(self) -> int:
@@ -164,6 +188,7 @@ class Episode:
     def absorb(self, other: "Episode") -> None:
         self.strands += other.strands
         self.background |= other.background
+        self.hosts |= other.hosts
         self.detected = min(self.detected, other.detected)
         self.patience = max(self.patience, other.patience)
         if other.first_second < self.first_second:
@@ -177,6 +202,8 @@ class Episode:
             strand.sources = np.maximum(strand.sources, meter.source_sketch(strand.lane))
         lanes = meter.lanes_inside(self.target)
         levels = meter.lanes["level"][lanes]
+        if self.target.num_addresses > 1:
+            self._read_hosts(meter, lanes[levels == HOST], until)
         lanes = lanes[levels == levels.max(initial=0)]
         known = self.by_kind[:, :-1]
         first = self.first_second + known.shape[1]
@@ -190,6 +217,20 @@ class Episode:
                 seen and seen.kind >= JUDGED_KINDS
             ):
                 self.background[lane] = seen
+
+    def _read_hosts(self, meter: Meter, lanes: NDArray[np.intp], until: int) -> None:
+        lanes = lanes[np.isin(meter.lanes["kind"][lanes], [strand.kind for strand in self.strands])]
+        first = max(self.began // SECOND, until - _LEAD_IN_SECONDS)
+        volumes = meter.volumes(lanes, first, until)
+        by_host: dict[Address, Volumes] = {}
+        for place in np.flatnonzero(volumes[..., PACKETS].max(axis=1, initial=0) >= _HARD_HIT_PPS).tolist():
+            lane = meter.lanes[lanes[place]]
+            address = address_of(lane["high"], lane["low"])
+            attack = beyond_usual(volumes[place], lane["usual_pps"], volumes[place, :0])
+            by_host[address] = by_host.get(address, 0) + attack
+        for address, attack in by_host.items():
+            peak = peak_of(attack, min((self.ended - self.began) / SECOND, until - first))
+            self.hosts[address] = max(peak, self.hosts.get(address, peak))
 
     def close(self, meter: Meter, now: int) -> None:
         now = min(now, max(self.ended + _LEAD_IN_SECONDS * SECOND, self.read_at))

@@ -13,7 +13,7 @@ from floodline.detection.vectors import Part, weight_of
 from floodline.measure.kinds import Kind
 from floodline.measure.schema import FEATURE_NAMES
 from floodline.traffic.addresses import Address, Network
-from floodline.traffic.record import TCP, UDP, Rows
+from floodline.traffic.record import SECOND, TCP, UDP, Rows
 
 _WHAT = {
     "syn-flood": "SYNs that complete no handshake",
@@ -99,10 +99,14 @@ def _about_vector(finding: Finding) -> str:
         else "usually under 1"
     )
     mean_length = rows["weight"] @ rows["ip_length"] / weight_of(rows)
-    sentence = (
-        f"{finding.share:.0%} of the attack is {what}: up to {finding.peak_pps:,.0f} packets a second, "
-        f"{usual}; they average {mean_length:,.0f} bytes"
+    seconds = (finding.strand.ended - finding.strand.began) / SECOND
+    amount = (
+        f"up to {finding.peak_pps:,.0f} packets a second, {usual}"
+        if seconds >= 1
+        else f"{finding.part.packets:,.0f} packets in {max(seconds * 1000, 1):.0f} ms, {usual}"
+        + " a second" * (finding.usual_pps is not None)
     )
+    sentence = f"{finding.share:.0%} of the attack is {what}: {amount}; they average {mean_length:,.0f} bytes"
     if is_heard and features["refused"] > _NOTABLE:
         sentence += f", and the target refused {features['refused']:.0%}"
     return sentence
@@ -165,6 +169,6 @@ def _about_ports(attack: Rows) -> Iterator[str]:
 def _about_sources(top: Sequence[tuple[Address, float]], sources: int) -> str:
     if sources == 1 and top:
         return f"It comes from one source, {top[0][0]}"
-    largest = ", ".join(f"{address} ({share:.0%})" for address, share in top if share >= 0.01)
-    ending = f"the largest are {largest}" if largest else "none of them sends as much as 1% of it"
+    largest = ", ".join(f"{address} ({share:.{0 if share >= 0.1 else 1}%})" for address, share in top)
+    ending = f"the largest {'are' if len(top) > 1 else 'is'} {largest}" if top else "none stands out"
     return f"It comes from about {sources:,} source addresses; {ending}"

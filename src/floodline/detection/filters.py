@@ -18,7 +18,7 @@ from floodline.detection.ordinary import Ordinary
 from floodline.detection.results import Filter, FilterRule
 from floodline.detection.sparing import BARE_SYN_LENGTH, rules_around
 from floodline.detection.spread import covering, hit_range
-from floodline.detection.tally import commonest, top_sources
+from floodline.detection.tally import SourceTally, commonest
 from floodline.detection.vectors import CONNECTED_VECTORS, Part, weight_of
 from floodline.measure.kinds import Kind
 from floodline.rules.bpf import covered, to_bpf
@@ -198,9 +198,8 @@ def _sources(rule: Rule, rows: Rows, part: Part, most: int) -> dict[Network, flo
     if part.name.endswith(("-amplification", "-reflection")):
         return {}
     version = rule.destination.version
-    return {
-        ip_network(address): share for address, share in top_sources(rows, most) if address.version == version
-    }
+    largest = SourceTally.of(rows).largest(most)
+    return {ip_network(address): share for address, share in largest if address.version == version}
 
 
 def _conditions_for(rule: Rule, rows: Rows, lacking: Collection[str]) -> list[str]:

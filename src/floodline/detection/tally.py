@@ -1,6 +1,6 @@
 """Which values of a field carry a sample's weight."""
 
-from collections import Counter
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,14 +22,29 @@ def commonest(rows: Rows, field: str) -> tuple[NDArray[np.int64], NDArray[np.flo
     return values[order].astype(np.int64), weights[order] / weights.sum()
 
 
-def top_sources(rows: Rows, most: int) -> list[tuple[Address, float]]:
-    """The sources that sent the most, with their shares. One seen once says nothing, and is left out."""
-    sources = list(zip(rows["source_high"].tolist(), rows["source_low"].tolist(), strict=True))
-    seen = Counter(sources)
-    weights: dict[tuple[int, int], float] = {}
-    for source, weight in zip(sources, rows["weight"].tolist(), strict=True):
-        if seen[source] > 1:
-            weights[source] = weights.get(source, 0) + weight
-    total = float(rows["weight"].sum(dtype=float))
-    largest = sorted(weights, key=weights.__getitem__, reverse=True)[:most]
-    return [(address_of(*source), weights[source] / total) for source in largest]
+class SourceTally(NamedTuple):
+    """A sample by source, largest first."""
+
+    examples: Rows  # a row of each
+    rows: NDArray[np.intp]
+    shares: NDArray[np.float64]  # of the weight
+    spreads: NDArray[np.float64]  # the standard errors of those
+
+    @classmethod
+    def of(cls, rows: Rows) -> Self:
+        order = np.lexsort((rows["source_low"], rows["source_high"]))
+        high, low = rows["source_high"][order], rows["source_low"][order]
+        firsts = np.flatnonzero(np.append(True, (high[1:] != high[:-1]) | (low[1:] != low[:-1])))
+        weights = rows["weight"][order] / rows["weight"].sum(dtype=float)
+        shares, squares = np.add.reduceat(np.stack([weights, weights**2]).astype(float), firsts, axis=1)
+        rank = np.argsort(-shares, kind="stable")
+        counts = np.diff(firsts, append=len(rows))
+        return cls(rows.take(order[firsts[rank]]), counts[rank], shares[rank], np.sqrt(squares[rank]))
+
+    def address(self, place: int) -> Address:
+        return address_of(self.examples[place]["source_high"], self.examples[place]["source_low"])
+
+    def largest(self, most: int) -> list[tuple[Address, float]]:
+        """With their shares. A source seen once says nothing, and is left out."""
+        places = np.flatnonzero(self.rows > 1)[:most].tolist()
+        return [(self.address(place), float(self.shares[place])) for place in places]

@@ -4,6 +4,7 @@ from floodline.compiled import inlined, subroutine
 from floodline.measure.state import (
     FREE,
     HISTORY_SECONDS,
+    PACKETS,
     TICKS_A_SECOND,
     LaneTables,
 )
@@ -46,7 +47,7 @@ def learn(tables: LaneTables, index: int, second: int) -> None:
         return
     idle_from = max(first, min(until, lane.tick // TICKS_A_SECOND + 1))
     for each in range(first, idle_from):
-        packets = float(tables.history[index, each % HISTORY_SECONDS])
+        packets = float(tables.history[index, each % HISTORY_SECONDS, PACKETS])
         if lane.learned_seconds >= _FREE_LEARNING_SECONDS:
             packets = min(packets, most_usual_pps(lane))
         _average_in(lane, packets, 1)

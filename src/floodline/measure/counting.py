@@ -11,7 +11,8 @@ from floodline.measure.baselines import is_rising
 from floodline.measure.hashing import Hash, address_hash
 from floodline.measure.kinds import JUDGED_KINDS
 from floodline.measure.lanes import admit, apply_for_lane, find_lane, lane_key, wake
-from floodline.measure.samples import count_source, is_drawn, take
+from floodline.measure.samples import is_drawn, take
+from floodline.measure.sources import count_source
 from floodline.measure.state import (
     CLAIMED,
     FREE,
@@ -20,7 +21,7 @@ from floodline.measure.state import (
     LaneTables,
 )
 from floodline.measure.targets import prefix_at
-from floodline.traffic.record import Bytes, Row, Rows
+from floodline.traffic.record import SAMPLED, Bytes, Row, Rows
 
 
 @subroutine
@@ -54,10 +55,14 @@ def count_run(tables: LaneTables, clock: Row, rows: Rows, run: Rows, data: Bytes
             drawn = is_drawn(lane, packet.random >> random_bits, packet.packets)
             lane.packets += packet.packets
             lane.packets_to_pass_on += packet.packets
+            lane.tick_bytes += packet.packets * row.ip_length
             lane.heard |= packet.heard
-            is_of_interest = (packet.kind < JUDGED_KINDS) & ((lane.role != FREE) | is_rising(lane))
-            if is_of_interest & (packet.resumes | drawn):
-                count_source(tables, index, packet.source)
+            seen = packet.packets
+            if row.known & SAMPLED:
+                lane.tick_variance += float(packet.packets) * row.packets
+                seen //= row.packets
+            if (packet.kind < JUDGED_KINDS) & ((lane.role != FREE) | is_rising(lane)):
+                count_source(tables, index, packet.source, seen)
             if not drawn:
                 continue
             take(tables, index, row, data, packet)
@@ -87,4 +92,6 @@ def _new_lane(tables: LaneTables, clock: Row, packet: Row, row: Row, level: int,
         lane.high, lane.low = prefix_at(row.destination_high, row.destination_low, level)
         lane.level, lane.kind, lane.woke_time = level, packet.kind, time
         lane.packets = earned - packet.packets  # the packets that earned the lane count
+        lane.tick_bytes = lane.packets * row.ip_length
+        lane.tick_variance = float(lane.packets) * row.packets * (row.known & SAMPLED != 0)
     return index

@@ -9,15 +9,18 @@ from floodline.measure.hashing import Hash
 from floodline.measure.kinds import JUDGED_KINDS, Kind
 from floodline.measure.state import (
     APPLICANTS,
+    BYTES,
     FREE,
     HISTORY_SECONDS,
     LANE_WAYS,
     MUTED,
     NAMES_KEPT,
+    PACKETS,
     SETS_BY_LEVEL,
     SLOW_SECONDS,
     SOURCE_REGISTERS,
     TICKS_A_SECOND,
+    VARIANCE,
     LaneTables,
 )
 from floodline.traffic.record import SECOND, Row
@@ -143,7 +146,7 @@ def _reset(tables: LaneTables, clock: Row, index: int, key: Hash, usual_pps: flo
     for place in range(TICKS_A_SECOND):
         lane.ticks[place] = 0
     for second in range(HISTORY_SECONDS):
-        tables.history[index, second] = 0
+        _clear_second(tables, index, second)
     for name in range(NAMES_KEPT if lane.kind == Kind.DNS_QUERY or lane.kind == Kind.SERVICE else 0):
         tables.names[index, name, 0] = 0
     _forget_sources(tables, index)
@@ -161,8 +164,16 @@ def _list_as_awake(tables: LaneTables, clock: Row, index: int) -> None:
 
 @inlined
 def _forget_sources(tables: LaneTables, index: int) -> None:
-    for register in range(SOURCE_REGISTERS):
+    lane: Row = tables.lanes[index]
+    for register in range(SOURCE_REGISTERS if lane.has_sources else 0):
         tables.sources[index, register] = 0
+    lane.has_sources = False
+
+
+@inlined
+def _clear_second(tables: LaneTables, index: int, place: int) -> None:
+    volume = tables.history[index, place]
+    volume[PACKETS] = volume[BYTES] = volume[VARIANCE] = 0
 
 
 @inlined
@@ -180,7 +191,7 @@ def wake(tables: LaneTables, clock: Row, index: int) -> None:
     if second != last_second:
         learn(tables, index, second)
         for passed in range(max(last_second + 1, second + 1 - HISTORY_SECONDS), second + 1):
-            tables.history[index, passed % HISTORY_SECONDS] = 0
+            _clear_second(tables, index, passed % HISTORY_SECONDS)
         if lane.role == FREE and lane.kind < JUDGED_KINDS and tick - lane.judged_tick > 2:
             _forget_sources(tables, index)
     lane.tick = tick
@@ -193,5 +204,9 @@ def settle(tables: LaneTables, index: int) -> None:
     lane: Row = tables.lanes[index]
     tick, packets = np.uint64(lane.tick), lane.packets - lane.settled_packets
     lane.ticks[tick % np.uint64(TICKS_A_SECOND)] = packets
-    tables.history[index, tick // np.uint64(TICKS_A_SECOND) % np.uint64(HISTORY_SECONDS)] += packets
+    volume = tables.history[index, tick // np.uint64(TICKS_A_SECOND) % np.uint64(HISTORY_SECONDS)]
+    volume[PACKETS] += packets
+    volume[BYTES] += lane.tick_bytes
+    volume[VARIANCE] += lane.tick_variance
+    lane.tick_bytes = lane.tick_variance = 0
     lane.slow_packets += packets

@@ -10,6 +10,7 @@ from floodline.measure import state
 from floodline.measure.features import new_workbench
 from floodline.measure.kinds import KINDS, Kind
 from floodline.measure.nesting import list_lanes_under
+from floodline.measure.sources import Sketch
 from floodline.measure.ticking import LONGEST_SILENCE, advance, restore_baselines
 from floodline.traffic.addresses import IPV4_MARK, Network, network_of, within
 from floodline.traffic.record import RECORD, Batch, Rows
@@ -37,7 +38,7 @@ class Meter:
     def __init__(self, *, protect: Sequence[Network] = (), seed: int = 0) -> None:
         self._clocks = np.zeros(1, state.CLOCK)
         self._clock = self._clocks[0]
-        self._clock["seed"] = self._clock["random"] = seed
+        self.seed = self._clock["seed"] = self._clock["random"] = seed
         self._clock["shift"] = 2 * LONGEST_SILENCE  # the input starts like a return from silence
         self._clock["wake_tick"] = NEVER
         self._tables = state.new_lane_tables()
@@ -125,10 +126,15 @@ class Meter:
 
     def history(self, lanes: NDArray[np.intp], first: int, until: int) -> NDArray[np.float32]:
         """Packets of each lane in each second of a span; zero where the meter no longer knows."""
+        return self.volumes(lanes, first, until)[..., state.PACKETS]
+
+    def volumes(self, lanes: NDArray[np.intp], first: int, until: int) -> NDArray[np.float32]:
+        """The same with all the history's columns."""
         seconds = np.arange(first, until)
         age = self.lanes["tick"][lanes, None] // state.TICKS_A_SECOND - seconds
-        packets = self._tables.history[lanes[:, None], seconds % state.HISTORY_SECONDS]
-        return np.where((age >= 0) & (age < state.HISTORY_SECONDS), packets, 0)
+        volumes = self._tables.history[lanes[:, None], seconds % state.HISTORY_SECONDS]
+        volumes[(age < 0) | (age >= state.HISTORY_SECONDS)] = 0
+        return volumes  # type: ignore[no-any-return]
 
     def lanes_under(self, *lanes: int) -> NDArray[np.intp]:
         """The narrower lanes whose packets go on to one of these."""
@@ -138,7 +144,7 @@ class Meter:
         is_given[list(lanes)] = True
         return under[: list_lanes_under(self._clocks, self._tables, is_given, under)]
 
-    def source_sketch(self, lane: int) -> NDArray[np.uint8]:
+    def source_sketch(self, lane: int) -> Sketch:
         """Of the sources since the lane was last free."""
         return self._tables.sources[[lane, *self.lanes_under(lane)]].max(axis=0)  # type: ignore[no-any-return]
 

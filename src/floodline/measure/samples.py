@@ -1,7 +1,6 @@
-"""Each lane's sample of recent packets, and the sketch of its sources."""
+"""Each lane's sample of recent packets."""
 
 import numpy as np
-from numba.cpython.unsafe.numbers import leading_zeros
 from numpy.typing import NDArray
 
 from floodline.compiled import inlined
@@ -14,7 +13,6 @@ from floodline.measure.state import (
     LONGEST_NAME,
     NAMES_KEPT,
     RECENT_ROWS,
-    SOURCE_REGISTERS,
     LaneTables,
 )
 from floodline.traffic.record import SAMPLED, SECOND, Bytes, Row, Rows
@@ -124,17 +122,3 @@ def kept_names(names: NDArray[np.uint8]) -> list[tuple[bytes, ...]]:
         if in_use:
             found.append(tuple(labels))
     return found
-
-
-@inlined
-def count_source(tables: LaneTables, index: int, source: Hash) -> None:
-    register = source & np.uint64(SOURCE_REGISTERS - 1)
-    rank = np.uint8(leading_zeros(source) + np.uint64(1))
-    tables.sources[np.uint64(index), register] = max(tables.sources[np.uint64(index), register], rank)
-
-
-def distinct_sources(registers: NDArray[np.uint8]) -> int:
-    """The HyperLogLog estimate (Flajolet et al., 2007), by linear counting where that is better."""
-    size, empty = len(registers), int(np.count_nonzero(registers == 0))
-    estimate = 0.7213 / (1 + 1.079 / size) * size**2 / np.exp2(-registers.astype(float)).sum()
-    return round(float(size * np.log(size / empty) if empty and estimate <= 2.5 * size else estimate))

@@ -46,7 +46,6 @@ _YOUNG_FLOW_PACKETS = 8
 _STALL_TICKS = 15
 _DATAGRAMS_FOR_AN_ANSWER = 2048  # after these, the target no longer counts as taking part
 _LARGEST_QUESTION = 128
-_WHILE_MASK = 0xFFFFFFF8  # the bits of a tick that change every 0.8 s
 _LOOK_AHEAD = 16  # rows; their flows' entries are on their way from memory meanwhile
 _FRAGMENTS_FOLLOW_WITHIN_TICKS = 100
 _RANDOM_STEP = np.uint64(6364136223846793005)  # Knuth's linear congruential generator
@@ -77,16 +76,13 @@ def sort_run(memory: FlowTables, clock: Row, rows: Rows, count: int, protected: 
     for number in range(count):
         row, packet = rows[number], memory.run[number]
         prefetch(memory.flows, bucket_of(memory.run[min(number + _LOOK_AHEAD, count - 1)]["flow"]))
-        packet.heard, packet.resumes, repeats = False, True, True
+        packet.heard, repeats = False, True
         if row.kind == CARRIER:
             _sort_carrier(clock, packet)
         elif row.fragment != LATER_FRAGMENT:
             entry = remember_flow(memory.flows, packet.flow, tick)
             packet.heard = entry.packets[other_side_of(packet.flow)]
             repeats = (packet.heard | entry.packets[side_of(packet.flow)]) != 0
-            packet.resumes = (entry.packets[side_of(packet.flow)] == 0) | (
-                (entry.seen ^ tick) & _WHILE_MASK != 0
-            )
             packet.kind = _sort_packet(row, entry, packet.flow, tick).value
             if packet.kind == Kind.REQUEST:
                 _count_request(memory, row, packet, tick)

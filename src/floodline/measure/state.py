@@ -19,6 +19,9 @@ TICK = SECOND // TICKS_A_SECOND
 HISTORY_SECONDS = 128
 SLOW_SECONDS = 10  # the time constant of a lane's slow count
 
+# The columns of a lane's history. The variance is that which sampling leaves in the packets.
+PACKETS, BYTES, VARIANCE = VOLUME = range(3)
+
 HOST, BLOCK, REGION = LEVELS = range(3)
 HOST_BITS = {4: (0, 8, 16), 6: (0, 64, 80)}  # by IP version and level
 
@@ -27,7 +30,7 @@ SETS_BY_LEVEL = (512, 256, 64)  # each level has its own lanes, so that hosts ca
 LANES = sum(SETS_BY_LEVEL) * LANE_WAYS
 RECENT_ROWS = 96
 EARLIER_ROWS = 32
-SOURCE_REGISTERS = 1024  # a HyperLogLog sketch; its error is about 3%
+SOURCE_REGISTERS = 1024  # the sketch's error is about 3%
 NAMES_KEPT, LONGEST_NAME = 8, 96
 RUN_ROWS = 256  # sorted and counted at a time
 
@@ -46,7 +49,7 @@ LANE = np.dtype(
         ("packets_to_pass_on", "i8"),
         ("rows_taken", "i8"),
         ("usual_pps", "f8"),
-        ("earlier_taken", "i8"),
+        ("tick_bytes", "i8"),  # in the open tick
         ("role", "u1"),
         ("kind", "u1"),
         ("level", "u1"),
@@ -63,7 +66,10 @@ LANE = np.dtype(
         ("low", "u8"),
         ("ticks", "i8", TICKS_A_SECOND),
         ("sampling", "i8"),  # its latest row was one packet in this many
-        ("padding", "u1", 32),
+        ("tick_variance", "f8"),
+        ("earlier_taken", "i8"),
+        ("has_sources", "?"),  # its sketch is not empty
+        ("padding", "u1", 15),
     ],
     align=True,
 )
@@ -133,7 +139,6 @@ SORTED = np.dtype(
         ("lane", "i8"),
         ("row", "u2"),
         ("kind", "u1"),
-        ("resumes", "?"),  # it is its flow's first packet, or the first for a while
         ("heard", "u1"),  # the destination has sent something in this flow
     ],
     align=True,
@@ -159,10 +164,10 @@ TUNNELLED_BLOCKS = 1 << 14
 class LaneTables(NamedTuple):
     keys: NDArray[np.uint64]
     lanes: Rows
-    history: NDArray[np.float32]  # packets in each second
+    history: NDArray[np.float32]  # by lane, second and column
     recent: Rows
     earlier: Rows  # rows that left `recent` while the lane was calm
-    sources: NDArray[np.uint8]
+    sources: NDArray[np.uint32]
     names: NDArray[np.uint8]
     awake: NDArray[np.int32]
     applicants: Rows
@@ -179,10 +184,10 @@ def new_lane_tables() -> LaneTables:
     return LaneTables(
         keys=on_cache_lines(LANES, np.uint64),
         lanes=on_cache_lines(LANES, LANE),
-        history=np.zeros((LANES, HISTORY_SECONDS), np.float32),
+        history=np.zeros((LANES, HISTORY_SECONDS, len(VOLUME)), np.float32),
         recent=np.zeros((LANES, RECENT_ROWS), SAMPLE),
         earlier=np.zeros((LANES, EARLIER_ROWS), SAMPLE),
-        sources=np.zeros((LANES, SOURCE_REGISTERS), np.uint8),
+        sources=np.zeros((LANES, SOURCE_REGISTERS), np.uint32),
         names=np.zeros((LANES, NAMES_KEPT, LONGEST_NAME), np.uint8),
         awake=np.zeros(LANES, np.int32),
         applicants=np.zeros((len(LEVELS), APPLICANTS), APPLICANT),
