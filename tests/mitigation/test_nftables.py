@@ -1,5 +1,7 @@
 """The nftables back end, on real hosts and routers in network namespaces."""
 
+import re
+import shutil
 import socket
 import time
 from contextlib import ExitStack
@@ -21,6 +23,7 @@ from floodline.traffic.record import ICMP, ICMPV6, TCP, UDP
 from testbed.processes import wait_for
 from testbed.replay import from_attacker, replay, write_whole
 from testbed.site import SERVER_ADDRESSES, site
+from tests.mitigation.clock_step import admitted_before_a_step
 from tests.mitigation.icmp import TOO_BIG, UNREACHABLE, errors_arriving
 
 FOUR, SIX = SERVER_ADDRESSES
@@ -197,6 +200,38 @@ def test_tampering_shows_and_installing_again_repairs_it(backend, firewall, arri
     assert (arriving(FOUR), arriving(FOUR, client=1), arriving(FOUR, port=OTHER)) == (0, 5, 5)
 
 
+@pytest.mark.parametrize("step", [-3600, 3600])
+def test_a_step_of_the_clock_changes_no_lease(backend, firewall, monkeypatch, step):
+    backend.install(admitted_before_a_step(udp_rule(), backend, 630, step, monkeypatch))
+    assert re.search(r"timeout 10m[0-9]+s", firewall.run("nft", f"list set {TABLE} lease_1"))
+
+
+def test_the_proxies_full_sets_are_never_listed(backend, firewall, tmp_path, monkeypatch):
+    for number in range(1, 6):
+        backend.install(proxy(FOUR, number=number))
+        for ack in range(4):
+            elements = ", ".join(f"{sequence} . {ack}" for sequence in range(500))
+            firewall.run("nft", f"add element {TABLE} tried_{number} {{ {elements} }}")
+    # The debugging output has a line for each element that nft fetches from the kernel.
+    fetched, nft = tmp_path / "fetched", shutil.which("nft")
+    (spy := tmp_path / "nft").write_text(
+        f'#!/bin/sh\n[ "$1" != --json ] || {nft} --debug=netlink "$@" >> {fetched}\nexec {nft} "$@"\n'
+    )
+    spy.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    backend.install(proxy(FOUR, number=5))
+    backend.withdraw(1)
+    assert backend.installed() == dict.fromkeys(range(2, 6), Installed(is_enforced=True, packets=0))
+    assert 0 < fetched.read_text().count("element ") < 500
+
+
+def test_other_tables_are_not_taken_for_ours(backend, firewall):
+    lease = "set lease_7 { type nf_proto; elements = { ipv4 }; }"
+    firewall.run("nft", f"table inet theirs {{ flags dormant; {lease}; chain prerouting {{ counter; }}; }}")
+    backend.install(action(udp_rule()))
+    assert backend.installed() == {1: Installed(is_enforced=True, packets=0)}
+
+
 def test_a_refused_change_changes_nothing(backend, firewall, monkeypatch):
     backend.install(action(udp_rule()))
     with pytest.raises(BackendError, match="nft"):
@@ -277,6 +312,7 @@ def test_the_proxy_stops_forged_syns_and_breaks_no_connection(bed, backend, conn
     repeats = counted(bed.server.host, "TcpExtTCPSynRetrans")
     proxied = connect()
     assert counted(bed.server.host, "TcpExtTCPSynRetrans") == repeats
+    assert backend.installed()[1].is_whole
     backend.install(proxy(server))
     assert backend.installed() == {1: Installed(is_enforced=True, packets=sent + 1)}
     for ends in (client_speaks, reversed(server_speaks), proxied):

@@ -1,6 +1,7 @@
 """A real Open vSwitch between two hosts."""
 
 import random
+import re
 import shlex
 import socket
 import time
@@ -26,6 +27,7 @@ from floodline.traffic.record import FIRST_FRAGMENT, ICMP, ICMPV6, LATER_FRAGMEN
 from testbed.lab import Lab
 from testbed.processes import wait_for
 from testbed.switch import Switch
+from tests.mitigation.clock_step import admitted_before_a_step
 from tests.mitigation.icmp import TOO_BIG, UNREACHABLE, errors_arriving
 from tests.needs import program
 from tests.rules.test_bpf import ETHERNET, decoded, framed, random_packet, random_rule, write_capture
@@ -322,6 +324,13 @@ def test_refusals(refused):
 def test_bad_settings(wrong):
     with pytest.raises(ValidationError):
         OvsSettings(**{"bridge": "br0", **wrong})
+
+
+@pytest.mark.parametrize("step", [-3600, 3600])
+def test_a_step_of_the_clock_changes_no_timeout(bed, monkeypatch, step):
+    backend = bed.backend()
+    backend.install(admitted_before_a_step(action().rule, backend, 600, step, monkeypatch))
+    assert 540 < int(re.search(r"hard_timeout=(\d+)", bed.switch.ofctl("dump-flows"))[1]) <= 600
 
 
 def put(bed, tmp_path, wanted, is_printed):

@@ -32,6 +32,9 @@ class Nftables:
         self.remedies = (Remedy.FILTER, Remedy.SYN_PROXY) if settings.syn_proxy else (Remedy.FILTER,)
         # Written with every change, since reloading the firewall can take the whole table away
         self._exceptions: dict[str, Part] = {}
+        self._leased: set[int] = (
+            set()
+        )  # at the last reading, which saves each change from reading every lease
 
     def check(self, action: Action) -> None:
         self._parts(action)
@@ -49,7 +52,8 @@ class Nftables:
 
     def installed(self) -> dict[int, Installed]:
         listing = Listing()
-        return {number: listing.state(number) for number in sorted(listing.numbers())}
+        self._leased = set(filter(listing.is_leased, listing.numbers()))
+        return {number: listing.state(number) for number in sorted(self._leased)}
 
     def spare(self, sources: Sequence[Network], hosts: Sequence[Network]) -> None:
         self._exceptions = exception_parts(sources, hosts)
@@ -66,7 +70,9 @@ class Nftables:
     def _change(self, number: int, parts: Mapping[str, Part]) -> None:
         """Give an action these parts and no others, and clear away the actions that have expired."""
         before = Listing()
-        others = before.numbers() - {number}
+        others = {
+            other for other in before.numbers() - {number} if other in self._leased or before.is_leased(other)
+        }
         if not (others or parts or KEEPER in before.kinds):
             if before.exists:
                 _run([f"delete table {_TABLE}"])
@@ -83,10 +89,10 @@ class Nftables:
             if name not in kept
         }
         wanted |= {**parts, **hook_parts({*kept, *parts})}
+        seals = {before.seal(other) for other in others} & before.seals()
         _run([*_clearing(before, kept, wanted), *_declared(wanted)])
 
         after = Listing()
-        seals = {before.seal(other) for other in others} & before.seals()
         seals |= {after.seal(SHARED), after.seal(number)}
         sealing = Part("set", ["type mark;", f"elements = {{ {', '.join(map(str, seals))} }}"])
         emptying = [f"add set {_TABLE} {SEALS} {{ type mark; }}", f"flush set {_TABLE} {SEALS}"]

@@ -2,6 +2,8 @@
 
 nft lists rules in other words than it was given. So each change is read back, and a checksum of what was read
 goes into the table as a seal. Any process can then tell whether something has been altered.
+
+A SYN proxy's `tried` set holds up to 65,535 elements, which take seconds to list. They are never asked for.
 """
 
 import json
@@ -12,14 +14,21 @@ from typing import Any
 
 from floodline.respond.backends.backend import BackendError, Installed
 from floodline.respond.backends.nftables_layout import EXCEPTION_SETS, HOOKS, KEEPER
-from floodline.respond.backends.programs import run_program
+from floodline.respond.backends.programs import require_version, run_program
 
 FAMILY, NAME = "inet", "floodline"
 SEALS = "seals"
 SHARED = 0  # the owner of the parts that belong to no action
 
 _OF_AN_ACTION = re.compile(r"(?:lease|matched|match|verdict|proxy|cookie|tried|aside)_([1-9][0-9]*)")
-_CHANGING = ("handle", "packets", "bytes")
+_LOWEST_VERSION = (1, 0, 6)
+# By kind, the fields that say what it does. nft also lists tallies, and new versions add more.
+_SEALED_FIELDS = {
+    "chain": ("type", "hook", "prio", "policy"),
+    "rule": ("expr",),
+    "set": ("type", "flags", "size", "timeout"),
+    "counter": (),
+}
 
 
 def owner_of(name: str) -> int | None:
@@ -34,20 +43,25 @@ class Listing:
         self.kinds: dict[str, str] = {}  # of our parts, by name
         self._named: dict[str, dict[str, Any]] = defaultdict(dict)
         self._owned: dict[int, list[tuple[str, str]]] = defaultdict(list)
+        self._members: dict[str, list[Any]] = {}  # of the sets that have been read
         self.exists = self.is_dormant = False
-        for entry in _entries():
-            [(kind, fields)] = entry.items()
-            if kind == "table":
+        # Version 1.0.6 fetches every element for a terse listing of a table, but none for one of a family.
+        for kind, fields in _listed("--terse", "list", "ruleset", FAMILY):
+            if kind == "table" and fields["name"] == NAME:
                 self.exists, self.is_dormant = True, "flags" in fields
-            elif kind in ("chain", "rule", "set", "counter"):
+            elif kind in _SEALED_FIELDS and fields["table"] == NAME:
                 self._note(kind, fields)
 
     def numbers(self) -> set[int]:
-        """Of the actions whose leases have not run out."""
-        return {number for number in self._owned if self._elements(f"lease_{number}")}
+        """Of the actions that have parts here, expired or not."""
+        return self._owned.keys() - {SHARED}
+
+    def is_leased(self, number: int) -> bool:
+        return bool(self._elements(f"lease_{number}"))
 
     def state(self, number: int) -> Installed:
-        is_whole = self.is_sealed(number) and self.is_sealed(SHARED) and not self.is_dormant
+        expires = all(isinstance(element, dict) for element in self._elements(f"lease_{number}"))
+        is_whole = expires and self.is_sealed(number) and self.is_sealed(SHARED) and not self.is_dormant
         return Installed(
             is_enforced=is_whole and not self._elements(f"aside_{number}"),
             packets=self._named[f"matched_{number}"].get("packets"),
@@ -56,7 +70,8 @@ class Listing:
 
     def seal(self, owner: int) -> int:
         by_name = sorted(self._owned.get(owner, ()), key=lambda each: each[0])  # rules keep their order
-        return zlib.crc32(repr(by_name).encode())
+        exceptions = [self._elements(name) for name in EXCEPTION_SETS if owner == SHARED]
+        return zlib.crc32(json.dumps([by_name, exceptions], sort_keys=True).encode())
 
     def seals(self) -> set[int]:
         return set(self._elements(SEALS))
@@ -65,7 +80,16 @@ class Listing:
         return self.seal(owner) in self.seals()
 
     def _elements(self, name: str) -> list[Any]:
-        return list(self._named[name].get("elem", ()))
+        if "type" not in self._named.get(name, ()):  # there is no such set
+            return []
+        if name not in self._members:
+            # One listing of the table is quicker than one of each set, unless a proxy has filled it.
+            has_proxy = any(part.startswith("tried") for part in self.kinds)
+            scope = ("set", FAMILY, NAME, name) if has_proxy else ("table", FAMILY, NAME)
+            for kind, fields in _listed("list", *scope):
+                if kind == "set":
+                    self._members[fields["name"]] = fields.get("elem", [])
+        return self._members.get(name, [])
 
     def _note(self, kind: str, fields: dict[str, Any]) -> None:
         name = fields["chain" if kind == "rule" else "name"]
@@ -74,23 +98,15 @@ class Listing:
         if (owner := owner_of(name)) is None:
             return
         self.kinds.setdefault(name, kind)
-        lasting = {key: value for key, value in fields.items() if key not in _CHANGING}
-        if owner != SHARED and (elements := lasting.pop("elem", None)) and name.startswith("lease"):
-            lasting["expires"] = all(isinstance(each, dict) for each in elements)  # else it has no timeout
+        lasting = [kind, *map(fields.get, _SEALED_FIELDS[kind])]
         self._owned[owner].append((name, json.dumps(lasting, sort_keys=True)))
 
 
-def _entries() -> list[dict[str, Any]]:
+def _listed(*words: str) -> list[tuple[str, dict[str, Any]]]:
+    """The kind and the fields of each object."""
+    require_version("nft", _LOWEST_VERSION)
     try:
-        return _listed("table", FAMILY, NAME)
-    except BackendError:
-        if any(entry.get("table", {}).get("name") == NAME for entry in _listed("tables", FAMILY)):
-            raise
-        return []
-
-
-def _listed(*what: str) -> list[dict[str, Any]]:
-    try:
-        return list(json.loads(run_program(["nft", "--json", "list", *what]))["nftables"])
-    except ValueError as error:
+        entries = json.loads(run_program(["nft", "--json", *words]))["nftables"]
+        return [pair for entry in entries for pair in entry.items()]
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
         raise BackendError(f"nft: its listing cannot be read: {error}") from error

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from ipaddress import ip_network
 
 from floodline.respond.backends.backend import BackendError
-from floodline.respond.backends.programs import run_program
+from floodline.respond.backends.programs import require_version, run_program
 from floodline.rules.openflow import Match, address_word
 
+_LOWEST_VERSION = (3, 1)  # in the tests, the meters of 2.15 let no packet through
 _BOOKKEEPING = ("cookie", "duration", "table", "priority", "n_packets", "n_bytes", "hard_timeout")
 _USUAL_PRIORITY = "32768"  # which listings leave out
 
@@ -67,6 +68,7 @@ class Bridge:
         return set(map(int, re.findall(r"meter:(\d+) flow_count:0\b", self.run("meter-stats"))))
 
     def run(self, command: str, *words: str, text: str | None = None) -> str:
+        require_version("ovs-ofctl", _LOWEST_VERSION)
         return run_program(
             ["ovs-ofctl", "-O", "OpenFlow13", "--no-names", command, self.name, *words], text=text
         )
