@@ -3,8 +3,10 @@
 import hashlib
 import logging
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
+from io import BytesIO
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -19,6 +21,7 @@ log = logging.getLogger(__name__)
 
 # Without reference counting, passing arrays between helpers is free. Kernels therefore never allocate.
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "nogil": True, "no_cfunc_wrapper": True}
+_DIGEST_BYTES = 32
 
 
 def kernel(function: Function) -> Function:
@@ -47,11 +50,46 @@ class _KernelCache(caching.FunctionCache):  # type: ignore[misc]
             super().__init__(function)
         finally:
             numba.config.CACHE_DIR = usual_folder
+        stamp = self._impl.locator.get_source_stamp()
+        self._cache_file = _CheckedFiles(self._cache_path, self._impl.filename_base, stamp)
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         # Numba would first import all of its compiler and SciPy, which doubles a short run.
         with self._guard_against_spurious_io_errors():
             return self._load_overload(signature, context)
+
+
+class _CheckedFiles(caching.IndexDataCacheFile):  # type: ignore[misc]
+    """Each file ends in a digest, which pickle ignores. A kernel whose file is damaged is compiled again."""
+
+    def load(self, key: Any) -> Any:
+        # An index that was begun again, or by two processes at once, may name another kernel's file.
+        saved_key, data = super().load(key) or (None, None)
+        return data if saved_key == key else None
+
+    def save(self, key: Any, data: Any) -> None:
+        with suppress(OSError):  # a full disk only costs the next run its time
+            super().save(key, (key, data))
+
+    def _load_index(self) -> Any:
+        return super()._load_index() if _is_whole(self._index_path) else {}
+
+    def _load_data(self, name: str) -> Any:
+        return super()._load_data(name) if _is_whole(self._data_path(name)) else None
+
+    @contextmanager
+    def _open_for_write(self, path: str) -> Iterator[BytesIO]:
+        yield (content := BytesIO())
+        with super()._open_for_write(path) as file:
+            file.write(content.getvalue() + hashlib.sha256(content.getvalue()).digest())
+
+
+def _is_whole(path: str) -> bool:
+    try:
+        content = Path(path).read_bytes()
+    except OSError:
+        return False
+    return hashlib.sha256(content[:-_DIGEST_BYTES]).digest() == content[-_DIGEST_BYTES:]
 
 
 @cache

@@ -227,6 +227,26 @@ def test_a_file_without_traffic_says_why(file, content, message):
     assert rows_before_error(file(content), message) == 0
 
 
+def test_a_file_that_is_truncated_meanwhile_is_damaged_and_its_batches_stay_whole(file):
+    path = file(craft.pcap([]) + craft.pcap_record(SYN_FRAME) * 20_000)
+    count = 0
+    with pytest.raises(InputError, match="truncated while it was read"):
+        for batch in read_captures([path], InputSummary(), batch_size=100):
+            os.truncate(path, 0)
+            assert SYN_FRAME in batch.data.tobytes()
+            count += len(batch.rows)
+    assert 0 < count < 20_000
+
+
+def test_a_growing_file_is_read_as_far_as_it_reached(file):
+    path, count = file(craft.pcap([SYN_FRAME] * 3)), 0
+    with path.open("ab", buffering=0) as writer:
+        for batch in read_captures([path], InputSummary(), batch_size=1):
+            writer.write(craft.pcap_record(SYN_FRAME))
+            count += len(batch.rows)
+    assert count == 3
+
+
 def test_progress_is_seldom_and_ends_at_the_size_on_disk(file):
     calls = []
     path = file(gzip.compress(craft.pcap([SYN_FRAME]) * 2000))
@@ -236,7 +256,7 @@ def test_progress_is_seldom_and_ends_at_the_size_on_disk(file):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-def test_mapped_pages_are_released(file):
+def test_what_was_read_is_released(file):
     def resident():
         return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
 

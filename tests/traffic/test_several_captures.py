@@ -99,15 +99,26 @@ def test_a_wrong_file_is_refused_before_any_work(tmp_path, name, message):
     assert summary == InputSummary()
 
 
-@pytest.mark.parametrize(("times", "expected"), [((2, 4), [1, 2, 3, 4]), ((), [1, 3, 5])])
-def test_damage_is_raised_after_all_that_came_before(tmp_path, times, expected):
+@pytest.mark.parametrize(("times", "expected"), [((2, 4), [1, 2, 3, 4, 5]), ((), [1, 3, 5])])
+def test_damage_is_raised_after_all_that_can_be_read(tmp_path, times, expected):
     saved(tmp_path / "bad", capture(*times) + b"\xff" * 16)
     saved(tmp_path / "good", capture(1, 3, 5))
+    saved(tmp_path / "worse", capture() + b"\xff" * 16)
     rows = []
-    with pytest.raises(InputError, match="bad: damaged"):
+    with pytest.raises(InputError, match=r"bad: damaged.*worse: damaged"):
         for batch in read_captures([tmp_path], InputSummary()):
             rows += craft.plain_rows(batch)
     assert times_of(rows) == expected
+
+
+def test_a_file_that_is_rotated_away_meanwhile_does_not_stop_the_others(tmp_path):
+    paths = [saved(tmp_path / str(time), capture(time)) for time in (1, 2, 3)]
+    rows = []
+    with pytest.raises(InputError, match="2: cannot read"):
+        for batch in read_captures(paths, InputSummary()):
+            paths[1].unlink(missing_ok=True)
+            rows += craft.plain_rows(batch)
+    assert times_of(rows) == [1, 3]
 
 
 def test_a_folder_without_captures_is_an_error(tmp_path):

@@ -13,6 +13,7 @@ from floodline.traffic.links import SKIP_REASONS, UNKNOWN_LINK
 from floodline.traffic.record import RECORD, Batch, InputSummary
 from floodline.traffic.sources import Source, StreamError, name_of, open_source
 
+_BYTES_A_ROW = 256  # of a file are read at a time, so that many small batches hold little memory
 _DAMAGE = {
     blocks.HUGE_FRAME: f"a packet claims to be longer than {blocks.MAX_PCAP_FRAME >> 20} MiB",
     blocks.BAD_LENGTH: f"a block's length is impossible, or above {blocks.MAX_BLOCK >> 20} MiB",
@@ -41,7 +42,7 @@ class CaptureFile:
         self._frames = self._bytes_read = self._unknown_link_frames = 0
 
     def batches(self, batch_size: int) -> Generator[Batch, None, None]:
-        with open_source(self._path) as source:
+        with open_source(self._path, batch_size * _BYTES_A_ROW) as source:
             try:
                 if self._has_content(source):
                     yield from self._decode(source, batch_size)

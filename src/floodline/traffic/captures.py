@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 
-from floodline.errors import InputError
+from floodline.errors import InputError, raise_together
 from floodline.traffic.blocks import LATEST_TIME
-from floodline.traffic.capture_file import CaptureFile, DamagedCaptureError, NotACaptureError
+from floodline.traffic.capture_file import CaptureFile, NotACaptureError
 from floodline.traffic.merge import Timed, merge_by_time
 from floodline.traffic.record import Batch, InputSummary
 from floodline.traffic.sources import STANDARD_INPUT, name_of
@@ -40,7 +40,7 @@ def read_captures(
 
     A batch holds whole frames, and at most `batch_size` rows unless one frame alone has more.
     `summary` is kept up to date. `progress` is told the bytes read, and their total if that is known.
-    Input that cannot be used raises InputError, after the batches before the fault.
+    A damaged capture is read up to its fault and the others to their ends; InputError then names each.
     """
     if batch_size < 1:
         raise ValueError("batch_size must be at least 1")
@@ -51,16 +51,22 @@ def read_captures(
     found = find_captures(paths, summary.notices)
     meter = _Meter(found, progress)
     batch_size = min(batch_size, max(_ROWS_OF_ALL_CAPTURES // max(len(found), 1), _SMALL_BATCH))
+    faults: list[InputError] = []
+
+    def up_to_a_fault(path: str) -> Generator[Batch, None, None]:
+        try:
+            yield from CaptureFile(path, summary, meter.add).batches(batch_size)
+        except InputError as error:
+            faults.append(type(error)(str(error)))  # without the traceback, which holds the buffers
+
     with ExitStack() as stack:
-        readers = [
-            stack.enter_context(closing(CaptureFile(each.path, summary, meter.add).batches(batch_size)))
-            for each in found
-        ]
+        readers = [stack.enter_context(closing(up_to_a_fault(each.path))) for each in found]
         if len(readers) == 1:
             yield from readers[0]
         else:
             yield from merge_by_time(list(map(_timed, found, readers)), batch_size)
     meter.report()
+    raise_together(faults)
     if summary.records == records_before:
         raise InputError(_why_nothing(paths, summary, summary.notices[notices_before:]))
 
@@ -117,7 +123,9 @@ def _start_of(path: str) -> int:
     try:
         with closing(CaptureFile(path, InputSummary()).batches(1)) as batches:
             return _first_time(next(batches, None))
-    except DamagedCaptureError:
+    except NotACaptureError:
+        raise
+    except InputError:  # reading it will say what is wrong
         return _WITHOUT_ROWS
 
 

@@ -1,8 +1,10 @@
-"""The bytes of an input, a window at a time: mapped if it is a plain file, else read and decompressed."""
+"""The bytes of an input, a window at a time: read, and decompressed if need be.
+
+No file is mapped into memory: one that was then truncated would end the process with SIGBUS.
+"""
 
 import gzip
 import io
-import mmap
 import os
 import stat
 from abc import ABC, abstractmethod
@@ -19,7 +21,7 @@ from floodline.traffic.record import Bytes
 
 STANDARD_INPUT = "-"
 
-MAPPED_STEP = 4 << 20
+SMALLEST_FILE_STEP = 64 << 10
 STREAM_STEP = 1 << 20
 MAX_PACKING_RATIO = 5000  # offloaded segments full of zeros pack about 2,500 to 1
 _ANY_RATIO = 64 << 20  # so much may be unpacked from however little
@@ -56,7 +58,8 @@ def name_of(path: str) -> str:
 
 
 @contextmanager
-def open_source(path: str) -> Iterator[Source]:
+def open_source(path: str, file_step: int = SMALLEST_FILE_STEP) -> Iterator[Source]:
+    """`file_step` is how many bytes of a plain capture file are read at a time."""
     with ExitStack() as stack:
         try:
             file = stack.enter_context(
@@ -64,14 +67,14 @@ def open_source(path: str) -> Iterator[Source]:
             )
             if file.isatty():
                 raise InputError(f"{name_of(path)}: is a terminal; pipe a capture in, or name a file")
-            is_whole_file = stat.S_ISREG(os.fstat(file.fileno()).st_mode) and file.tell() == 0
+            status = os.fstat(file.fileno())
+            is_whole_file = stat.S_ISREG(status.st_mode) and file.tell() == 0
             head = b""
             while len(head) < _HEAD and (more := file.read(_HEAD - len(head))):
                 head += more
             source: Source
             if is_whole_file and starts_a_capture(head):
-                source = _Mapped(file)
-                file.close()  # the map holds a descriptor of its own
+                source = _PlainFile(file, status.st_size, max(file_step, SMALLEST_FILE_STEP))
             else:
                 source = _Streamed(head, file, stack)
         except OSError as error:
@@ -79,23 +82,31 @@ def open_source(path: str) -> Iterator[Source]:
         yield source
 
 
-class _Mapped(Source):
-    def __init__(self, file: io.FileIO) -> None:
+class _PlainFile(Source):
+    """Read as far as it reached when it was opened."""
+
+    def __init__(self, file: io.FileIO, size: int, step: int) -> None:
         super().__init__()
-        # Never closed by hand: it must last as long as any batch points into it.
-        self._map = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-        self._bytes = np.frombuffer(self._map, np.uint8)
-        self._released = 0
+        self._file, self._size, self._step = file, size, step
+        file.seek(0)
 
     def advance(self, used: int) -> bool:
-        end = self.bytes_read
         self.start += used
-        self.window = self._bytes[self.start : end + MAPPED_STEP]
-        passed = self.start - self.start % MAPPED_STEP - self._released
-        if passed:
-            self._map.madvise(mmap.MADV_DONTNEED, self._released, passed)
-            self._released += passed
-        return end < len(self._bytes)
+        self.window = kept = self.window[used:]
+        wanted = min(max(self._step, len(kept)), self._size - self.bytes_read)
+        if not wanted:
+            return False
+        buffer = np.empty(len(kept) + wanted, np.uint8)
+        buffer[: len(kept)] = kept
+        try:
+            added = self._file.readinto(buffer[len(kept) :].data)
+        except OSError as error:
+            raise StreamError(error.strerror) from error
+        if not added:
+            raise StreamError("it was truncated while it was read")
+        self.window = buffer[: len(kept) + added]
+        self.window.flags.writeable = False
+        return True
 
     @property
     def bytes_read(self) -> int:

@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 import polars as pl
 
-from floodline.errors import InputError
+from floodline.errors import InputError, raise_together
 from floodline.read_ahead import read_ahead
 from floodline.tables.blocks import SAMPLE_BYTES
 from floodline.tables.files import Part
@@ -35,40 +35,59 @@ _SOUND_LINE = (
 def read_logs(
     paths: Sequence[Path], summary: InputSummary, progress: Callable[[int, int | None], None] | None = None
 ) -> Iterator[Rows]:
-    """In the files' order. `summary.frames` counts the packets that the records stand for."""
-    readers = _find_readers(paths, summary.notices)
-    total, done = sum(path.stat().st_size for path in readers), 0
+    """In the files' order. `summary.frames` counts the packets that the records stand for.
+
+    A damaged file is read up to its fault and the others to their ends; InputError then names each.
+    """
+    faults: list[InputError] = []
+    readers = _find_readers(paths, summary.notices, faults)
+    sizes, done = {path: path.stat().st_size for path in readers}, 0
     for path, reader in readers.items():
         skipped, unread, before = Counter[str](), Counter[str](), summary.records  # a count for each thread
-        for flows in read_ahead(each for each in reader(unread)):
-            records = flow_records(flows, skipped)
-            summary.records += len(records)
-            summary.frames += int(records["packets"].sum(dtype=float))
-            yield records
+        is_whole = True
+        try:
+            for flows in read_ahead(each for each in reader(unread)):
+                records = flow_records(flows, skipped)
+                summary.records += len(records)
+                summary.frames += int(records["packets"].sum(dtype=float))
+                yield records
+        except InputError as error:
+            faults.append(error)
+            is_whole = False
         skipped += unread
         summary.skipped = dict(Counter(summary.skipped) + skipped)
         if skipped[UNREADABLE]:
             summary.notices.append(
                 f"{path}: {skipped[UNREADABLE]:,} of its lines could not be read: {_SOUND_LINE}"
             )
-        elif summary.records == before:
+        elif is_whole and summary.records == before:
             summary.notices.append(f"{path}: holds no flows")
         if progress:
-            progress(done := done + path.stat().st_size, total)
+            progress(done := done + sizes[path], sum(sizes.values()))
+    raise_together(faults)
     if not summary.records:
         raise InputError("\n".join(summary.notices[-3:]))
 
 
-def _find_readers(paths: Sequence[Path], notices: list[str]) -> dict[Path, Reader]:
+def _find_readers(paths: Sequence[Path], notices: list[str], faults: list[InputError]) -> dict[Path, Reader]:
     found: dict[Path, tuple[Path, Reader]] = {}  # a file that is given twice is read once
+
+    def add(path: Path, *, among_others: bool) -> None:
+        try:
+            found[path.resolve()] = path, _reader_of(path, among_others=among_others)
+        except InputError as error:
+            if isinstance(error, NoFlowTableError) or not path.is_file():
+                raise
+            faults.append(error)
+
     for path in paths:
         if not path.is_dir():
-            found[path.resolve()] = path, _reader_of(path)
+            add(path, among_others=False)
             continue
         files, others = sorted(filter(Path.is_file, path.rglob("*"))), 0
         for file in files:
             try:
-                found[file.resolve()] = file, _reader_of(file, among_others=True)
+                add(file, among_others=True)
             except NoFlowTableError:
                 others += 1
         if others == len(files):
@@ -80,7 +99,7 @@ def _find_readers(paths: Sequence[Path], notices: list[str]) -> dict[Path, Reade
     return dict(found.values())
 
 
-def _reader_of(path: Path, *, among_others: bool = False) -> Reader:
+def _reader_of(path: Path, *, among_others: bool) -> Reader:
     part = Part(path)
     head = part.head(SAMPLE_BYTES).decode(errors="replace")
     if re.search(r'"event_type"\s*:', head):

@@ -6,7 +6,7 @@ from contextlib import closing
 
 import numpy as np
 
-from floodline.errors import InputError
+from floodline.errors import InputError, raise_together
 from floodline.traffic.captures import read_captures
 from floodline.traffic.exports.decoder import Decoded, ExportDecoder
 from floodline.traffic.exports.state import DATAGRAM
@@ -24,7 +24,7 @@ def read_exports(
 ) -> Iterator[Decoded]:
     """`summary.records` counts flow records and packet samples. `decoder.health()` then has the notices.
 
-    Raises InputError if no frame holds an export.
+    Raises InputError if no frame holds an export, and for damaged captures after all that could be read.
     """
     frames = InputSummary(skipped=summary.skipped, notices=summary.notices)
     frames_before, before = summary.frames, decoder.counts()
@@ -34,9 +34,13 @@ def read_exports(
         summary.records += len(decoded.flows) + len(decoded.samples.rows)
         return decoded
 
+    faults = []
     with closing(read_captures(paths, frames, batch_size=_DATAGRAMS_AT_ONCE, progress=progress)) as batches:
-        for batch in batches:
-            yield counted(decoder.decode(batch.data, _datagrams_of(batch, summary)))
+        try:
+            for batch in batches:
+                yield counted(decoder.decode(batch.data, _datagrams_of(batch, summary)))
+        except InputError as error:
+            faults.append(error)
     yield counted(decoder.finish())
     counts = {name: count - before[name] for name, count in decoder.counts().items()}
     for name, reason in _REASONS.items():
@@ -44,6 +48,7 @@ def read_exports(
     if repeats := counts["duplicate_records"]:
         summary.records += repeats
         summary.notices.append(f"{repeats:,} records repeat traffic that another reports, and were left out")
+    raise_together(faults)
     if counts["datagrams"] == sum(counts[name] for name in _REASONS):
         reasons = ", ".join(f"{count:,} {reason}" for reason, count in summary.skipped.items())
         names = ", ".join(os.fspath(path) for path in paths)
