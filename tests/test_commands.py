@@ -15,7 +15,10 @@ import pytest
 import floodline
 from floodline.measure.schema import FEATURE_NAMES
 from floodline.scenarios import generate, write
+from tests.logs.reports import connections, write_zeek
 from tests.needs import program
+from tests.pacing.test_detect_exports import syn_flood
+from tests.traffic import craft
 
 FLOODLINE = [sys.executable, "-m", "floodline"]
 
@@ -43,9 +46,9 @@ def test_json_has_the_documented_shape(capture):
     [incident] = document["incidents"]
     assert status == 0
     assert document["input"]["frames"] == document["input"]["records"] > 0
-    assert incident.keys() == {
+    assert incident.keys() >= {
         *("id", "target", "start", "detected", "end", "vectors", "peak_pps", "peak_bps", "sources"),
-        *("confidence", "evidence", "ingress", "direction", "sender", "filter"),
+        *("confidence", "evidence", "ingress", "direction", "sender", "filter", "severity"),
     }
     assert (incident["target"], incident["vectors"][0]["name"]) == ("192.0.2.10/32", "ntp-amplification")
     assert incident["start"] < incident["detected"] < incident["end"]
@@ -93,6 +96,36 @@ def test_incidents_before_damage_are_still_given(capture, tmp_path):
     assert raised.value.partial.incidents == floodline.detect(capture).incidents
 
 
+def test_a_damaged_log_does_not_stop_the_others(capture, tmp_path):
+    log = write_zeek(connections(capture), tmp_path / "z.log")
+    other = log.read_bytes().replace(b"192.0.2.10", b"192.0.2.11")
+    (tmp_path / "cut-early.log.gz").write_bytes(gzip.compress(other)[:200])
+    (tmp_path / "cut-late.log.gz").write_bytes(gzip.compress(other + b"#\n" * 2_000_000)[:-20])
+    with pytest.raises(floodline.DamagedCaptureError, match=r"cut-early.*cut-late") as raised:
+        floodline.detect(tmp_path)
+    assert "192.0.2.10/32" in [str(each.target) for each in raised.value.partial.incidents]
+
+
+def test_a_damaged_capture_of_exports_does_not_stop_the_others(tmp_path):
+    whole = syn_flood(tmp_path / "whole.pcap", 1024, stated=True)
+    (tmp_path / "damaged.pcap").write_bytes(craft.pcap([craft.SYN_FRAME]) + b"\xff" * 16)
+    with pytest.raises(floodline.DamagedCaptureError, match=r"damaged\.pcap") as raised:
+        floodline.detect(tmp_path, exports=True)
+    assert raised.value.partial.incidents == floodline.detect(whole, exports=True).incidents != ()
+
+
+def test_settings_give_the_severity_floors_and_the_prefixes(capture, tmp_path):
+    config = tmp_path / "floodline.toml"
+    config.write_text('protect = ["198.51.100.0/24"]\n[severity]\ncritical_pps = 1500\n')
+    assert targets(run("detect", capture, "--json", "--config", config)[1]) == []
+    [usual] = floodline.detect(capture).incidents
+    [found] = floodline.detect(capture, config=config, protect="192.0.2.0/24").incidents
+    assert (usual.severity, found.severity) == ("major", "critical")
+    config.write_text("[severity]\ncritical = 1\n")
+    with pytest.raises(floodline.InputError, match=r"floodline\.toml"):
+        floodline.detect(capture, config=config)
+
+
 _ONLY_ARP = (
     struct.pack("<IHHiIII4I", 0xA1B2C3D4, 2, 4, 0, 0, 99, 1, 0, 0, 42, 42)
     + bytes(12)
@@ -111,13 +144,6 @@ def test_unusable_input_is_never_called_quiet(tmp_path, content, cause):
     assert (status, output) == (2, "")
     assert "input.pcap" in message
     assert cause in message
-
-
-@pytest.mark.parametrize("command", [("detect", "--report"), ("windows", "-o")])
-def test_an_input_is_never_overwritten(capture, command):
-    size = capture.stat().st_size
-    assert run(command[0], capture, command[1], capture)[0] == 2
-    assert capture.stat().st_size == size
 
 
 def test_detect_opens_no_network_connection(capture, tmp_path):

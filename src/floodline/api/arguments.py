@@ -16,6 +16,10 @@ def as_paths(paths: AnyPath | Iterable[AnyPath]) -> list[Path]:
     return [Path(paths)] if isinstance(paths, str | os.PathLike) else [Path(path) for path in paths]
 
 
+def as_optional_path(path: AnyPath | None) -> Path | None:
+    return Path(path) if path else None
+
+
 def as_words(words: str | Iterable[str]) -> tuple[str, ...]:
     return (words,) if isinstance(words, str) else tuple(words)
 

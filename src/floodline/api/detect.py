@@ -4,21 +4,21 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from floodline.api.arguments import AnyPath, Progress, as_networks, as_paths
+from floodline.api.arguments import AnyPath, Progress, as_networks, as_optional_path, as_paths
 from floodline.api.inputs import Traffic
 from floodline.detection.detector import Detector
 from floodline.detection.judges import judges_for
 from floodline.detection.novelty import Novelty
 from floodline.detection.results import Detection, Incident
 from floodline.errors import InputError
-from floodline.output import check_output
+from floodline.output import Kind, check_output
 from floodline.rules.languages import BPF, LACKING
 from floodline.traffic.addresses import Network
 from floodline.traffic.record import InputSummary
 
 
 class DamagedCaptureError(InputError):
-    """The input broke off after good packets. `partial` holds what was found in those."""
+    """Some input is damaged. `partial` holds what was found before each fault and in the other files."""
 
     def __init__(self, message: str, partial: Detection) -> None:
         super().__init__(message)
@@ -29,6 +29,7 @@ def detect(
     inputs: AnyPath | Iterable[AnyPath],
     *,
     protect: str | Network | Iterable[str | Network] = (),
+    config: AnyPath | None = None,
     model: AnyPath | None = None,
     report: AnyPath | None = None,
     exports: bool = False,
@@ -41,6 +42,7 @@ def detect(
     Zeek and Suricata logs and flow tables are known by their content. With `exports`, the captures hold
     NetFlow, IPFIX or sFlow datagrams, and the traffic that those report is judged.
     `protect` limits the targets to some prefixes, and `report` names an HTML file to write.
+    `config` is a sensor's settings file. Its severity floors are used, and its prefixes without `protect`.
     A `model` trained on windows replaces the shipped judge, and one trained on flows works beside it.
     `sampling` says that the input holds one packet in that many, unless an exporter states its own rate.
     `rules` names a language, in which each incident's `filter_in` can then be said.
@@ -49,18 +51,25 @@ def detect(
     """
     if rules not in LACKING:
         raise InputError(f"there is no rule language {rules!r}; use one of {', '.join(LACKING)}")
-    paths = as_paths(inputs)
+    paths, networks, floors = as_paths(inputs), tuple(as_networks(protect)), None
     if report:
-        check_output(Path(report), [*paths, *([Path(model)] if model else [])])
+        read = [*paths, as_optional_path(model), as_optional_path(config)]
+        check_output(Path(report), read, Kind.HTML, read_from_folders=False)
+    if config:
+        from floodline.sensor.settings import load_settings
+
+        settings = load_settings(Path(config), protect=tuple(map(str, networks)))
+        networks, floors = settings.protect, settings.severity.floors
     traffic = Traffic(paths, exports=exports, sampling=sampling)
-    judge, flow_judge = judges_for(Path(model) if model else None, has_every_packet=traffic.has_every_packet)
+    judge, flow_judge = judges_for(as_optional_path(model), has_every_packet=traffic.has_every_packet)
     detector = Detector(
         judge,
         flow_judge=flow_judge,
         novelty=Novelty(),
-        protect=as_networks(protect),
+        protect=networks,
         ports=traffic.ports,
         languages=[rules],
+        floors=floors,
     )
     summary = InputSummary()
     incidents: list[Incident] = []
@@ -74,12 +83,10 @@ def detect(
         damage = str(error)
     incidents += detector.finish()
     if not detector.target_packets:
-        where = "the protected prefixes" if protect else "a single host"
+        where = "the protected prefixes" if networks else "a single host"
         summary.notices.append(f"no packet went to {where}, so nothing was judged")
     incidents.sort(key=lambda incident: (incident.start, -incident.peak_pps))
-    detection = Detection(
-        summary, tuple(incidents), detector.target_packets, tuple(as_networks(protect)), sampling
-    )
+    detection = Detection(summary, tuple(incidents), detector.target_packets, networks, sampling)
     if report:
         from floodline.views.report import write_report
 

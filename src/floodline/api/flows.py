@@ -8,17 +8,16 @@ from pathlib import Path
 
 import polars as pl
 
-from floodline.api.arguments import AnyPath, Progress, as_paths
+from floodline.api.arguments import AnyPath, Progress, as_optional_path, as_paths
 from floodline.api.inputs import read_traffic
 from floodline.api.spreading import from_captures
 from floodline.measure.flow_schema import FLOW_FEATURES
 from floodline.measure.flows.meter import FlowMeter, Flows
 from floodline.measure.schema import LABEL_COLUMN, ORDINARY_LABEL
-from floodline.output import check_output
 from floodline.read_ahead import read_ahead
 from floodline.tables.labels import Label
 from floodline.tables.metered import WHOLE_NUMBERS, flow_frame, label_flows
-from floodline.tables.write import write_table
+from floodline.tables.write import check_table, write_table
 from floodline.traffic.record import InputSummary
 
 log = logging.getLogger(__name__)
@@ -40,7 +39,7 @@ def flows(
     Raises `InputError`, and writes nothing, for input that cannot be used.
     """
     paths = as_paths(inputs)
-    check_output(Path(output), [*paths, *([Path(labels)] if labels else [])])
+    check_table(Path(output), [*paths, as_optional_path(labels)], read_from_folders=False)
     attacks = None
     if labels:
         from floodline.api.windows import read_attacks

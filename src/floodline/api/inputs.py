@@ -30,8 +30,8 @@ class Traffic:
         if not 1 <= sampling <= MAX_SAMPLING:
             raise InputError(f"the sampling rate must be between 1 and {MAX_SAMPLING:,}, not {sampling}")
         self._paths, self._sampling, self._decoder = paths, sampling, None
-        self._are_logs = not exports and _are_logs(paths)
-        self.has_every_packet = sampling == 1 and not (exports or self._are_logs)
+        self.are_logs = not exports and _are_logs(paths)
+        self.has_every_packet = sampling == 1 and not (exports or self.are_logs)
         self.ports: Mapping[int, Port] = {}
         if exports:
             from floodline.traffic.exports.decoder import ExportDecoder
@@ -40,7 +40,7 @@ class Traffic:
             self.ports = self._decoder.ports
 
     def batches(self, summary: InputSummary, progress: Progress | None = None) -> Iterator[Batch]:
-        if not (self._decoder or self._are_logs):
+        if not (self._decoder or self.are_logs):
             return self._packets(summary, progress)
         from floodline.traffic.pacing.files import replayed
 
@@ -67,10 +67,12 @@ class Traffic:
         if self._decoder:
             from floodline.traffic.exports.files import read_exports
 
-            for decoded in read_exports(self._paths, summary, self._decoder, progress):
-                yield from (decoded.flows, decoded.samples)
-            troubles = self._decoder.health().troubles.values()
-            summary.notices += [trouble for trouble in troubles if trouble not in summary.notices]
+            try:
+                for decoded in read_exports(self._paths, summary, self._decoder, progress):
+                    yield from (decoded.flows, decoded.samples)
+            finally:
+                troubles = self._decoder.health().troubles.values()
+                summary.notices += [trouble for trouble in troubles if trouble not in summary.notices]
         else:
             from floodline.tables.logs.files import read_logs
 

@@ -7,15 +7,15 @@ from typing import TypeVar
 from floodline.api.arguments import AnyPath
 from floodline.errors import InputError
 from floodline.learn.results import Comparison, Evaluation, Training
-from floodline.output import check_output
+from floodline.output import Kind, check_output
 
 Result = TypeVar("Result", Training, Evaluation, Comparison)
 
 
 def check_report(report: AnyPath | None, others: Sequence[Path]) -> None:
     if report:
-        check_output(Path(report), others)
-        if Path(report).is_dir() or Path(report).resolve() in (each.resolve() for each in others):
+        check_output(Path(report), others, Kind.HTML)
+        if Path(report).resolve() in (each.resolve() for each in others):
             raise InputError(f"{report}: the report needs a file of its own")
 
 

@@ -21,7 +21,7 @@ from floodline.learn.reproductions.results import OURS, PAPER, Finding, Reproduc
 from floodline.learn.results import Outcome
 from floodline.learn.search.effort import Effort
 from floodline.learn.splits import KFOLD, STRATIFIED
-from floodline.output import check_output, whole_file
+from floodline.output import Kind, check_output, whole_file
 from floodline.tables.write import write_table
 
 with needing_extras():
@@ -170,11 +170,7 @@ def _files(folder: Path, letter: str, experiment: Experiment, inputs: list[Path]
     if os.path.lexists(folder) and not folder.is_dir():
         raise InputError(f"{folder}: cannot write here: it is not a folder")
     for path in files.values() if folder.is_dir() else [folder]:
-        check_output(path, inputs)
-        if not os.access(path.parent, os.W_OK):
-            raise InputError(f"{path}: cannot write here: permission denied")
-        if path.is_dir():
-            raise InputError(f"{path}: cannot write here: it is a folder")
+        check_output(path, inputs, Kind.HTML if path == files["page"] else Kind.CSV)
     return files
 
 

@@ -24,11 +24,10 @@ from floodline.measure.flow_schema import FLOW_KEY_COLUMNS
 from floodline.model.file import Model, load_model
 from floodline.model.predictor import attack_probability, predicted_classes
 from floodline.model.preparation import Values
-from floodline.output import check_output
 from floodline.read_ahead import read_ahead
 from floodline.tables.files import is_table, table_files
 from floodline.tables.flow_table import Reader
-from floodline.tables.write import write_table
+from floodline.tables.write import check_table, write_table
 
 _REASONS = 3
 _LEAST_BLAME = 0.01  # in log-odds
@@ -54,7 +53,8 @@ def score(
     are_tables = {is_table(path) for path in paths}
     if len(are_tables) > 1:
         raise InputError("give either tables or captures, not both")
-    check_output(Path(output), [loaded.path, *(table_files(paths) if True in are_tables else paths)])
+    read = table_files(paths) if True in are_tables else paths
+    check_table(Path(output), [loaded.path, *read], read_from_folders=False)
     notes: list[str] = []
     attacks = 0
     if True not in are_tables:

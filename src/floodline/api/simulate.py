@@ -20,7 +20,7 @@ from floodline.scenarios import (
     write,
 )
 from floodline.scenarios.catalogue import NAMES, target_of
-from floodline.scenarios.files import labels_beside
+from floodline.scenarios.files import check_outputs, labels_beside
 from floodline.scenarios.scene import SPEEDS, check_range
 from floodline.traffic.addresses import Network
 from floodline.traffic.record import InputSummary
@@ -110,11 +110,9 @@ def _as_attack(scene: Scene, background: Sequence[str] | None, knobs: Knobs) -> 
 
 
 def _refuse_overwriting(output: Path, inputs: list[Path]) -> None:
-    if output.is_dir():
-        raise InputError(f"{output}: cannot write here: it is a folder")
     if output.suffix.lower() not in (".pcap", ".cap", ""):
         raise InputError(f"{output}: the output is a plain pcap file; end its name with .pcap")
-    written = {output.resolve(), labels_beside(output).resolve()}
     for path in (each.resolve() for each in inputs):
-        if path in output.resolve().parents or (path.is_file() and written & {path, labels_beside(path)}):
+        if output.resolve().is_relative_to(path):
             raise InputError(f"{output}: writing here would change the input {path}")
+    check_outputs(output, [*inputs, *(labels_beside(each) for each in inputs if each.is_file())])

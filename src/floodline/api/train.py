@@ -16,7 +16,7 @@ from floodline.learn.methods import DEFAULT, FLOORS, needing_extras
 from floodline.learn.results import Comparison, Outcome, Training
 from floodline.learn.search.effort import BLIND_SEARCHES, Effort
 from floodline.learn.search.journal import Journals
-from floodline.output import check_output
+from floodline.output import Kind, check_output
 from floodline.tables.windows import is_window_table
 from floodline.tables.write import CSV, PARQUET
 
@@ -166,9 +166,7 @@ def run_entrant(entrant: Entrant, study: Study, effort: Effort, *, to_save: bool
 
 
 def _check_model_name(output: Path, files: list[Path]) -> None:
-    check_output(output, files)
+    check_output(output, files, Kind.MODEL)
     # As in `train -o *.csv`, with the model's name forgotten
     if output.suffix.lower() in (CSV, PARQUET) or output.suffix.lower() in _PACKED:
         raise InputError(f"{output}: that is a table's name; give the model another, such as model.floodline")
-    if output.is_dir():
-        raise InputError(f"{output}: cannot write here: it is a folder")

@@ -8,16 +8,15 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from floodline.api.arguments import AnyPath, Progress, as_networks, as_paths
+from floodline.api.arguments import AnyPath, Progress, as_networks, as_optional_path, as_paths
 from floodline.api.inputs import Traffic
 from floodline.detection.detector import Detector
 from floodline.detection.judge import ModelJudge
 from floodline.measure.meter import Meter, Tick
 from floodline.measure.schema import ORDINARY_LABEL
-from floodline.output import check_output
 from floodline.tables.labels import Label, read_labels
 from floodline.tables.window_labels import WindowTable, check_vector, label_windows
-from floodline.tables.write import write_table
+from floodline.tables.write import check_table, write_table
 from floodline.traffic.addresses import Network
 from floodline.traffic.record import InputSummary
 
@@ -62,9 +61,9 @@ def windows(
     `labels` is a CSV file of `target,start,end,vector`. The inputs are one scene, named after the first.
     """
     paths = as_paths(inputs)
-    check_output(Path(output), [*paths, *([Path(labels)] if labels else [])])
-    attacks = read_attacks(Path(labels)) if labels else None
     traffic = Traffic(paths, exports=exports, sampling=sampling)
+    check_table(Path(output), [*paths, as_optional_path(labels)], read_from_folders=traffic.are_logs)
+    attacks = read_attacks(Path(labels)) if labels else None
     recorder, summary = Recorder(attacks), InputSummary()
     detector = Detector(recorder, protect=as_networks(protect))
 

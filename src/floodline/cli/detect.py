@@ -4,6 +4,7 @@ import os
 import shutil
 from enum import StrEnum
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -28,6 +29,13 @@ class RuleLanguage(StrEnum):
 def detect(
     inputs: Inputs,
     protect: Protect = None,
+    config: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE.toml",
+            help="Take the severity floors and the prefixes to protect from these settings.",
+        ),
+    ] = None,
     model: JudgeModel = None,
     exports: Exports = False,
     sampling: Sampling = 1,
@@ -61,6 +69,7 @@ def detect(
             detection = floodline.detect(
                 inputs,
                 protect=protect or (),
+                config=config,
                 model=model,
                 report=report,
                 exports=exports,

@@ -2,12 +2,13 @@
 
 import csv
 import struct
+from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import numpy as np
 
-from floodline.output import whole_file
+from floodline.output import Kind, check_output, whole_file
 from floodline.scenarios.encoding import CONNECTION, MAX_RECORD, encode
 from floodline.scenarios.scene import MAX_SECONDS, Scene, check_range
 
@@ -21,10 +22,15 @@ def labels_beside(capture: Path) -> Path:
     return capture.with_name(f"{capture.stem}.labels.csv")
 
 
+def check_outputs(capture: Path, inputs: Sequence[Path] = ()) -> None:
+    check_output(capture, inputs, Kind.PCAP)
+    check_output(labels_beside(capture), inputs, Kind.CSV)
+
+
 def write(scene: Scene, path: Path | str) -> Path:
     """Write the capture and its labels. Returns the path of the labels."""
     check_range("a scene's length in seconds", scene.seconds, 0, MAX_SECONDS)
-    path = Path(path)
+    check_outputs(path := Path(path))
     with whole_file(path) as capture, whole_file(labels_beside(path)) as labels:
         _write_capture(scene, capture)
         with labels.open("w", newline="") as file:

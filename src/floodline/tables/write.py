@@ -11,7 +11,7 @@ import polars.selectors as cs
 from polars.io.plugins import register_io_source
 
 from floodline.errors import InputError
-from floodline.output import whole_file
+from floodline.output import Kind, check_output, whole_file
 
 CSV, PARQUET = ".csv", ".parquet"
 CHUNK_ROWS = 1 << 16  # held in memory at a time
@@ -21,14 +21,23 @@ MAX_CHUNK_FRAMES = 1 << 10  # a frame costs memory however few rows it has
 FORMULA_START = r"([=+\-@\t\r])"
 
 
+def check_table(path: Path, inputs: Iterable[Path | None], *, read_from_folders: bool = True) -> None:
+    """`check_output` for a table, whose name says its kind."""
+    check_output(path, inputs, _kind_named(path), read_from_folders=read_from_folders)
+
+
 def write_table(frames: Iterable[pl.DataFrame], path: str | PathLike[str]) -> int:
     """Write frames of one schema, and return the number of rows. An empty frame still gives its header."""
     path = Path(path)
-    write = {CSV: _write_csv, PARQUET: _write_parquet}.get(path.suffix.lower())
-    if write is None:
-        raise InputError(f"{path}: the name of a table must end in {CSV} or {PARQUET}")
+    write = _write_csv if _kind_named(path) is Kind.CSV else _write_parquet
     with whole_file(path) as draft:
         return write(_chunks(frames), draft)
+
+
+def _kind_named(path: Path) -> Kind:
+    if kind := {CSV: Kind.CSV, PARQUET: Kind.PARQUET}.get(path.suffix.lower()):
+        return kind
+    raise InputError(f"{path}: the name of a table must end in {CSV} or {PARQUET}")
 
 
 def _chunks(frames: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
