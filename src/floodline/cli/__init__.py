@@ -22,12 +22,15 @@ from floodline.cli.methods import methods
 from floodline.cli.notes import NoteHandler, note
 from floodline.cli.reproduce import reproduce
 from floodline.cli.rules import rules
+from floodline.cli.signals import NEEDS_LINUX
 from floodline.cli.simulate import simulate
+from floodline.cli.streams import QueuedStream, fill_closed_streams
 from floodline.cli.watch import watch
 from floodline.cli.windows import windows
 from floodline.errors import InputError
 
 UNUSABLE_INPUT = 2
+_SERVICES = ("watch", "enforce", "demo")
 
 app = typer.Typer(
     add_completion=False,
@@ -71,6 +74,7 @@ def _print_version(asked: bool) -> None:
 
 @app.callback()
 def _program(
+    context: typer.Context,
     version: Annotated[
         bool,
         typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version and exit."),
@@ -84,16 +88,24 @@ def _program(
       floodline simulate demo -o demo.pcap
       floodline detect demo.pcap --report demo.html
     """
+    if context.invoked_subcommand in _SERVICES and sys.stderr is sys.__stderr__:
+        sys.stderr = QueuedStream(sys.stderr.fileno())  # no log may hold up or end a service
 
 
 def main() -> None:
     gc.set_threshold(200_000)  # at the usual 700, collections take a fifth of the start-up
+    fill_closed_streams()
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     logging.getLogger("floodline").addHandler(NoteHandler(logging.WARNING))
     try:
         app(prog_name="floodline")
     except (InputError, OSError) as error:
         note(f"floodline: {error}")
+        sys.exit(UNUSABLE_INPUT)
+    except ModuleNotFoundError as error:
+        if error.name != "fcntl":
+            raise
+        note(f"floodline: {NEEDS_LINUX}")
         sys.exit(UNUSABLE_INPUT)
     finally:
         gc.freeze()  # the last collection would only delay the exit

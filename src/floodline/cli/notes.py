@@ -4,7 +4,7 @@ import logging
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from typing import TYPE_CHECKING
 
@@ -18,7 +18,8 @@ _QUIET_SECONDS = 1.0
 
 def note(message: str) -> None:
     """One line, whatever a file name or a packet put into the message."""
-    print(printable(message), file=sys.stderr)
+    with suppress(OSError):  # that nobody listens is no reason to give up the work
+        sys.stderr.write(f"{printable(message)}\n")
 
 
 class NoteHandler(logging.Handler):

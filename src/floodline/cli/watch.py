@@ -12,6 +12,7 @@ import floodline
 from floodline.cli.notes import note
 from floodline.cli.options import JudgeModel
 from floodline.cli.signals import stop_and_reload
+from floodline.cli.streams import write_unbuffered
 
 if TYPE_CHECKING:
     from floodline.detection.results import Event
@@ -20,6 +21,26 @@ if TYPE_CHECKING:
 def _tell_a_terminal(url: str) -> None:
     if sys.stderr.isatty():  # the token stays out of logs
         note(f"Open {url}")
+
+
+class _EventOutput:
+    """Standard output. Without it the sensor goes on, since rules and notifications depend on it."""
+
+    def __init__(self) -> None:
+        self._is_failing = False
+        self.write("")  # so that a closed one is known before the first flood
+
+    def write(self, text: str) -> None:
+        try:
+            write_unbuffered(sys.stdout.fileno(), text)
+            self._is_failing = False
+        except OSError as error:
+            if not self._is_failing:
+                note(
+                    f"Events cannot be written to standard output: {error.strerror}. "
+                    "The sensor goes on, and 'floodline incidents' lists what it finds"
+                )
+            self._is_failing = True
 
 
 def watch(
@@ -65,15 +86,13 @@ def watch(
     """
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     stop, reload = stop_and_reload()
+    output = _EventOutput()
 
     def show(event: "Event") -> None:
         from floodline.detection.document import event_document
         from floodline.views.events import event_line
 
-        try:
-            typer.echo(json.dumps(event_document(event)) if as_json else event_line(event))
-        except BrokenPipeError:  # as after `| head`
-            stop.set()
+        output.write(f"{json.dumps(event_document(event)) if as_json else event_line(event)}\n")
 
     floodline.watch(
         interface=interface or (),
