@@ -118,6 +118,7 @@ class Router(Firewall):
 class Rig:
     def __init__(self, folder, policy=None, backends=None, **settings):
         self.now = self.start = float(int(time.time()) - 1)
+        self.stepped = 0
         self.store, self.ledger, self._own_ledger = Store(folder), Ledger(folder), Ledger(folder)
         self.backends = backends or {"wall": Firewall()}
         self.wall = self.backends.get("wall")
@@ -125,8 +126,15 @@ class Rig:
 
     def restart(self, policy=None, **settings):
         self.enforcer = Enforcer(
-            self._own_ledger, self.backends, guards(policy, **settings), clock=lambda: self.now
+            self._own_ledger,
+            self.backends,
+            guards(policy, **settings),
+            clock=lambda: self.now,
+            uptime=lambda: self.now - self.stepped,
         )
+
+    def step_clock(self, seconds):
+        self.now, self.start, self.stepped = self.now + seconds, self.start + seconds, self.stepped + seconds
 
     def report(self, *rules, **details):
         self.store.record([Event("update", flood(self.start, self.now, *rules, **details))])

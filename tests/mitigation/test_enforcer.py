@@ -4,14 +4,20 @@ import random
 import subprocess
 import sys
 import threading
+import time
+from dataclasses import replace
 
+import pytest
+
+from floodline.detection.results import Event
 from floodline.respond.mitigation.policy import plan
 from floodline.rules.action import Action, Remedy
 from floodline.store.database import StoreError
 from floodline.store.entries import Entry
 from floodline.store.ledger import Ledger
 from floodline.traffic.record import TCP
-from tests.mitigation.rig import HOST, Firewall, Router, reflection, rule
+from floodline.views.rules import status_lines
+from tests.mitigation.rig import HOST, Firewall, Router, flood, reflection, rule
 from tests.outputs.news import until
 
 
@@ -146,3 +152,91 @@ def test_a_shortened_rule_says_so(rigged):
     number = rig.add(reflection(), seconds=7200, why="added by ann")
     rig.settle()
     assert rig.ledger.entry(number).why == "added by ann; shortened to longest_hold_seconds, 3,600 s"
+
+
+def floods(rig, rates, began=0):
+    """On 10.8.0.1, 10.8.0.2 and so on."""
+    made = [
+        flood(rig.start - began, rig.now, reflection(destination=host(n)), pps=pps, id=str(n))
+        for n, pps in rates.items()
+    ]
+    rig.store.record([Event("update", each) for each in made])
+    rig.settle()
+
+
+def host(number):
+    return f"10.8.{number >> 8}.{number & 255}"
+
+
+def served(backend):
+    return sorted(int(each.destination.network_address) & 0xFFFF for each in backend.rules)
+
+
+def test_a_flood_behind_a_thousand_older_decoys_gets_its_rule(rigged):
+    rig = rigged()
+    floods(rig, dict.fromkeys(range(1, 1101), 50), began=10)
+    floods(rig, {2000: 50_000})
+    assert (served(rig.wall), rig.enforcer.troubles) == ([2000], {})
+
+
+def test_the_largest_go_first_without_flapping_and_what_waits_is_a_trouble(rigged):
+    rig = rigged(most_rules=2)
+    small = {n: 12_000 + n for n in range(1, 8)}
+    floods(rig, small)
+    assert served(rig.wall) == [6, 7]
+    floods(rig, {9: 3_000_000})
+    assert served(rig.wall) == [7, 9]
+    rig.wall.fails = lambda name, _: name == "withdraw" and pytest.fail("a rule flapped")
+    for grown in range(1, 8):
+        rig.now += 1
+        floods(rig, {grown: 14_000 + 100 * grown, 9: 3_000_000})
+        assert served(rig.wall) == [7, 9]
+    status = replace(rig.ledger.enforcer_status(), alive_at=time.time())
+    said = "\n".join(status_lines(status))
+    assert "wait for room" in said and "3 more floods wait" in said and "Enforcing." not in said
+
+
+def test_a_rule_added_by_hand_keeps_its_place_and_waiting_for_room_costs_no_blackhole(rigged):
+    router = Router()
+    rig = rigged({"action": "blackhole", "blackhole_approval": False}, {"router": router}, most_rules=1)
+    router.remedies = (Remedy.FILTER, Remedy.BLACKHOLE)
+    rig.add(reflection(1), backend="router")
+    rig.restart({"action": "blackhole", "blackhole_approval": False}, most_rules=1)
+    rig.attack(40, step=5)
+    assert router.rules == [reflection(1)]
+    assert {each.state for each in rig.ledger.entries() if each.remedy == "blackhole"} <= {"waiting"}
+
+
+@pytest.mark.parametrize("step", [3600, -3600])
+def test_a_step_of_the_clock_neither_drops_a_rule_nor_strands_it(rigged, step):
+    router = Router()
+    rig = rigged(backends={"router": router, "wall": Firewall()})
+    rig.attack(4)
+    rig.step_clock(step)
+    rig.settle(1)
+    assert (rig.states(), router.rules) == (["announced", "enforced"], [reflection()])
+    assert 50 < rig.wall.actions[2].expires - rig.now <= 60
+    rig.attack(80, step=8)
+    assert (rig.states(), rig.ledger.entry(1).returns) == (["announced", "enforced"], 0)
+    rig.settle(61)
+    assert (rig.states(), router.rules) == (["expired"] * 2, [])
+
+
+def test_a_step_back_while_the_enforcer_is_down_strands_no_rule(rigged):
+    rig = rigged(backends={"router": Router()})
+    rig.attack(2)
+    rig.step_clock(-3600)
+    rig.restart()
+    rig.settle()
+    rig.settle(70)
+    assert rig.states() == ["expired"]
+
+
+def test_a_step_back_does_not_stretch_withdrawing_everything_to_new_floods(rigged):
+    rig = rigged()
+    rig.ledger.withdraw_all("ann")
+    rig.settle()
+    rig.step_clock(-3600)
+    rig.start = rig.now = rig.now + 60
+    rig.attack(2)
+    assert rig.wall.rules == [reflection()]

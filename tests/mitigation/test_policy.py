@@ -5,6 +5,7 @@ from ipaddress import ip_address, ip_network
 import pytest
 
 from floodline.detection.detector import Detector
+from floodline.detection.severity import Severity
 from floodline.respond.mitigation.guards import Guards
 from floodline.respond.mitigation.policy import Situation, plan
 from floodline.rules.action import Remedy
@@ -90,7 +91,25 @@ def test_a_reflection_or_a_flood_on_a_host_known_to_be_idle_does_not_wait():
 
 
 def test_slow_connections_are_never_too_small():
-    assert first_rules(pps=70, vector="slow-connection")
+    assert first_rules(pps=70, vector="slow-connection", severity=Severity.MAJOR)
+    assert first_rules(pps=70, vector="slow-connection", policy={"least_pps": 5000})
+
+
+@pytest.mark.parametrize(
+    ("policy", "pps", "severity", "acts"),
+    [
+        ({}, 5000, "minor", False),
+        ({}, 300, "major", True),
+        ({"least_severity": "minor"}, 50, "minor", True),
+        ({"least_severity": "critical"}, 5000, "major", False),
+        ({"least_pps": 100}, 100, "minor", True),
+        ({"least_pps": 5000}, 4999, "major", False),
+        ({"least_pps": 50_000}, 6000, "major", True),  # by its 11 Mbit/s
+        ({"least_bps": 100_000}, 60, "minor", True),
+    ],
+)
+def test_the_severity_decides_unless_the_policy_has_a_floor_of_its_own(policy, pps, severity, acts):
+    assert bool(first_rules(policy=policy, pps=pps, severity=Severity(severity))) == acts
 
 
 def test_the_longest_prefix_decides_and_a_wide_rule_respects_the_hosts_in_it():

@@ -1,8 +1,10 @@
 """`floodline.enforce`: the service that turns a sensor's incidents into rules."""
 
 import logging
+import os
 import threading
 import time
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
 
@@ -13,20 +15,24 @@ from floodline.respond.backends.backend import BackendError
 from floodline.respond.mitigation.backends import backends_for
 from floodline.respond.mitigation.enforcer import Enforcer
 from floodline.respond.mitigation.guards import Guards
+from floodline.respond.mitigation.settings import BackendSettings
+from floodline.respond.mitigation.watchdog import Watchdog
 from floodline.respond.outputs.outputs import Outputs
 from floodline.respond.outputs.settings import OutputSettings
 from floodline.sensor.settings import Settings, load_settings
+from floodline.sensor.systemd import report_alive
 from floodline.sensor.troubles import Troubles
 from floodline.store.database import StoreError, sole_use
 from floodline.store.entries import Entry, State
-from floodline.store.ledger import Ledger
-from floodline.store.place import default_state_folder
+from floodline.store.ledger import ENFORCER, Ledger
+from floodline.store.place import default_state_folder, enforcer_folder
 from floodline.views.rules import entry_line
 
 log = logging.getLogger(__name__)
 
 _LOOK_SECONDS = 0.02
 _CHORE_SECONDS = 60
+_HUNG_SECONDS = 30  # less than the unit's WatchdogSec
 
 
 def enforce(
@@ -45,57 +51,115 @@ def enforce(
         service.run(stop or threading.Event(), reload or threading.Event())
 
 
-def withdraw_routes(config: AnyPath) -> None:
-    """For after a killed enforcer. It needs no state, since that may be what keeps the next one down."""
-    mitigation, failures = load_settings(Path(config)).mitigation, []
+def withdraw_routes(config: AnyPath, *, and_rules: bool = False) -> None:
+    """For after a killed enforcer. It needs no state, since that may be what keeps the next one down.
+
+    `and_rules` also withdraws what would expire by itself.
+    """
+    mitigation = load_settings(Path(config)).mitigation
     if not mitigation.enabled:
         log.warning("A dry run has no routes: nothing is withdrawn unless mitigation.enabled is true")
         return
-    for name, backend in backends_for(mitigation.backends).items():
-        try:
-            for number in () if backend.expires_by_itself else backend.installed():
-                backend.withdraw(number)
-                log.warning("Withdrew rule %d from %s", number, name)
-        except BackendError as error:
-            failures.append(f"{name} may still have routes: {error}")
+    withdrawn, failures = _withdraw(mitigation.backends, and_rules=and_rules)
+    for each in withdrawn:
+        log.warning("Withdrew %s", each)
     if failures:
         raise InputError("; ".join(failures))
+
+
+def _withdraw(backends: Sequence[BackendSettings], *, and_rules: bool = False) -> tuple[list[str], list[str]]:
+    """What has gone, and what failed. It logs nothing, since the log may be what hangs."""
+    withdrawn, failures = [], []
+    for name, backend in backends_for(backends).items():
+        try:
+            for number in backend.installed() if and_rules or not backend.expires_by_itself else ():
+                backend.withdraw(number)
+                withdrawn.append(f"rule {number} from {name}")
+        except BackendError as error:
+            failures.append(f"{name} may still have {'rules' if and_rules else 'routes'}: {error}")
+    return withdrawn, failures
 
 
 class _Service:
     def __init__(self, config: Path, state: Path | None, cleanup: ExitStack) -> None:
         self._config, self._state = config, state
         self._settings = settings = self._load()
-        folder = settings.state or default_state_folder()
-        self._ledger = cleanup.enter_context(closing(Ledger(folder)))
-        cleanup.enter_context(sole_use(folder, "enforcer"))
+        self._folder = folder = settings.state or default_state_folder()
+        _check_own_folder(enforcer_folder(folder))
+        self._ledger = cleanup.enter_context(closing(Ledger.for_enforcer(folder)))
+        self._renew_lock = cleanup.enter_context(sole_use(self._ledger.folder, ENFORCER))
         self._outputs = cleanup.enter_context(closing(Outputs(_notifications(settings))))
         self._troubles = Troubles()
-        backends = backends_for(settings.mitigation.backends)
-        self._enforcer = Enforcer(self._ledger, backends, _guards(settings), self._tell)
-        self._names = ", ".join(backends)
+        self._backends = backends_for(settings.mitigation.backends)
+        self._enforcer = Enforcer(self._ledger, self._backends, _guards(settings), self._tell)
+        self._names = ", ".join(self._backends)
 
     def run(self, stop: threading.Event, reload: threading.Event) -> None:
-        enforcer, chores_due = self._enforcer, 0.0
+        enforcer, chores = self._enforcer, {self._do_chores: _CHORE_SECONDS, self._show_life: 1}
+        due = dict.fromkeys(chores, 0.0)
+        watchdog = Watchdog(_HUNG_SECONDS, self._rescue)
         try:
             enforcer.turn()
-            self._announce("started", self._greeting())
+            self._greet("started", "")
             while not stop.is_set():
+                watchdog.feed()
                 if reload.is_set():
                     reload.clear()
                     self._reload()
-                if time.monotonic() >= chores_due:
-                    chores_due = time.monotonic() + _CHORE_SECONDS
-                    self._do_chores()
+                for chore, seconds in chores.items():
+                    if time.monotonic() >= due[chore]:
+                        due[chore] = time.monotonic() + seconds
+                        chore()
                 if enforcer.is_due():
                     enforcer.turn()
                     self._tell_troubles()
                 time.sleep(_LOOK_SECONDS)
         finally:
-            enforcer.stop()
+            watchdog.close()
+            try:
+                enforcer.stop()
+            except StoreError as error:  # the routes went first
+                log.warning("%s", error)
             for trouble in enforcer.troubles.values():
                 self._announce("trouble", f"At the stop: {trouble}", notify=True)
             self._announce("stopped", "Stopped")
+
+    def _show_life(self) -> None:
+        report_alive()
+        if self._ledger.folder.is_dir():
+            try:
+                self._renew_lock()
+            except StoreError as error:
+                log.warning("%s", error)
+
+    def _rescue(self) -> bool:
+        """On the watchdog's thread. If the loop turns again, it puts back what is still wanted."""
+        mitigation = self._settings.mitigation
+        if _withdraw(mitigation.backends if mitigation.enabled else ())[1]:
+            return False
+        sentence = f"The enforcer has hung for {_HUNG_SECONDS} s. Its routes are withdrawn, and rules run out"
+        self._outputs.alert(sentence)
+        log.warning("%s", sentence)
+        return True
+
+    def _greet(self, what: str, opening: str) -> None:
+        for sentence in (*self._enforcer.guards.ruled_out(self._backends), *self._open_to_the_sensor()):
+            log.warning("%s", sentence)
+        self._announce(what, opening + self._greeting())
+
+    def _open_to_the_sensor(self) -> Iterator[str]:
+        mitigation = self._settings.mitigation
+        if not mitigation.enabled:
+            return
+        if not self._ledger.is_apart:
+            yield (
+                "The ledger is in the sensor's folder, so the sensor's user can approve and add rules. To "
+                f"prevent that, run the enforcer as another user, who owns {enforcer_folder(self._folder)}"
+            )
+        for each in mitigation.backends:
+            is_bgp_on_tcp = each.kind == "gobgp" and isinstance(each.api, tuple)
+            if is_bgp_on_tcp or (each.kind == "ovs" and each.bridge.startswith("tcp:")):
+                yield f"{each.kind} takes commands over TCP, from the sensor too. Use a Unix socket"
 
     def _load(self) -> Settings:
         settings = load_settings(self._config, state=self._state)
@@ -130,7 +194,7 @@ class _Service:
             )
             return
         self._settings, self._enforcer.guards = new, _guards(new)
-        self._announce("reloaded", f"Reloaded the settings. {self._greeting()}")
+        self._greet("reloaded", "Reloaded the settings. ")
 
     def _do_chores(self) -> None:
         self._enforcer.guards = _guards(self._settings)  # the host's resolvers change
@@ -161,6 +225,16 @@ class _Service:
         log.warning("%s", sentence)
         if notify:
             self._outputs.alert(sentence)
+
+
+def _check_own_folder(folder: Path) -> None:
+    if not os.path.isdir(folder):  # noqa: PTH112 (it raises nothing)
+        return
+    if (status := folder.stat()).st_uid != os.geteuid() or status.st_mode & 0o022:
+        raise InputError(
+            f"{folder}: holds the approvals, so it must belong to the enforcer's user, and nobody else may "
+            "write to it"
+        )
 
 
 def _guards(settings: Settings) -> Guards:

@@ -12,12 +12,15 @@ from floodline.api.incidents import state_folder
 from floodline.errors import InputError
 from floodline.rules.action import Remedy
 from floodline.rules.rule import Ranges, Rule
+from floodline.store.database import StoreError, is_left
+from floodline.store.emergency import EmergencyStop
 from floodline.store.entries import Entry, State
-from floodline.store.ledger import Ledger
+from floodline.store.ledger import ENFORCER, Ledger, ledger_folder
 from floodline.traffic import record
 from floodline.traffic.addresses import Network, parse_network
 
 _ANSWER_SECONDS = 5
+_EMERGENCY_SECONDS = 30
 _PROTOCOLS = {"tcp": record.TCP, "udp": record.UDP, "gre": record.GRE, "icmpv6": record.ICMPV6}
 
 
@@ -34,6 +37,32 @@ def ledger(
         Ledger(folder, writing=False).close()  # a mistyped folder must not become a new state
     with closing(Ledger(folder, writing=writing)) as opened:
         yield opened
+
+
+def withdraw_unrecorded(cause: StoreError, *, state: AnyPath | None, config: AnyPath | None) -> None:
+    """Get every rule out though the ledger cannot be written. Raises `InputError` unless they have gone."""
+    from floodline.api.enforce import withdraw_routes
+
+    folder = ledger_folder(state_folder(state, config))
+    if not os.path.lexists(folder / f"{ENFORCER}.lock"):  # a mistyped folder, or one that we may not use
+        raise cause
+    emergency = EmergencyStop(folder)
+    try:
+        emergency.ask()
+    except OSError:
+        raise cause from None
+    if is_left(folder, ENFORCER):
+        if not config:
+            raise InputError(f"{cause}. No enforcer is running: give --config to reach the back ends")
+        withdraw_routes(config, and_rules=True)
+        return
+    deadline = time.monotonic() + _EMERGENCY_SECONDS
+    while emergency.asked_at and not emergency.is_done:
+        if time.monotonic() > deadline:
+            raise InputError(
+                f"{cause}. The enforcer was asked to withdraw every rule, but has not done so yet"
+            )
+        time.sleep(0.03)
 
 
 def operator() -> str:

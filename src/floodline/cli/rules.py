@@ -131,17 +131,30 @@ def withdraw(
     """Withdraw a rule, or all. It is not put back while its incident lasts."""
     if everything == (number is not None):
         raise InputError("give a rule's number, or --all")
+    if number is None:
+        _withdraw_all(context, state, config)
+        return
     with _ledger(context, state, config) as ledger:
-        if number is None:
+        ledger.withdraw(number, _who())
+        _show_answer(ledger, [number])
+
+
+def _withdraw_all(context: typer.Context, state: Path | None, config: Path | None) -> None:
+    from floodline.api.rules import withdraw_unrecorded
+    from floodline.store.database import StoreError
+
+    try:
+        with _ledger(context, state, config) as ledger:
             numbers = [entry.number for entry in ledger.entries(live_only=True)]
             ledger.withdraw_all(_who())
             note(
                 "Incidents that have begun get no more rules. 'floodline rules pause' holds off new ones too."
             )
-        else:
-            numbers = [number]
-            ledger.withdraw(number, _who())
-        _show_answer(ledger, numbers)
+            _show_answer(ledger, numbers)
+    except StoreError as error:
+        withdraw_unrecorded(error, state=state or context.obj[0], config=config or context.obj[1])
+        note(f"{error}. The ledger will show this once the enforcer can write to it.")
+        typer.echo("Every rule is withdrawn.")
 
 
 @rules.command()

@@ -111,15 +111,15 @@ def api_routes(desk: Desk) -> APIRouter:
 
     @routes.post("/rules/{number}/approve")
     def approve(number: int, request: Request) -> object:
-        with desk.books(writing=True) as books:
-            books.ledger.approve(number, _who(request))
-            return entry_document(books.ledger.entry(number))
+        with desk.deciding("approve", number) as ledger:
+            ledger.approve(number, _who(request))
+            return entry_document(ledger.entry(number))
 
     @routes.post("/rules/{number}/withdraw")
     def withdraw(number: int, request: Request) -> object:
-        with desk.books(writing=True) as books:
-            books.ledger.withdraw(number, _who(request))
-            return entry_document(books.ledger.entry(number))
+        with desk.deciding("withdraw", number) as ledger:
+            ledger.withdraw(number, _who(request))
+            return entry_document(ledger.entry(number))
 
     return routes
 

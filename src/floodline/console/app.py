@@ -13,7 +13,7 @@ from plotly.offline import get_plotlyjs
 from starlette import exceptions
 
 from floodline.console.api import api_routes
-from floodline.console.desk import Desk, NotFoundError
+from floodline.console.desk import Desk, ForbiddenError, NotFoundError
 from floodline.console.pages import page_routes
 from floodline.errors import InputError
 from floodline.sensor.metrics import CONTENT_TYPE, render_metrics
@@ -24,6 +24,7 @@ from floodline.views.text import printable
 _SCRIPT = "text/javascript"
 _STATUSES: dict[type[Exception], int] = {
     NotFoundError: HTTPStatus.NOT_FOUND,
+    ForbiddenError: HTTPStatus.FORBIDDEN,
     StoreError: HTTPStatus.SERVICE_UNAVAILABLE,
     InputError: HTTPStatus.BAD_REQUEST,
     RequestValidationError: HTTPStatus.BAD_REQUEST,

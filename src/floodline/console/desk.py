@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from floodline.sensor.status import Status
-from floodline.store.ledger import Ledger
+from floodline.store.ledger import Ledger, is_kept_apart
 from floodline.store.marks import Marks
 from floodline.store.store import KeptIncident, Store
 
@@ -19,6 +19,10 @@ _SILENT_SECONDS = 5
 
 
 class NotFoundError(Exception):
+    pass
+
+
+class ForbiddenError(Exception):
     pass
 
 
@@ -43,7 +47,7 @@ class Desk:
     """Any thread may use it. Reading has connections of its own, so it waits for no slow write."""
 
     def __init__(self, folder: Path, status: Status, notice: str) -> None:
-        self.notice = notice
+        self.notice, self._folder = notice, folder
         self.traffic: deque[tuple[float, int]] = deque(maxlen=_TRAFFIC_POINTS)  # times and packets a second
         self._counted: Status | None = None
         self._books = {
@@ -51,7 +55,7 @@ class Desk:
                 threading.Lock(),
                 Books(
                     Store(folder, writing=False),
-                    Ledger(folder, writing=writing),
+                    Ledger(folder, writing=writing and not is_kept_apart(folder)),
                     Marks(folder, writing=writing),
                 ),
             )
@@ -64,6 +68,17 @@ class Desk:
         lock, books = self._books[writing]
         with lock:
             yield books
+
+    @contextmanager
+    def deciding(self, verb: str, number: int) -> Iterator[Ledger]:
+        """The console is the sensor's child, so it can do no more than the sensor may."""
+        if is_kept_apart(self._folder):
+            raise ForbiddenError(
+                "the enforcer takes no orders from the sensor or its console. On this host, run: "
+                f"sudo floodline rules {verb} {number} --state {self._folder.absolute()}"
+            )
+        with self.books(writing=True) as books:
+            yield books.ledger
 
     def hear(self, status: Status) -> None:
         self.status, self._heard = status, time.monotonic()

@@ -17,6 +17,12 @@ log = logging.getLogger(__name__)
 _MOST_WAITING = 10_000
 _MOST_FAILED = 100  # chores that are tried again
 _RETRY_SECONDS = 5
+_LOOK_SECONDS = 1
+_LOSS_SECONDS = 600  # for which a lost database is a trouble
+_LOSS = (
+    "The state's database was deleted or replaced while the sensor ran. The open incidents are stored "
+    "again, but past incidents and marks may be lost"
+)
 
 
 class _Chore(NamedTuple):
@@ -52,7 +58,7 @@ class _Worker:
         is_last = False
         while not is_last:
             with self._changed:
-                self._changed.wait_for(lambda: self._waiting or self._is_closing, _RETRY_SECONDS)
+                self._changed.wait_for(lambda: self._waiting or self._is_closing, _LOOK_SECONDS)
                 work, self._waiting, is_last = list(self._waiting.values()), {}, self._is_closing
             self._do(work)
 
@@ -62,10 +68,13 @@ class Reporter:
         self.outputs = outputs
         self._store, self._on_event = store, on_event
         self._unsaved: dict[str, Event] = {}  # the latest of each incident
+        self._open: dict[str, Event] = {}  # the same, to store again if the database is lost
+        self._lost_at: float | None = None
         self._failed: dict[object, tuple[_Chore, str]] = {}  # by key, with the cause; the latest last
         self._retried_at = time.monotonic()
         self._trouble: str | None = None
         self._failures = 0
+        store.on_loss(self._restore)
         self._teller = _Worker("teller", self._tell)
         self._keeper = _Worker("keeper", self._keep)
 
@@ -83,7 +92,10 @@ class Reporter:
 
     def health(self) -> Health:
         counts = {"failures": self._failures, "dropped": self._keeper.dropped + self._teller.dropped}
-        return Health(counts, {"store": self._trouble} if self._trouble else {})
+        troubles = {"store": self._trouble} if self._trouble else {}
+        if (lost_at := self._lost_at) and time.monotonic() - lost_at < _LOSS_SECONDS:
+            troubles[f"lost {lost_at}"] = _LOSS  # each loss is news
+        return Health(counts, troubles)
 
     def close(self) -> None:
         self._keeper.close(10)
@@ -93,6 +105,11 @@ class Reporter:
     def _keep(self, work: list[object]) -> None:
         events = [each for each in work if isinstance(each, Event)]
         self._unsaved |= {event.incident.id: event for event in events}
+        for event in events:
+            self._open[event.incident.id] = event
+            if event.name == "end":
+                del self._open[event.incident.id]
+        self._try(_Chore("check", Store.check))
         self._record()
         for event in events:  # even if the disk is full: the operator must hear of a flood
             self._teller.add((event.incident.id, event.name), event)
@@ -105,6 +122,10 @@ class Reporter:
             if isinstance(chore, _Chore):
                 self._try(chore)
         self._record()  # pruning may have made room
+
+    def _restore(self) -> None:
+        self._store.record(list(self._open.values()))
+        self._lost_at = time.monotonic()
 
     def _retry(self) -> None:
         """Some chores never come again by themselves. One at a time, since each may wait for a lock."""

@@ -1,14 +1,18 @@
 """The SQLite file: its format version, its transactions and its errors.
 
 Several processes may open it to write, each for its own tables. Readers never wait for a writer.
+Each transaction is on the file that has the name at that moment, so a deleted or replaced one is noticed.
 """
 
-import fcntl
 import os
 import sqlite3
+import stat
+import tempfile
+import threading
+import time
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from pathlib import Path
 
 from floodline.errors import InputError
@@ -19,6 +23,10 @@ _APPLICATION_ID = int.from_bytes(b"Fldl")
 _SMALLEST_PAGE = 512
 _WAIT_SECONDS = 5  # for another writer's transaction
 _LOG_BYTES = 16 << 20  # what the write-ahead log shrinks to after a burst
+_GROUP_MAY_READ = 0o750  # the mode of a folder whose database the other service's user reads
+_UNTRUSTED_WAIT_SECONDS, _UNTRUSTED_QUERY_SECONDS, _UNTRUSTED_VALUE_BYTES = 0.2, 5, 4 << 20
+_LOCK_TRIES = 10  # `is_left` holds a lock for a moment
+_OPENING = threading.Lock()
 _LEFT_ALONE = "It was left as it is: move it away to start afresh, or choose another folder with --state"
 
 
@@ -27,65 +35,212 @@ class StoreError(InputError):
 
 
 @contextmanager
-def sole_use(folder: Path, role: str) -> Iterator[None]:
-    """One process in each role uses a state. The lock ends with the process."""
+def sole_use(folder: Path, role: str) -> Iterator[Callable[[], None]]:
+    """One process in each role uses a state. The lock ends with the process.
+
+    It gives a function that takes the lock again if its file has been deleted.
+    """
+    path = folder / f"{role}.lock"
+    lock = _locked(path)
+
+    def renew() -> None:
+        nonlocal lock
+        if _identity(path) != _identity(lock):
+            lock, old = _locked(path), lock
+            os.close(old)
+
     try:
-        lock = os.open(folder / f"{role}.lock", os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
-    except OSError as error:
-        raise StoreError(f"{error.filename}: cannot open this lock: {error.strerror}") from error
-    try:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise StoreError(
-                f"{folder}: another {role} keeps its state here. Give each its own with --state"
-            ) from None
-        yield
+        yield renew
     finally:
         os.close(lock)
 
 
-class Database:
-    def __init__(self, folder: Path, *, writing: bool) -> None:
-        self.path = folder.absolute() / FILE_NAME
-        with self.explained():
-            if writing:
-                folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-                with suppress(FileExistsError):  # SQLite gives its side files the same mode
-                    self.path.touch(mode=0o600, exist_ok=False)
-            elif not self.path.exists():
-                raise self._no_state()
-            if 0 < self.path.stat().st_size < _SMALLEST_PAGE:  # SQLite would take one byte for none
-                raise self._foreign()
-            self._connection = sqlite3.connect(
-                f"{self.path.as_uri()}?mode={'rw' if writing else 'ro'}",
-                uri=True,
-                timeout=_WAIT_SECONDS,
-                isolation_level=None,
-                check_same_thread=False,
-            )
+def is_left(folder: Path, role: str) -> bool:
+    """Whether the process that had this role is known to have ended."""
+    with suppress(ImportError, OSError):
+        import fcntl
+
+        lock = os.open(folder / f"{role}.lock", os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
         try:
-            self._prepare_to_write() if writing else self._prepare_to_read()
-        except StoreError:
-            self.close()
-            raise
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            return True
+        finally:
+            os.close(lock)
+    return False
 
-    @contextmanager
-    def reading(self) -> Iterator[sqlite3.Connection]:
+
+def _locked(path: Path) -> int:
+    try:
+        import fcntl  # reading and marking take no lock, and so work on Windows
+    except ImportError:
+        raise StoreError(f"{path}: this needs a file lock that only Linux and macOS have") from None
+
+    try:
+        lock = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+    except OSError as error:
+        raise StoreError(f"{error.filename}: cannot open this lock: {error.strerror}") from error
+    for _ in range(_LOCK_TRIES):
+        with suppress(BlockingIOError):
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return lock
+        time.sleep(0.02)
+    os.close(lock)
+    raise StoreError(
+        f"{path.parent}: another {path.stem} keeps its state here. Give each its own with --state"
+    )
+
+
+def _identity(file: Path | int) -> tuple[int, int] | None:
+    try:
+        found = os.stat(file)  # noqa: PTH116 (it can be a descriptor)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    return found.st_dev, found.st_ino
+
+
+class Database:
+    """`untrusted` is for reading a file that a less privileged user writes. A `lazy` one is opened, and
+    can fail, only when it is used.
+
+    `on_renewal` is called once another file has taken the place of the first, before that one is used.
+    """
+
+    def __init__(self, folder: Path, *, writing: bool, untrusted: bool = False, lazy: bool = False) -> None:
+        self.path = folder.absolute() / FILE_NAME
+        self.on_renewal: Callable[[], None] = lambda: None
+        self._is_writing, self._is_untrusted = writing, untrusted
+        self._side_files = [Path(f"{self.path}-{ending}") for ending in ("wal", "shm")]
+        self._files: dict[Path, tuple[int, int] | None] = {}  # that the connection has open
+        self._is_renewed = self._is_closed = False
+        self._deadline = 0.0
+        if not lazy:
+            self._open()
+
+    def reading(self) -> AbstractContextManager[sqlite3.Connection]:
         """Every query in the block sees the same moment."""
-        with self.explained(), self._connection:
-            self._connection.execute("BEGIN")
-            yield self._connection
+        self.follow()
+        return self._transaction("BEGIN")
 
-    @contextmanager
-    def writing(self) -> Iterator[sqlite3.Connection]:
+    def writing(self) -> AbstractContextManager[sqlite3.Connection]:
         """One transaction, which is on the disk when the block ends."""
-        with self.explained(), self._connection:
-            self._connection.execute("BEGIN IMMEDIATE")
-            yield self._connection
+        self.follow()
+        return self._transaction("BEGIN IMMEDIATE")
+
+    def follow(self) -> None:
+        """Open the file that has the name now. A writer makes it anew if there is none."""
+        if self._is_closed:
+            raise StoreError(f"{self.path}: is closed")
+        with self.explained():
+            gone = [file for file, known in self._files.items() if known and _identity(file) != known]
+            if self.path in gone or (gone and self._is_writing):
+                self._let_go()
+        if not self._files:
+            self._open()
+        if self._is_renewed:
+            self._is_renewed = False
+            try:
+                self.on_renewal()
+            except StoreError:
+                self._is_renewed = True
+                raise
 
     def close(self) -> None:
-        self._connection.close()
+        files, self._files, self._is_closed = self._files, {}, True
+        if not files:
+            return
+        with closing(self._connection), suppress(OSError, sqlite3.Error):
+            if self._is_writing and self._is_shared():
+                # Another user can read only while the side files exist. They stay if a reader closes last.
+                self._connection.execute("PRAGMA wal_checkpoint")
+                with closing(self._connect("ro")) as reader:
+                    reader.execute("PRAGMA user_version")
+                    self._connection.close()
+
+    def _open(self) -> None:
+        with _OPENING, self.explained():
+            if self._is_writing:
+                self._make()
+            elif not self.path.exists():
+                raise self._no_state()
+            if self._is_untrusted:  # a link could lead to a file of our own, and a pipe would never answer
+                files = filter(os.path.lexists, (self.path, *self._side_files, Path(f"{self.path}-journal")))
+                if not all(stat.S_ISREG(file.lstat().st_mode) for file in files):
+                    raise self._foreign()
+            if 0 < self.path.stat().st_size < _SMALLEST_PAGE:  # SQLite would take one byte for none
+                raise self._foreign()
+            identity = _identity(self.path)
+            self._connection = self._connect("rw" if self._is_writing else "ro")
+        try:
+            self._prepare_to_write() if self._is_writing else self._prepare_to_read()
+        except StoreError:
+            self._connection.close()
+            raise
+        self._files = {self.path: identity} | {file: _identity(file) for file in self._side_files}
+
+    def _make(self) -> None:
+        self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if not os.path.lexists(self.path):
+            for file in self._side_files:  # those of a deleted database would damage the new one
+                file.unlink(missing_ok=True)
+            with suppress(FileExistsError):  # SQLite gives its side files the same mode
+                self.path.touch(mode=0o600, exist_ok=False)
+        if self._is_shared() and self.path.parent.stat().st_uid == os.geteuid():
+            for file in (self.path, *self._side_files):
+                with suppress(FileNotFoundError):
+                    file.chmod(0o640)
+
+    def _is_shared(self) -> bool:
+        return self.path.parent.stat().st_mode & 0o777 == _GROUP_MAY_READ
+
+    def _connect(self, mode: str) -> sqlite3.Connection:
+        connection = sqlite3.connect(
+            f"{self.path.as_uri()}?mode={mode}",
+            uri=True,
+            timeout=_UNTRUSTED_WAIT_SECONDS if self._is_untrusted else _WAIT_SECONDS,
+            isolation_level=None,
+            check_same_thread=False,
+        )
+        if self._is_untrusted:  # a view can stand in a table's place, and compute for ever
+            connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, _UNTRUSTED_VALUE_BYTES)
+            connection.execute("PRAGMA trusted_schema = OFF")
+            connection.set_progress_handler(lambda: time.monotonic() > self._deadline, 1000)
+        return connection
+
+    def _let_go(self) -> None:
+        """The old side files go too, since SQLite would apply them to the new file."""
+        with _OPENING:
+            if _identity(self.path) == self._files[self.path]:
+                self._replace_with_copy()
+            self._remove_side_files()
+            self._connection.close()
+            self._files, self._is_renewed = {}, True
+
+    def _replace_with_copy(self) -> None:
+        """Only a side file has gone. The open connections still see all, and a new one would damage it."""
+        descriptor, name = tempfile.mkstemp(dir=self.path.parent)
+        os.close(descriptor)
+        try:
+            with closing(sqlite3.connect(name)) as copy:
+                self._connection.backup(copy)
+            if _identity(self.path) == self._files[self.path]:  # another process may have been first
+                self._remove_side_files()
+                Path(name).replace(self.path)
+        finally:
+            Path(name).unlink(missing_ok=True)
+
+    def _remove_side_files(self) -> None:
+        for file in self._side_files:
+            if self._files[file] and _identity(file) == self._files[file]:
+                if not os.access(file.parent, os.W_OK):
+                    raise StoreError(f"{self.path}: was deleted or replaced, and is not yet made anew")
+                file.unlink(missing_ok=True)
+
+    @contextmanager
+    def _transaction(self, beginning: str) -> Iterator[sqlite3.Connection]:
+        self._deadline = time.monotonic() + _UNTRUSTED_QUERY_SECONDS
+        with self.explained(), self._connection:
+            self._connection.execute(beginning)
+            yield self._connection
 
     @contextmanager
     def explained(self) -> Iterator[None]:
@@ -106,7 +261,7 @@ class Database:
             raise StoreError(f"{self.path}: {error}") from error
 
     def _prepare_to_read(self) -> None:
-        with self.reading():
+        with self._transaction("BEGIN"):
             version = self._version()
         if not version:
             raise self._no_state()
@@ -114,7 +269,7 @@ class Database:
             raise StoreError(f"{self.path}: has the older format {version}; 'floodline watch' upgrades it")
 
     def _prepare_to_write(self) -> None:
-        with self.reading() as connection:
+        with self._transaction("BEGIN") as connection:
             version = self._version()
             if connection.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):
                 raise self._damaged()
@@ -124,7 +279,7 @@ class Database:
             for pragma in ("journal_mode = WAL", "synchronous = FULL", f"journal_size_limit = {_LOG_BYTES}"):
                 connection.execute(f"PRAGMA {pragma}")
         if version < len(schema.MIGRATIONS):
-            with self.writing():
+            with self._transaction("BEGIN IMMEDIATE"):
                 for step in schema.MIGRATIONS[self._version() :]:  # another process may have been first
                     for statement in step:
                         connection.execute(statement)

@@ -2,7 +2,7 @@
 
 import time
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 
@@ -95,10 +95,11 @@ class EnforcerStatus:
     has_stopped: bool = False
     is_dry_run: bool = True
     troubles: Mapping[str, str | None] = field(default_factory=dict)  # by back end; None while it is well
+    own_troubles: Sequence[str] = ()  # those of no back end
     remedies: Mapping[str, list[str]] = field(default_factory=dict)  # by back end
     paused_until: float | None = None
     cleared_at: float | None = None  # when everything was last withdrawn
 
     @property
     def is_running(self) -> bool:
-        return not self.has_stopped and time.time() - (self.alive_at or 0) < 3 * HEARTBEAT_SECONDS
+        return not self.has_stopped and abs(time.time() - (self.alive_at or 0)) < 3 * HEARTBEAT_SECONDS

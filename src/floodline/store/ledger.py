@@ -1,16 +1,18 @@
 """The rules that are wanted, what became of them, and who did what.
 
-Any process may write here, so a row is a wish and never a permission: the enforcer's guards decide.
+It is in the sensor's database, or in one of the enforcer's own if `place.enforcer_folder` exists.
+Either way a row is a wish and never a permission: the enforcer's guards decide.
 A row that cannot be read counts as absent. One thread uses a `Ledger` at a time.
 """
 
 import json
 import math
+import os
 import sqlite3
 import time
 import zlib
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import closing, suppress
 from dataclasses import fields, replace
 from functools import lru_cache
 from pathlib import Path
@@ -22,7 +24,7 @@ from floodline.errors import InputError
 from floodline.rules.action import Remedy
 from floodline.rules.rule import Rule
 from floodline.rules.words import as_dict
-from floodline.store.database import Database
+from floodline.store.database import FILE_NAME, Database, StoreError, is_left
 from floodline.store.entries import (
     IN_EFFECT,
     LIVE,
@@ -35,13 +37,16 @@ from floodline.store.entries import (
     State,
     ending,
 )
+from floodline.store.place import enforcer_folder
 from floodline.store.words import described
 from floodline.traffic.addresses import Network
 
 ENFORCER = "enforcer"
-_MOST_INCIDENTS = 1000  # that the policy looks at, the oldest first
+_MOST_INCIDENTS = 20_000  # more than a sensor has lanes for
+_MOST_MOVED = 100_000  # rules, and lines of the audit log
 _MOST_DOCUMENT_BYTES = 1 << 20
 _COLUMNS = [field.name for field in fields(Entry)]
+_TIMES = ("created", "changed", "expires", "reported", "active")
 _MAY_BE_NULL = {field.name for field in fields(Entry) if field.default is None}
 
 
@@ -49,12 +54,49 @@ def _among(states: Iterable[State]) -> str:
     return f"state IN ({', '.join(repr(state.value) for state in states)})"
 
 
+def is_kept_apart(state: Path) -> bool:
+    return os.path.lexists(enforcer_folder(state) / FILE_NAME)
+
+
+def ledger_folder(state: Path) -> Path:
+    return enforcer_folder(state) if is_kept_apart(state) else state
+
+
 class Ledger:
-    def __init__(self, folder: Path, *, writing: bool = True) -> None:
-        self._database = Database(folder, writing=writing)
+    """`state` is the sensor's folder, wherever the ledger is."""
+
+    def __init__(self, state: Path, *, writing: bool = True) -> None:
+        self._state, self._is_writing = state, writing
+        self.folder = ledger_folder(state)
+        self.is_apart = self.folder != state
+        # A sensor must start whatever has become of the enforcer's files.
+        self._opened = Database(self.folder, writing=writing, lazy=self.is_apart and not writing)
+        self._sensors = Database(state, writing=False, untrusted=True, lazy=True) if self.is_apart else None
+        self._incidents: dict[bytes, Incident | None] = {}
+
+    @classmethod
+    def for_enforcer(cls, state: Path) -> "Ledger":
+        """If the enforcer has a folder of its own, this moves the ledger there."""
+        own = enforcer_folder(state)
+        is_first_start = own.is_dir() and not is_kept_apart(state) and not (own / f"{ENFORCER}.lock").exists()
+        if is_first_start and os.path.lexists(state / FILE_NAME):
+            _move(state, own)
+        elif own.is_dir():
+            Database(own, writing=True).close()
+        return cls(state)
+
+    @property
+    def _database(self) -> Database:
+        if not (self._is_writing or self.is_apart) and is_kept_apart(self._state):  # it has moved since
+            self._opened.close()
+            self.folder, self.is_apart = enforcer_folder(self._state), True
+            self._opened = Database(self.folder, writing=False, lazy=True)
+        return self._opened
 
     def close(self) -> None:
-        self._database.close()
+        self._opened.close()
+        if self._sensors:
+            self._sensors.close()
 
     def entries(
         self, incident: str | None = None, live_only: bool = False, limit: int | None = None
@@ -82,7 +124,8 @@ class Ledger:
 
     def enforcer_status(self) -> EnforcerStatus:
         with self._database.reading() as database:
-            return _status(database)
+            status = _status(database)
+        return replace(status, has_stopped=True) if is_left(self.folder, ENFORCER) else status
 
     def add(self, entries: Sequence[Entry], who: str, now: float | None = None) -> list[int]:
         with self._database.writing() as database:
@@ -104,13 +147,13 @@ class Ledger:
                 raise InputError(f"rule {number} has nothing to withdraw: its state is {entry.state}")
             _withdraw(database, entry, who)
 
-    def withdraw_all(self, who: str) -> int:
+    def withdraw_all(self, who: str, asked_at: float | None = None) -> int:
         """How many there were. The incidents that have already begun get no more rules."""
         with self._database.writing() as database:
             standing = _select(database, _among(STANDING))
             for entry in standing:
                 _withdraw(database, entry, who)
-            _set(database, cleared_at=time.time())
+            _set(database, cleared_at=asked_at or time.time())
             _log(database, time.time(), who, "cleared", None, "every rule is to be withdrawn")
         return len(standing)
 
@@ -126,23 +169,52 @@ class Ledger:
 
     # The rest is for the enforcer.
 
-    def version(self) -> int:
-        """It changes when another connection has written."""
-        with self._database.reading() as database:
-            return int(database.execute("PRAGMA data_version").fetchone()[0])
+    def version(self) -> tuple[int, ...]:
+        """It changes when another connection has written a rule or an incident."""
+        versions = []
+        for each in filter(None, (self._database, self._sensors)):
+            with suppress(StoreError), each.reading() as database:
+                versions.append(int(database.execute("PRAGMA data_version").fetchone()[0]))
+        return tuple(versions)
 
-    def open_incidents(self, since: float) -> list[Incident]:
-        """Those whose attack was seen after this time."""
-        query = "SELECT document FROM incidents WHERE is_open AND ended > ? ORDER BY started LIMIT ?"
-        with self._database.reading() as database:
-            rows = database.execute(query, [since * 1e6, _MOST_INCIDENTS]).fetchall()
-        return [incident for (document,) in rows if (incident := _incident(document))]
+    def open_incidents(self) -> list[Incident]:
+        query = "SELECT CAST(document AS BLOB) FROM incidents WHERE is_open ORDER BY ended DESC LIMIT ?"
+        with (self._sensors or self._database).reading() as database:
+            rows = database.execute(query, [_MOST_INCIDENTS]).fetchall()
+        known = self._incidents  # most are as they were at the last reading
+        self._incidents = {each: known[each] if each in known else _incident(each) for (each,) in rows}
+        return list(filter(None, self._incidents.values()))
 
-    def recent(self, since: float) -> list[Entry]:
-        """The live ones, those that changed after this time, and all of the open incidents'."""
-        test = f"{_among(LIVE)} OR changed > ? OR incident IN (SELECT id FROM incidents WHERE is_open)"
+    def recent(self, since: float, incidents: Collection[str]) -> list[Entry]:
+        """The live ones, those that changed after this time, and all of these incidents'."""
+        test = f"{_among(LIVE)} OR changed > ? OR incident IN (SELECT value FROM json_each(?))"
         with self._database.reading() as database:
-            return _select(database, test, [since])
+            return _select(database, test, [since, json.dumps(list(incidents))])
+
+    def on_loss(self, restore: Callable[[], None]) -> None:
+        """`restore` is called when the file was deleted or replaced, and is open again."""
+        self._database.on_renewal = restore
+
+    def restore(self, entries: Iterable[Entry], status: EnforcerStatus, now: float) -> None:
+        """Make these the only live ones. They keep their numbers, by which the back ends know them."""
+        with self._database.writing() as database:
+            database.execute(f"DELETE FROM rules WHERE {_among(LIVE)}")
+            for entry in entries:
+                _put(database, entry, _COLUMNS)
+            _set(database, paused_until=status.paused_until, cleared_at=status.cleared_at)
+            _log(database, now, ENFORCER, "restored", None, "the rules that were known to the enforcer")
+
+    def shift(self, seconds: float, last_number: int, now: float) -> None:
+        """After a step of the clock, move the times of the rules up to this number along with it."""
+        moved = ", ".join(f"{name} = iif({name}, {name} + ?1, 0)" for name in _TIMES)
+        with self._database.writing() as database:
+            database.execute(f"UPDATE rules SET {moved} WHERE number <= ?2", [seconds, last_number])
+            database.execute(
+                "UPDATE enforcer SET value = value + ? "
+                "WHERE name IN ('alive_at', 'paused_until', 'cleared_at') AND value != 'null'",
+                [seconds],
+            )
+            _log(database, now, ENFORCER, "shifted", None, f"the clock stepped by {seconds:+,.0f} s")
 
     def propose(self, entries: Sequence[Entry], seen: EnforcerStatus, now: float) -> list[int]:
         """Adds none if somebody has paused, or withdrawn everything, since the policy saw this status."""
@@ -175,19 +247,48 @@ class Ledger:
             database.execute("DELETE FROM audit WHERE time < ?", [before])
 
 
+def _move(state: Path, own: Path) -> None:
+    """Copy the ledger from the sensor's database. A live rule's approval could be forged, and is void."""
+    try:
+        with closing(Database(state, writing=False, untrusted=True)) as old, old.reading() as database:
+            entries, status = _select(database, "number < 1 << 30", limit=_MOST_MOVED), _status(database)
+            lines = database.execute(
+                "SELECT time, who, what, number, detail FROM audit WHERE typeof(time) = 'real' "
+                "ORDER BY rowid DESC LIMIT ?",
+                [_MOST_MOVED],
+            ).fetchall()
+    except StoreError as error:
+        raise StoreError(
+            f"{error}. To move the ledger to {own}, give {state} the mode 0750 and the enforcer's group, "
+            "and restart the sensor"
+        ) from error
+    with closing(Database(own, writing=True)) as new, new.writing() as database:
+        for entry in entries:
+            _put(database, replace(entry, approved_by=None) if entry.state in LIVE else entry, _COLUMNS)
+        database.executemany("INSERT OR IGNORE INTO audit VALUES (?, ?, ?, ?, ?)", reversed(lines))
+        _set(database, paused_until=status.paused_until, cleared_at=status.cleared_at)
+        _log(database, time.time(), ENFORCER, "moved", None, f"the ledger from {state}")
+
+
 def _status(database: sqlite3.Connection) -> EnforcerStatus:
     status = EnforcerStatus()
     for name, value in database.execute("SELECT name, value FROM enforcer").fetchall():
         with suppress(*UNREADABLE):
-            status = replace(status, **{name: json.loads(value)})
-    is_paused = isinstance(status.paused_until, int | float) and status.paused_until > time.time()
+            found = json.loads(value)
+            if found is not None and name in ("alive_at", "paused_until", "cleared_at"):
+                _finite(found)
+            status = replace(status, **{name: found})
+    is_paused = status.paused_until and status.paused_until > time.time()
     return status if is_paused else replace(status, paused_until=None)
 
 
+def _put(database: sqlite3.Connection, entry: Entry, names: Sequence[str]) -> int:
+    insert = f"INSERT OR REPLACE INTO rules ({', '.join(names)}) VALUES ({', '.join('?' * len(names))})"
+    return database.execute(insert, [_stored(getattr(entry, name)) for name in names]).lastrowid or 0
+
+
 def _insert(database: sqlite3.Connection, entry: Entry, who: str, now: float) -> int:
-    entry, names = replace(entry, created=now, changed=now), _COLUMNS[1:]
-    insert = f"INSERT INTO rules ({', '.join(names)}) VALUES ({', '.join('?' * len(names))})"
-    number = database.execute(insert, [_stored(getattr(entry, name)) for name in names]).lastrowid or 0
+    number = _put(database, replace(entry, created=now, changed=now), _COLUMNS[1:])
     what = "proposed" if entry.state == State.WAITING else "added"
     _log(database, now, who, what, number, f"{described(entry)} ({entry.why})")
     return number
@@ -278,7 +379,6 @@ def _entry(row: tuple[object, ...]) -> Entry | None:
         return None
 
 
-@lru_cache(_MOST_INCIDENTS)
 def _incident(document: bytes) -> Incident | None:
     try:
         return incident_from(json.loads(zlib.decompressobj().decompress(document, _MOST_DOCUMENT_BYTES)))

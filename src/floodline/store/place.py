@@ -9,3 +9,8 @@ def default_state_folder() -> Path:
         return Path(given.split(":")[0])
     home = Path(os.environ.get("XDG_STATE_HOME", ""))
     return (home if home.is_absolute() else Path.home() / ".local" / "state") / "floodline"
+
+
+def enforcer_folder(state: Path) -> Path:
+    """If this folder exists, the ledger is kept there. Beside the state, the sensor cannot reach it."""
+    return Path(f"{os.path.abspath(state)}-enforcer")  # noqa: PTH100 (`absolute` keeps ".." in a path)

@@ -3,7 +3,7 @@
 import io
 import json
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -45,8 +45,23 @@ class Store:
             cleanup.callback(self._database.close)
             if writing:
                 with self._database.explained():
-                    cleanup.enter_context(sole_use(folder, "sensor"))
+                    self._renew_lock = cleanup.enter_context(sole_use(folder, "sensor"))
             self._cleanup = cleanup.pop_all()
+
+    def on_loss(self, restore: Callable[[], None]) -> None:
+        """For the sensor. `restore` is called when the file was deleted or replaced, and is open again."""
+
+        def renew() -> None:
+            self._renew_lock()
+            with self._database.writing() as database:  # an older copy's would never end
+                database.execute("UPDATE incidents SET is_open = 0 WHERE is_open")
+            restore()
+
+        self._database.on_renewal = renew
+
+    def check(self) -> None:
+        """Notice a loss even while there is nothing to write."""
+        self._database.follow()
 
     def close(self) -> None:
         self._cleanup.close()

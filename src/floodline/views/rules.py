@@ -21,6 +21,7 @@ def rules_document(status: EnforcerStatus, entries: Sequence[Entry]) -> dict[str
         "dry_run": status.is_dry_run,
         "paused_until": _stamp(status.paused_until),
         "troubles": dict(status.troubles),
+        "own_troubles": list(status.own_troubles),
     }
     return {"enforcer": enforcer, "rules": list(map(entry_document, entries))}
 
@@ -75,8 +76,14 @@ def status_lines(status: EnforcerStatus) -> Iterator[str]:
         yield "No enforcer has run on this state."
     elif not status.is_running:
         yield f"The enforcer is not running. The states are those of {_moment(status.alive_at)} UTC."
+    elif status.is_dry_run:
+        yield "Dry run: nothing is installed."
+    elif status.own_troubles or any(status.troubles.values()):
+        yield "The enforcer is running, but has troubles: a flood may be without a rule."
     else:
-        yield "Dry run: nothing is installed." if status.is_dry_run else "Enforcing."
+        yield "Enforcing."
+    if status.is_running:
+        yield from (f"Trouble: {trouble}" for trouble in status.own_troubles)
     if status.paused_until:
         yield f"Paused until {_moment(status.paused_until)} UTC: the policy adds no rules."
     yield from (f"Trouble at {name}: {trouble}" for name, trouble in status.troubles.items() if trouble)

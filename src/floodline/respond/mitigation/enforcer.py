@@ -6,21 +6,25 @@ only once it has been read back. Nothing here waits for a back end.
 
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
+from floodline.detection.results import Incident
 from floodline.errors import InputError
 from floodline.respond.backends.backend import Backend
 from floodline.respond.mitigation.guards import Guards
-from floodline.respond.mitigation.policy import Situation, plan
+from floodline.respond.mitigation.policy import DISPLACING, Situation, plan, weights
 from floodline.respond.mitigation.post import Order, Outcome, Post
 from floodline.rules.action import Action, Remedy
 from floodline.store.database import StoreError
+from floodline.store.emergency import EmergencyStop
 from floodline.store.entries import (
     HEARTBEAT_SECONDS,
     IN_EFFECT,
     STANDING,
     WANTED,
     Change,
+    EnforcerStatus,
     Entry,
     State,
     ending,
@@ -29,12 +33,23 @@ from floodline.store.ledger import Ledger
 
 _PAUSE = 0.5  # between turns, if nothing happens
 _STOP_SECONDS = 30
+_LEAST_STEP = 2  # seconds; the clock's smaller corrections do a lease no harm
+_LOSS_SECONDS = 600  # for which a lost ledger is a trouble
+_LOSS = "The ledger's database was deleted or replaced. The rules are stored again, but its log may be lost"
 _NO_ROOM, _STOPPED = "it waits for room", "withdrawn while the enforcer is stopped"
 _PERHAPS_INSTALLED = (*IN_EFFECT, State.FAILING, State.WITHDRAWING)
 
 
+def _uptime() -> float:
+    """Unlike `time.monotonic`, it goes on while the machine is suspended."""
+    return time.clock_gettime(time.CLOCK_BOOTTIME)
+
+
 class Enforcer:
-    """`tell` hears of each entry that it adds to wait for approval, and of each new state."""
+    """`tell` hears of each entry that it adds to wait for approval, and of each new state.
+
+    Leases are times of `clock`, and are moved along when that steps against `uptime`.
+    """
 
     def __init__(
         self,
@@ -43,14 +58,26 @@ class Enforcer:
         guards: Guards,
         tell: Callable[[Entry], None] = lambda entry: None,
         clock: Callable[[], float] = time.time,
+        uptime: Callable[[], float] = _uptime,
     ) -> None:
         self.guards = guards
         self._ledger, self._backends, self._tell, self._clock = ledger, backends, tell, clock
         self._posts = {name: Post(name, backend, clock) for name, backend in backends.items()}
         self._own_troubles: dict[str, str] = {}
-        self._version = self._last_turn = self._last_report = 0.0
+        self._version: object = None
+        self._now, self._last_report, self._uptime = clock(), 0.0, uptime
         self._status: dict[str, object] = {}
-        for entry in ledger.entries(live_only=True):
+        self._emergency = EmergencyStop(ledger.folder)
+        self._emergency.prepare()
+        # What was last read, to store again if the database is lost.
+        self._known = {entry.number: entry for entry in ledger.entries(live_only=True)}
+        self._known_status: EnforcerStatus = ledger.enforcer_status()
+        self._lost_at: float | None = None
+        ledger.on_loss(self._restore)
+        self._boot_time = self._now - uptime()
+        # What the ledger's times are behind the clock. A last heartbeat in the future shows a step back.
+        self._step = min(self._now - (self._known_status.alive_at or 0), 0)
+        for entry in self._known.values():
             if entry.state in _PERHAPS_INSTALLED and entry.backend in backends:
                 self._posts[entry.backend].is_used = True
 
@@ -64,28 +91,28 @@ class Enforcer:
 
     def is_due(self) -> bool:
         """Cheap enough to ask many times a second."""
-        try:
-            earlier, self._version = self._version, self._ledger.version()
-        except StoreError:
-            earlier = self._version
+        earlier, self._version = self._version, self._ledger.version()
         has_news = earlier != self._version or any(post.has_news for post in self._posts.values())
-        return has_news or abs(self._clock() - self._last_turn) >= _PAUSE
+        return has_news or abs(self._clock() - self._now) >= _PAUSE
 
     def turn(self) -> None:
-        now = self._last_turn = self._clock()
         self._own_troubles = {}
+        now = self._read_clock()
         try:
+            self._shift_ledger()
+            if asked_at := self._emergency.asked_at:
+                self._ledger.withdraw_all("an operator", min(asked_at, now))
+                self._emergency.reset()
             self._take_outcomes(now)
-            self._follow_policy(now)
-            self._send_orders(now)
+            self._send_orders(self._follow_policy(now))
+            if self._lost_at is not None and self._uptime() - self._lost_at < _LOSS_SECONDS:
+                self._own_troubles[f"lost {self._lost_at}"] = _LOSS
             self._report(now)
         except InputError as error:
             self._own_troubles["store"] = f"{error}; rules run out, and no new ones are made"
-            for post in self._posts.values():
-                if post.is_used:
-                    left = {number: each for number, each in post.order.actions.items() if each.expires > now}
-                    post.collect()
-                    post.send(replace(post.order, actions=left))
+            self._run_out(now)
+            with suppress(StoreError):
+                self._report(now)
 
     def wait(self, seconds: float | None = None) -> None:
         """For the back ends to finish what they were sent."""
@@ -107,7 +134,9 @@ class Enforcer:
             tries -= not any(outcome and outcome.strays for outcome in outcomes)
         for post in self._posts.values():
             post.close()
-        self._take_outcomes(self._clock())
+        self._read_clock()
+        self._shift_ledger()
+        self._take_outcomes(self._now)
         self._change(
             [
                 Change(entry, {"state": entry.fate or State.WITHDRAWN})
@@ -118,10 +147,50 @@ class Enforcer:
                 if entry.state in _PERHAPS_INSTALLED
             ]
         )
-        self._report(self._clock(), has_stopped=True)
+        self._report(self._now, has_stopped=True)
+
+    def _read_clock(self) -> float:
+        before, self._now = self._uptime(), self._clock()
+        boot_time = self._now - before
+        is_exact = self._uptime() - before < _LEAST_STEP / 2  # the process was not paused in between
+        if is_exact and abs(step := boot_time - self._boot_time) >= _LEAST_STEP:
+            self._boot_time, self._step = boot_time, self._step + step
+            for post in self._posts.values():
+                post.shift(step)
+        return self._now
+
+    def _shift_ledger(self) -> None:
+        if abs(self._step) >= _LEAST_STEP:
+            self._ledger.shift(self._step, max(self._known, default=0), self._now)
+        self._step = 0
+
+    def _restore(self) -> None:
+        self._ledger.restore(self._known.values(), self._known_status, self._now)
+        self._emergency.prepare()
+        self._status, self._lost_at = {}, self._uptime()
+
+    def _run_out(self, now: float) -> None:
+        """While the ledger cannot be written, rules only go: by their leases, or when they are withdrawn."""
+        is_clearing, unwanted = bool(self._emergency.asked_at), set()
+        with suppress(StoreError):
+            unwanted = {
+                each.number for each in self._ledger.entries(live_only=True) if each.state not in WANTED
+            }
+        for post in self._posts.values():
+            post.collect()
+            left = {
+                number: each
+                for number, each in post.order.actions.items()
+                if each.expires > now and number not in unwanted and not is_clearing
+            }
+            if post.is_used:
+                post.send(replace(post.order, actions=left))
+        if is_clearing and not any(post.is_used for post in self._posts.values()):
+            self._emergency.confirm()
 
     def _change(self, changes: Sequence[Change]) -> None:
-        for entry in self._ledger.change(changes, self._clock()):
+        for entry in self._ledger.change(changes, self._now):
+            self._known[entry.number] = entry
             self._tell(entry)
 
     def _take_outcomes(self, now: float) -> None:
@@ -132,15 +201,25 @@ class Enforcer:
                 for number in set(outcome.strays) - {each.number for each in entries}:
                     self._ledger.note("removed", f"{name} had a rule {number} that is not wanted")
 
-    def _follow_policy(self, now: float) -> None:
+    def _open_incidents(self) -> list[Incident]:
+        try:
+            return self._ledger.open_incidents()
+        except StoreError as error:
+            self._own_troubles["incidents"] = (
+                f"The sensor's incidents cannot be read, and get no rules: {error}"
+            )
+            return []
+
+    def _follow_policy(self, now: float) -> Situation:
         settings, ledger = self.guards.settings, self._ledger
-        incidents, status = ledger.open_incidents(now - settings.hold_seconds), ledger.enforcer_status()
+        incidents = self._open_incidents()
+        status = self._known_status = ledger.enforcer_status()
+        entries = ledger.recent(now - settings.longest_hold_seconds, [each.id for each in incidents])
+        self._known = {entry.number: entry for entry in entries}
         situation = Situation(
             now=now,
             incidents=incidents,
-            entries=ledger.recent(now - settings.longest_hold_seconds)
-            if incidents
-            else ledger.entries(live_only=True),
+            entries=entries,
             counters={
                 number: each for post in self._posts.values() for number, each in post.counters.items()
             },
@@ -152,16 +231,28 @@ class Enforcer:
             numbers = ledger.propose(wanted.new, status, now) if wanted.new else []
         except (ArithmeticError, AttributeError, TypeError, ValueError) as error:
             self._own_troubles["policy"] = f"The state holds a malformed incident or rule: {error!r}"
-            return
+            return replace(situation, incidents=())
+        if wanted.unserved:
+            self._own_troubles["unserved"] = (
+                f"{wanted.unserved:,} more floods wait for a rule: most_rules is {settings.most_rules}"
+            )
         self._change(wanted.changes)
         for number, entry in zip(numbers, wanted.new, strict=False):
             if entry.state == State.WAITING:
                 self._tell(replace(entry, number=number))
+        return situation
 
-    def _send_orders(self, now: float) -> None:
-        entries = self._ledger.entries(live_only=True)
-        # Those that are in effect keep their places under the cap.
-        entries.sort(key=lambda entry: (entry.state not in IN_EFFECT, entry.number))
+    def _send_orders(self, situation: Situation) -> None:
+        now, entries = situation.now, self._ledger.entries(live_only=True)
+        self._known |= {entry.number: entry for entry in entries}
+        weight = weights(situation, entries)
+
+        def rank(entry: Entry) -> tuple[float, bool, int]:
+            """The largest first. One that has a place under the cap yields only to a much larger one."""
+            has_place = entry.state in (*IN_EFFECT, State.FAILING, State.DRY_RUN)
+            return -weight[entry.number] * (DISPLACING if has_place else 1), not has_place, entry.number
+
+        entries.sort(key=rank)
         actions: dict[str, dict[int, Action]] = {name: {} for name in self._posts}
         self._change([change for entry in entries for change in self._guard(entry, actions, now)])
         is_enabled = self.guards.settings.enabled
@@ -210,8 +301,10 @@ class Enforcer:
             yield Change(entry, {"state": State.WAITING, "why": "its policy asks for approval"})
         elif len(actions[entry.backend]) >= settings.most_rules:
             why = f"{_NO_ROOM}: {entry.backend} has its {settings.most_rules} rules"
-            self._own_troubles["room"] = f"Rules wait for room: most_rules is {settings.most_rules}"
-            if entry.why != why:
+            self._own_troubles["room"] = (
+                f"Rules for the smallest floods wait for room: most_rules is {settings.most_rules}"
+            )
+            if (entry.state, entry.why) != (State.PENDING, why):
                 yield Change(entry, {"state": State.PENDING, "why": why})
         else:
             actions[entry.backend][entry.number] = action
@@ -223,6 +316,7 @@ class Enforcer:
             "has_stopped": has_stopped,
             "is_dry_run": not self.guards.settings.enabled,
             "troubles": {name: post.trouble for name, post in self._posts.items()},
+            "own_troubles": list(self._own_troubles.values()),
             "remedies": {name: sorted(backend.remedies) for name, backend in self._backends.items()},
         }
         if status != self._status or abs(now - self._last_report) >= HEARTBEAT_SECONDS:

@@ -1,5 +1,8 @@
 """Which rules to add, renew and retire. It opens nothing, reads no clock and remembers nothing."""
 
+import math
+from bisect import bisect_right, insort
+from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -7,7 +10,7 @@ from floodline.detection.results import Incident
 from floodline.respond.backends.backend import Backend
 from floodline.respond.mitigation.guards import Guards
 from floodline.respond.mitigation.kinship import acts_alike, are_kin, does_the_job_of, forbids, replaces
-from floodline.respond.mitigation.proposals import acts_on, attack_pps, draft, filters_for
+from floodline.respond.mitigation.proposals import acts_on, attack_pps, draft, filters_for, size_of
 from floodline.respond.mitigation.settings import MitigationSettings
 from floodline.rules.action import ROUTES, Remedy
 from floodline.rules.rule import Rule
@@ -18,6 +21,7 @@ _LULL_SECONDS = 12  # after a longer one the attack has come back; the sensor re
 _CLOCK_SLACK = 5
 _LONGEST_PATIENCE = 60  # before a rule gets one more variant, or a refused one is tried again
 _NEARLY_ALL = 0.99
+DISPLACING = 2  # a rule takes the place of another only if its flood is over so many times as large
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,27 +47,70 @@ class Situation:
 class Plan:
     new: list[Entry]
     changes: list[Change]
+    unserved: int = 0  # floods for which there is no room even among the rules that wait
+
+
+def weights(situation: Situation, entries: Iterable[Entry]) -> dict[int, float]:
+    """How much flood each one stops, by number. One that was added by hand outweighs all."""
+    sizes = {incident.id: size_of(incident) for incident in situation.incidents}
+    found = {}
+    for entry in entries:
+        counter = situation.counters.get(entry.number)
+        weight = sizes.get(entry.incident or "", 0) * (entry.attack_share or 1)
+        # The counter speaks for a flood that the sensor has lost sight of.
+        found[entry.number] = (
+            (weight or (counter.recent_peak_pps if counter else 0)) if entry.incident else math.inf
+        )
+    return found
+
+
+class _Queue:
+    """The standing rules of each back end. As many may wait as may be installed, and much smaller ones
+    never keep a rule out."""
+
+    def __init__(self, situation: Situation, standing: Sequence[Entry], most_rules: int) -> None:
+        self._places, self._weights = 2 * most_rules, defaultdict[str, list[float]](list)
+        known = weights(situation, standing)
+        for entry in standing:
+            insort(self._weights[entry.backend], known[entry.number])
+
+    def has_room(self, backend: str, weight: float) -> bool:
+        queued = self._weights[backend]
+        return len(queued) - bisect_right(queued, weight / DISPLACING) < self._places
+
+    def admit(self, backend: str, weight: float) -> bool:
+        if has_room := self.has_room(backend, weight):
+            insort(self._weights[backend], weight)
+        return has_room
 
 
 def plan(situation: Situation, backends: Mapping[str, Backend], guards: Guards) -> Plan:
     now, settings = situation.now, guards.settings
     standing = [entry for entry in situation.entries if entry.state in STANDING and entry.expires > now]
-    room = {
-        name: 2 * settings.most_rules - sum(each.backend == name for each in standing) for name in backends
-    }
+    queue, served = _Queue(situation, standing, settings.most_rules), {each.incident for each in standing}
+    filtering = [name for name, each in backends.items() if Remedy.FILTER in each.remedies] or list(backends)
     new: list[Entry] = []
     reported: dict[int, float] = {}
     retired: dict[int, Change] = {}
-    for incident in sorted(situation.incidents, key=lambda incident: -incident.peak_pps):
-        age = now - incident.end.timestamp()
+    unserved = 0
+    for incident in sorted(situation.incidents, key=size_of, reverse=True):
+        age, size = now - incident.end.timestamp(), size_of(incident)
         if not -_CLOCK_SLACK < age < settings.hold_seconds / 2:
             continue
+        if incident.id not in served:  # there can be thousands, so these are passed over cheaply
+            if not any(
+                acts_on(incident, settings.policy_for(each)) for each in guards.pieces(incident.target)
+            ):
+                continue
+            if not any(queue.has_room(name, size) for name in filtering):
+                unserved += 1
+                continue
         case = _Case(incident, situation, backends, guards)
         for proposal in case.proposals():
             serving = case.serving(proposal)
             reported |= {entry.number: now - max(age, 0) for entry in serving}
-            if not serving and case.may_add(proposal) and room[proposal.backend] > 0:
-                room[proposal.backend] -= 1
+            weight = size * (proposal.attack_share or 1)
+            if not serving and case.may_add(proposal) and queue.admit(proposal.backend, weight):
                 new.append(case.leased(proposal))
         retired |= {change.entry.number: change for change in case.superseded(reported)}
     renewals = (
@@ -71,7 +118,7 @@ def plan(situation: Situation, backends: Mapping[str, Backend], guards: Guards) 
         for entry in standing
         if entry.incident and entry.number not in retired
     )
-    return Plan(new, [*retired.values(), *filter(None, renewals)])
+    return Plan(new, [*retired.values(), *filter(None, renewals)], unserved)
 
 
 def _hold(returns: int, settings: MitigationSettings) -> int:
@@ -249,7 +296,7 @@ class _Case:
     def _is_hampered(self) -> bool:
         """Whether a filter never got its chance. That must not cost the host its connection unasked."""
         return any(
-            each.remedy == Remedy.FILTER and each.state in (State.REFUSED, State.FAILING)
+            each.remedy == Remedy.FILTER and each.state in (State.REFUSED, State.FAILING, State.PENDING)
             for each in self._own
         )
 

@@ -4,7 +4,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from floodline.errors import InputError
@@ -21,7 +21,7 @@ _SHORTEST_READING = 0.5
 
 @dataclass(frozen=True, slots=True)
 class Order:
-    """All that the back end should have."""
+    """All that the back end should have, the most urgent first."""
 
     actions: Mapping[int, Action] = field(default_factory=dict)
     sources: Sequence[Network] = ()  # to spare
@@ -80,6 +80,14 @@ class Post:
         self._count(outcome)
         return outcome
 
+    def shift(self, seconds: float) -> None:
+        """The clock has stepped. No rate is worked out across that."""
+        moved = {
+            number: replace(each, expires=each.expires + seconds)
+            for number, each in self.order.actions.items()
+        }
+        self.order, self.counters, self._readings = replace(self.order, actions=moved), {}, {}
+
     def wait(self, seconds: float | None = None) -> None:
         if self._round:
             wait([self._round], seconds)
@@ -114,16 +122,18 @@ class Post:
         found = self.backend.installed()
         strays = sorted(found.keys() - order.actions.keys())
         missing = {number for number in order.actions if number not in found or not found[number].is_whole}
-        due = [number for number, action in order.actions.items() if self._given.get(number) != action]
+        due = [
+            number
+            for number, action in order.actions.items()
+            if number in missing or self._given.get(number) != action
+        ]
         jobs = {number: partial(self.backend.withdraw, number) for number in strays}
         errors = self._work(jobs)
         # Whatever removed a rule may have removed the exceptions too.
         if order.actions and (missing or self._spared != (order.sources, order.hosts)):
             self.backend.spare(order.sources, order.hosts)
             self._spared = order.sources, order.hosts
-        installs = {
-            number: partial(self._install, order, number, number in found) for number in (*missing, *due)
-        }
+        installs = {number: partial(self._install, order, number, number in found) for number in due}
         errors |= self._work(installs)
         self._given = {number: each for number, each in self._given.items() if number in order.actions}
         self._failures = {number: count for number, count in self._failures.items() if number in errors}
@@ -149,7 +159,7 @@ class Post:
     def _work(self, jobs: Mapping[int, Callable[[], None]]) -> dict[int, str]:
         """Those that keep failing go last, so that they cannot starve the rest."""
         errors, deadline = {}, time.monotonic() + _ROUND_SECONDS
-        for number in sorted(jobs, key=lambda number: (self._failures.get(number, 0), number)):
+        for number in sorted(jobs, key=lambda number: self._failures.get(number, 0)):
             if time.monotonic() > deadline:
                 errors[number] = "the back end is slow, and has not got to it yet"
                 continue

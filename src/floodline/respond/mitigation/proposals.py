@@ -5,6 +5,7 @@ from dataclasses import replace
 from statistics import fmean, median
 
 from floodline.detection.results import FilterRule, Incident
+from floodline.detection.severity import Floors
 from floodline.respond.backends.backend import Backend
 from floodline.respond.mitigation.guards import Guards
 from floodline.respond.mitigation.settings import PolicySettings
@@ -15,6 +16,7 @@ from floodline.store.entries import Entry, State
 from floodline.traffic.record import SYN, TCP, UDP
 from floodline.traffic.services import DNS_PORT
 
+_FLOORS = Floors()
 _HEADROOM = 2  # times the ordinary traffic that a rule matches
 _LEAST_BUSY_PPS, _LEAST_BUSY_SHARE = 10, 0.01
 _RECENT_SECONDS = 5
@@ -65,9 +67,21 @@ def filters_for(
 
 
 def acts_on(incident: Incident, policy: PolicySettings) -> bool:
-    is_large = incident.peak_pps >= policy.least_pps or incident.peak_bps >= policy.least_bps
+    return _is_large_enough(incident, policy) and not incident.sender and policy.allows("limit")
+
+
+def _is_large_enough(incident: Incident, policy: PolicySettings) -> bool:
+    if not policy.has_own_floor:
+        return incident.severity.reaches(policy.least_severity)
+    least_pps = _FLOORS.major_pps if policy.least_pps is None else policy.least_pps
+    least_bps = _FLOORS.major_bps if policy.least_bps is None else policy.least_bps
     is_quiet_by_nature = any(vector.name in _SLOW_VECTORS for vector in incident.vectors)
-    return (is_large or is_quiet_by_nature) and not incident.sender and policy.allows("limit")
+    return incident.peak_pps >= least_pps or incident.peak_bps >= least_bps or is_quiet_by_nature
+
+
+def size_of(incident: Incident) -> float:
+    """Packets a second, or as many as its bits are worth. A peak never falls, so a ranking by it is calm."""
+    return max(incident.peak_pps, incident.peak_bps * _FLOORS.major_pps / _FLOORS.major_bps)
 
 
 def draft(incident: Incident, backend: str, remedy: Remedy, rule: Rule, guards: Guards) -> Entry:

@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self, TypeAlias, get_args
 
 from pydantic import Field, model_validator
 
+from floodline.detection.severity import Severity
 from floodline.fields import OneOrMore, Prefixes, RelativePath, Section, WholeNumber
 from floodline.respond.backends.gobgp_settings import GoBgpSettings
 from floodline.respond.backends.nftables_settings import NftablesSettings
@@ -38,13 +39,24 @@ class PolicySettings(Section):
         default=True,
         description="A blackhole waits for approval. It always does where it would cut off trusted sources.",
     )
-    least_pps: WholeNumber = Field(
-        default=1000,
-        ge=0,
-        description="An incident that peaks below both this many packets a second and least_bps is only "
-        "reported, unless it is of slow connections.",
+    least_severity: Severity = Field(
+        default=Severity.MAJOR,
+        description="An incident below this severity is only reported: minor, major or critical.",
     )
-    least_bps: WholeNumber = Field(default=10_000_000, ge=0, description="The same in bits a second.")
+    least_pps: WholeNumber | None = Field(
+        default=None,
+        ge=0,
+        description="A floor of this policy's own, in place of least_severity. An incident that peaks below "
+        "both this many packets a second and least_bps is only reported, unless it is of slow connections. "
+        "If only least_bps is set, this is 1,000.",
+        examples=[5000],
+    )
+    least_bps: WholeNumber | None = Field(
+        default=None,
+        ge=0,
+        description="The same in bits a second. If only least_pps is set, this is 10,000,000.",
+        examples=[50_000_000],
+    )
     most_collateral: float = Field(
         default=0.01,
         strict=True,
@@ -73,6 +85,16 @@ class PolicySettings(Section):
     escalate_seconds: WholeNumber = Field(
         default=15, ge=0, le=_DAY, description="How long each step gets before the next."
     )
+
+    @property
+    def has_own_floor(self) -> bool:
+        return self.least_pps is not None or self.least_bps is not None
+
+    @model_validator(mode="after")
+    def _has_one_floor(self) -> Self:
+        if self.has_own_floor and self.least_severity != Severity.MAJOR:
+            raise ValueError("set either least_severity, or least_pps and least_bps")
+        return self
 
     def allows(self, step: Step) -> bool:
         return _STEPS.index(step) <= _STEPS.index(self.action)
@@ -108,7 +130,9 @@ class MitigationSettings(Section):
         default=24, ge=8, le=32, description="The shortest IPv4 prefix that a rule may be for."
     )
     widest_ipv6: WholeNumber = Field(default=48, ge=16, le=128, description="The same for IPv6.")
-    most_rules: WholeNumber = Field(default=100, ge=1, le=1000, description="At each back end.")
+    most_rules: WholeNumber = Field(
+        default=100, ge=1, le=1000, description="At each back end. The rules of the largest floods go first."
+    )
     hold_seconds: WholeNumber = Field(
         default=60,
         ge=5,
