@@ -11,6 +11,7 @@ import pytest
 
 import floodline
 from floodline.output import Kind, check_output, whole_file
+from floodline.tables.write import write_table
 from tests.sensor.running import until
 from tests.test_commands import FLOODLINE, run
 
@@ -96,6 +97,11 @@ def test_each_kind_is_known_by_content(folder):
         for other in {*files.values()} - {own}:
             with pytest.raises(floodline.InputError, match=f"is not {kind.title}"):
                 check_output(Path(other), [], kind)
+
+
+def test_a_table_without_columns_is_still_a_table(tmp_path):
+    write_table([], path := tmp_path / "nothing.csv")
+    check_output(path, [], Kind.CSV)
 
 
 def test_a_command_can_run_again_with_its_output_among_its_captures(folder):

@@ -22,8 +22,8 @@ class Kind(Enum):
     """What a command writes: its name in a message, and how such a file begins."""
 
     HTML = "an HTML page", rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype html|html)"
-    # A header line with commas, which is not JSON, markup, a comment or a setting.
-    CSV = "a CSV table", rb"(?![{\[<#])[^\x00-\x1f=]*,[^\x00-\x1f=]*(\r|\n|\Z)"
+    # No columns, or a header line with commas that is not JSON, markup, a comment or a setting.
+    CSV = "a CSV table", rb"\s*\Z|(?![{\[<#])[^\x00-\x1f=]*,[^\x00-\x1f=]*(\r|\n|\Z)"
     PARQUET = "a Parquet table", rb"PAR1"
     PCAP = "a pcap file", rb"(\xd4\xc3|\x4d\x3c)\xb2\xa1|\xa1\xb2(\xc3\xd4|\x3c\x4d)"
     MODEL = "a model file", rb"(?s)PK\x03\x04.{26}manifest\.json"

@@ -31,6 +31,7 @@ from floodline.errors import InputError
 
 UNUSABLE_INPUT = 2
 _SERVICES = ("watch", "enforce", "demo")
+_STANDARD_ERROR = 2
 
 app = typer.Typer(
     add_completion=False,
@@ -89,7 +90,7 @@ def _program(
       floodline detect demo.pcap --report demo.html
     """
     if context.invoked_subcommand in _SERVICES and sys.stderr is sys.__stderr__:
-        sys.stderr = QueuedStream(sys.stderr.fileno())  # no log may hold up or end a service
+        sys.stderr = QueuedStream(_STANDARD_ERROR)  # no log may hold up or end a service
 
 
 def main() -> None:
