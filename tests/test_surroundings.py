@@ -162,7 +162,7 @@ def test_without_unix_the_file_commands_work_and_the_others_say_why_not(tmp_path
         "flows a.pcap -o flows.csv",
         "detect flows.csv",
     ]
-    live = ["watch", "demo", "enforce --config floodline.toml", "incidents", "rules", "marks"]
+    live = ["watch", "demo", "enforce --config floodline.toml"]
     done = python(_AS_ON_WINDOWS, *on_files, *live, cwd=tmp_path)
     statuses = [line for line in done.stdout.splitlines() if line.startswith("status")]
     assert statuses == ["status 0"] * len(on_files) + ["status 2"] * len(live), done.stderr

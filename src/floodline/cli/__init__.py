@@ -22,7 +22,6 @@ from floodline.cli.methods import methods
 from floodline.cli.notes import NoteHandler, note
 from floodline.cli.reproduce import reproduce
 from floodline.cli.rules import rules
-from floodline.cli.signals import NEEDS_LINUX
 from floodline.cli.simulate import simulate
 from floodline.cli.streams import QueuedStream, fill_closed_streams
 from floodline.cli.watch import watch
@@ -102,11 +101,6 @@ def main() -> None:
         app(prog_name="floodline")
     except (InputError, OSError) as error:
         note(f"floodline: {error}")
-        sys.exit(UNUSABLE_INPUT)
-    except ModuleNotFoundError as error:
-        if error.name != "fcntl":
-            raise
-        note(f"floodline: {NEEDS_LINUX}")
         sys.exit(UNUSABLE_INPUT)
     finally:
         gc.freeze()  # the last collection would only delay the exit

@@ -5,15 +5,10 @@ import threading
 
 from floodline.errors import InputError
 
-NEEDS_LINUX = (
-    "this command needs Linux, as it runs a sensor or an enforcer or opens their state. "
-    "Commands on files, such as detect and train, work here"
-)
-
 
 def stop_and_reload(*, hangup_stops: bool = False) -> tuple[threading.Event, threading.Event]:
     if not hasattr(signal, "SIGHUP"):
-        raise InputError(NEEDS_LINUX)
+        raise InputError("this command needs Linux; those on files, such as detect and train, work here")
     stop, reload = threading.Event(), threading.Event()
     hangup = stop if hangup_stops else reload
     for number, flag in (signal.SIGTERM, stop), (signal.SIGINT, stop), (signal.SIGHUP, hangup):
