@@ -1,7 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
+INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
+LOWEST := build/lowest
 
-.PHONY: demo test judge benchmark
+.PHONY: demo test lowest judge benchmark
 
 demo: .venv/base.stamp
 	mkdir -p build
@@ -15,12 +17,19 @@ test: .venv/dev.stamp
 	$(BIN)/lint-imports
 	$(BIN)/pytest -n 2
 
+# The lowest version of each dependency that pyproject.toml declares, but for PyTorch and Ray, which are large.
+lowest:
+	$(PYTHON) -m venv --clear $(LOWEST)
+	sed -nE '/"(torch|ray)>/d; s/^ +"([^"]+)>=([0-9.]+).*/\1==\2/p' pyproject.toml > $(LOWEST)/versions.txt
+	$(LOWEST)/bin/pip install --quiet --no-compile --requirement $(LOWEST)/versions.txt --editable . pytest hypothesis
+	NUMBA_CACHE_DIR=$(CURDIR)/$(LOWEST)/kernels $(LOWEST)/bin/pytest tests/test_smoke.py tests/model tests/outputs/test_metrics.py
+
 judge: .venv/dev.stamp
 	$(BIN)/python -m judge.build
 	$(BIN)/python -m judge.familiar
 
 benchmark: .venv/base.stamp
-	$(BIN)/pip install --quiet --editable '.[benchmark]'
+	$(INSTALL) --editable '.[benchmark]'
 	$(BIN)/python -m benchmarks.detect
 	$(BIN)/python -m benchmarks.flows
 	$(BIN)/python -m benchmarks.tables
@@ -29,10 +38,10 @@ benchmark: .venv/base.stamp
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
-.venv/base.stamp: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable .
+.venv/base.stamp: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) --editable .
 	touch $@
 
-.venv/dev.stamp: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable '.[dev]'
+.venv/dev.stamp: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) --editable '.[dev]'
 	touch $@ .venv/base.stamp
