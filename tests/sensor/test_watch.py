@@ -1,3 +1,4 @@
+import os
 import signal
 import socket
 import subprocess
@@ -158,6 +159,15 @@ def test_an_incident_that_goes_on_keeps_its_severity_packets_and_victims(inciden
         [event] = carryover.joined([Event(name, new)], SECOND)
         victims = victim(1, 30_000, "critical"), victim(3, 5000, "major"), victim(2, 2000, "major")
         assert event.incident == flood("old", "critical", 900_000 + packets, *victims)
+
+
+def test_the_loop_tells_systemd_that_it_turns(tmp_path, monkeypatch):
+    monkeypatch.setenv("NOTIFY_SOCKET", f"@floodline-test-{os.getpid()}")
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
+        systemd.bind(f"\0floodline-test-{os.getpid()}")
+        systemd.settimeout(60)
+        with sensor(tmp_path):
+            assert [systemd.recv(100) for _ in range(2)] == [b"READY=1\nWATCHDOG=1"] * 2
 
 
 def test_a_flickering_trouble_is_told_once_and_so_is_its_end():

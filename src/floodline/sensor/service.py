@@ -33,6 +33,7 @@ from floodline.sensor.settings import Settings
 from floodline.sensor.shapes import Shapes
 from floodline.sensor.source import Source
 from floodline.sensor.status import Status
+from floodline.sensor.systemd import report_alive
 from floodline.sensor.troubles import Troubles
 from floodline.store.ledger import Ledger
 from floodline.store.place import default_state_folder
@@ -107,6 +108,7 @@ class Sensor:
             self._keep_windows: SAVE_SECONDS,
             self._follow_addresses: 1,
             self._prune: 3600,
+            report_alive: 1,
         }
         due = dict.fromkeys(chores, 0.0)
         self._clock.notice_pauses()
