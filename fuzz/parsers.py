@@ -195,7 +195,7 @@ def _check_model(content: bytes) -> bool:
         content = zipped.getvalue()
     with _as_file(content) as path, np.errstate(all="ignore"):
         try:
-            (loaded := load_model(path)).warm_up()
+            (loaded := load_model(path, trusted=True)).warm_up()  # here, so that a crash is seen
         except InputError:
             return False
         _check_trees(loaded)

@@ -2,18 +2,29 @@
 
 import bz2
 import os
+import shutil
 import subprocess
 import sys
+import time
 import zipfile
+from contextlib import suppress
 from pathlib import Path
 from struct import pack
 
 import numpy as np
+import polars as pl
+import psutil
 import pytest
-from onnx import helper, load_from_string, numpy_helper
+from onnx.parser import parse_model
 
 import floodline
-from floodline.model.file import GRAPH_MEMBER, MANIFEST_MEMBER
+from floodline.model import limited
+from floodline.model.file import GRAPH_MEMBER, MANIFEST_MEMBER, load_model
+from floodline.model.preparation import prepare
+from floodline.tables import parquet
+from floodline.tables.cells import scan_cells
+from floodline.tables.files import Part
+from floodline.tables.recognise import recognise
 from tests.needs import program
 from tests.traffic import craft
 
@@ -96,14 +107,136 @@ def test_a_model_file_of_absurd_size(tmp_path, capture):
     assert_refused("and the limit is", "detect", capture, "--model", path)
 
 
-def test_a_graph_that_asks_for_more_memory_than_there_is(tmp_path, capture):
-    path = tmp_path / "greedy.floodline"
-    with zipfile.ZipFile(SHIPPED) as sound, zipfile.ZipFile(path, "w") as greedy:
-        model = load_from_string(sound.read(GRAPH_MEMBER))
-        del model.graph.node[:]
-        model.graph.node.append(helper.make_node("Pad", ["features", "vast"], ["probabilities"]))
-        model.graph.initializer.append(numpy_helper.from_array(np.array([0, 0, 0, GIGABYTE]), "vast"))
-        greedy.writestr(GRAPH_MEMBER, model.SerializeToString())
-        greedy.writestr(MANIFEST_MEMBER, sound.read(MANIFEST_MEMBER))
+def model_with(path, nodes):
+    """The shipped judge's manifest, with another graph."""
+    graph = parse_model(
+        '<ir_version: 8, opset_import: ["": 17]> '
+        f"hostile (float[r, c] features) => (float[r, k] probabilities) {{ {nodes} }}"
+    )
+    with zipfile.ZipFile(SHIPPED) as sound, zipfile.ZipFile(path, "w") as archive:
+        archive.writestr(GRAPH_MEMBER, graph.SerializeToString())
+        archive.writestr(MANIFEST_MEMBER, sound.read(MANIFEST_MEMBER))
+    return path
+
+
+def filled(name, *shape):
+    return f"""
+        {name}_shape = Constant<value_ints = {list(shape)}>()
+        {name} = ConstantOfShape<value = float[1] {{1}}>({name}_shape)
+    """
+
+
+ADDED = "total = ReduceSum<keepdims = 0>(result) probabilities = Add(features, total)"
+ENDLESS = """
+    yes = Constant<value = bool {1}>()
+    probabilities = Loop("", yes, features) <body = again (int64 turn, bool on, float[r, c] before)
+        => (bool still, float[r, c] after) { still = Identity(on) after = Neg(before) }>
+"""
+ONE_LONG_OPERATION = f"""
+    {filled("picture", 1, 1, 2000, 2000)}
+    result = MaxPool<kernel_shape = [1000, 1000]>(picture) {ADDED}
+"""
+GREEDY = "vast = Constant<value_ints = [0, 0, 0, 1073741824]>() probabilities = Pad(features, vast)"
+GREEDY_CONSTANTS = f"{filled('ones', 200_000_000)} result = Neg(ones) {ADDED}"
+
+
+@pytest.mark.parametrize(
+    ("nodes", "cause"),
+    [
+        (ENDLESS, "takes over 2 s of processor time"),
+        (ONE_LONG_OPERATION, "takes over 2 s of processor time"),
+        (GREEDY, "takes over 256 MiB of memory"),
+        (GREEDY_CONSTANTS, "takes over 256 MiB of memory"),
+    ],
+    ids=["loop", "one operation", "tensor", "folded constant"],
+)
+def test_a_graph_past_the_limits_is_refused_and_ended(tmp_path, monkeypatch, nodes, cause):
+    monkeypatch.setattr(limited, "MEMORY", 256 << 20)
+    if "time" in cause:
+        monkeypatch.setattr(limited, "SECONDS", 2)
+        monkeypatch.setattr(limited, "SECONDS_A_ROW", 0)
+    model, before = load_model(model_with(tmp_path / "hostile", nodes)), psutil.Process().children()
+    with pytest.raises(floodline.InputError, match=f"hostile: the model's graph cannot be run: it {cause}"):
+        model.predict(np.zeros((5000, len(model.manifest.columns))))
+    assert set(psutil.Process().children()) <= set(before)
+
+
+def test_detect_refuses_a_greedy_graph_with_no_cap_set(tmp_path, monkeypatch):
+    monkeypatch.setattr(limited, "MEMORY", 256 << 20)
     flood = craft.saved(tmp_path / "flood.pcap", craft.pcap([craft.SYN_FRAME] * 999, range(0, 999_000, 1000)))
-    assert_refused("Failed to allocate", "detect", flood, "--model", path)
+    with pytest.raises(floodline.InputError, match="takes over 256 MiB of memory"):
+        floodline.detect(flood, model=model_with(tmp_path / "greedy.floodline", GREEDY))
+
+
+def test_a_graph_that_needs_much_memory_for_each_row_gets_fewer_at_a_time(tmp_path, monkeypatch):
+    monkeypatch.setattr(limited, "MEMORY", 256 << 20)
+    nodes = f"""
+        {filled("ones", 1, 500_000)}
+        first = Constant<value_ints = [0]>() column = Gather<axis = 1>(features, first)
+        wide = Mul(column, ones) same = ReduceMax<axes = [1]>(wide)
+        probabilities = Concat<axis = 1>(same, same)
+    """
+    model = load_model(model_with(tmp_path / "wide", nodes))
+    rows = np.random.default_rng(0).random((300, len(model.manifest.columns)), np.float32)
+    expected = prepare(model.manifest.preparation, rows)[:, 0]
+    assert np.array_equal(model.probabilities(rows)[:, 1], expected)
+
+
+def test_the_shipped_judge_needs_no_child_and_a_copy_answers_alike_in_one(tmp_path):
+    shipped, copy = load_model(SHIPPED), load_model(shutil.copy(SHIPPED, tmp_path))
+    rows = np.random.default_rng(0).exponential(100, (3000, len(shipped.manifest.columns)))
+    before = set(psutil.Process().children())
+    expected = shipped.predict(rows)
+    assert set(psutil.Process().children()) <= before
+    assert np.array_equal(copy.predict(rows), expected)
+    (child,) = set(psutil.Process().children()) - before
+    child.kill()
+    child.wait()
+    assert np.array_equal(copy.predict(rows), expected)
+
+
+def test_a_looping_graph_ends_with_a_parent_that_is_killed(tmp_path):
+    script = "import sys, floodline.model.file as f; f.load_model(sys.argv[1]).warm_up()"
+    with psutil.Popen([sys.executable, "-c", script, model_with(tmp_path / "endless", ENDLESS)]) as parent:
+        while not (children := parent.children()) or children[0].cpu_times().user < 1:
+            assert parent.poll() is None
+            time.sleep(0.05)
+        parent.kill()
+    with suppress(psutil.NoSuchProcess):
+        for _ in range(600):
+            if children[0].status() == psutil.STATUS_ZOMBIE:
+                return
+            time.sleep(0.05)
+        children[0].kill()
+        pytest.fail("the graph still runs")
+
+
+LONG_TEXT = pl.lit("a" * 10_000)
+PARQUET_BOMBS = {
+    "runs": lambda: pl.select(rate=pl.repeat(1, 8_000_000, dtype=pl.Int8)),
+    "dictionary": lambda: pl.select(rate=pl.repeat(LONG_TEXT, 5000, dtype=pl.Categorical)),
+    "lists": lambda: pl.select(rate=pl.repeat(LONG_TEXT, 5000, dtype=pl.Categorical).implode()),
+}
+
+
+@pytest.mark.parametrize("kind", PARQUET_BOMBS)
+def test_a_parquet_bomb_is_refused_by_each_reader(tmp_path, monkeypatch, kind):
+    monkeypatch.setattr(parquet, "ANY_RATIO", 1 << 20)
+    path = tmp_path / "bomb.parquet"
+    PARQUET_BOMBS[kind]().write_parquet(path, statistics=False, row_group_size=1 << 24)
+    with pytest.raises(floodline.InputError, match="unpacks to over 1,000 times its size"):
+        scan_cells(path, ["rate"])
+    packed = craft.saved(tmp_path / "bomb.parquet.bz2", bz2.compress(path.read_bytes()))
+    with pytest.raises(floodline.InputError, match="unpacks to over 1,000 times its size"):
+        recognise(Part(packed), "rate", ())
+
+
+def test_a_parquet_page_is_stopped_while_it_is_unpacked(tmp_path, monkeypatch):
+    monkeypatch.setattr(parquet, "MEMORY", 100 << 20)
+    page = pl.select(rate=pl.lit(bytes(100 << 20)))
+    page.write_parquet(path := tmp_path / "bomb.parquet", statistics=False, compression="zstd")
+    with pytest.raises(floodline.InputError, match=r"takes over 10\d MiB of memory"):
+        scan_cells(path, ["rate"])
+    monkeypatch.undo()
+    pl.select(rate=1).write_parquet(path)
+    assert scan_cells(path, ["rate"]).rows.collect().height == 1

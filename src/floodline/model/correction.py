@@ -14,8 +14,16 @@ _ROWS_AT_A_TIME = 1024
 
 
 class Corrected(Predictor):
-    def __init__(self, preparation: tuple[Step, ...], graph: bytes, correction: Correction, site: Predictor):
-        super().__init__(preparation, graph)
+    def __init__(
+        self,
+        preparation: tuple[Step, ...],
+        graph: bytes,
+        correction: Correction,
+        site: Predictor,
+        *,
+        trusted: bool = True,
+    ):
+        super().__init__(preparation, graph, trusted=trusted)
         self._correction, self._site = correction, site
 
     @cached_property

@@ -3,6 +3,7 @@
 Nothing in it is unpickled or extracted.
 """
 
+import os
 import zipfile
 import zlib
 from dataclasses import dataclass
@@ -42,6 +43,7 @@ MAX_FILE = sum(MAX_UNPACKED.values())  # zipfile reads a directory whole, howeve
 MAX_PACKING_RATIO = 200  # trees pack about 10 to 1, and a zip bomb 1,000 to 1
 SAVING_TOLERANCE = 1e-4  # in probability; the graph adds in 32 bits
 
+_PACKAGE = Path(__file__).resolve().parents[1]  # whoever can write there can change the code too
 _ZIP_MAGIC = b"PK\x03\x04"
 _UNIX = 3
 # zipfile raises RuntimeError for a member that is encrypted or needs a later zip version.
@@ -84,8 +86,10 @@ class Model:
         return answer
 
 
-def load_model(path: str | PathLike[str]) -> Model:
+def load_model(path: str | PathLike[str], *, trusted: bool = False) -> Model:
+    """A `trusted` model, as the shipped judge is, runs in this process, with no limit of memory or time."""
     path = Path(path)
+    trusted = trusted or Path(os.path.realpath(path)).is_relative_to(_PACKAGE)
     try:
         size = path.stat().st_size
         with path.open("rb") as file:
@@ -112,9 +116,11 @@ def load_model(path: str | PathLike[str]) -> Model:
     if has_external_data(graph) or has_external_data(site_graph):
         raise InputError(f"{path}: the model's graph refers to data in other files, which is not allowed")
     if correction := manifest.correction:
-        site = Predictor(correction.preparation, site_graph)
-        return Model(path, manifest, Corrected(manifest.preparation, graph, correction, site))
-    return Model(path, manifest, Predictor(manifest.preparation, graph, wording))
+        site = Predictor(correction.preparation, site_graph, trusted=trusted)
+        return Model(
+            path, manifest, Corrected(manifest.preparation, graph, correction, site, trusted=trusted)
+        )
+    return Model(path, manifest, Predictor(manifest.preparation, graph, wording, trusted=trusted))
 
 
 def save_model(
@@ -140,7 +146,7 @@ def save_model(
                 member.create_system = _UNIX
                 member.external_attr = 0o644 << 16
                 archive.writestr(member, content, zipfile.ZIP_DEFLATED)
-        difference = np.abs(load_model(draft).probabilities(rows) - expected).max()
+        difference = np.abs(load_model(draft, trusted=True).probabilities(rows) - expected).max()
         if not difference <= SAVING_TOLERANCE:
             raise InputError(
                 f"{path}: not saved: its probabilities differ from the trained model's by {difference:.2g}"

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +12,9 @@ from numpy.typing import NDArray
 from floodline.model.graph import GraphError, Session
 from floodline.model.preparation import Step, Values, prepare
 from floodline.model.wording import TEXTS_AT_A_TIME, Wording
+
+if TYPE_CHECKING:
+    from floodline.model.limited import LimitedSession
 
 Probabilities: TypeAlias = NDArray[np.floating]  # rows by classes, ordinary traffic first
 Predict: TypeAlias = Callable[[Values], Probabilities]
@@ -21,9 +24,23 @@ _ROWS_WORTH_A_SHORTCUT = 150_000  # finding one takes as long as these do withou
 
 
 class Predictor:
-    """ONNX Runtime is loaded at the first prediction, so quiet traffic never pays for it."""
+    """ONNX Runtime is loaded at the first prediction, so quiet traffic never pays for it.
 
-    def __init__(self, preparation: tuple[Step, ...], graph: bytes, wording: Wording | None = None) -> None:
+    A graph that is not `trusted` runs in a child process, within limits.
+    """
+
+    def __init__(
+        self,
+        preparation: tuple[Step, ...],
+        graph: bytes,
+        wording: Wording | None = None,
+        *,
+        trusted: bool = True,
+    ) -> None:
+        self._trusted = trusted
+        self._part_rows = TEXTS_AT_A_TIME if wording else _ROWS_AT_A_TIME
+        # The child takes one call at a time, and shares it among its own threads.
+        self._call_rows = self._part_rows * (1 if trusted else usable_cores())
         self.preparation, self.graph, self.wording = preparation, graph, wording
         self._rows_in_bulk = 0
         self._shortcut: Predict | None = None
@@ -32,7 +49,7 @@ class Predictor:
         """`values` are rows by columns, or rows by steps by columns. Raises GraphError."""
         if self.wording:
             tokens, places = self.wording.tokens(self._prepare(values))
-            return _in_parts(self._session.run, tokens, TEXTS_AT_A_TIME)[places]
+            return _in_parts(self._session.run, tokens, self._call_rows)[places]
         if len(values) <= _ROWS_AT_A_TIME:
             return self._run(values)
         self._session  # noqa: B018 (made once, before the threads ask for it)
@@ -41,7 +58,7 @@ class Predictor:
             self._shortcut = self._find_shortcut(values[:_ROWS_AT_A_TIME])
         if self._shortcut:
             return self._shortcut(values)
-        return _in_parts(self._run, values, _ROWS_AT_A_TIME)
+        return _in_parts(self._run, values, self._call_rows)
 
     def _run(self, values: Values) -> Probabilities:
         return self._session.run(self._prepare(values), present_steps(values))
@@ -70,8 +87,12 @@ class Predictor:
         return shortcut if np.array_equal(shortcut(values), expected) else None
 
     @cached_property
-    def _session(self) -> Session:
-        return Session(self.graph)
+    def _session(self) -> "Session | LimitedSession":
+        if self._trusted:
+            return Session(self.graph)
+        from floodline.model.limited import LimitedSession
+
+        return LimitedSession(self.graph, self._part_rows, usable_cores())
 
 
 def usable_cores() -> int:

@@ -25,6 +25,7 @@ from floodline.errors import InputError
 from floodline.tables.cells import LINE, PLACE, READ_ERRORS, ROW, damaged, parse_numbers
 from floodline.tables.files import PARQUET_MAGIC, Part
 from floodline.tables.header import Header, column_name
+from floodline.tables.parquet import open_parquet
 
 BLOCK_BYTES = 1 << 24  # also the longest row
 BLOCK_ROWS = 1 << 16  # of Parquet
@@ -84,7 +85,7 @@ def scan_parquet(part: Part) -> Iterator[pl.LazyFrame]:
             with part.open() as packed, path.open("wb") as unpacked:
                 shutil.copyfileobj(packed, unpacked)
         try:
-            yield pl.scan_parquet(path, glob=False)
+            yield open_parquet(path, name=part, packed=part.path)
         except READ_ERRORS as error:
             raise damaged(part, error) from error
 

@@ -9,6 +9,7 @@ import polars as pl
 
 from floodline.errors import InputError
 from floodline.tables.header import column_name, column_places, open_text, read_header
+from floodline.tables.parquet import open_parquet
 from floodline.tables.write import FORMULA_START, PARQUET
 
 PLACE = "#place"  # a row's line in a CSV file, or its number in a Parquet file
@@ -97,7 +98,7 @@ def scan_cells(path: Path, known: Collection[str]) -> Cells | None:
         header = None if is_parquet else read_header(file, known)
     try:
         if is_parquet:
-            rows = pl.scan_parquet(path.absolute(), glob=False)
+            rows = open_parquet(path, name=path)
             return Cells(path, [*map(column_name, rows.collect_schema())], _numbered(rows, 1), ROW)
         if header is None:
             return None
