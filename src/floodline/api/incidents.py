@@ -7,7 +7,7 @@ from pathlib import Path
 
 from floodline.api.arguments import AnyPath
 from floodline.errors import InputError
-from floodline.output import check_output, whole_file
+from floodline.output import Kind, check_output, whole_file
 from floodline.store.database import FILE_NAME
 from floodline.store.place import default_state_folder
 from floodline.store.store import History, Store
@@ -59,7 +59,7 @@ def incidents(
             some = ", ".join(kept.incident.id for kept in found.incidents)
             raise InputError(f"the IDs of {found.matching:,} incidents start with {id!r}, such as {some}")
         if pcap:
-            check_output(Path(pcap), folder.glob(f"{FILE_NAME}*"))
+            check_output(Path(pcap), folder.glob(f"{FILE_NAME}*"), Kind.PCAP)
             _save_sample(store, found.incidents[0].incident.id, Path(pcap))
     return found
 

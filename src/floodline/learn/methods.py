@@ -93,5 +93,5 @@ def needing_extras() -> Iterator[None]:
     except ModuleNotFoundError as error:
         raise InputError(
             f"training needs {error.name}, which is not installed; "
-            'in a clone of Floodline, run: pip install ".[train]"'
+            'in a clone of Floodline, run: pip install -c constraints.txt ".[train]"'
         ) from error

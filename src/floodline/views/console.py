@@ -85,6 +85,7 @@ class Situation:
         enforcer = self.enforcer
         found = [sentence for part in self.status.parts.values() for sentence in part.troubles.values()]
         if enforcer.is_running:
+            found += enforcer.own_troubles
             return found + [f"Back end {name}: {why}" for name, why in enforcer.troubles.items() if why]
         return found + ["The enforcer is not running, so no rule is made or withdrawn."] * bool(
             enforcer.alive_at
