@@ -218,7 +218,7 @@ def test_all_methods_with_paper_settings_and_one_that_cannot_load(table, monkeyp
         table, methods="all", paper_settings=True, settings={"leaves": 4}, **LABELS
     ).outcomes
     assert (boosted.settings["trees"], boosted.settings["leaves"]) == (6, 4)
-    assert 'pip install ".[train]"' in absent.failure
+    assert 'pip install -c constraints.txt ".[train]"' in absent.failure
 
 
 def test_the_terminal_shows_the_search(table, tmp_path):

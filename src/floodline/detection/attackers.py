@@ -40,7 +40,8 @@ def count_attackers(lanes: Sequence[LaneSources], tally: SourceTally, seed: int)
     heavy, is_heavy = tally.examples[tally.rows >= _HEAVY_ROWS], np.zeros(len(sketch), bool)
     mark_sources(sketch, heavy, np.uint64(seed), is_heavy)
     others = max(distinct_sources(sketch) - len(heavy), 0)
-    share = np.count_nonzero(is_attacker & ~is_heavy) / max(np.count_nonzero((sketch != 0) & ~is_heavy), 1)
+    is_light = (sketch != 0) & ~is_heavy
+    share = float(is_attacker[is_light].mean()) if is_light.any() else 0
     return max(round(len(heavy) + others * share), 1)
 
 

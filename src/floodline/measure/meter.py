@@ -134,7 +134,7 @@ class Meter:
         age = self.lanes["tick"][lanes, None] // state.TICKS_A_SECOND - seconds
         volumes = self._tables.history[lanes[:, None], seconds % state.HISTORY_SECONDS]
         volumes[(age < 0) | (age >= state.HISTORY_SECONDS)] = 0
-        return volumes  # type: ignore[no-any-return]
+        return volumes
 
     def lanes_under(self, *lanes: int) -> NDArray[np.intp]:
         """The narrower lanes whose packets go on to one of these."""
