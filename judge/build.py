@@ -15,7 +15,7 @@ import polars as pl
 from rich.progress import track
 
 import floodline
-from floodline.detection.judge import SHIPPED_JUDGE
+from floodline.detection.scoring.judge import SHIPPED_JUDGE
 from floodline.scenarios import write
 from judge import corpus
 from judge.corpus import Recipe

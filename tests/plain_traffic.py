@@ -5,7 +5,7 @@ from ipaddress import ip_address, ip_network
 import numpy as np
 
 from floodline.detection.detector import Detector
-from floodline.detection.judge import ModelJudge
+from floodline.detection.scoring.judge import ModelJudge
 from floodline.traffic.addresses import halves
 from floodline.traffic.record import ACK, FIN, ICMP, ICMPV6, PSH, RECORD, SECOND, SYN, TCP, UDP, Batch
 

@@ -13,7 +13,7 @@ from typing import Any, TypeVar, cast
 import numba
 from llvmlite import ir
 from numba.core import caching, cgutils, event
-from numba.extending import intrinsic
+from numba.extending import intrinsic, register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -36,6 +36,11 @@ def kernel(function: Function) -> Function:
 def inlined(function: Function) -> Function:
     """Compile a helper of a hot loop into its callers."""
     return cast(Function, numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function))
+
+
+def shared(function: Function) -> Function:
+    """A plain function that kernels can call too."""
+    return cast(Function, register_jitable(error_model="numpy")(function))
 
 
 def subroutine(function: Function) -> Function:

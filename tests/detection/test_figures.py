@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 
 import floodline
-from floodline.detection.bulletins import Bulletins
+from floodline.detection.tracking.events import IncidentEvents
 from floodline.detection.detector import Detector
 from floodline.detection.document import incident_from, whole_document
-from floodline.detection.judge import ModelJudge
+from floodline.detection.scoring.judge import ModelJudge
 from floodline.detection.severity import Floors, Severity
-from floodline.detection.vectors import CONNECTED_VECTORS
+from floodline.detection.explain.naming import CONNECTED_VECTORS
 from floodline.scenarios import generate, overlay, stage
 from floodline.traffic.addresses import address_of
 from floodline.traffic.record import SAMPLED, SYN, TCP
@@ -107,7 +107,7 @@ def test_severity_goes_by_packets_or_bits(pps, payload, severity):
 
 def test_a_rise_in_severity_is_told_at_once():
     net, detector = Net(), Detector(ModelJudge())
-    bulletins, told = Bulletins(detector), {}
+    bulletins, told = IncidentEvents(detector), {}
     for batch in batches(net.syn_flood(40_000, 0, 2, 1), 1000):
         for event in bulletins.news(detector.feed(batch)):
             told.setdefault(event.incident.severity, seconds_of(event.incident.end))

@@ -7,8 +7,8 @@ import pytest
 import floodline
 from floodline import InputError
 from floodline.detection.detector import Detector
-from floodline.detection.flow_judge import FlowJudge, check_measurable
-from floodline.detection.judge import ModelJudge
+from floodline.detection.scoring.flow_judge import FlowJudge, check_measurable
+from floodline.detection.scoring.judge import ModelJudge
 from floodline.measure.flow_schema import FLOW_FAMILY, FLOW_FEATURE_VERSION
 from tests.plain_traffic import Net, batches, detect_in, join, seconds_of
 

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from floodline.detection.bulletins import Bulletins
+from floodline.detection.tracking.events import IncidentEvents
 from floodline.detection.detector import Detector
-from floodline.detection.judge import ModelJudge
+from floodline.detection.scoring.judge import ModelJudge
 from floodline.rules.languages import lacking_in
 from floodline.traffic.record import SECOND, SYN, TCP, Port
 from tests.plain_traffic import EPOCH, Net, batches, detect_in, join, seconds_of
@@ -14,7 +14,7 @@ from tests.plain_traffic import EPOCH, Net, batches, detect_in, join, seconds_of
 def watched(rows, seconds, detector=None, start=0):
     """Each event, after the second at which it was told."""
     detector = detector or Detector(ModelJudge())
-    bulletins, events = Bulletins(detector), []
+    bulletins, events = IncidentEvents(detector), []
     edges = EPOCH * SECOND + np.arange(start * 20, seconds * 20 + 1) * SECOND // 20
     for now, part in zip(edges[1:], np.split(rows, np.searchsorted(rows["time"], edges[1:])), strict=False):
         ended = [each for batch in batches(part) for each in detector.feed(batch)]

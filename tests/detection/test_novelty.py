@@ -7,9 +7,9 @@ import pytest
 
 import floodline
 from floodline.detection.detector import Detector
-from floodline.detection.judge import ModelJudge
-from floodline.detection.novelty import Novelty
-from floodline.detection.profile import Profile
+from floodline.detection.scoring.judge import ModelJudge
+from floodline.detection.anomaly.novelty import Novelty
+from floodline.detection.anomaly.profile import Profile
 from floodline.detection.results import Event
 from floodline.measure.schema import FEATURE_NAMES
 from floodline.scenarios import stage, write

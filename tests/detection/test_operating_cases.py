@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from floodline.detection.detector import Detector
-from floodline.detection.judge import ModelJudge
+from floodline.detection.scoring.judge import ModelJudge
 from floodline.rules.match import matches
 from floodline.scenarios import generate, stage
 from floodline.traffic.addresses import halves

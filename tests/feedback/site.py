@@ -7,10 +7,10 @@ from datetime import UTC, datetime
 import numpy as np
 
 from floodline.api.standard_scenes import FILE_NAME
-from floodline.detection.bulletins import Bulletins
+from floodline.detection.tracking.events import IncidentEvents
 from floodline.detection.detector import Detector
-from floodline.detection.judge import ModelJudge
-from floodline.detection.novelty import Novelty
+from floodline.detection.scoring.judge import ModelJudge
+from floodline.detection.anomaly.novelty import Novelty
 from floodline.sensor.recorder import Recorder
 from floodline.store.models import model_in_force
 from floodline.store.store import Store
@@ -55,7 +55,7 @@ class Site:
     def sees_batches(self, traffic):
         """The incidents, as judged by the model in force."""
         detector = Detector(ModelJudge(model_in_force(self.folder)), novelty=Novelty())
-        bulletins, found = Bulletins(detector), {}
+        bulletins, found = IncidentEvents(detector), {}
         with closing(Store(self.folder)) as store, closing(Windows(self.folder)) as windows:
             detector.witness = recorder = Recorder(windows)
 

@@ -7,7 +7,7 @@ from typer.testing import CliRunner
 import floodline
 from floodline.api.site_windows import lessons_of
 from floodline.cli import app
-from floodline.detection.judge import ModelJudge
+from floodline.detection.scoring.judge import ModelJudge
 from floodline.errors import InputError
 from floodline.sensor.drift import Drift
 from floodline.sensor.feedback import Feedback

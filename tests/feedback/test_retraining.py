@@ -10,7 +10,7 @@ import pytest
 
 import floodline
 from floodline.api.inputs import Traffic
-from floodline.detection.judge import ModelJudge
+from floodline.detection.scoring.judge import ModelJudge
 from floodline.errors import InputError
 from floodline.measure.schema import FEATURE_NAMES
 from floodline.model.file import save_model

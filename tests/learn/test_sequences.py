@@ -6,7 +6,7 @@ import pytest
 
 import floodline
 from floodline.detection.detector import Detector
-from floodline.detection.judge import ModelJudge
+from floodline.detection.scoring.judge import ModelJudge
 from floodline.model.file import load_model
 from floodline.scenarios import stage, write
 from floodline.traffic.captures import read_captures

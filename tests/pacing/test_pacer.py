@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from floodline.detection.detector import Detector
-from floodline.detection.judge import ModelJudge
+from floodline.detection.scoring.judge import ModelJudge
 from floodline.traffic.addresses import halves
 from floodline.traffic.flow_record import FLOW_RECORD
 from floodline.traffic.pacing import replay

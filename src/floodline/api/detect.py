@@ -6,11 +6,12 @@ from pathlib import Path
 
 from floodline.api.arguments import AnyPath, Progress, as_networks, as_optional_path, as_paths
 from floodline.api.inputs import Traffic
+from floodline.detection.anomaly.novelty import Novelty
 from floodline.detection.detector import Detector
-from floodline.detection.judges import judges_for
-from floodline.detection.novelty import Novelty
 from floodline.detection.results import Detection, Incident
+from floodline.detection.scoring.judge import judges_for
 from floodline.errors import InputError
+from floodline.measure.state import NO_OUTGOING, OUTGOING_ON_UPLINK
 from floodline.output import Kind, check_output
 from floodline.rules.languages import BPF, LACKING
 from floodline.traffic.addresses import Network
@@ -30,6 +31,7 @@ def detect(
     *,
     protect: str | Network | Iterable[str | Network] = (),
     config: AnyPath | None = None,
+    outgoing: bool = False,
     model: AnyPath | None = None,
     report: AnyPath | None = None,
     exports: bool = False,
@@ -42,6 +44,7 @@ def detect(
     Zeek and Suricata logs and flow tables are known by their content. With `exports`, the captures hold
     NetFlow, IPFIX or sFlow datagrams, and the traffic that those report is judged.
     `protect` limits the targets to some prefixes, and `report` names an HTML file to write.
+    With `outgoing`, floods that leave those prefixes are found too.
     `config` is a sensor's settings file. Its severity floors are used, and its prefixes without `protect`.
     A `model` trained on windows replaces the shipped judge, and one trained on flows works beside it.
     `sampling` says that the input holds one packet in that many, unless an exporter states its own rate.
@@ -60,6 +63,8 @@ def detect(
 
         settings = load_settings(Path(config), protect=tuple(map(str, networks)))
         networks, floors = settings.protect, settings.severity.floors
+    if outgoing and not networks:
+        raise InputError("outgoing floods are those that leave the protected prefixes, so name some")
     traffic = Traffic(paths, exports=exports, sampling=sampling)
     judge, flow_judge = judges_for(as_optional_path(model), has_every_packet=traffic.has_every_packet)
     detector = Detector(
@@ -67,6 +72,7 @@ def detect(
         flow_judge=flow_judge,
         novelty=Novelty(),
         protect=networks,
+        outgoing=OUTGOING_ON_UPLINK if outgoing else NO_OUTGOING,
         ports=traffic.ports,
         languages=[rules],
         floors=floors,
@@ -86,7 +92,17 @@ def detect(
         where = "the protected prefixes" if networks else "a single host"
         summary.notices.append(f"no packet went to {where}, so nothing was judged")
     incidents.sort(key=lambda incident: (incident.start, -incident.peak_pps))
-    detection = Detection(summary, tuple(incidents), detector.target_packets, networks, sampling)
+    observed = [event.observation for event in detector.take_observations() if event.name == "end"]
+    observed.sort(key=lambda observation: observation.start)
+    detection = Detection(
+        summary,
+        tuple(incidents),
+        detector.target_packets,
+        networks,
+        sampling,
+        tuple(observed),
+        detector.suppressed,
+    )
     if report:
         from floodline.views.report import write_report
 

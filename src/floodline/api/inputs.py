@@ -1,16 +1,20 @@
 """From the inputs that a user names to batches of traffic. Readers of flows load only when needed."""
 
 import struct
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from floodline.api.arguments import Progress
 from floodline.errors import InputError
 from floodline.read_ahead import read_ahead
 from floodline.traffic.captures import read_captures
 from floodline.traffic.headers import starts_a_capture
-from floodline.traffic.record import SAMPLED, UDP, Batch, InputSummary, Port, Row, Rows, copy_of
+from floodline.traffic.record import SAMPLED, UDP, Batch, InputSummary, Port, Row, copy_of
 from floodline.traffic.sources import STANDARD_INPUT, StreamError, open_source
+
+if TYPE_CHECKING:
+    from floodline.traffic.exports.decoder import ExportDecoder
 
 MAX_SAMPLING = 1 << 24
 
@@ -40,14 +44,10 @@ class Traffic:
             self.ports = self._decoder.ports
 
     def batches(self, summary: InputSummary, progress: Progress | None = None) -> Iterator[Batch]:
-        if not (self._decoder or self.are_logs):
-            return self._packets(summary, progress)
-        from floodline.traffic.pacing.files import replayed
-
-        # Each batch overwrites the one before.
-        return read_ahead(
-            Batch(copy_of(each.rows), each.data)
-            for each in replayed(self._reports(summary, progress), summary.notices)
+        if self._decoder:
+            return read_ahead(self._exports(self._decoder, summary, progress))
+        return (
+            read_ahead(self._logs(summary, progress)) if self.are_logs else self._packets(summary, progress)
         )
 
     def _packets(self, summary: InputSummary, progress: Progress | None) -> Iterator[Batch]:
@@ -63,22 +63,28 @@ class Traffic:
         if lead > 0:
             summary.notices.append(_SUGGEST_EXPORTS)
 
-    def _reports(self, summary: InputSummary, progress: Progress | None) -> Iterator[Rows | Batch]:
-        if self._decoder:
-            from floodline.traffic.exports.files import read_exports
+    def _exports(
+        self, decoder: "ExportDecoder", summary: InputSummary, progress: Progress | None
+    ) -> Generator[Batch, None, None]:
+        from floodline.traffic.exports.files import read_exports
+        from floodline.traffic.reports import as_batch
 
-            try:
-                for decoded in read_exports(self._paths, summary, self._decoder, progress):
-                    yield from (decoded.flows, decoded.samples)
-            finally:
-                troubles = self._decoder.health().troubles.values()
-                summary.notices += [trouble for trouble in troubles if trouble not in summary.notices]
-        else:
-            from floodline.tables.logs.files import read_logs
+        try:
+            for decoded in read_exports(self._paths, summary, decoder, progress):
+                # The decoder uses its rows again.
+                yield as_batch(decoded.flows, Batch(copy_of(decoded.samples.rows), decoded.samples.data))
+        finally:
+            troubles = decoder.health().troubles.values()
+            summary.notices += [trouble for trouble in troubles if trouble not in summary.notices]
 
-            for flows in read_logs(self._paths, summary, progress):
-                flows["sampling"] = self._sampling
-                yield flows
+    def _logs(self, summary: InputSummary, progress: Progress | None) -> Generator[Batch, None, None]:
+        from floodline.tables.logs.files import read_logs
+        from floodline.traffic.report_order import in_order
+        from floodline.traffic.reports import as_batch
+
+        for flows in in_order(read_logs(self._paths, summary, progress)):
+            flows["sampling"] = self._sampling
+            yield as_batch(flows)
 
 
 def read_traffic(

@@ -10,7 +10,7 @@ import numpy as np
 from floodline.api.arguments import AnyPath
 from floodline.api.incidents import state_folder
 from floodline.detection.certainty import GOING_ON
-from floodline.detection.judge import ModelJudge
+from floodline.detection.scoring.judge import ModelJudge
 from floodline.errors import InputError
 from floodline.learn.methods import DEFAULT, METHODS, needing_extras
 from floodline.learn.promotion import Errors, Retraining, objections_to

@@ -159,7 +159,7 @@ def _flows(
     model: Model, paths: Sequence[Path], notes: list[str], progress: Progress | None
 ) -> Iterator[pl.DataFrame]:
     from floodline.api.flows import flow_frames
-    from floodline.detection.flow_judge import check_measurable
+    from floodline.detection.scoring.flow_judge import check_measurable
     from floodline.traffic.record import InputSummary
 
     check_measurable(model)

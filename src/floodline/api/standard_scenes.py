@@ -10,14 +10,15 @@ import polars as pl
 from numpy.typing import NDArray
 
 from floodline.api.inputs import Traffic
-from floodline.api.windows import Recorder, read_attacks
-from floodline.detection.detector import Detector
+from floodline.api.windows import read_attacks
 from floodline.learn.promotion import Errors
+from floodline.measure.meter import Meter
 from floodline.measure.schema import FEATURE_NAMES, FEATURE_VERSION, LABEL_COLUMN, ORDINARY_LABEL
 from floodline.model.file import Model
 from floodline.model.preparation import Values
 from floodline.output import whole_file
 from floodline.scenarios import ORDINARY, stage, write
+from floodline.tables.window_labels import WindowTable
 from floodline.traffic.record import InputSummary
 
 FILE_NAME = f"standard-1.{FEATURE_VERSION}.parquet"  # raise the first number when the scenes change
@@ -81,9 +82,8 @@ def _simulated(tell: Callable[[str], None]) -> Iterator[pl.DataFrame]:
                     scene = inbound
                 if turn % 4 == 3 and len(sampled := scene.sampled(_SAMPLING, seed)):
                     scene = sampled
-                recorder = Recorder(read_attacks(write(scene, capture)))
-                detector = Detector(recorder)
+                table = WindowTable(Meter(), read_attacks(write(scene, capture)))
                 for batch in Traffic([capture], sampling=scene.sampling).batches(InputSummary(), None):
-                    detector.feed(batch)
-                detector.finish()
-                yield recorder.table.take(f"{name}.{seed}").with_columns(is_test=bool(seed % 2))
+                    table.feed(batch)
+                table.finish()
+                yield table.take(f"{name}.{seed}").with_columns(is_test=bool(seed % 2))

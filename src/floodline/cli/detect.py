@@ -36,6 +36,9 @@ def detect(
             help="Take the severity floors and the prefixes to protect from these settings.",
         ),
     ] = None,
+    outgoing: Annotated[
+        bool, typer.Option("--outgoing", help="Also find floods that leave the protected prefixes.")
+    ] = False,
     model: JudgeModel = None,
     exports: Exports = False,
     sampling: Sampling = 1,
@@ -70,6 +73,7 @@ def detect(
                 inputs,
                 protect=protect or (),
                 config=config,
+                outgoing=outgoing,
                 model=model,
                 report=report,
                 exports=exports,

@@ -13,6 +13,7 @@ from floodline.detection.results import (
     FilterRule,
     Incident,
     Ingress,
+    Observation,
     Timeline,
     Vector,
     Victim,
@@ -47,10 +48,22 @@ def incident_document(incident: Incident) -> dict[str, object]:
         "top_sources": [{"address": str(each), "share": share} for each, share in incident.top_sources],
         "confidence": incident.confidence,
         "evidence": list(incident.evidence),
+        "delay_seconds": incident.delay_seconds,
         "ingress": [asdict(each) for each in incident.ingress],
         "direction": "outgoing" if incident.sender else "incoming",
         "sender": str(incident.sender) if incident.sender else None,
         "filter": _filter_document(incident.filter),
+    }
+
+
+def observation_document(observation: Observation) -> dict[str, object]:
+    return {
+        "id": observation.id,
+        "kind": observation.kind,
+        "target": str(observation.target),
+        "start": timestamp(observation.start),
+        "end": timestamp(observation.end),
+        "evidence": list(observation.evidence),
     }
 
 
@@ -117,6 +130,7 @@ def incident_from(document: Mapping[str, Any]) -> Incident:
             tuple(timeline["attack_pps"]),
             tuple(timeline["other_pps"]),
         ),
+        delay_seconds=document.get("delay_seconds", 0),
         ingress=tuple(Ingress(**each) for each in document["ingress"]),
         sender=ip_address(document["sender"]) if document["sender"] else None,
         top_sources=tuple(

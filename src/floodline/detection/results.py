@@ -83,6 +83,7 @@ class Incident:
     filter: Filter
     timeline: Timeline
     victims: tuple[Victim, ...] = ()  # largest first; of a prefix, the hosts that are `major` by themselves
+    delay_seconds: float = 0  # how long after its traffic the flow records that show it may come
     ingress: tuple[Ingress, ...] = ()  # largest first; known from flow exports
     sender: Address | None = None  # for a flood that leaves the protected prefixes: who sends the most
     top_sources: tuple[tuple[Address, float], ...] = ()  # those that stand out, with their shares
@@ -106,9 +107,30 @@ class Event:
 
 
 @dataclass(frozen=True, slots=True)
+class Observation:
+    """Traffic that looks like a flood and has a simpler cause. It leads to no rule, ban or notification."""
+
+    id: str
+    kind: Literal["scan", "outage"]
+    target: Network
+    start: datetime
+    end: datetime
+    evidence: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class ObservationEvent:
+    name: Literal["start", "end"]
+    observation: Observation
+
+
+@dataclass(frozen=True, slots=True)
 class Detection:
     input: InputSummary
     incidents: tuple[Incident, ...]  # by start
     judged_packets: int  # that went to an address that can be a target; with none, nothing was judged
     protect: tuple[Network, ...] = ()  # as it was asked for
     sampling: int = 1
+    observations: tuple[Observation, ...] = ()  # by start
+    # By reason, how often a lane that the judge suspected raised no incident of its own
+    suppressed: Mapping[str, int] = field(default_factory=dict, hash=False)

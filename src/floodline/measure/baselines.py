@@ -1,23 +1,24 @@
-"""Learning a lane's usual rate."""
+"""A lane's usual rate. It lags, gives surges little weight, and hears of no verdict."""
 
 from floodline.compiled import inlined, subroutine
-from floodline.measure.state import (
-    FREE,
-    HISTORY_SECONDS,
-    PACKETS,
-    TICKS_A_SECOND,
-    LaneTables,
-)
+from floodline.measure.history import oldest_second, packets_between
+from floodline.measure.state import HISTORY_SECONDS, PACKETS, TICKS_A_SECOND, LaneTables
 from floodline.traffic.record import Row
 
-_LAG_SECONDS = 2  # long enough for the judge to stop the learning before a flood is in it
+FIRST_SECONDS = 10  # of an input of flow records, which stand for its baseline while it is young
+
+_LAG_SECONDS = 2
+_REPORTED_LAG_SECONDS = HISTORY_SECONDS - 8  # by when the flow records of a second have come
 _KNOWN_AFTER_SECONDS = 2
 _FREE_LEARNING_SECONDS = 5
+_SILENCE_CREDITED_SECONDS = 60
 _MEMORY_SECONDS = 1800
 _RISING = 1.5
 
-# A second counts as at most this much, so that a ramp outruns the baseline instead of teaching it.
+# A second beyond this counts as only this much, and for a part of a second. A ramp then outruns the
+# baseline instead of teaching it, and a flood takes many hours to become usual.
 _LARGEST_STEP, _LARGEST_STEP_PPS, _LARGEST_STEP_ROWS = 2.0, 10.0, 3.0
+_WEIGHT_OF_A_SURGE = 1 / 8
 
 
 @inlined
@@ -35,21 +36,44 @@ def most_usual_pps(lane: Row) -> float:
     return float(lane.usual_pps * _LARGEST_STEP + max(_LARGEST_STEP_PPS, _LARGEST_STEP_ROWS * lane.sampling))
 
 
+@inlined
+def start_baseline(lane: Row, first_second: int, usual_pps: float) -> None:
+    """The lane's input has been seen whole since `first_second`, and until now it had about `usual_pps`."""
+    second = lane.tick // TICKS_A_SECOND
+    lane.usual_pps = lane.least_usual_pps = usual_pps
+    lane.learned_seconds = min(max(second - first_second, 0), _SILENCE_CREDITED_SECONDS)
+    lane.learning_from, lane.next_second_to_learn = first_second, max(second, first_second)
+
+
+@inlined
+def compare_with_first_seconds(tables: LaneTables, index: int, second: int) -> None:
+    """For flow records, until their seconds are old enough to be learned.
+
+    The input's first seconds are at least as complete as the one to be judged, and are read anew each time.
+    """
+    lane: Row = tables.lanes[index]
+    first = lane.learning_from
+    if first >= oldest_second(lane):
+        lane.learned_seconds = seconds = min(max(second - first, 0) // 2, FIRST_SECONDS)
+        usual_pps = packets_between(tables, index, first, first + seconds) / max(seconds, 1)
+        lane.usual_pps = max(usual_pps, lane.least_usual_pps)
+        lane.next_second_to_learn = max(lane.next_second_to_learn, first + FIRST_SECONDS)
+
+
 @subroutine
 def learn(tables: LaneTables, index: int, second: int) -> None:
     """Take in the seconds that are old enough. Call it before history is cleared for `second`."""
     lane: Row = tables.lanes[index]
-    first, until = lane.next_second_to_learn, second - _LAG_SECONDS
+    first = lane.next_second_to_learn
+    until = second - (_REPORTED_LAG_SECONDS if lane.is_reported else _LAG_SECONDS)
     if until <= first:
         return
     lane.next_second_to_learn = until
-    if lane.role != FREE:
-        return
     idle_from = max(first, min(until, lane.tick // TICKS_A_SECOND + 1))
     for each in range(first, idle_from):
         packets = float(tables.history[index, each % HISTORY_SECONDS, PACKETS])
-        if lane.learned_seconds >= _FREE_LEARNING_SECONDS:
-            packets = min(packets, most_usual_pps(lane))
+        if lane.learned_seconds >= _FREE_LEARNING_SECONDS and packets > most_usual_pps(lane):
+            packets = lane.usual_pps + (most_usual_pps(lane) - lane.usual_pps) * _WEIGHT_OF_A_SURGE
         _average_in(lane, packets, 1)
     if until > idle_from:
         _average_in(lane, 0.0, until - idle_from)

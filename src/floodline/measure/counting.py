@@ -1,37 +1,41 @@
-"""The loop over packets: a run of sorted rows is counted in the lanes of one level.
+"""The loop over rows: a run of sorted rows is counted in the lanes of one level.
 
 Most packets stop at their host's lane. A packet that a lane samples goes on to the prefix around it,
-and stands there for all since the last one, so prefixes cost next to nothing.
+and stands there for all since the last one, so prefixes cost next to nothing. A flow record always goes on,
+as it has seconds of its own.
 """
 
 import numpy as np
 
 from floodline.compiled import inlined, prefetch, subroutine
-from floodline.measure.baselines import is_rising
+from floodline.measure.baselines import has_baseline, is_rising
 from floodline.measure.hashing import Hash, address_hash
+from floodline.measure.history import book_record, seconds_of, volume_in
 from floodline.measure.kinds import JUDGED_KINDS
-from floodline.measure.lanes import admit, apply_for_lane, find_lane, lane_key, wake
-from floodline.measure.samples import is_drawn, take
+from floodline.measure.lanes import admit, applicant_for, apply_for_lane, find_lane, lane_key, wake
+from floodline.measure.samples import is_drawn, sampling_of, take
 from floodline.measure.sources import count_source
-from floodline.measure.state import (
-    CLAIMED,
-    FREE,
-    HOST,
-    TICK,
-    LaneTables,
-)
-from floodline.measure.targets import prefix_at
-from floodline.traffic.record import SAMPLED, Bytes, Row, Rows
+from floodline.measure.starts import note_exporter, note_record
+from floodline.measure.state import HOST, PACKETS, TICK, TICKS_A_SECOND, LaneTables
+from floodline.measure.targets import target_at
+from floodline.traffic.record import REPORTED, SAMPLED, Bytes, Row, Rows
+
+# A prefix leaves out a lane in a heavy surge that makes up much of it, so that a flooded host does not mask
+# a thin attack on its neighbours.
+_HEAVY_PPS, _HEAVY_SAMPLES, _HEAVY_RISE = 500, 10, 4
+_MUCH_OF_A_PREFIX = 1 / 12
 
 
 @subroutine
-def count_run(tables: LaneTables, clock: Row, rows: Rows, run: Rows, data: Bytes, level: int) -> int:
+def count_run(
+    tables: LaneTables, clock: Row, rows: Rows, run: Rows, data: Bytes, level: int, protected: Rows
+) -> int:
     """Count `run` at one level. Returns how many entries, moved to its front, go on to the next."""
     tick, shift, going_on = clock.tick, clock.shift, 0
     random_bits = np.uint64(48 - 16 * level)
     for number in range(len(run)):  # a pass of its own, so that the lanes are loaded many at a time
         packet: Row = run[number]
-        packet.key = lane_key(_target_of(packet, rows, level, clock.seed), packet.kind)
+        packet.key = lane_key(_target_of(packet, rows, level, clock.seed, protected), packet.kind)
         packet.lane = find_lane(tables, packet.key, level)
         prefetch(tables.lanes, packet.lane)
     admitted = False
@@ -41,57 +45,129 @@ def count_run(tables: LaneTables, clock: Row, rows: Rows, run: Rows, data: Bytes
             continue
         row: Row = rows[packet.row]
         time = max(row.time + shift, tick * TICK)
+        if level == HOST and row.known & REPORTED:
+            note_record(tables, clock, row, packet.kind)
         index = find_lane(tables, packet.key, level) if admitted else packet.lane
         if index < 0:
-            index = _new_lane(tables, clock, packet, row, level, time)
+            index = _new_lane(tables, clock, packet, row, level, time, protected)
             admitted |= index >= 0
         if index >= 0:
             lane: Row = tables.lanes[np.uint64(index)]
-            lane.last_time = time
             if lane.tick != tick:
                 wake(tables, clock, index)
                 if lane.packets == 0:
                     lane.woke_time, lane.packets_to_pass_on = time, 0
-            drawn = is_drawn(lane, packet.random >> random_bits, packet.packets)
-            lane.packets += packet.packets
-            lane.packets_to_pass_on += packet.packets
-            lane.tick_bytes += packet.packets * row.ip_length
+            if level != HOST and _is_left_out(lane, packet, row):
+                continue
+            lane.last_time = time
             lane.heard |= packet.heard
-            seen = packet.packets
-            if row.known & SAMPLED:
-                lane.tick_variance += float(packet.packets) * row.packets
-                seen //= row.packets
-            if (packet.kind < JUDGED_KINDS) & ((lane.role != FREE) | is_rising(lane)):
-                count_source(tables, index, packet.source, seen)
-            if not drawn:
+            if row.known & (SAMPLED | REPORTED):
+                _count_partial(tables, clock, index, packet, row, data, packet.random >> random_bits)
+            elif not _count_packets(tables, index, packet, row, data, packet.random >> random_bits):
                 continue
-            take(tables, index, row, data, packet)
-            packet.packets, packet.heard, lane.packets_to_pass_on = lane.packets_to_pass_on, lane.heard, 0
-            if lane.role == CLAIMED:
-                continue
+            packet.heard, packet.lane_pps = lane.heard, _surging_pps(tables, index, row)
         run[going_on] = packet
         going_on += 1
     return going_on
 
 
 @inlined
-def _target_of(packet: Row, rows: Rows, level: int, seed: Hash) -> Hash:
+def _count_packets(tables: LaneTables, index: int, packet: Row, row: Row, data: Bytes, random: Hash) -> bool:
+    """Returns whether the row was sampled, and goes on."""
+    lane: Row = tables.lanes[np.uint64(index)]
+    drawn = is_drawn(lane, random, packet.packets)
+    lane.packets += packet.packets
+    lane.packets_to_pass_on += packet.packets
+    lane.tick_bytes += packet.packets * row.ip_length
+    if (packet.kind < JUDGED_KINDS) & ((lane.watch != 0) | is_rising(lane)):
+        count_source(tables, index, packet.source, packet.packets)
+    if drawn:
+        take(tables, index, row, data, packet, packet.packets)
+        packet.packets, lane.packets_to_pass_on = lane.packets_to_pass_on, 0
+    return drawn
+
+
+@subroutine
+def _count_partial(
+    tables: LaneTables, clock: Row, index: int, packet: Row, row: Row, data: Bytes, random: Hash
+) -> None:
+    """A sample or a flow record, either of which shows only a part of the traffic."""
+    lane: Row = tables.lanes[index]
+    packets = _packets_a_second(packet, row)
+    drawn = is_drawn(lane, random, packets)
+    _add(tables, index, row, packet.packets, packets, 1 + row.repeats)
+    if packet.kind < JUDGED_KINDS:
+        count_source(tables, index, packet.source, 1 + row.repeats)
+    if drawn:
+        note_exporter(tables, clock, lane, row)
+        take(tables, index, row, data, packet, packets)
+
+
+@inlined
+def _add(tables: LaneTables, index: int, row: Row, packets: int, packets_a_second: int, seen: int) -> None:
+    lane: Row = tables.lanes[index]
+    sampling = packets // seen if row.known & SAMPLED else 1
+    lane.packets += packets_a_second
+    lane.slow_samples += seen
+    if row.known & REPORTED:
+        lane.booked_packets += packets_a_second
+        book_record(tables, index, row, packets, sampling)
+    else:
+        lane.tick_bytes += packets * row.ip_length
+        lane.tick_variance += float(packets) * (sampling - 1)
+
+
+@inlined
+def _packets_a_second(packet: Row, row: Row) -> int:
+    if row.known & REPORTED and row.duration > TICKS_A_SECOND:
+        return int(max(packet.packets * TICKS_A_SECOND // row.duration, 1))
+    return int(packet.packets)
+
+
+@inlined
+def _surging_pps(tables: LaneTables, index: int, row: Row) -> float:
+    lane: Row = tables.lanes[index]
+    pps = float(lane.packets)
+    if row.known & REPORTED:  # how many came at once says nothing
+        last = seconds_of(row, lane.tick)[1]
+        pps = max(volume_in(tables, index, last, PACKETS), volume_in(tables, index, last - 1, PACKETS))
+    least = _HEAVY_RISE * lane.usual_pps + max(_HEAVY_PPS, _HEAVY_SAMPLES * sampling_of(row))
+    return float(lane.packets) if lane.kind < JUDGED_KINDS and has_baseline(lane) and pps > least else 0.0
+
+
+@inlined
+def _is_left_out(prefix: Row, packet: Row, row: Row) -> bool:
+    prefix.offered_packets += _packets_a_second(packet, row)
+    return bool(packet.lane_pps > _MUCH_OF_A_PREFIX * prefix.offered_packets)
+
+
+@inlined
+def _target_of(packet: Row, rows: Rows, level: int, seed: Hash, protected: Rows) -> Hash:
     if level == HOST:
         return np.uint64(packet.destination)
     row: Row = rows[packet.row]
-    high, low = prefix_at(row.destination_high, row.destination_low, level)
+    high, low, _ = target_at(row.destination_high, row.destination_low, level, protected)
     return address_hash(high, low, seed)
 
 
 @inlined
-def _new_lane(tables: LaneTables, clock: Row, packet: Row, row: Row, level: int, time: int) -> int:
-    earned = apply_for_lane(tables, packet.key, level, packet.packets, clock.tick)
-    index = admit(tables, clock, packet.key, level, packet.kind, earned) if earned else -1
+def _new_lane(
+    tables: LaneTables, clock: Row, packet: Row, row: Row, level: int, time: int, protected: Rows
+) -> int:
+    seen = 1 + row.repeats if row.known & (SAMPLED | REPORTED) else packet.packets
+    packets = _packets_a_second(packet, row)
+    if not apply_for_lane(tables, packet.key, level, packets, seen, clock.tick):
+        return -1
+    index = admit(tables, clock, packet.key, level, packet.kind)
     if index >= 0:
         lane: Row = tables.lanes[index]
-        lane.high, lane.low = prefix_at(row.destination_high, row.destination_low, level)
+        lane.high, lane.low, lane.host_bits = target_at(
+            row.destination_high, row.destination_low, level, protected
+        )
         lane.level, lane.kind, lane.woke_time = level, packet.kind, time
-        lane.packets = earned - packet.packets  # the packets that earned the lane count
-        lane.tick_bytes = lane.packets * row.ip_length
-        lane.tick_variance = float(lane.packets) * row.packets * (row.known & SAMPLED != 0)
+        applicant = applicant_for(tables, packet.key, level)
+        if applicant.rows > seen:  # what earned the lane counts in it
+            earned = max(int(applicant.packets) - packets, 1)
+            _add(tables, index, row, earned, earned, applicant.rows - seen)
+        applicant.rows = applicant.packets = 0
     return index

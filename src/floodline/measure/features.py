@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from floodline.compiled import inlined, subroutine
 from floodline.measure.baselines import has_baseline
+from floodline.measure.estimates import WINDOW, busy_ticks, is_partial
 from floodline.measure.flow_memory import (
     CLOSED,
     COMPLETED,
@@ -23,6 +24,7 @@ from floodline.measure.flow_memory import (
     side_of,
 )
 from floodline.measure.hashing import address_hash, combine
+from floodline.measure.history import packets_between
 from floodline.measure.kinds import JUDGED_KINDS, KINDS, Kind
 from floodline.measure.lanes import find_lane, lane_key, slow_packets_at
 from floodline.measure.samples import NAME_UNKNOWN, NOT_A_NAME
@@ -30,19 +32,20 @@ from floodline.measure.schema import FEATURE_NAMES
 from floodline.measure.sorting import IS_WEB_PORT
 from floodline.measure.state import HOST, LANES, RECENT_ROWS, TICK, TICKS_A_SECOND, LaneTables
 from floodline.measure.targets import is_ipv4, prefix_at
-from floodline.traffic.record import KNOWN_PAYLOAD_LENGTH, KNOWN_PORTS, SECOND, TCP, UDP, Row, Rows
+from floodline.traffic.record import (
+    GUESSED_FLAGS,
+    KNOWN_PAYLOAD_LENGTH,
+    KNOWN_PORTS,
+    KNOWN_TTL,
+    SECOND,
+    TCP,
+    UDP,
+    Row,
+    Rows,
+)
 from floodline.traffic.services import SESSION_PORTS
 
 FEATURE_ROW = np.dtype([(name, "f4") for name in FEATURE_NAMES])
-WINDOW = np.dtype(
-    [
-        ("lane", "i8"),
-        ("packets", "i8"),
-        ("usual_pps", "f8"),  # NaN without a baseline
-        ("began", "i8"),  # the part of the window in which the lane was above its usual rate
-        ("ended", "i8"),
-    ]
-)
 
 _FEWEST_ROWS = 24  # a slow lane's sample reaches further back to find this many
 _LONGEST_REACH = 10 * SECOND
@@ -50,7 +53,9 @@ _SHORTEST_SPAN = SECOND // 50
 _IPV6_EXTRA_LENGTH = 20
 _LOW_PORTS = 1024
 _FEW_REQUESTS = 8
-_SAMPLES_FOR_A_SPAN = 8
+_FEW_SAMPLES = 5
+_FULL_SIZE = 1200  # QUIC's least packet
+_EXPIRING_TTL = 16
 _WHOLE = 1 << 24
 _SKIPPED = np.uint64(0)
 
@@ -78,54 +83,56 @@ def new_workbench() -> Workbench:
 
 @subroutine
 def describe(tables: LaneTables, flows: Rows, clock: Row, bench: Workbench, index: int) -> None:
-    """Add the lane to the screened windows, unless it only repeats a narrower lane."""
+    """Keep the lane's window, which is estimated already, unless it only repeats a narrower lane."""
     lane: Row = tables.lanes[index]
-    sample = tables.recent[index]
-    if not _weigh_rows(lane, sample, bench.weights):
+    sample, number = tables.recent[index], clock.screened
+    window: Row = bench.windows[number]
+    if not _weigh_rows(lane, window, sample, bench.weights):
         return
     if lane.level != HOST and _concentration(sample, bench, _NARROWER_TARGET + lane.level)[0] > 0.5:
         return
-    number = clock.screened
     clock.screened += 1
     for column in range(bench.matrix.shape[1]):
         bench.matrix[number, column] = column == lane.kind  # the first columns say the kind
-    window: Row = bench.windows[number]
     features: Row = bench.features[number]
-    window.lane = index
     _describe_rate(lane, clock, window, features)
-    _describe_flows(lane, sample, bench.weights, flows, clock.tick, features)
-    if not _is_heard(tables, lane, clock):
+    is_heard = _describe_flows(sample, bench.weights, flows, clock.tick, features)
+    if not (_describe_target(tables, lane, clock, window, features) or is_heard):
         features.answered = features.refused = features.served = np.nan
-    features.client_requests = features.new_clients = np.nan
-    if lane.kind == Kind.REQUEST:
-        _describe_clients(sample, bench.weights, flows, clock, features)
+    _describe_clients(sample, bench.weights, flows, clock, features)
+    if lane.kind != Kind.REQUEST:
+        features.client_requests = features.new_clients = np.nan
     _describe_packets(sample, bench.weights, features)
     for field in range(_NARROWER_TARGET):
         bench.matrix[number, _FIRST_CONCENTRATION + field], alone = _concentration(sample, bench, field)
         if field == _SOURCE:
             features.lone_sources = alone
-    features.packets_per_source = lane.packets * features.same_source
-    features.packets_per_flow = lane.packets * features.same_flow
+    features.packets_per_source = features.packets * features.same_source
+    features.packets_per_flow = features.packets * features.same_flow
     features.bits_a_second = features.pps * features.mean_length * 8
     features.answer_length = np.nan
     if lane.kind == Kind.SERVICE:  # apart, so that a larger answer never looks more innocent
         features.answer_length, features.mean_length = features.mean_length, np.nan
-    _describe_sampling(tables, lane, clock, features)
+    if lane.sampling > 1:  # sampling hides what became of each flow
+        features.served = features.completed = features.with_data = features.closed = np.nan
+        features.fruitless_packets = features.from_clients = np.nan
+    else:
+        features.samples = features.share_of_target = features.evidence_samples = np.nan
 
 
 @inlined
-def _weigh_rows(lane: Row, sample: Rows, weights: NDArray[np.float64]) -> bool:
+def _weigh_rows(lane: Row, window: Row, sample: Rows, weights: NDArray[np.float64]) -> bool:
     """Give the window's rows weights that add up to one. False if there are none."""
-    window_start = (lane.tick + 1 - TICKS_A_SECOND) * TICK
+    window_start = window.began if is_partial(lane) else (lane.tick + 1 - TICKS_A_SECOND) * TICK
     total = 0.0
     for age in range(RECENT_ROWS):
         place = (lane.rows_taken - 1 - age) % RECENT_ROWS
         row: Row = sample[place]
         weights[place] = 0
         if age < lane.rows_taken:
-            if row.time >= window_start:
+            if row.time >= window_start - lane.is_reported * TICK:
                 weights[place] = row.weight
-            elif age < _FEWEST_ROWS and row.time >= window_start - _LONGEST_REACH:
+            elif age < _FEWEST_ROWS and not is_partial(lane) and row.time >= window_start - _LONGEST_REACH:
                 weights[place] = 1
         total += weights[place]
     for place in range(RECENT_ROWS):
@@ -135,34 +142,29 @@ def _weigh_rows(lane: Row, sample: Rows, weights: NDArray[np.float64]) -> bool:
 
 @inlined
 def _describe_rate(lane: Row, clock: Row, window: Row, features: Row) -> None:
-    usual = lane.usual_pps if has_baseline(lane) else 0.0
-    busiest = 0
-    for place in range(TICKS_A_SECOND):
-        busiest = max(busiest, lane.ticks[place])
-    bar = min(1.5 * usual / TICKS_A_SECOND + busiest / 50, busiest / 2)
-    first, last, packets = lane.tick, lane.tick + 1 - TICKS_A_SECOND, 0
-    for tick in range(last, lane.tick + 1):
-        if lane.ticks[tick % TICKS_A_SECOND] > bar:
-            first, last = min(first, tick), tick
-            packets += lane.ticks[tick % TICKS_A_SECOND]
-    window.packets = lane.packets
-    window.usual_pps = lane.usual_pps if has_baseline(lane) else np.nan
-    window.began = max(first * TICK, lane.woke_time)
-    window.ended = max(min((last + 1) * TICK, lane.last_time), window.began)
-    span = max(window.ended - window.began, _SHORTEST_SPAN) / SECOND
-    if lane.sampling > 1 and packets < _SAMPLES_FOR_A_SPAN * lane.sampling:
-        span = 1.0
     features.is_prefix = lane.level != HOST
     features.observed_seconds = min(((clock.tick + 1) * TICK - clock.observed_from) / SECOND, 2)
-    features.active_seconds = span
-    features.packets, features.pps, features.slow_packets = lane.packets, packets / span, lane.slow_packets
-    features.rise = features.pps / (window.usual_pps + 1)
+    features.active_seconds, features.packets, features.pps = 1, window.packets, window.packets
+    if not is_partial(lane):
+        features.active_seconds = max(window.ended - window.began, _SHORTEST_SPAN) / SECOND
+        packets = busy_ticks(lane, lane.usual_pps if has_baseline(lane) else 0.0)[2]
+        features.pps = packets / features.active_seconds
+    features.slow_packets, features.rise = lane.slow_packets, features.pps / (window.usual_pps + 1)
+    features.sampling, features.samples, features.is_reported = (
+        lane.sampling,
+        lane.slow_samples,
+        lane.is_reported,
+    )
+    features.least_pps, features.least_rise = window.least_pps, window.least_rise
+    features.evidence_samples, features.evidence_seconds = window.samples, window.seconds
 
 
 @inlined
 def _describe_flows(
-    lane: Row, sample: Rows, weights: NDArray[np.float64], flows: Rows, tick: int, features: Row
-) -> None:
+    sample: Rows, weights: NDArray[np.float64], flows: Rows, tick: int, features: Row
+) -> bool:
+    """Returns whether the target has sent anything in one of them."""
+    is_heard = False
     for place in range(RECENT_ROWS):
         weight = weights[place]
         if weight == 0:
@@ -176,7 +178,7 @@ def _describe_flows(
             packets = max(entry.packets[side_of(row.flow)], 1)
             features.flow_seconds += weight * min(age_of(entry, tick) / TICKS_A_SECOND, 30)
         row.deeds = own
-        lane.heard |= target != 0
+        is_heard |= target != 0
         features.answered += weight * (target & SPOKE != 0)
         features.refused += weight * (target & REFUSED != 0)
         features.served += weight * (target & SENT_DATA != 0)
@@ -186,14 +188,14 @@ def _describe_flows(
         features.short_flows += weight * (packets <= 2)
         features.flow_packets += weight * np.log2(packets)
         bore_fruit = own & COMPLETED if row.protocol == TCP else target & SPOKE
-        features.fruitless_packets += weight * lane.packets * (bore_fruit == 0)
+        features.fruitless_packets += weight * features.packets * (bore_fruit == 0)
+    return is_heard
 
 
 @inlined
 def _describe_clients(
     sample: Rows, weights: NDArray[np.float64], flows: Rows, clock: Row, features: Row
 ) -> None:
-    features.client_requests = features.new_clients = 0
     for place in range(RECENT_ROWS):
         if weights[place] == 0:
             continue
@@ -202,37 +204,41 @@ def _describe_clients(
         destination = address_hash(row.destination_high, row.destination_low, clock.seed)
         found = find_flow(flows, combine(source, destination), clock.tick)
         requests = max(flows[found]["packets"][0], 1) if found >= 0 else 1
+        features.from_clients += weights[place] * (found >= 0)
         features.client_requests += weights[place] * np.log2(requests)
         features.new_clients += weights[place] * (requests < _FEW_REQUESTS)
 
 
 @inlined
-def _is_heard(tables: LaneTables, lane: Row, clock: Row) -> bool:
-    """Whether the input holds the target's own packets, so that its silence means something."""
-    target = address_hash(lane.high, lane.low, clock.seed)
-    for kind in range(JUDGED_KINDS, KINDS):
-        session = find_lane(tables, lane_key(target, kind), lane.level)
-        if session >= 0 and tables.lanes[session]["heard"]:
-            return True
-    return bool(lane.heard)
-
-
-@inlined
-def _describe_sampling(tables: LaneTables, lane: Row, clock: Row, features: Row) -> None:
-    """Sampling hides what became of each flow. The mix of the target's traffic stands in for that."""
-    features.sampling = lane.sampling
-    features.samples = features.share_of_target = np.nan
-    if lane.sampling == 1:
-        return
-    features.served = features.completed = features.with_data = features.closed = np.nan
-    features.fruitless_packets = np.nan
-    target, all_packets = address_hash(lane.high, lane.low, clock.seed), 0.0
+def _describe_target(tables: LaneTables, lane: Row, clock: Row, window: Row, features: Row) -> bool:
+    """The target's other lanes. Returns whether the input holds its own packets, so that silence tells."""
+    target, is_heard = address_hash(lane.high, lane.low, clock.seed), bool(lane.heard)
+    alike = others = two_way = others_now = others_usual = 0.0
     for kind in range(KINDS):
-        other = find_lane(tables, lane_key(target, kind), lane.level)
-        if other >= 0 and _is_tcp(kind) == _is_tcp(lane.kind):
-            all_packets += slow_packets_at(tables.lanes[other], clock.tick)
-    features.samples = lane.slow_packets / lane.sampling
-    features.share_of_target = lane.slow_packets / all_packets
+        index = find_lane(tables, lane_key(target, kind), lane.level)
+        if index < 0:
+            continue
+        other: Row = tables.lanes[index]
+        packets, takes_part = slow_packets_at(other, clock.tick), kind >= JUDGED_KINDS and other.heard
+        is_heard |= takes_part
+        is_alike = _is_tcp(kind) == _is_tcp(lane.kind)
+        alike += packets * is_alike
+        if kind != lane.kind:
+            others, two_way = others + packets, two_way + packets * takes_part
+        if kind != lane.kind and is_alike and kind != Kind.RST_FIN:
+            last = window.ended // SECOND - (not lane.is_reported)  # the open second is not over
+            seconds = int(window.seconds)
+            others_now += packets_between(tables, index, last + 1 - seconds, last + 1) / seconds
+            others_usual += other.usual_pps
+    features.share_of_target = lane.slow_packets / alike
+    features.two_way = two_way / others
+    is_known = (
+        has_baseline(lane)
+        and not lane.is_reported
+        and others_usual * window.seconds >= _FEW_SAMPLES * lane.sampling
+    )
+    features.others_rise = others_now / others_usual if is_known else np.nan
+    return is_heard
 
 
 @inlined
@@ -257,6 +263,9 @@ def _describe_packets(sample: Rows, weights: NDArray[np.float64], features: Row)
         mean += weight * length
         mean_square += weight * length * length
         features.fragments += weight * (row.fragment != 0)
+        features.full_size += weight * (length >= _FULL_SIZE)
+        features.guessed_flags += weight * (row.known & GUESSED_FLAGS != 0)
+        features.expiring += weight * (row.known & KNOWN_TTL != 0 and 0 < row.ttl <= _EXPIRING_TTL)
         with_names += weight * (row.name != NAME_UNKNOWN)
         features.not_dns += weight * (row.name == NOT_A_NAME)
         if row.known & KNOWN_PAYLOAD_LENGTH and not row.fragment:
@@ -331,7 +340,8 @@ def _concentration(sample: Rows, bench: Workbench, field: int) -> tuple[float, f
         if count:
             for other in range(RECENT_ROWS):  # comparing every pair vectorises, and beats a hash table
                 alike = np.int32(alike + (counts[other] & -np.int32(values[other] == value)))
-            agreeing += count * (alike - count)
-            pairs += count * (total - count)
-            alone += count * (alike == count)
+            own = count // (1 + sample[place]["repeats"])  # the other packets of a flow record agree with it
+            agreeing += count * (alike - own)
+            pairs += count * (total - own)
+            alone += count * (alike == own)
     return agreeing / pairs, alone / total

@@ -4,22 +4,22 @@ import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from floodline.compiled import inlined, subroutine
-from floodline.measure.baselines import learn
+from floodline.measure.baselines import learn, start_baseline
 from floodline.measure.hashing import Hash
+from floodline.measure.history import clear_second, forget_reported
 from floodline.measure.kinds import JUDGED_KINDS, Kind
 from floodline.measure.state import (
     APPLICANTS,
     BYTES,
-    FREE,
     HISTORY_SECONDS,
     LANE_WAYS,
-    MUTED,
     NAMES_KEPT,
     PACKETS,
     SETS_BY_LEVEL,
     SLOW_SECONDS,
     SOURCE_REGISTERS,
     TICKS_A_SECOND,
+    UNWATCHED,
     VARIANCE,
     LaneTables,
 )
@@ -33,10 +33,11 @@ _SLOW_TICKS = SLOW_SECONDS * TICKS_A_SECOND
 _FADING = np.exp(-np.arange(8 * _SLOW_TICKS) / _SLOW_TICKS)
 _FADING[-1] = 0
 
-_PACKETS_TO_APPLY = 4
+_ROWS_TO_APPLY = 4
 _PACKETS_TO_DISPLACE = 16
 _IDLE_PPS = 0.1
-_SILENCE_CREDITED_SECONDS = 60
+_BOTH_SECONDS = 2
+_SAMPLED_SOURCES_SECONDS = 16  # sampled floods take longer to show
 
 
 @inlined
@@ -60,27 +61,30 @@ def find_lane(tables: LaneTables, key: Hash, level: int) -> int:
 
 
 @inlined
-def apply_for_lane(tables: LaneTables, key: Hash, level: int, packets: int, tick: int) -> int:
-    """Count packets that have no lane. Returns their number if it is time to seek one, else 0."""
+def apply_for_lane(tables: LaneTables, key: Hash, level: int, packets: int, rows: int, tick: int) -> bool:
+    """Count traffic that has no lane, as so many `rows` that were seen. True if it is time to seek one."""
+    applicant = applicant_for(tables, key, level)
     if tables.keys[_first_way(key, level) + np.uint64(LANE_WAYS - 1)] == 0:
-        return packets
+        applicant.since, applicant.rows, applicant.packets = tick, rows, packets
+        return True
     # Rivals for a counter cancel each other, so scattered traffic never adds up.
-    applicant: Row = tables.applicants[level, _applicant_of(key)]
     tag = np.uint16(key >> np.uint64(48))
     if applicant.tag != tag or _ticks_waited(applicant, tick) > _SLOW_TICKS:
-        if applicant.tag != tag and applicant.packets > packets:
-            applicant.packets -= packets
-            return 0
-        applicant.tag, applicant.since, applicant.packets = tag, tick, 0
-    before = int(applicant.packets)
-    applicant.packets = after = before + packets
+        if applicant.tag != tag and applicant.rows > rows:
+            applicant.packets *= 1 - rows / applicant.rows
+            applicant.rows -= rows
+            return False
+        applicant.tag, applicant.since, applicant.rows, applicant.packets = tag, tick, 0, 0
+    before = int(applicant.rows)
+    applicant.rows = after = before + rows
+    applicant.packets += packets
     passed_a_power_of_two = before ^ after > before
-    return after if passed_a_power_of_two and after >= _PACKETS_TO_APPLY else 0
+    return bool(passed_a_power_of_two and after >= _ROWS_TO_APPLY)
 
 
 @inlined
-def _applicant_of(key: Hash) -> np.uint64:
-    return (key >> np.uint64(24)) & np.uint64(APPLICANTS - 1)
+def applicant_for(tables: LaneTables, key: Hash, level: int) -> Row:
+    return tables.applicants[level, (key >> np.uint64(24)) & np.uint64(APPLICANTS - 1)]
 
 
 @inlined
@@ -111,7 +115,7 @@ def _recent_pps(lane: Row, tick: int) -> float:
 
 
 @subroutine
-def admit(tables: LaneTables, clock: Row, key: Hash, level: int, kind: int, packets: int) -> int:
+def admit(tables: LaneTables, clock: Row, key: Hash, level: int, kind: int) -> int:
     """Give the key an unused lane, or the weakest of its set if that is much weaker. Returns it, or -1."""
     first = int(np.int64(_first_way(key, level)))
     weakest, least = -1, np.inf
@@ -121,13 +125,13 @@ def admit(tables: LaneTables, clock: Row, key: Hash, level: int, kind: int, pack
             _reset(tables, clock, index, key, 0.0)
             return index
         strength = _recent_pps(rival, clock.tick) * _importance(rival.kind)
-        if (rival.role == FREE or rival.role == MUTED) and strength < least:
+        if rival.watch == UNWATCHED and strength < least:
             weakest, least = index, strength
-    applicant: Row = tables.applicants[level, _applicant_of(key)]
+    applicant = applicant_for(tables, key, level)
+    packets = applicant.packets
     pps = packets * TICKS_A_SECOND / (_ticks_waited(applicant, clock.tick) + 1)
     if least > _IDLE_PPS and (packets < _PACKETS_TO_DISPLACE or pps * _importance(kind) < 2 * least):
         return -1
-    applicant.packets = 0
     # Had it been much busier than the lane it displaces, it would have had one already.
     _reset(tables, clock, weakest, key, min(least / _importance(kind), pps))
     return weakest
@@ -140,20 +144,19 @@ def _reset(tables: LaneTables, clock: Row, index: int, key: Hash, usual_pps: flo
     if lane.tick != clock.tick:
         _list_as_awake(tables, clock, index)
     lane.tick = lane.born_tick = lane.judged_tick = clock.tick
-    lane.packets = lane.settled_packets = lane.judged_packets = lane.slow_packets = 0
+    lane.packets = lane.settled_packets = lane.booked_packets = lane.judged_packets = lane.tick_bytes = 0
+    lane.slow_packets = lane.slow_samples = lane.offered_packets = lane.tick_variance = lane.delay = 0
     lane.rows_taken = lane.packets_to_pass_on = lane.earlier_taken = lane.heard = 0
-    lane.role, lane.sampling = FREE, 1
+    lane.watch, lane.sampling, lane.is_reported = UNWATCHED, 1, False
+    forget_reported(lane, _BOTH_SECONDS)
     for place in range(TICKS_A_SECOND):
         lane.ticks[place] = 0
     for second in range(HISTORY_SECONDS):
-        _clear_second(tables, index, second)
+        clear_second(tables, index, second)
     for name in range(NAMES_KEPT if lane.kind == Kind.DNS_QUERY or lane.kind == Kind.SERVICE else 0):
         tables.names[index, name, 0] = 0
     _forget_sources(tables, index)
-    second, first_whole_second = clock.tick // TICKS_A_SECOND, clock.observed_from // SECOND + 1
-    lane.usual_pps = usual_pps
-    lane.learned_seconds = min(max(second - first_whole_second, 0), _SILENCE_CREDITED_SECONDS)
-    lane.next_second_to_learn = max(second, first_whole_second)
+    start_baseline(lane, clock.observed_from // SECOND + 1, usual_pps)
 
 
 @inlined
@@ -171,12 +174,6 @@ def _forget_sources(tables: LaneTables, index: int) -> None:
 
 
 @inlined
-def _clear_second(tables: LaneTables, index: int, place: int) -> None:
-    volume = tables.history[index, place]
-    volume[PACKETS] = volume[BYTES] = volume[VARIANCE] = 0
-
-
-@inlined
 def wake(tables: LaneTables, clock: Row, index: int) -> None:
     """Bring a lane up to the open tick. Idle lanes cost nothing until then."""
     lane: Row = tables.lanes[index]
@@ -187,12 +184,16 @@ def wake(tables: LaneTables, clock: Row, index: int) -> None:
         lane.ticks[place] = 0
     lane.settled_packets = lane.packets
     lane.slow_packets *= _fading(tick - last)
+    lane.slow_samples *= _fading(tick - last)
+    lane.offered_packets *= _fading((tick - last) * SLOW_SECONDS)
     second, last_second = tick // TICKS_A_SECOND, last // TICKS_A_SECOND
     if second != last_second:
         learn(tables, index, second)
         for passed in range(max(last_second + 1, second + 1 - HISTORY_SECONDS), second + 1):
-            _clear_second(tables, index, passed % HISTORY_SECONDS)
-        if lane.role == FREE and lane.kind < JUDGED_KINDS and tick - lane.judged_tick > 2:
+            clear_second(tables, index, passed % HISTORY_SECONDS)
+        forget_reported(lane, second - last_second)
+        memory = _SAMPLED_SOURCES_SECONDS if lane.sampling > 1 or lane.is_reported else 1
+        if not lane.watch and tick - lane.judged_tick > 2 and second // memory != last_second // memory:
             _forget_sources(tables, index)
     lane.tick = tick
     _list_as_awake(tables, clock, index)
@@ -205,8 +206,8 @@ def settle(tables: LaneTables, index: int) -> None:
     tick, packets = np.uint64(lane.tick), lane.packets - lane.settled_packets
     lane.ticks[tick % np.uint64(TICKS_A_SECOND)] = packets
     volume = tables.history[index, tick // np.uint64(TICKS_A_SECOND) % np.uint64(HISTORY_SECONDS)]
-    volume[PACKETS] += packets
+    volume[PACKETS] += packets - lane.booked_packets
     volume[BYTES] += lane.tick_bytes
     volume[VARIANCE] += lane.tick_variance
-    lane.tick_bytes = lane.tick_variance = 0
-    lane.slow_packets += packets
+    lane.slow_packets += packets - lane.booked_packets
+    lane.tick_bytes = lane.tick_variance = lane.booked_packets = 0

@@ -1,6 +1,6 @@
 """The meter: takes batches, and stops at each tick in which some lane passed the screen."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,13 +9,13 @@ from numpy.typing import NDArray
 from floodline.measure import state
 from floodline.measure.features import new_workbench
 from floodline.measure.kinds import KINDS, Kind
-from floodline.measure.nesting import list_lanes_under
 from floodline.measure.sources import Sketch
 from floodline.measure.ticking import LONGEST_SILENCE, advance, restore_baselines
-from floodline.traffic.addresses import IPV4_MARK, Network, network_of, within
-from floodline.traffic.record import RECORD, Batch, Rows
+from floodline.traffic.addresses import Network, network_of, within
+from floodline.traffic.record import RECORD, Batch, Port, Rows
 
 NEVER = 1 << 40  # as a tick
+_FEWEST_HOSTS = 4  # a lane with a larger share of its prefix has an attack of its own
 _END_OF_TIME = np.iinfo(np.int64).max - (1 << 60)
 
 
@@ -35,7 +35,13 @@ class Tick(NamedTuple):
 class Meter:
     """Times that it gives are its own: they never go back, and long silences are closed up."""
 
-    def __init__(self, *, protect: Sequence[Network] = (), seed: int = 0) -> None:
+    def __init__(
+        self, *, protect: Sequence[Network] = (), ports: Mapping[int, Port] | None = None, seed: int = 0
+    ) -> None:
+        """`ports` says what the rows' `ingress` numbers stand for, and may grow while the input is read."""
+        self.ports = {} if ports is None else ports
+        self._exporters: dict[str, int] = {}
+        self._known_ports = 0
         self._clocks = np.zeros(1, state.CLOCK)
         self._clock = self._clocks[0]
         self.seed = self._clock["seed"] = self._clock["random"] = seed
@@ -45,22 +51,38 @@ class Meter:
         self._bench = new_workbench()
         self._memory = state.new_flow_tables()
         self.protect(protect)
-        self.lanes = self._tables.lanes
-        self.roles = self.lanes["role"]
+        self.lanes = self._tables.lanes.view()
+        self.lanes.flags.writeable = False
+        self._watches = self._tables.lanes["watch"]
 
-    def protect(self, networks: Sequence[Network], *, outgoing: bool = False) -> None:
+    def protect(self, networks: Sequence[Network], *, outgoing: int = state.NO_OUTGOING) -> None:
         """Count only what goes to these prefixes, if any; with `outgoing`, also what they send unasked."""
-        self._clock["judges_outgoing"] = outgoing and bool(networks)
-        self._arguments = (
-            self._clocks,
-            self._tables,
-            self._memory,
-            self._bench,
-            state.prefix_ranges(networks),
-        )
+        self._clock["outgoing"] = outgoing if networks else state.NO_OUTGOING
+        self._protected = state.prefix_ranges(networks)
+        self._arguments = self._clocks, self._tables, self._memory, self._bench, self._protected
+
+    def watch(self, lane: int, watch: int) -> None:
+        """Ask for more windows of a lane, or for no more than the screen gives."""
+        self._watches[lane] = watch
 
     def feed(self, batch: Batch) -> Iterator[Tick]:
+        if len(self.ports) != self._known_ports:
+            self._number_exporters()
         return self._run(batch, until=0)
+
+    def _number_exporters(self) -> None:
+        ports = list(self.ports.items())
+        for ingress, port in ports:
+            self._tables.exporter_of[ingress] = self._exporters.setdefault(
+                port.exporter, len(self._exporters) + 1
+            )
+        self._known_ports = len(ports)
+
+    def delays(self) -> dict[str, float]:
+        """By exporter, the seconds from a flow's first packet until its slower records come."""
+        return {
+            name: float(self._tables.exporters[number]["delay"]) for name, number in self._exporters.items()
+        }
 
     def finish(self) -> Iterator[Tick]:
         """Close the last tick, and those that the lanes being followed still need."""
@@ -79,9 +101,8 @@ class Meter:
 
     def restore(self, baselines: Rows, now: int) -> None:
         is_valid = (baselines["level"] < len(state.LEVELS)) & (baselines["kind"] < KINDS)
-        restore_baselines(
-            self._clocks, self._tables, baselines[is_valid & (baselines["usual_pps"] >= 0)], now
-        )
+        valid = baselines[is_valid & (baselines["usual_pps"] >= 0)]
+        restore_baselines(self._clocks, self._tables, valid, self._protected, now)
 
     def wake_at(self, tick: int) -> None:
         """Stop at the first tick from this one on, even if no lane passes the screen."""
@@ -102,23 +123,22 @@ class Meter:
     def kind(self, lane: int) -> Kind:
         return Kind(self.lanes[lane]["kind"])
 
-    def target(self, lane: int, level: int | None = None) -> Network:
-        """The lane's target, or the prefix around it at a wider level."""
+    def target(self, lane: int) -> Network:
         row = self.lanes[lane]
-        high, low = int(row["high"]), int(row["low"])
-        version = 4 if (high, low >> 32) == (0, IPV4_MARK) else 6
-        return network_of(high, low, state.HOST_BITS[version][row["level"] if level is None else level])
+        return network_of(row["high"], row["low"], int(row["host_bits"]))
 
     def lanes_inside(self, network: Network) -> NDArray[np.intp]:
         """The lanes whose whole target lies in the prefix."""
         free_bits = network.max_prefixlen - network.prefixlen
-        widest = sum(bits <= free_bits for bits in state.HOST_BITS[network.version])
-        lanes = self.lanes[: sum(state.SETS_BY_LEVEL[:widest]) * state.LANE_WAYS]
-        return np.flatnonzero(within(lanes["high"], lanes["low"], network) & (lanes["tick"] > 0))
+        lanes = self.lanes if free_bits else self.lanes[: state.SETS_BY_LEVEL[state.HOST] * state.LANE_WAYS]
+        found = np.flatnonzero(within(lanes["high"], lanes["low"], network))
+        return found[(lanes["tick"][found] > 0) & (lanes["host_bits"][found] <= free_bits)]
 
-    def recent_rows(self, lane: int, since: int = 0) -> Rows:
-        """A copy of the lane's sampled packets from a time on."""
-        rows = self._tables.recent[lane, : self.lanes[lane]["rows_taken"]]
+    def recent_rows(self, lane: int, since: int = 0, skipped: int = 0) -> Rows:
+        """A copy of the lane's sampled packets from a time on, without the first so many that it ever took."""
+        taken = int(self.lanes[lane]["rows_taken"])
+        places = np.arange(max(taken - state.RECENT_ROWS, skipped), taken) % state.RECENT_ROWS
+        rows = self._tables.recent[lane].take(places)
         return rows.compress(rows["time"] >= since)
 
     def earlier_rows(self, lane: int) -> Rows:
@@ -136,17 +156,21 @@ class Meter:
         volumes[(age < 0) | (age >= state.HISTORY_SECONDS)] = 0
         return volumes
 
-    def lanes_under(self, *lanes: int) -> NDArray[np.intp]:
-        """The narrower lanes whose packets go on to one of these."""
-        if not self.lanes["level"][list(lanes)].any():
+    def lanes_under(self, lane: int) -> NDArray[np.intp]:
+        """The narrower lanes whose packets go on to this one."""
+        own = self.lanes[lane]
+        if own["level"] == state.HOST:
             return np.zeros(0, np.intp)
-        is_given, under = np.zeros(state.LANES, bool), np.empty(state.LANES, np.intp)
-        is_given[list(lanes)] = True
-        return under[: list_lanes_under(self._clocks, self._tables, is_given, under)]
+        inside = self.lanes_inside(self.target(lane))
+        return inside[
+            (self.lanes["kind"][inside] == own["kind"]) & (self.lanes["level"][inside] < own["level"])
+        ]
 
     def source_sketch(self, lane: int) -> Sketch:
-        """Of the sources since the lane was last free."""
-        return self._tables.sources[[lane, *self.lanes_under(lane)]].max(axis=0)  # type: ignore[no-any-return]
+        """Of the sources since shortly before the lane was watched."""
+        under = self.lanes_under(lane)
+        under = under[self.lanes["packets"][under] * _FEWEST_HOSTS <= self.lanes["packets"][lane]]
+        return self._tables.sources[[lane, *under]].max(axis=0)  # type: ignore[no-any-return]
 
     def names(self, lane: int) -> NDArray[np.uint8]:
         return self._tables.names[lane]  # type: ignore[no-any-return]

@@ -8,14 +8,14 @@ from floodline.measure.baselines import has_baseline, most_usual_pps
 from floodline.measure.hashing import Hash, combine
 from floodline.measure.kinds import Kind
 from floodline.measure.state import (
-    CLAIMED,
+    EACH_SECOND,
     EARLIER_ROWS,
     LONGEST_NAME,
     NAMES_KEPT,
     RECENT_ROWS,
     LaneTables,
 )
-from floodline.traffic.record import SAMPLED, SECOND, Bytes, Row, Rows
+from floodline.traffic.record import REPORT_STEP, REPORTED, SAMPLED, SECOND, Bytes, Row, Rows
 from floodline.traffic.services import DNS_PORT
 
 # A packet is taken with the chance ROWS / (ROWS + packets in the window): about this many rows a second
@@ -31,6 +31,11 @@ _LOWER_CASE = 0x20
 
 
 @inlined
+def sampling_of(row: Row) -> int:
+    return int(max(row.packets // (1 + row.repeats), 2)) if row.known & SAMPLED else 1
+
+
+@inlined
 def is_drawn(lane: Row, random: Hash, packets: int) -> bool:
     """Whether a row joins the sample, given 16 random bits."""
     return bool(
@@ -40,16 +45,18 @@ def is_drawn(lane: Row, random: Hash, packets: int) -> bool:
 
 
 @inlined
-def take(tables: LaneTables, index: int, row: Row, data: Bytes, packet: Row) -> None:
+def take(tables: LaneTables, index: int, row: Row, data: Bytes, packet: Row, packets: int) -> None:
     lane: Row = tables.lanes[index]
     sample: Row = tables.recent[index, np.uint64(lane.rows_taken) % np.uint64(RECENT_ROWS)]
     if lane.rows_taken >= RECENT_ROWS and _was_usual(lane, sample):
         tables.earlier[index, np.uint64(lane.earlier_taken) % np.uint64(EARLIER_ROWS)] = sample
         lane.earlier_taken += 1
     lane.rows_taken += 1
-    lane.sampling = max(row.packets, 2) if row.known & SAMPLED else 1
+    lane.sampling = sampling_of(row)
     sample.time, sample.flow = lane.last_time, packet.flow
-    sample.weight = max(packet.packets, (lane.packets - packet.packets + _ROWS_A_SECOND) / _ROWS_A_SECOND)
+    if row.known & REPORTED:
+        sample.time -= row.age * REPORT_STEP
+    sample.weight = max(packets, (lane.packets - packets + _ROWS_A_SECOND) / _ROWS_A_SECOND)
     sample.source_high, sample.source_low = row.source_high, row.source_low
     sample.destination_high, sample.destination_low = row.destination_high, row.destination_low
     sample.ip_length, sample.payload_length = min(row.ip_length, 0xFFFF), min(row.payload_length, 0xFFFF)
@@ -58,7 +65,7 @@ def take(tables: LaneTables, index: int, row: Row, data: Bytes, packet: Row) -> 
     sample.ttl, sample.fragment, sample.icmp_type = row.ttl, row.fragment, row.icmp_type
     sample.known, sample.wrapping, sample.tunnel_depth = row.known, row.wrapping, row.tunnel_depth
     sample.name = sample.zone = NAME_UNKNOWN
-    sample.deeds, sample.ingress = 0, row.ingress
+    sample.deeds, sample.ingress, sample.repeats = 0, row.ingress, min(row.repeats, 255)
     is_query = lane.kind == Kind.DNS_QUERY and row.destination_port == DNS_PORT
     if is_query or (lane.kind == Kind.SERVICE and row.source_port == DNS_PORT):
         _read_question(tables, index, sample, row, data)
@@ -68,7 +75,7 @@ def take(tables: LaneTables, index: int, row: Row, data: Bytes, packet: Row) -> 
 def _was_usual(lane: Row, sample: Row) -> bool:
     """Whether a row that is leaving the sample should be kept to show what the lane's traffic was like."""
     is_steady_stream = lane.usual_pps > _ROWS_A_SECOND and lane.earlier_taken >= EARLIER_ROWS
-    if lane.role >= CLAIMED or (is_steady_stream and lane.rows_taken % _KEPT_ONE_IN):
+    if lane.watch == EACH_SECOND or (is_steady_stream and lane.rows_taken % _KEPT_ONE_IN):
         return False
     if has_baseline(lane) and (sample.weight - 1) * _ROWS_A_SECOND > most_usual_pps(lane):
         return False

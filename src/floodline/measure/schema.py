@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from floodline.measure.kinds import JUDGED_KINDS, Kind
 
-# Raise this when a feature changes its meaning; models and tables of another version are refused.
-FEATURE_VERSION = 1
+# Each version adds columns at the end, so the models and tables of an earlier one stay usable.
+FEATURE_VERSION = 2
 
 # These say which row it is. A model never sees them.
 ROW_COLUMNS = ("scene", "target", "kind", "time", "feature_version")
@@ -23,6 +23,7 @@ class Feature(NamedTuple):
     meaning: str
     trend: int = 0  # 1 if more of it can only speak for an attack, -1 if only against one
     needs_baseline: bool = False
+    version: int = 1  # the first that has it
 
 
 FEATURES = (
@@ -30,7 +31,9 @@ FEATURES = (
     Feature("is_prefix", "The target is a prefix, not a host"),
     Feature("observed_seconds", "How long the input has run, up to 2"),
     Feature("active_seconds", "How much of the last second the packets span"),
-    Feature("packets", "Packets in the last second", 1),
+    Feature(
+        "packets", "Packets in the last second; of samples and records, the mean of `evidence_seconds`", 1
+    ),
     Feature("pps", "Their rate over that span", 1),
     Feature("slow_packets", "Packets, fading over 10 seconds"),
     Feature("rise", "The rate over the usual one", 1, needs_baseline=True),
@@ -77,5 +80,21 @@ FEATURES = (
     Feature("packets_per_flow", "Packets in the last second from a typical packet's flow"),
     Feature("bits_a_second", "The rate in bits", 1),
     Feature("packets_per_source", "Packets in the last second from a typical packet's source"),
+    Feature("is_reported", "The lane holds flow records", version=2),
+    Feature("least_pps", "The lower end of the 99% interval of `packets`", 1, version=2),
+    Feature("least_rise", "That over the upper end for the usual rate", 1, needs_baseline=True, version=2),
+    Feature("evidence_samples", "Effective samples behind `packets`; unknown without sampling", 1, version=2),
+    Feature("evidence_seconds", "The seconds that hold those, up to 64", version=2),
+    Feature(
+        "others_rise",
+        "The target's other TCP, or its other traffic that is not, over the usual rate; unknown for records",
+        needs_baseline=True,
+        version=2,
+    ),
+    Feature("two_way", "Share of the target's other packets whose flows it is seen to speak in", version=2),
+    Feature("from_clients", "Share from sources that have connected to the target", -1, version=2),
+    Feature("full_size", "Share of 1,200 bytes or more", version=2),
+    Feature("guessed_flags", "Share whose TCP flags are a guess", version=2),
+    Feature("expiring", "Share with a TTL of 16 or less, as the probes of a traceroute have", version=2),
 )
 FEATURE_NAMES = tuple(feature.name for feature in FEATURES)

@@ -22,21 +22,22 @@ from floodline.measure.flow_memory import (
 from floodline.measure.hashing import Hash, address_hash, combine, flow_hash
 from floodline.measure.kinds import JUDGED_KINDS, Kind
 from floodline.measure.state import BLOCK, FIRST_FRAGMENTS, TUNNELLED_BLOCKS, FlowTables
-from floodline.measure.targets import is_target, prefix_at
+from floodline.measure.targets import is_one_host, is_outgoing, is_protected, note_incoming, prefix_at
 from floodline.traffic.record import (
     ACK,
     CARRIER,
+    CONNECTION,
     FIN,
     ICMP,
     ICMPV6,
     KNOWN_FLAGS,
     LATER_FRAGMENT,
+    REPORTED,
     RST,
     SAMPLED,
     SYN,
     TCP,
     UDP,
-    UNFOLDED,
     Row,
     Rows,
 )
@@ -70,7 +71,11 @@ def sort_run(memory: FlowTables, clock: Row, rows: Rows, count: int, protected: 
             prefetch(memory.flows, bucket_of(packet.flow))
         packet.random = random = random * _RANDOM_STEP + np.uint64(1)
         packet.row = number
-        packet.packets = row.packets * is_target(row.destination_high, row.destination_low, protected)
+        packet.packets = row.packets * (
+            is_one_host(row.destination_high, row.destination_low, row.link)
+            and is_protected(row.destination_high, row.destination_low, protected)
+        )
+        packet.lane_pps = 0
         target_packets += packet.packets
     clock.random, clock.target_packets = random, target_packets
     for number in range(count):
@@ -83,13 +88,17 @@ def sort_run(memory: FlowTables, clock: Row, rows: Rows, count: int, protected: 
             entry = remember_flow(memory.flows, packet.flow, tick)
             packet.heard = entry.packets[other_side_of(packet.flow)]
             repeats = (packet.heard | entry.packets[side_of(packet.flow)]) != 0
+            before = entry.deeds[side_of(packet.flow)]
             packet.kind = _sort_packet(row, entry, packet.flow, tick).value
-            if packet.kind == Kind.REQUEST:
-                _count_request(memory, row, packet, tick)
-        if row.fragment or (row.known & UNFOLDED and row.protocol != TCP):
+            has_connected = (
+                before & (OPENED | COMPLETED) == OPENED and entry.deeds[side_of(packet.flow)] & COMPLETED
+            )
+            if has_connected or packet.kind == Kind.REQUEST:
+                _note_client(memory, row, packet, tick)
+        if row.fragment or (row.known & REPORTED and row.protocol != TCP):
             _pair_fragment(memory, row, packet, tick)
-        if packet.packets == 0 and clock.judges_outgoing and packet.kind < JUDGED_KINDS:
-            packet.packets = row.packets * _is_outgoing(row, protected)
+        if clock.outgoing:
+            _take_outgoing(memory, row, packet, protected, clock.outgoing)
         if row.tunnel_depth and row.kind != CARRIER:
             clock.inner_flow, clock.inner_destination = packet.flow, packet.destination
             clock.inner_is_familiar = _was_delivered_to(memory, row, seed) or repeats
@@ -98,9 +107,11 @@ def sort_run(memory: FlowTables, clock: Row, rows: Rows, count: int, protected: 
 
 
 @inlined
-def _is_outgoing(row: Row, protected: Rows) -> bool:
-    from_protected = is_target(row.source_high, row.source_low, protected)
-    return from_protected and is_target(row.destination_high, row.destination_low, protected[:0])
+def _take_outgoing(memory: FlowTables, row: Row, packet: Row, protected: Rows, outgoing: int) -> None:
+    if packet.packets:
+        note_incoming(memory.ways, row, protected)
+    elif is_outgoing(memory.ways, row, protected, outgoing) and packet.kind < JUDGED_KINDS:
+        packet.packets = row.packets * is_one_host(row.destination_high, row.destination_low, row.link)
 
 
 @inlined
@@ -111,10 +122,12 @@ def _go_to_one_host(row: Row, other: Row) -> bool:
 
 
 @inlined
-def _count_request(memory: FlowTables, row: Row, packet: Row, tick: int) -> None:
-    """A bot may use a new connection for each request, so its requests are counted by address."""
+def _note_client(memory: FlowTables, row: Row, packet: Row, tick: int) -> None:
+    """By address: a bot may use a new connection for each request, and a transfer may go beside its control."""
     client = remember_flow(memory.flows, combine(packet.source, packet.destination), tick)
-    client.packets[0], client.seen = min(client.packets[0] + 1 + row.repeats, 255), tick
+    requests = (1 + row.repeats) * (packet.kind == Kind.REQUEST)
+    client.packets[0], client.seen = min(client.packets[0] + requests, 255), tick
+    client.deeds[0] = COMPLETED
 
 
 @inlined
@@ -156,7 +169,11 @@ def _pair_fragment(memory: FlowTables, row: Row, packet: Row, tick: int) -> None
 def _sort_packet(row: Row, entry: Row, flow: Hash, tick: int) -> Kind:
     """Also records the packet in its flow's entry."""
     side = side_of(flow)
-    if row.protocol == TCP and row.known & KNOWN_FLAGS:
+    if row.known & REPORTED and not (entry.packets[0] | entry.packets[1]):
+        entry.born = tick - row.duration
+    if row.protocol == TCP and row.fragment and not (entry.deeds[0] | entry.deeds[1]) & COMPLETED:
+        kind = Kind.FRAGMENT  # no handshake is ever fragmented, so its flags mean nothing
+    elif row.protocol == TCP and row.known & KNOWN_FLAGS:
         kind = _sort_segment(row, entry, flow, tick)
     else:
         _spend_answer(entry, flow)
@@ -211,7 +228,10 @@ def _sort_datagram(row: Row, target_deeds: int, is_young: bool) -> Kind:
 def _sort_segment(row: Row, entry: Row, flow: Hash, tick: int) -> Kind:
     side, other = side_of(flow), other_side_of(flow)
     flags, own, target = row.tcp_flags, entry.deeds[side], entry.deeds[other]
-    if flags & (SYN | RST | FIN) == SYN:
+    if row.kind == CONNECTION:
+        own |= 0 if own & OPENED else ACCEPTED
+        entry.deeds[side] = own = own | (CLOSED if flags & (RST | FIN) else 0)
+    elif flags & (SYN | RST | FIN) == SYN:
         if flags & ACK:
             entry.deeds[side] |= SPOKE | ACCEPTED
             return Kind.TCP_SESSION if target & OPENED else Kind.SYN_ACK
@@ -219,7 +239,10 @@ def _sort_segment(row: Row, entry: Row, flow: Hash, tick: int) -> Kind:
             restart_flow(entry, tick)  # the ports are in use again
         entry.deeds[side] |= SPOKE | OPENED
         return Kind.SYN
-    if flags & (RST | FIN) or not flags & ACK:
+    elif flags & (RST | FIN) or not flags & ACK:
+        # A health check ends its handshake so. A host that sent no SYN resets without an ACK.
+        if flags & ACK and own & OPENED and not target & REFUSED:
+            entry.deeds[side] = own = own | COMPLETED
         entry.deeds[side] |= REFUSED if flags & RST and not own & COMPLETED else CLOSED
         if flags & RST and own & (OPENED | COMPLETED) == OPENED and target & ACCEPTED:
             return Kind.ABORTED
@@ -238,7 +261,7 @@ def _sort_segment(row: Row, entry: Row, flow: Hash, tick: int) -> Kind:
     if is_client and not row.known & SAMPLED:
         small = 0 < row.payload_length < _LARGEST_REQUEST
         trickles = small and own & WAITING and ticks_since(entry.seen, tick) >= _STALL_TICKS
-        if trickles or (row.window == 0 and own & OPENED and not row.known & UNFOLDED):
+        if (trickles or (row.window == 0 and own & OPENED)) and not row.known & REPORTED:
             return Kind.STALL
         if small and IS_WEB_PORT[row.destination_port] and (own & OPENED or target & SPOKE):
             return Kind.REQUEST

@@ -1,7 +1,7 @@
 """The meter's tables. All are made once, so no traffic can make them grow.
 
 A lane is one kind of traffic to one target. A target is a host, a block (/24 or /64) or a
-region (/16 or /48).
+region (/16 or /48), and never wider than the protected prefix that holds it.
 """
 
 from collections.abc import Sequence
@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from floodline.measure.flow_memory import BUCKETS, FLOW, WAYS
+from floodline.measure.kinds import KINDS
 from floodline.traffic.addresses import Network, halves
 from floodline.traffic.record import SECOND, Rows
 
@@ -34,42 +35,51 @@ SOURCE_REGISTERS = 1024  # the sketch's error is about 3%
 NAMES_KEPT, LONGEST_NAME = 8, 96
 RUN_ROWS = 256  # sorted and counted at a time
 
-# What the detector has made of a lane. In any but the first, the lane's baseline stands still.
-FREE = 0
-SUSPECT = 1  # to be judged again at the next tick
-CLAIMED = 2  # part of an incident: judged each second, and not counted in the prefixes around it
-MUTED = 3  # a wider lane reports for it
+# How closely the caller wants a lane watched. This adds windows, and changes no feature of any.
+UNWATCHED = 0
+EACH_TICK = 1  # until the next tick, unless it is asked again
+EACH_SECOND = 2  # and it keeps its place in the table
 
 LANE = np.dtype(
     [
         # Every packet touches the first 64 bytes.
         ("tick", "i8"),  # the last one in which it was brought up to date
-        ("packets", "i8"),  # in the window: the last ten ticks, the open one included
+        ("packets", "i8"),  # in the last ten ticks, the open one included; of a flow record, a second's worth
         ("last_time", "i8"),
         ("packets_to_pass_on", "i8"),
         ("rows_taken", "i8"),
         ("usual_pps", "f8"),
         ("tick_bytes", "i8"),  # in the open tick
-        ("role", "u1"),
+        ("watch", "u1"),
         ("kind", "u1"),
         ("level", "u1"),
         ("heard", "u1"),  # the target was seen to answer in this lane
         ("learned_seconds", "i4"),
-        ("settled_packets", "i8"),  # in the window's closed ticks
+        ("settled_packets", "i8"),  # of `packets`, those of closed ticks
+        ("booked_packets", "i8"),  # of the open tick's, those that are in the history already
         ("slow_packets", "f8"),
+        ("slow_samples", "f8"),
+        ("tick_variance", "f8"),
+        ("offered_packets", "f8"),  # to a prefix, fading over a second; with those that it left out
         ("woke_time", "i8"),  # of the first packet after an empty window
         ("born_tick", "i8"),
         ("judged_tick", "i8"),
         ("judged_packets", "i8"),
-        ("next_second_to_learn", "i8"),
         ("high", "u8"),
         ("low", "u8"),
         ("ticks", "i8", TICKS_A_SECOND),
         ("sampling", "i8"),  # its latest row was one packet in this many
-        ("tick_variance", "f8"),
         ("earlier_taken", "i8"),
+        ("learning_from", "i8"),  # the first second that its input was seen whole; 0 if that is long ago
+        ("next_second_to_learn", "i8"),
+        ("least_usual_pps", "f8"),  # what it may have had unnoticed, before it was admitted
+        # The first and last second that flow records told of: of those that came in this second, and the last.
+        ("reported", "i8", (2, 2)),
+        ("delay", "f4"),  # of its latest record's exporter
+        ("is_reported", "?"),  # it has held a flow record
         ("has_sources", "?"),  # its sketch is not empty
-        ("padding", "u1", 15),
+        ("host_bits", "u1"),
+        ("padding", "u1", 1),
     ],
     align=True,
 )
@@ -100,6 +110,7 @@ SAMPLE = np.dtype(
         ("known", "u1"),
         ("wrapping", "u1"),
         ("tunnel_depth", "u1"),
+        ("repeats", "u1"),
         ("deeds", "u1"),  # of the sender in this flow, when the lane was last judged
     ],
     align=True,
@@ -111,12 +122,13 @@ CLOCK = np.dtype(
         ("random", "u8"),
         ("tick", "i8"),  # the open one; never goes back
         ("is_open", "u1"),
-        ("judges_outgoing", "?"),
+        ("outgoing", "u1"),
         ("shift", "i8"),  # added to the traffic's time, to undo its jumps; whole seconds
         ("tick_shift", "i8"),  # the shift when the tick opened
         ("late_since", "i8"),
         ("late_rows", "i8"),
         ("observed_from", "i8"),
+        ("reported_second", "i8"),  # the latest that the open tick's flow records told of; else 0
         ("wake_tick", "i8"),  # the caller wants to hear when this tick has closed
         ("awake", "i8"),  # how many lanes the open tick has touched
         ("screened", "i8"),
@@ -135,6 +147,7 @@ SORTED = np.dtype(
         ("flow", "u8"),
         ("random", "u8"),
         ("packets", "i8"),  # that it stands for; none if its destination is no target
+        ("lane_pps", "f8"),  # of the narrower lane that passed it on, if that is in a heavy surge; else 0
         ("key", "u8"),  # of its lane at the level being counted
         ("lane", "i8"),
         ("row", "u2"),
@@ -153,12 +166,21 @@ BASELINE = np.dtype(
         ("learned_seconds", "i4"),
     ]
 )
-APPLICANT = np.dtype([("tag", "u2"), ("since", "u2"), ("packets", "u4")])
+APPLICANT = np.dtype([("tag", "u2"), ("since", "u2"), ("rows", "u4"), ("packets", "f4")])
+EXPORTER = np.dtype([("first_second", "i8"), ("delay", "f8")])  # how many seconds late its records come
 FRAGMENTED_PAIR = np.dtype([("pair", "u8"), ("flow", "u8"), ("kind", "i8"), ("tick", "i8")])
-PREFIX_RANGE = np.dtype([("first_high", "u8"), ("first_low", "u8"), ("last_high", "u8"), ("last_low", "u8")])
+PREFIX_RANGE = np.dtype(
+    [("first_high", "u8"), ("first_low", "u8"), ("last_high", "u8"), ("last_low", "u8"), ("host_bits", "i8")]
+)
 APPLICANTS = 1 << 15
 FIRST_FRAGMENTS = 1 << 15
 TUNNELLED_BLOCKS = 1 << 14
+INGRESSES = 1 << 16
+
+# Which floods from the protected prefixes are judged
+NO_OUTGOING = 0
+OUTGOING = 1  # with a forged source too, where it comes by a way that the prefixes' own packets take
+OUTGOING_ON_UPLINK = 2  # and by any link that brings them nothing
 
 
 class LaneTables(NamedTuple):
@@ -171,12 +193,16 @@ class LaneTables(NamedTuple):
     names: NDArray[np.uint8]
     awake: NDArray[np.int32]
     applicants: Rows
+    site: NDArray[np.float32]  # the samples of all flow records, by kind and second
+    exporters: Rows
+    exporter_of: NDArray[np.uint16]  # by ingress
 
 
 class FlowTables(NamedTuple):
     flows: Rows
     first_fragments: Rows
     tunnelled_blocks: NDArray[np.uint32]  # tags of the blocks that tunnels last delivered to
+    ways: NDArray[np.uint8]  # by ingress and by link sender: which way traffic was seen to go
     run: Rows
 
 
@@ -191,6 +217,9 @@ def new_lane_tables() -> LaneTables:
         names=np.zeros((LANES, NAMES_KEPT, LONGEST_NAME), np.uint8),
         awake=np.zeros(LANES, np.int32),
         applicants=np.zeros((len(LEVELS), APPLICANTS), APPLICANT),
+        site=np.zeros((KINDS, HISTORY_SECONDS), np.float32),
+        exporters=np.zeros(INGRESSES, EXPORTER),
+        exporter_of=np.zeros(INGRESSES, np.uint16),
     )
 
 
@@ -199,6 +228,7 @@ def new_flow_tables() -> FlowTables:
         flows=on_cache_lines(BUCKETS * WAYS, FLOW),
         first_fragments=np.zeros(FIRST_FRAGMENTS, FRAGMENTED_PAIR),
         tunnelled_blocks=np.zeros(TUNNELLED_BLOCKS, np.uint32),
+        ways=np.zeros((2, INGRESSES), np.uint8),
         run=on_cache_lines(RUN_ROWS, SORTED),
     )
 
@@ -206,10 +236,10 @@ def new_flow_tables() -> FlowTables:
 def prefix_ranges(networks: Sequence[Network]) -> Rows:
     """The prefixes as ranges in order, without those that lie inside another."""
     ranges: list[tuple[int, ...]] = []
-    spans = ((halves(each.network_address), halves(each.broadcast_address)) for each in networks)
-    for first, last in sorted(spans, key=lambda span: (span[0], -span[1][0], -span[1][1])):
-        if not ranges or last > ranges[-1][2:]:
-            ranges.append(first + last)
+    for network in sorted(networks, key=lambda each: (halves(each.network_address), each.prefixlen)):
+        first, last = halves(network.network_address), halves(network.broadcast_address)
+        if not ranges or last > ranges[-1][2:4]:
+            ranges.append((*first, *last, network.max_prefixlen - network.prefixlen))
     return np.array(ranges, PREFIX_RANGE)
 
 

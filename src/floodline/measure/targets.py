@@ -1,14 +1,19 @@
-"""Which addresses can be targets, and the prefixes around them."""
+"""Which addresses can be targets, the prefixes around them, and which way a packet goes."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from floodline.compiled import inlined
 from floodline.measure.hashing import Hash
-from floodline.measure.state import BLOCK, HOST
+from floodline.measure.state import BLOCK, HOST, HOST_BITS, OUTGOING_ON_UPLINK
 from floodline.traffic.addresses import IPV4_MARK
-from floodline.traffic.record import Row, Rows
+from floodline.traffic.record import TO_ONE_STATION, Row, Rows
 
 _ZERO = np.uint64(0)
+_HOST_BITS = np.array([HOST_BITS[6], HOST_BITS[4]])
+_MULTICAST, _BROADCAST = np.uint32(0xE), np.uint32(0xFFFFFFFF)
+_BY_INGRESS, _BY_LINK = range(2)
+_INWARD, _OUTWARD = 1, 2
 
 
 @inlined
@@ -26,13 +31,38 @@ def prefix_at(high: Hash, low: Hash, level: int) -> tuple[Hash, Hash]:
 
 
 @inlined
-def is_target(high: Hash, low: Hash, protected: Rows) -> bool:
-    """Group addresses never are: nobody answers on them, and no one host is behind them."""
-    if is_ipv4(high, low):
-        if (low >> np.uint64(24)) & np.uint64(0xFF) >= np.uint64(224):
-            return False
-    elif high >> np.uint64(56) == np.uint64(0xFF):
+def target_at(high: Hash, low: Hash, level: int, protected: Rows) -> tuple[Hash, Hash, int]:
+    """The first address and the host bits of the target that holds an address at one level."""
+    if level == HOST:
+        return high, low, 0
+    bits, place = _HOST_BITS[1 if is_ipv4(high, low) else 0, level], _place_of(high, low, protected)
+    if place >= 0:
+        prefix: Row = protected[place]
+        if prefix.host_bits < bits:
+            return prefix.first_high, prefix.first_low, prefix.host_bits
+    first_high, first_low = prefix_at(high, low, level)
+    return first_high, first_low, bits
+
+
+@inlined
+def is_one_host(high: Hash, low: Hash, link: int) -> bool:
+    """Nobody answers on a group address. Anonymising can move a host among those, and its frames show that."""
+    if not is_ipv4(high, low):
+        is_group = high >> np.uint64(56) == np.uint64(0xFF)
+    elif np.uint32(low) == _BROADCAST:
         return False
+    else:
+        is_group = np.uint32(low) >> np.uint32(28) == _MULTICAST
+    return bool(not is_group or link & TO_ONE_STATION)
+
+
+@inlined
+def is_protected(high: Hash, low: Hash, protected: Rows) -> bool:
+    return len(protected) == 0 or _place_of(high, low, protected) >= 0
+
+
+@inlined
+def _place_of(high: Hash, low: Hash, protected: Rows) -> int:
     begin, end = 0, len(protected)
     while begin < end:
         middle = (begin + end) >> 1
@@ -42,5 +72,26 @@ def is_target(high: Hash, low: Hash, protected: Rows) -> bool:
         elif high > prefix.last_high or (high == prefix.last_high and low > prefix.last_low):
             begin = middle + 1
         else:
-            return True
-    return len(protected) == 0
+            return middle
+    return -1
+
+
+@inlined
+def note_incoming(ways: NDArray[np.uint8], row: Row, protected: Rows) -> None:
+    """Of a row to a protected address."""
+    if _place_of(row.source_high, row.source_low, protected) < 0:
+        ways[_BY_INGRESS, row.ingress] |= _INWARD
+        ways[_BY_LINK, row.link >> 1] |= _INWARD
+
+
+@inlined
+def is_outgoing(ways: NDArray[np.uint8], row: Row, protected: Rows, outgoing: int) -> bool:
+    """Of a row to another address. If its source is forged, only the way that it takes can tell."""
+    table, way = (
+        (_BY_LINK, np.int64(row.link >> 1)) if row.link >> 1 else (_BY_INGRESS, np.int64(row.ingress))
+    )
+    if _place_of(row.source_high, row.source_low, protected) >= 0:
+        ways[table, way] |= _OUTWARD
+        return True
+    is_on_uplink = outgoing == OUTGOING_ON_UPLINK and table == _BY_LINK
+    return bool(way and (ways[table, way] == _OUTWARD or (is_on_uplink and not ways[table, way])))

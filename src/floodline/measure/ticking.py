@@ -8,25 +8,27 @@ import numpy as np
 from floodline.compiled import inlined, kernel, subroutine
 from floodline.measure.baselines import has_baseline, is_rising
 from floodline.measure.counting import count_run
+from floodline.measure.estimates import estimate, is_partial
 from floodline.measure.features import Workbench, describe
 from floodline.measure.hashing import address_hash
 from floodline.measure.kinds import JUDGED_KINDS, Kind
 from floodline.measure.lanes import admit, lane_key, settle, wake
 from floodline.measure.sorting import sort_run
+from floodline.measure.starts import begin_observing, notice_late_start
 from floodline.measure.state import (
-    CLAIMED,
-    FREE,
+    EACH_SECOND,
+    EACH_TICK,
     HOST,
     LEVELS,
-    MUTED,
     RUN_ROWS,
     SLOW_SECONDS,
-    SUSPECT,
     TICK,
     TICKS_A_SECOND,
+    UNWATCHED,
     FlowTables,
     LaneTables,
 )
+from floodline.measure.targets import target_at
 from floodline.traffic.record import SECOND, Bytes, Row, Rows
 
 _LEVELS = len(LEVELS)
@@ -36,9 +38,9 @@ _NEW_RECORDING_ROWS = 16  # too few to pass the screen at the wrong time
 LONGEST_SILENCE = 600 * SECOND  # after this, traffic is met as at the start of the input
 
 _FEWEST_PACKETS, _FEWEST_SLOW_PACKETS = 20, 50
-_FEWEST_SAMPLES = 12
-_GROWN, _NOISE_PACKETS = 1.3, 10
-_STEADY_TICKS = 50
+_FEWEST_SAMPLES = 10
+_GROWN, _NOISE_PACKETS, _NOISE_SAMPLES = 1.3, 10, 4
+_STEADY_TICKS, _STEADY_PARTIAL_TICKS = 50, 300
 
 
 @kernel
@@ -82,26 +84,23 @@ def advance(
         entries = stop - done
         sort_run(memory, clock, rows[done:], entries, protected)
         for level in range(_LEVELS):
-            entries = count_run(tables, clock, rows[done:stop], memory.run[:entries], data, level)
+            entries = count_run(tables, clock, rows[done:stop], memory.run[:entries], data, level, protected)
         done = stop
 
 
 @kernel
-def restore_baselines(clocks: Rows, tables: LaneTables, baselines: Rows, now: int) -> None:
+def restore_baselines(clocks: Rows, tables: LaneTables, baselines: Rows, protected: Rows, now: int) -> None:
     """Give lanes what an earlier run had learned. Call it before any row is counted."""
     clock: Row = clocks[0]
     _open_tick(tables, clock, now + clock.shift)
     for baseline in baselines:
         key = lane_key(address_hash(baseline.high, baseline.low, clock.seed), baseline.kind)
-        index = admit(tables, clock, key, baseline.level, baseline.kind, 0)
+        index = admit(tables, clock, key, baseline.level, baseline.kind)
         if index >= 0:
             lane: Row = tables.lanes[index]
-            lane.high, lane.low, lane.level, lane.kind = (
-                baseline.high,
-                baseline.low,
-                baseline.level,
-                baseline.kind,
-            )
+            lane.high, lane.low = baseline.high, baseline.low
+            lane.host_bits = target_at(lane.high, lane.low, baseline.level, protected)[2]
+            lane.level, lane.kind, lane.learning_from = baseline.level, baseline.kind, 0
             lane.usual_pps, lane.learned_seconds = baseline.usual_pps, baseline.learned_seconds
             lane.slow_packets = baseline.usual_pps * SLOW_SECONDS  # or the next one would take its place
 
@@ -123,7 +122,7 @@ def _time_stepped_back(clock: Row, time: int) -> bool:
 
 @inlined
 def _is_followed(lane: Row) -> bool:
-    return bool(lane.role == SUSPECT or (lane.role == CLAIMED and lane.packets))
+    return bool(lane.watch == EACH_TICK or (lane.watch == EACH_SECOND and lane.packets))
 
 
 @inlined
@@ -143,7 +142,8 @@ def _open_tick(tables: LaneTables, clock: Row, time: int) -> None:
         overlong = time - clock.tick * TICK - LONGEST_SILENCE
         if overlong > 0:  # close the gap up, so that jumps of years cannot overflow the clock
             clock.shift -= overlong // SECOND * SECOND
-            clock.observed_from = time = time - overlong // SECOND * SECOND
+            time -= overlong // SECOND * SECOND
+            begin_observing(tables, clock, time)
         clock.tick = max(time // TICK, clock.tick + 1)
     clock.tick_shift = clock.shift
     were_awake, clock.awake, clock.is_open = clock.awake, 0, True
@@ -157,34 +157,46 @@ def _close_tick(tables: LaneTables, flows: Rows, clock: Row, bench: Workbench) -
     clock.is_open = False
     for place in range(clock.awake):
         settle(tables, tables.awake[place])
+    if clock.reported_second:
+        notice_late_start(tables, clock)
     for place in range(clock.awake):
         index = tables.awake[place]
         lane: Row = tables.lanes[index]
-        passes = _passes_screen(lane)
-        if lane.role == SUSPECT:
-            lane.role = FREE  # until the detector renews its suspicion
+        passes = _passes_screen(tables, index, bench.windows[clock.screened])
+        if lane.watch == EACH_TICK:
+            lane.watch = UNWATCHED
         if passes:
             lane.judged_tick, lane.judged_packets = lane.tick, lane.packets
             describe(tables, flows, clock, bench, index)
 
 
 @inlined
-def _passes_screen(lane: Row) -> bool:
-    """Each tick while a lane grows, each second while it is above its usual rate, else now and then."""
-    if lane.kind >= JUDGED_KINDS or lane.role == MUTED or lane.packets == 0:
+def _passes_screen(tables: LaneTables, index: int, window: Row) -> bool:
+    """Each tick while a lane grows, each second while it is above its usual rate, else now and then.
+
+    If it passes, `window` has its estimate.
+    """
+    lane: Row = tables.lanes[index]
+    if lane.kind >= JUDGED_KINDS or lane.packets == 0:
         return False
     if lane.kind == Kind.REQUEST and lane.level != HOST:
         return False  # requests to many servers are somebody browsing
-    if lane.role == SUSPECT:
-        return True
-    if lane.packets < _FEWEST_PACKETS and lane.slow_packets < _FEWEST_SLOW_PACKETS:
+    if not lane.watch and lane.packets < _FEWEST_PACKETS and lane.slow_packets < _FEWEST_SLOW_PACKETS:
         return False
-    if lane.slow_packets < _FEWEST_SAMPLES * lane.sampling:
+    if not lane.watch and lane.sampling > 1 and lane.slow_samples < _FEWEST_SAMPLES / 2:
         return False
     waited = lane.tick - lane.judged_tick
-    # A claimed lane keeps the same pace, or training would learn the verdict from when windows are taken.
-    if lane.role != CLAIMED and has_baseline(lane) and not is_rising(lane):
-        return bool(waited >= _STEADY_TICKS)
     lane.judged_packets = min(lane.judged_packets, lane.packets)
-    noise = _NOISE_PACKETS * lane.sampling
-    return bool(waited >= TICKS_A_SECOND or lane.packets > _GROWN * lane.judged_packets + noise)
+    noise = _NOISE_SAMPLES * lane.sampling if lane.sampling > 1 else _NOISE_PACKETS
+    has_grown = lane.packets > _GROWN * lane.judged_packets + noise
+    if not (lane.watch == EACH_TICK or has_grown or waited >= TICKS_A_SECOND):
+        return False
+    if not is_partial(lane):
+        if not lane.watch and has_baseline(lane) and not is_rising(lane) and waited < _STEADY_TICKS:
+            return False
+        estimate(tables, index, window)
+        return True
+    estimate(tables, index, window)
+    if window.samples < _FEWEST_SAMPLES or window.least_pps < _FEWEST_PACKETS:
+        return False
+    return bool(lane.watch or not window.least_rise <= 1 or waited >= _STEADY_PARTIAL_TICKS)

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import TypeVar
 
-from floodline.detection.detector import HOLD
 from floodline.detection.results import Event, Incident, Victim
+from floodline.detection.tracking.tracker import HOLD
 from floodline.traffic.addresses import Address, meet
 
 _Flooded = TypeVar("_Flooded", Incident, Victim)

@@ -17,8 +17,8 @@ from floodline.traffic.exports.decoder import NO_DATA, NO_DATAGRAMS, ExportDecod
 from floodline.traffic.exports.senders import ranges_of
 from floodline.traffic.exports.state import MAX_THINNING
 from floodline.traffic.exports.troubles import RECENT, SILENCE, exporter_of
-from floodline.traffic.pacing.pacer import Pacer
 from floodline.traffic.record import SECOND, Batch, Bytes, Rows
+from floodline.traffic.reports import as_batch
 
 _ANYONE = (ip_network("0.0.0.0/0"), ip_network("::/0"))
 _BURST_BYTES_A_SECOND, _LONGEST_PAUSE = 200e6, 0.04
@@ -39,7 +39,7 @@ class Collector:
         decoder: ExportDecoder,
         clock: Clock | None = None,
     ) -> None:
-        self._decoder, self._pacer, self._clock = decoder, Pacer(), clock or Clock()
+        self._decoder, self._clock = decoder, clock or Clock()
         self._order, self._is_behind = TimeOrder(self._clock.now()), False
         self._now = self._started = self._behind_since = self._changed = self._last_behind = 0
         self._thinning = 1
@@ -47,7 +47,7 @@ class Collector:
         self._stranger = ""
         self._hosts = [host for host, _ in listen]
         self.allow(exporters)
-        decoder.decode(NO_DATA, NO_DATAGRAMS)  # loads the kernels before datagrams can queue
+        as_batch(decoder.decode(NO_DATA, NO_DATAGRAMS).flows)  # loads the kernels before datagrams can queue
         with ExitStack() as cleanup:
             ipv4_ports = {port for host, port in listen if ":" not in host}
             self._listeners = [
@@ -85,7 +85,6 @@ class Collector:
             yield from self._decoded(part.data, part.rows)
         self._order.pass_until(now)
         yield from self._decoded(NO_DATA, NO_DATAGRAMS)  # the decoder must hear of passing time
-        yield from self._pacer.release(self._order.reached)
         self._keep_up(now, is_behind=self._is_behind)
 
     def _received(self, receiver: Receiver, now: int, deadline: float) -> Iterator[Batch]:
@@ -104,10 +103,8 @@ class Collector:
 
     def _decoded(self, data: Bytes, datagrams: Rows) -> Iterator[Batch]:
         decoded = self._decoder.decode(data, datagrams, self._order.reached)
-        self._pacer.add(decoded.flows)
-        if len(decoded.samples.rows):  # first the earlier rows, so that time does not step back
-            yield from self._pacer.release(self._order.reached)
-            yield decoded.samples
+        if len((batch := as_batch(decoded.flows, decoded.samples)).rows):
+            yield batch
 
     def _keep_up(self, now: int, *, is_behind: bool) -> None:
         thinning = self._thinning
@@ -124,10 +121,10 @@ class Collector:
             self._decoder.thin(thinning)
 
     def health(self) -> Health:
-        decoder, pacer = self._decoder.health(), self._pacer.health()
+        decoder = self._decoder.health()
         if (drops := sum(map(kernel_drops, self._listeners))) > self._drops:
             self._drops, self._dropped_at = drops, self._now
-        troubles = decoder.troubles | pacer.troubles
+        troubles = dict(decoder.troubles)
         if self._thinning > 1:
             troubles["overload"] = (
                 f"The collector is overloaded: it keeps one record in {self._thinning} and scales its counts"
@@ -149,7 +146,7 @@ class Collector:
             "kernel_drops": self._drops,
             "late_datagrams": self._order.late,
         }
-        return Health(decoder.counts | pacer.counts | counts, troubles)
+        return Health(decoder.counts | counts, troubles)
 
     def close(self) -> None:
         self._cleanup.close()

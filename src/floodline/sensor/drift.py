@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from floodline.detection.judge import SHIPPED_JUDGE
+from floodline.detection.scoring.judge import SHIPPED_JUDGE
 from floodline.model.correction import distances
 from floodline.model.preparation import Step, prepare
 from floodline.traffic.record import Rows

@@ -6,8 +6,7 @@ from contextlib import ExitStack, closing, suppress
 from datetime import datetime
 from pathlib import Path
 
-from floodline.detection.judge import ModelJudge
-from floodline.detection.judges import Judges
+from floodline.detection.scoring.judge import Judges, ModelJudge
 from floodline.errors import InputError
 from floodline.health import Health
 from floodline.sensor.clock import Clock

@@ -9,11 +9,10 @@ from numpy.typing import NDArray
 
 from floodline.detection.results import Event, Incident
 from floodline.measure.meter import Meter, Tick
-from floodline.measure.state import CLAIMED, HOST_BITS
+from floodline.measure.state import EACH_SECOND
 from floodline.sensor.clock import Clock
 from floodline.store.store import microseconds
 from floodline.store.windows import ORDINARY, RECENT, SUBJECTS, WINDOW, Windows, joined, overlapping, thinned
-from floodline.traffic.addresses import IPV4_MARK
 from floodline.traffic.record import Rows, copy_of
 
 SAVE_SECONDS = 2
@@ -22,7 +21,7 @@ _MOST_RECENT, _MOST_OF_AN_INCIDENT, _MOST_INCIDENTS = 600, 60, 100  # at each sa
 _ORDINARY_EVERY, _MOST_ORDINARY = 60_000_000, 12  # microseconds, and windows each time
 _EVERY_SAVING = 8  # for so many, an incident's windows are all kept; then ever more rarely
 _LEAD_IN, _MOST_LEAD_IN = 10_000_000, 6000  # microseconds and windows: an incident is known after it began
-_LANE_FIELDS = ("high", "low", "level", "kind", "role")
+_LANE_FIELDS = ("high", "low", "host_bits", "kind", "watch")
 
 
 class _Shown(NamedTuple):
@@ -39,7 +38,7 @@ class _Followed:
 
 
 class Recorder:
-    """It is a detector's `witness`. `save` may run on another thread than the other methods."""
+    """It is a detector's `observer`. `save` may run on another thread than the other methods."""
 
     def __init__(self, windows: Windows, clock: Clock | None = None) -> None:
         self._clock = clock or Clock()
@@ -120,11 +119,10 @@ class Recorder:
 
 
 def _as_rows(shown: _Shown) -> Rows:
-    tick, (high, low, level, kind, role) = shown.tick, shown.lanes
+    tick, (high, low, host_bits, kind, watch) = shown.tick, shown.lanes
     rows = np.zeros(len(high), WINDOW)
-    is_ipv4 = (high == 0) & (low >> 32 == IPV4_MARK)
-    rows["host_bits"] = np.where(is_ipv4, np.take(HOST_BITS[4], level), np.take(HOST_BITS[6], level))
+    rows["host_bits"] = host_bits
     rows["time"], rows["high"], rows["low"], rows["kind"] = (tick.end - tick.shift) // 1000, high, low, kind
-    rows["is_claimed"], rows["usual_pps"] = role == CLAIMED, tick.windows["usual_pps"]
+    rows["is_claimed"], rows["usual_pps"] = watch == EACH_SECOND, tick.windows["usual_pps"]
     rows["probability"], rows["features"] = shown.probabilities, tick.features
     return rows

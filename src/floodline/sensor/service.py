@@ -12,12 +12,13 @@ from contextlib import ExitStack, closing
 from datetime import UTC, datetime, timedelta
 from functools import partial
 
-from floodline.detection.bulletins import Bulletins
 from floodline.detection.detector import Detector
-from floodline.detection.judges import Judges, judges_for
 from floodline.detection.results import Event, Incident
+from floodline.detection.scoring.judge import Judges, judges_for
+from floodline.detection.tracking.events import IncidentEvents
 from floodline.errors import InputError
 from floodline.health import Health
+from floodline.measure.state import NO_OUTGOING, OUTGOING
 from floodline.respond.outputs.outputs import Outputs
 from floodline.rules.words import network_in_words
 from floodline.sensor.busiest import busiest_targets
@@ -80,16 +81,16 @@ class Sensor:
             judge,
             flow_judge=flow_judge,
             novelty=self._shapes.novelty,
+            observer=self._feedback.recorder,
             ports=self.inputs.ports,
             seed=secrets.randbits(63),
         )
-        self._detector.witness = self._feedback.recorder
-        self._detector.meter.restore(store.baselines(), self._started)
-        self._detector.wait_until(self._started)  # loads the kernels
         self._order = TimeOrder(self._started)
         self.protected = self.inputs.protected(settings)
         self._configure_detector()
-        self._bulletins = Bulletins(self._detector)
+        self._detector.meter.restore(store.baselines(), self._started)
+        self._detector.wait_until(self._started)  # loads the kernels
+        self._events = IncidentEvents(self._detector)
         self._carryover = Carryover(store.open_incidents(), clock.now())
         self._samples = PacketSamples(settings.history.sample_packets)
         outputs = Outputs(settings.outputs, folder, settings.mitigation.never_mitigate)
@@ -148,7 +149,7 @@ class Sensor:
             time.sleep(min(source.pause for source in sources))
 
     def _report(self, ended: list[Incident], now: int) -> None:
-        events = self._carryover.joined(self._bulletins.news(ended), now)
+        events = self._carryover.joined(self._events.news(ended), now)
         for event in events:
             self._samples.follow(event, now)
             self._counts["incidents"] += event.name == "start"
@@ -221,12 +222,12 @@ class Sensor:
 
     def _ask_what_is_shielded(self) -> None:
         def ask(store: Store) -> None:
-            self._detector.shielded = self._ledger.shielded()
+            self._detector.keep_open(self._ledger.shielded())
 
         if self._open and self._settings.mitigation.languages:
             self._reporter.save("shielded", ask)
         else:
-            self._detector.shielded = ()
+            self._detector.keep_open(())
 
     def _prune(self) -> None:
         before = datetime.now(UTC) - timedelta(days=self._settings.history.days)
@@ -246,9 +247,9 @@ class Sensor:
             )
 
     def _configure_detector(self) -> None:
-        self._detector.protect(self.protected, outgoing=self._settings.outgoing)
-        self._detector.languages = self._settings.mitigation.languages
-        self._detector.floors = self._settings.severity.floors
+        settings = self._settings
+        self._detector.protect(self.protected, outgoing=OUTGOING if settings.outgoing else NO_OUTGOING)
+        self._detector.describe_with(settings.severity.floors, settings.mitigation.languages)
 
     def _judges(self, settings: Settings) -> Judges:
         judges = judges_for(settings.model, has_every_packet=not self.inputs.collector)

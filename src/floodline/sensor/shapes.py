@@ -4,8 +4,8 @@ from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 
-from floodline.detection.novelty import Novelty
-from floodline.detection.profile import Profile
+from floodline.detection.anomaly.novelty import Novelty
+from floodline.detection.anomaly.profile import Profile
 from floodline.sensor.reporter import Reporter
 from floodline.store.marks import Mark, Marks
 from floodline.store.store import Store

@@ -55,3 +55,11 @@ def within(high: NDArray[np.uint64], low: NDArray[np.uint64], network: Network) 
     last_high, last_low = halves(network.broadcast_address)
     inside = (high >= first_high) & (high <= last_high) & (low >= first_low) & (low <= last_low)
     return inside if network.version == 4 else inside & ((high != 0) | (low >> 32 != IPV4_MARK))
+
+
+def covering(*networks: Network) -> Network:
+    """The narrowest prefix around prefixes of one IP version."""
+    first = min(int(network.network_address) for network in networks)
+    last = max(int(network.broadcast_address) for network in networks)
+    length = networks[0].max_prefixlen - (first ^ last).bit_length()
+    return ip_network((networks[0].network_address, length), strict=False)

@@ -1,4 +1,4 @@
-"""One direction of a flow, as a router or a log reports it. A pacer turns these into rows."""
+"""One direction of a flow, as a router or a log reports it. `reports` turns these into rows."""
 
 import numpy as np
 
@@ -24,7 +24,7 @@ FLOW_RECORD = np.dtype(
         ("fragment", "u1"),
         ("icmp_type", "u1"),
         ("icmp_code", "u1"),
-        ("known", "u1"),  # KNOWN_PORTS, KNOWN_FLAGS and KNOWN_TTL
+        ("known", "u1"),  # KNOWN_PORTS, KNOWN_FLAGS, KNOWN_TTL, GUESSED_FLAGS and GUESSED_LENGTH
     ],
     align=True,
 )

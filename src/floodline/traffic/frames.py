@@ -57,7 +57,7 @@ def decode_frame(
     if outcome != DECODED:
         return outcome
     row.time, row.packets, row.kind, row.tunnel_depth, row.wrapping = time, 1, PACKET, 0, wrapping
-    row.ingress = row.repeats = 0
+    row.ingress = row.repeats = row.link = 0
     return _open_tunnels(data, rows, first) if _may_be_tunnel(row) else 1
 
 

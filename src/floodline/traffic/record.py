@@ -1,5 +1,6 @@
 """The one record that every input becomes, and the batches it travels in."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
@@ -22,15 +23,24 @@ FIN, SYN, RST, PSH, ACK, URG, ECE, CWR = (1 << bit for bit in range(8))
 UNFRAGMENTED, FIRST_FRAGMENT, LATER_FRAGMENT = range(3)
 
 # `kind`. A carrier is a tunnel packet that was opened: the row just before it is what it carried.
-PACKET, CARRIER = range(2)
+# A connection is a flow record whose flags show that its sender went on past a handshake.
+PACKET, CARRIER, CONNECTION = range(3)
 
 # `known`. A field that is not known holds zero.
 KNOWN_PORTS = 1  # or the ICMP type and code
-KNOWN_FLAGS = 2  # and the window, unless the row is UNFOLDED
+KNOWN_FLAGS = 2  # and the window, unless the row is REPORTED
 KNOWN_TTL = 4
 KNOWN_PAYLOAD_LENGTH = 8
 SAMPLED = 16  # the rest of its flow was mostly not seen
-UNFOLDED = 32  # made from a flow record: its flags and lengths are a likely share of the flow's
+REPORTED = 32  # it is a flow record: `time` is when the report came, and its lengths are the flow's mean
+# These may help a verdict, and never enter a rule.
+GUESSED_FLAGS = 64
+GUESSED_LENGTH = 128
+
+# `link`
+TO_ONE_STATION = 1  # the frame went to a unicast address. The other bits tell its senders apart
+
+REPORT_STEP = SECOND // 10  # the unit of `age` and `duration`
 
 # `wrapping`: what lies between the link header and the outermost IP header. Counts stop at 7.
 VLAN_TAG, MPLS_LABEL, PPPOE_SESSION = 1, 8, 64
@@ -54,6 +64,10 @@ RECORD = np.dtype(
         ("destination_port", "u2"),
         ("window", "u2"),
         ("ingress", "u2"),  # the router and interface that it came in by, as its reader numbers them; or 0
+        ("link", "u2"),  # what the link layer shows; 0 for nothing
+        ("repeats", "u2"),  # how many more packets of the same flow were seen, up to 65,535
+        ("age", "u2"),  # if REPORTED: from the flow's last packet to the report
+        ("duration", "u2"),  # and from its first packet to its last
         ("protocol", "u1"),  # after IPv6 extension headers
         ("tcp_flags", "u1"),
         ("ttl", "u1"),
@@ -65,7 +79,6 @@ RECORD = np.dtype(
         ("known", "u1"),
         ("tunnel_depth", "u1"),  # how many opened tunnels lie around the packet
         ("wrapping", "u1"),
-        ("repeats", "u1"),  # how many more packets of the same flow it holds, up to 255; 0 unless UNFOLDED
     ],
     align=True,
 )
@@ -98,3 +111,9 @@ class InputSummary:
 
 def copy_of(rows: Rows) -> Rows:
     return rows.take(np.arange(len(rows)))  # `copy` goes field by field, and takes twenty times as long
+
+
+def joined(parts: Sequence[Rows]) -> Rows:
+    """At least one part. As plain bytes, for the same reason."""
+    whole = np.dtype((np.void, parts[0].itemsize))
+    return np.concatenate([part.view(whole) for part in parts]).view(parts[0].dtype)

@@ -1,0 +1,1 @@
+"""Surges unlike the site's own traffic, found beside the judge."""

@@ -1,0 +1,150 @@
+"""Finding surges unlike anything that the site has shown, beside the judge.
+
+It goes by ticks alone, so batches may be cut anywhere. It changes nothing in the meter: until it
+reports a lane, the judge sees the same windows as without it.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from floodline.detection.anomaly.profile import Profile
+from floodline.detection.samples import hit_range
+from floodline.detection.tracking.verdicts import Verdict
+from floodline.measure.meter import Meter, Tick
+from floodline.measure.state import EACH_SECOND, HOST, TICKS_A_SECOND
+from floodline.traffic.addresses import Network, holds
+
+_FEWEST_PACKETS, _LEAST_RISE = 200, 5
+_MOST_FRUIT = 1 / 4
+_MANY_SOURCES, _LONGEST_MESSAGE = 100, 600
+_LEAST_DISTANCE = 0.6
+_LEAST_HISTORY_SECONDS = 20
+_STRAYS = 1 / 4  # of a surging lane's packets may be its usual ones, to other hosts
+_LEAST_SITE_PPS = 10  # silence teaches nothing
+_SUSTAINED_TICKS = 2 * TICKS_A_SECOND
+_LONGEST_PAUSE_TICKS = 3 * TICKS_A_SECOND // 2  # a rising lane has a window each second
+_LONGEST_LULL_TICKS = 8 * TICKS_A_SECOND  # between pulses that count as one surge
+
+_LESSON_TICKS = 10 * TICKS_A_SECOND
+_WINDOWS_A_TICK, _WINDOWS_A_LESSON = 16, 48
+_STEADY, _NOISE_PACKETS = 1.5, 10
+
+
+class _Run(NamedTuple):
+    """A lane's series of fruitless windows."""
+
+    began: int
+    ticks: int  # that it has lasted, without its lulls
+    last_tick: int
+
+
+class Novelty:
+    def __init__(self) -> None:
+        self.profile = Profile()
+        self.excused: dict[Network, Profile] = {}  # by target, the surges that were marked as false alarms
+        self._runs: dict[int, _Run] = {}  # by lane
+        self._unlearned: list[tuple[NDArray[np.void], NDArray[np.float32], NDArray[np.bool_]]] = []
+        self._lesson_tick = 0
+
+    def __call__(
+        self, meter: Meter, tick: Tick, probabilities: NDArray[np.floating], is_suspected: NDArray[np.bool_]
+    ) -> list[Verdict]:
+        """On the windows that show a sustained, novel surge."""
+        if tick.number >= self._lesson_tick:
+            self._learn(meter, tick)
+        self._set_aside(tick, is_suspected)
+        found, windows = [], tick.windows
+        has_risen = windows["packets"] >= np.maximum(_LEAST_RISE * windows["usual_pps"], _FEWEST_PACKETS)
+        for number in has_risen.nonzero()[0].tolist():
+            lane = int(windows["lane"][number])
+            is_alerting = meter.lanes["watch"][lane] == EACH_SECOND
+            is_judged = is_suspected[number] and is_alerting
+            if is_judged and lane not in self._runs:
+                continue
+            verdict = Verdict.on(tick, number, probabilities[number])
+            began = self._follow(verdict, tick, is_alerting)
+            if began is None or is_judged or not _is_known_well(meter, verdict):
+                continue
+            surprise = self.profile.surprise_at(verdict.features)
+            if surprise.distance >= _LEAST_DISTANCE and not self._is_excused(meter, lane, verdict.features):
+                found.append(
+                    verdict._replace(began=verdict.began if is_alerting else began, surprise=surprise)
+                )
+        return found
+
+    def _is_excused(self, meter: Meter, lane: int, features: NDArray[np.float32]) -> bool:
+        """It goes by the range that is hit, since a marked target can be narrower than its lane."""
+        if not self.excused or not len(rows := meter.recent_rows(lane)):
+            return False
+        hit = hit_range(rows, _STRAYS)
+        return any(
+            holds(target, hit) and shapes.surprise_at(features).distance < _LEAST_DISTANCE
+            for target, shapes in self.excused.items()
+        )
+
+    def _set_aside(self, tick: Tick, is_suspected: NDArray[np.bool_]) -> None:
+        """Windows wait for the next lesson, since their lanes may yet come under suspicion."""
+        if len(tick.windows) <= _WINDOWS_A_TICK:
+            self._unlearned.append((tick.windows, tick.features, is_suspected))
+            return
+        step = -(-len(tick.windows) // _WINDOWS_A_TICK)
+        some = np.arange(tick.number // _LESSON_TICKS % step, len(tick.windows), step)
+        self._unlearned.append((tick.windows[some], tick.features[some], is_suspected[some]))
+
+    def _follow(self, verdict: Verdict, tick: Tick, is_alerting: bool) -> int | None:
+        """When the lane's fruitless surge began, once it has lasted."""
+        run = self._runs.pop(verdict.lane, None)
+        if not _bears_no_fruit(verdict):
+            return None
+        if not run or tick.number - run.last_tick > _LONGEST_LULL_TICKS:
+            run = _Run(verdict.began, 0, tick.number)
+        pause = tick.number - run.last_tick
+        ticks = run.ticks + (pause if pause <= _LONGEST_PAUSE_TICKS else 0)
+        self._runs[verdict.lane] = _Run(run.began, ticks, tick.number)
+        return run.began if ticks >= _SUSTAINED_TICKS or is_alerting else None
+
+    def _learn(self, meter: Meter, tick: Tick) -> None:
+        """Only from lanes that were steady, and have come under no suspicion since."""
+        unlearned, self._unlearned, self._lesson_tick = self._unlearned, [], tick.number + _LESSON_TICKS
+        surged = list(self._runs)
+        self._runs = {
+            lane: run
+            for lane, run in self._runs.items()
+            if tick.number - run.last_tick <= _LONGEST_LULL_TICKS
+        }
+        if not unlearned:
+            return
+        parts, feature_parts, suspicions = zip(*unlearned, strict=True)
+        # Joined as bytes: NumPy is slow to join structured types.
+        windows = np.frombuffer(b"".join(parts), tick.windows.dtype)
+        lanes = windows["lane"]
+        is_frozen = meter.lanes["watch"] != 0
+        is_frozen[surged] = is_frozen[lanes[np.concatenate(suspicions)]] = True
+        is_steady = windows["packets"] <= _STEADY * windows["usual_pps"] + _NOISE_PACKETS
+        features = np.concatenate(feature_parts)[is_steady & ~is_frozen[lanes]]
+        if len(features):
+            self.profile.learn(features[:: -(-len(features) // _WINDOWS_A_LESSON)])
+
+
+def _bears_no_fruit(window: Verdict) -> bool:
+    """Being new is no sign of an attack. Short flows that are seen to lead nowhere are, unless they are the
+    small messages of a few hosts. Only an input with every packet can show that."""
+    feature = window.feature
+    fruit = feature("with_data") if feature("is_syn") else feature("answered")
+    is_heavy = np.fmax(feature("mean_length"), feature("answer_length")) > _LONGEST_MESSAGE
+    return bool(
+        feature("sampling") == 1
+        and not feature("is_reported")
+        and fruit <= _MOST_FRUIT
+        and feature("short_flows") >= 1 - _MOST_FRUIT
+        and (feature("same_source") < 1 / _MANY_SOURCES or is_heavy)
+    )
+
+
+def _is_known_well(meter: Meter, verdict: Verdict) -> bool:
+    lanes = meter.lanes
+    if lanes["learned_seconds"][verdict.lane] < _LEAST_HISTORY_SECONDS:
+        return False
+    return bool(lanes["usual_pps"] @ (lanes["level"] == HOST) >= _LEAST_SITE_PPS)

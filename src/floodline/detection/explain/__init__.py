@@ -1,0 +1,1 @@
+"""From an open incident to its vectors, figures and evidence."""

@@ -1,0 +1,210 @@
+"""Describing an open incident as it stands."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from functools import partial
+from operator import attrgetter
+
+import numpy as np
+from numpy.typing import NDArray
+
+from floodline.detection.explain.attackers import LaneSources, count_attackers, standing_out
+from floodline.detection.explain.evidence import Finding, about_path, explain
+from floodline.detection.explain.naming import split_into_vectors
+from floodline.detection.filters.ordinary import Ordinary, newcomers
+from floodline.detection.filters.search import find_filter
+from floodline.detection.results import Incident, Ingress, Timeline, Vector, Victim
+from floodline.detection.samples import SourceTally, commonest, join_rows, weight_of
+from floodline.detection.scoring.flow_scores import about_flows
+from floodline.detection.severity import Floors, Severity
+from floodline.detection.tracking.open_incident import Component, OpenIncident
+from floodline.detection.tracking.rates import Peak, Volumes, peak_of
+from floodline.detection.tracking.verdicts import moment
+from floodline.measure.flow_memory import COMPLETED
+from floodline.measure.kinds import KINDS, Kind
+from floodline.measure.state import LEVELS, PACKETS, VOLUME
+from floodline.rules.languages import can_say
+from floodline.traffic.addresses import Address, Network, meet
+from floodline.traffic.record import SECOND, Port, Rows
+
+_MOST_STRAY_SYNS = 0.01
+_SMALLEST_VECTOR = 0.01
+_MOST_ROWS_OF_A_KIND = 4096
+_MOST_PORTS = 16
+_MOST_VICTIMS = 1024
+_MOST_TIMELINE_STEPS = 600
+
+
+def describe(
+    incident: OpenIncident,
+    ports: Mapping[int, Port],
+    protected: Sequence[Network],
+    languages: Sequence[str],
+    floors: Floors,
+) -> Incident:
+    by_kind: dict[Kind, list[Component]] = {}
+    for component in incident.components:
+        by_kind.setdefault(component.kind, []).append(component)
+    volumes = _attack_by_kind(incident)
+    series = volumes[..., PACKETS]
+    rows = {
+        kind: _sample_of(components, max(float(series[kind].sum()), 1))
+        for kind, components in by_kind.items()
+    }
+    parts = split_into_vectors(rows)
+    attack = join_rows([part.rows for part in parts])
+    usual = {kind: _usual_pps(components) for kind, components in by_kind.items()}
+    peaks = {kind: _peak(volumes[kind], components).pps for kind, components in by_kind.items()}
+    findings = [
+        Finding(
+            part,
+            share=part.packets / weight_of(attack),
+            peak_pps=peaks[part.kind] * min(part.packets / weight_of(rows[part.kind]), 1),
+            usual_pps=usual[part.kind],
+            component=max(by_kind[part.kind], key=lambda component: component.peak.packets),
+        )
+        for part in parts
+        if part.packets >= _SMALLEST_VECTOR * weight_of(attack)
+    ]
+    peak, tally = _peak(volumes.sum(axis=0), incident.components), SourceTally.of(attack)
+    sources = count_attackers(list(map(_sources_of, incident.components)), tally, incident.seed)
+    strays = {kind: _ordinary_share(series[kind], usual[kind]) for kind in by_kind}
+    if Kind.SYN in strays:  # its sample has lost its real clients, except those with a slow handshake
+        strays[Kind.SYN] = min(strays[Kind.SYN], _MOST_STRAY_SYNS)
+    ingress, sender = _ingress(attack, ports), _sender(tally, incident.target, protected)
+    background = list(incident.background.values())
+    if any(part.name == "syn-flood" for part in parts):
+        background += newcomers(rows[Kind.SYN], peaks[Kind.SYN], usual[Kind.SYN])
+    search = partial(find_filter, incident.target, parts, Ordinary(background, parts), strays)
+    best, top = search(), standing_out(tally)
+    is_slow = any(part.name == "slow-connection" for part in parts)
+    severity = floors.severity_of(*peak.least, exhausts_a_service=is_slow)
+    severity = max(severity, incident.severity, key=attrgetter("rank"))
+    return Incident(
+        id=incident.id,
+        target=incident.target,
+        start=moment(incident.began, incident.shift),
+        detected=moment(incident.detected, incident.shift),
+        end=moment(incident.ended, incident.shift),
+        vectors=_vectors(findings),
+        severity=severity,
+        peak_pps=round(peak.pps),
+        peak_bps=round(peak.bps),
+        packets=round(float(series.sum(dtype=float))),
+        victims=_victims(incident, peak, severity, floors),
+        sources=sources,
+        confidence=round(max(component.confidence for component in incident.components), 4),
+        evidence=(
+            *explain(incident.target, findings, attack, sources, top),
+            *about_path(ingress, sender),
+            *about_flows([component.flow_scores for component in incident.components]),
+        ),
+        filter=best,
+        timeline=_timeline(incident, series),
+        delay_seconds=round(incident.delay / SECOND, 1),
+        ingress=ingress,
+        sender=sender,
+        top_sources=tuple((address, round(share, 4)) for address, share in top),
+        other_filters={
+            name: search(name)
+            for name in languages
+            if not all(can_say(name, each.rule) for each in best.rules)
+        },
+    )
+
+
+def _vectors(findings: Sequence[Finding]) -> tuple[Vector, ...]:
+    shares: dict[str, float] = defaultdict(float)
+    for finding in findings:
+        shares["unknown" if finding.component.is_unknown else finding.part.name] += finding.share
+    return tuple(
+        Vector(name, round(shares[name], 3)) for name in sorted(shares, key=lambda name: -shares[name])
+    )
+
+
+def _ingress(attack: Rows, ports: Mapping[int, Port]) -> tuple[Ingress, ...]:
+    numbers, shares = (each[:_MOST_PORTS].tolist() for each in commonest(attack, "ingress"))
+    pairs = zip(numbers, shares, strict=True)
+    return tuple(Ingress(*ports[number], round(share, 3)) for number, share in pairs if number in ports)
+
+
+def _sender(tally: SourceTally, target: Network, protected: Sequence[Network]) -> Address | None:
+    return None if not protected or any(meet(each, target) for each in protected) else tally.address(0)
+
+
+def _victims(incident: OpenIncident, peak: Peak, severity: Severity, floors: Floors) -> tuple[Victim, ...]:
+    if incident.target.num_addresses == 1:
+        return (Victim(incident.target.network_address, round(peak.pps), round(peak.bps), severity),)
+    victims = (
+        Victim(address, round(own.pps), round(own.bps), floors.severity_of(*own.least))
+        for address, own in sorted(incident.hosts.items(), key=lambda each: each[1], reverse=True)
+    )
+    return tuple(each for each in victims if each.severity.reaches(Severity.MAJOR))[:_MOST_VICTIMS]
+
+
+def _sources_of(component: Component) -> LaneSources:
+    attack = component.attack()[:, PACKETS]
+    usual = component.ordinary_pps * (
+        len(attack) - max(component.began // SECOND - component.first_second, 0)
+    )
+    packets = float(attack.sum()) + usual
+    if component.kind == Kind.SYN:  # clients show themselves without a baseline too, by their handshakes
+        rows = component.rows()
+        completed = weight_of(rows[rows["deeds"] & COMPLETED != 0]) / weight_of(rows)
+        usual = max(usual, packets * completed * (completed < 1 / 2))
+    return LaneSources(component.sources, packets / component.sampling, usual / component.sampling)
+
+
+def _attack_by_kind(incident: OpenIncident) -> Volumes:
+    """The attack by kind and second. Lanes of different levels can hold the same packets."""
+    seconds = len(incident.by_kind)
+    series = np.zeros((len(LEVELS), KINDS, seconds, len(VOLUME)), np.float32)
+    for component in incident.components:
+        first = component.first_second - incident.first_second
+        attack, first = component.attack()[max(-first, 0) : max(seconds - first, 0)], max(first, 0)
+        series[component.level, component.kind, first : first + len(attack)] += attack
+    return series.max(axis=0)  # type: ignore[no-any-return]
+
+
+def _sample_of(components: list[Component], packets: float) -> Rows:
+    """The components' rows, weighted to add up to the attack's packets."""
+    samples = [component.rows() for component in components]
+    for component, rows in zip(components, samples, strict=True):
+        rows["weight"] *= max(component.attack()[:, PACKETS].sum(), 1) / weight_of(rows)
+    rows = join_rows(samples)
+    rows = rows[:: -(-len(rows) // _MOST_ROWS_OF_A_KIND)].copy()
+    rows["weight"] *= packets / weight_of(rows)
+    return rows
+
+
+def _usual_pps(components: list[Component]) -> float | None:
+    widest = max(component.level for component in components)
+    known = [
+        component.usual_pps
+        for component in components
+        if component.level == widest and component.usual_pps is not None
+    ]
+    return sum(known) if known else None
+
+
+def _ordinary_share(attack: NDArray[np.float32], usual_pps: float | None) -> float:
+    ordinary = (usual_pps or 0) * np.count_nonzero(attack)
+    return min(1.5 * ordinary / max(ordinary + float(attack.sum()), 1), 0.3)
+
+
+def _peak(attack: Volumes, components: list[Component]) -> Peak:
+    seconds = (
+        max(component.ended for component in components) - min(component.began for component in components)
+    ) / SECOND
+    return peak_of(attack, seconds, max(component.excess_pps for component in components))
+
+
+def _timeline(incident: OpenIncident, series: NDArray[np.float32]) -> Timeline:
+    attack, other = series.sum(axis=0), np.maximum(incident.by_kind.T - series, 0).sum(axis=0)
+    step = -(-len(attack) // _MOST_TIMELINE_STEPS)
+    starts = np.arange(0, len(attack), step)
+    widths = np.diff(starts, append=len(attack))
+    attack_pps, other_pps = (
+        tuple((np.add.reduceat(each, starts) / widths).round(1).tolist()) for each in (attack, other)
+    )
+    return Timeline(moment(incident.first_second * SECOND, incident.shift), step, attack_pps, other_pps)

@@ -1,0 +1,177 @@
+"""Saying in plain words why an incident was raised."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from floodline.detection.anomaly.profile import Difference, Surprise
+from floodline.detection.explain.naming import Part
+from floodline.detection.results import Ingress
+from floodline.detection.samples import commonest, weight_of, with_ports
+from floodline.detection.tracking.open_incident import Component
+from floodline.measure.kinds import Kind
+from floodline.traffic.addresses import Address, Network
+from floodline.traffic.record import SECOND, TCP, UDP, Rows
+
+# What each vector is, and what more can be said of it where the input shows what became of each flow
+_WHAT = {
+    "syn-flood": ("SYNs", "that complete no handshake"),
+    "syn-ack-reflection": ("SYN-ACKs", "that answer no SYN"),
+    "ack-flood": ("ACKs", "that belong to no connection"),
+    "rst-fin-flood": ("resets, FINs or senseless TCP flags", "outside any connection"),
+    "udp-flood": ("UDP", "that nobody asked for"),
+    "icmp-flood": ("ICMP", "that nobody asked for"),
+    "fragment-flood": ("IP fragments", "that nobody asked for"),
+    "dns-query-flood": ("DNS queries", ""),
+    "http-flood": ("web requests, repeated by the same clients", ""),
+    "connection-flood": ("connections that open and do nothing useful", ""),
+    "slow-connection": ("connections that are kept open without finishing a request", ""),
+}
+_GUESSED_FROM_SIZE = ("syn-flood", "ack-flood")
+_SHOWN_BY_THE_SENDER = ("syn-flood",)  # so one direction is enough
+_NOTABLE = 0.05
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    """One vector with its rates, and the component that showed it most clearly."""
+
+    part: Part
+    share: float
+    peak_pps: float
+    usual_pps: float | None
+    component: Component
+
+
+def explain(
+    target: Network,
+    findings: Sequence[Finding],
+    attack: Rows,
+    sources: int,
+    top: Sequence[tuple[Address, float]],
+) -> Iterator[str]:
+    for finding in findings:
+        yield _about_vector(finding)
+        if question := _about_question(finding):
+            yield question
+    if surprise := next((each.component.surprise for each in findings if each.component.surprise), None):
+        yield _about_surprise(surprise)
+    if findings and (sampling := findings[0].component.sampling) > 1:
+        samples = sum(finding.part.packets / finding.component.sampling for finding in findings)
+        yield f"The rates are estimates from about {samples:,.0f} samples, of one packet in {sampling:,}"
+    if target.num_addresses > 1:
+        yield f"The attack is spread over {target}, so each host gets only a part of it"
+    yield from _about_ports(attack)
+    yield _about_sources(top[:3], sources)
+    if weight_of(attack[attack["tunnel_depth"] > 0]) > weight_of(attack) / 2:
+        yield "It arrives inside a tunnel, so the filter matches only where the tunnel has been opened"
+
+
+def about_path(ingress: Sequence[Ingress], sender: Address | None) -> Iterator[str]:
+    if sender:
+        yield f"It leaves the protected network, mostly from {sender}"
+    ways = [
+        each.exporter + f" interface {each.interface}" * (each.interface is not None) + f" ({each.share:.0%})"
+        for each in ingress[:4]
+    ]
+    if ways:
+        yield f"It comes in by {', '.join(ways)}"
+
+
+def _about_vector(finding: Finding) -> str:
+    rows, name, feature = finding.part.rows, finding.part.name, finding.component.peak.feature
+    is_heard = not math.isnan(feature("answered"))
+    is_shown = feature("sampling") == 1 and (is_heard or name in _SHOWN_BY_THE_SENDER)
+    if name.endswith("-amplification"):
+        ported = with_ports(rows)
+        port = f"UDP port {commonest(ported, 'source_port')[0][0]}" if len(ported) else "UDP"
+        what = f"answers from {port}" + " to no request" * is_shown
+    elif name == "unknown":
+        protocols, shares = commonest(rows, "protocol")
+        what = f"packets of IP protocol {protocols[0]}" if shares[0] > 0.9 else "of random IP protocols"
+    else:
+        what = " ".join(_WHAT[name][: 1 + is_shown]).strip()
+    if feature("guessed_flags") > 1 / 2 and name in _GUESSED_FROM_SIZE:
+        what = f"TCP that looks like {what}, though the records show no flags"
+    usual = (
+        "with no earlier traffic to compare"
+        if finding.usual_pps is None
+        else f"usually {finding.usual_pps:,.0f}"
+        if finding.usual_pps >= 0.5
+        else "usually under 1"
+    )
+    mean_length = rows["weight"] @ rows["ip_length"] / weight_of(rows)
+    seconds = (finding.component.ended - finding.component.began) / SECOND
+    amount = (
+        f"up to {finding.peak_pps:,.0f} packets a second, {usual}"
+        if seconds >= 1
+        else f"{finding.part.packets:,.0f} packets in {max(seconds * 1000, 1):.0f} ms, {usual}"
+        + " a second" * (finding.usual_pps is not None)
+    )
+    sentence = f"{finding.share:.0%} of the attack is {what}: {amount}; they average {mean_length:,.0f} bytes"
+    if is_shown and feature("refused") > _NOTABLE:
+        sentence += f", and the target refused {feature('refused'):.0%}"
+    return sentence
+
+
+def _about_surprise(surprise: Surprise) -> str:
+    sentence = "It is unlike anything learned here"
+    if surprise.is_new_kind:
+        sentence += ", where traffic of its kind has never been steady and busy"
+    if surprise.differences:
+        sentence += ". Against the nearest ordinary traffic, these stand out: "
+    return sentence + "; ".join(map(_about_difference, surprise.differences))
+
+
+def _about_difference(difference: Difference) -> str:
+    form = ",.0f" if difference.field.factor else ".0%"
+    return f"{difference.field.words} {difference.observed:{form}}, usually {difference.usual:{form}}"
+
+
+def _about_question(finding: Finding) -> str | None:
+    names = finding.component.names
+    if not names or not finding.part.name.startswith("dns-"):
+        return None
+    endings = Counter(name[start:] for name in names for start in range(len(name) + 1))
+    ending = max((ending for ending, count in endings.items() if count > len(names) / 2), key=len)
+    if names.count(ending) > len(names) / 2:
+        return f"The name asked for is {_dotted(ending)}"
+    if ending and finding.part.kind == Kind.DNS_QUERY:
+        return f"The names asked for keep changing under {_dotted(ending)}, such as {_dotted(names[0])}"
+    return "Names asked for include " + ", ".join(_dotted(name) for name, _ in Counter(names).most_common(3))
+
+
+def _dotted(labels: Sequence[bytes]) -> str:
+    """As in a zone file: any byte but a letter, digit, hyphen or underscore is written as a number."""
+    escaped = (
+        "".join(chr(byte) if bytes([byte]).isalnum() or byte in b"-_" else f"\\{byte:03}" for byte in label)
+        for label in labels
+    )
+    return ".".join(escaped) or "the root (.)"
+
+
+def _about_ports(attack: Rows) -> Iterator[str]:
+    ported = with_ports(attack)
+    for protocol, name in (TCP, "TCP"), (UDP, "UDP"):
+        rows = ported[ported["protocol"] == protocol]
+        if weight_of(rows) < _NOTABLE * weight_of(attack):
+            continue
+        ports, shares = commonest(rows, "destination_port")
+        notable = [
+            f"{port} ({share:.0%})"
+            for port, share in zip(ports[:4], shares, strict=False)
+            if share >= _NOTABLE
+        ]
+        if len(notable) and (len(ports) < len(rows) / 2):
+            yield f"It hits {name} port{'s' * (len(notable) > 1)} {', '.join(notable)}"
+        else:
+            yield f"It hits {name} ports scattered from {ports.min()} to {ports.max()}"
+
+
+def _about_sources(top: Sequence[tuple[Address, float]], sources: int) -> str:
+    if sources == 1 and top:
+        return f"It comes from one source, {top[0][0]}"
+    largest = ", ".join(f"{address} ({share:.{0 if share >= 0.1 else 1}%})" for address, share in top)
+    ending = f"the largest {'are' if len(top) > 1 else 'is'} {largest}" if top else "none stands out"
+    return f"It comes from about {sources:,} source addresses; {ending}"

@@ -1,0 +1,1 @@
+"""The search for rules that match an attack and spare the rest."""

@@ -1,0 +1,1 @@
+"""The models that say how likely a window is to be an attack."""

@@ -1,0 +1,38 @@
+"""What a flow model has said of a lane, and how an incident reports that."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+
+class Opinion(NamedTuple):
+    """One scoring of a lane's sampled flows."""
+
+    tick: int
+    scored: int
+    flagged: int
+    streak: int  # scorings in a row, up to this one, that looked like a flood
+
+
+@dataclass(slots=True)
+class FlowScores:
+    """A lane's opinions while it was part of an incident."""
+
+    scored: int = 0
+    flagged: int = 0
+    judge_agreed: bool = False
+    latest: Opinion | None = None
+
+    def add(self, opinion: Opinion | None, judge_agrees: bool) -> None:
+        self.judge_agreed |= judge_agrees
+        if opinion and opinion != self.latest:
+            self.scored += opinion.scored
+            self.flagged += opinion.flagged
+            self.latest = opinion
+
+
+def about_flows(scores: Sequence[FlowScores]) -> Iterator[str]:
+    if scored := sum(each.scored for each in scores):
+        share = sum(each.flagged for each in scores) / scored
+        alone = "" if any(each.judge_agreed for each in scores) else ", and it alone raised this incident"
+        yield f"The flow model flags {share:.0%} of the flows sampled from it ({scored:,} scored){alone}"

@@ -1,0 +1,139 @@
+"""Simpler causes than an attack: a scan, or a service that has stopped. They become observations."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from floodline.detection.results import Observation, ObservationEvent
+from floodline.detection.samples import SourceTally, commonest, hit_range, with_ports
+from floodline.detection.tracking.states import Reason
+from floodline.detection.tracking.verdicts import Verdict, column, id_for, moment
+from floodline.measure.kinds import Kind
+from floodline.measure.meter import Meter, Tick
+from floodline.rules.words import network_in_words
+from floodline.traffic.addresses import Network, covering
+from floodline.traffic.record import SECOND, Rows
+
+_FEW_SOURCES, _SCATTERED = 1 / 4, 1 / 20  # as the chance that two packets agree
+_LONGEST_PROBE = 200
+_FASTEST_SCAN, _FASTEST_SWEEP = 8000, 100  # packets a second in all, or else to each host
+_FALLEN = 0.35  # of the target's usual traffic
+_MOST_RETRIES = 12  # the SYNs that a client's system sends before it gives up
+_PAUSE = 60 * SECOND
+_MOST_OPEN = 1000
+
+
+def simpler_causes(tick: Tick) -> dict[int, Reason]:
+    """By the window's number."""
+    may_have_one = (column(tick, "same_source") > _FEW_SOURCES) & (column(tick, "short_flows") > 1 / 2)
+    may_have_one |= (column(tick, "others_rise") < _FALLEN) | (column(tick, "expiring") > 1 / 2)
+    verdicts = ((number, Verdict.on(tick, number, 0)) for number in may_have_one.nonzero()[0].tolist())
+    return {number: cause for number, verdict in verdicts if (cause := _cause_of(verdict))}
+
+
+def _cause_of(window: Verdict) -> Reason | None:
+    return Reason.OUTAGE if _is_outage(window) else Reason.SCAN if _is_scan(window) else None
+
+
+def _is_outage(window: Verdict) -> bool:
+    """The target's traffic has fallen, while its clients keep coming and try again."""
+    feature = window.feature
+    return (
+        feature("is_syn") > feature("is_prefix")
+        and feature("others_rise") < _FALLEN
+        and window.least_rise <= _MOST_RETRIES
+        and window.packets >= window.usual_pps / 2
+        and not feature("completed") > _FALLEN
+    )
+
+
+def _is_scan(window: Verdict) -> bool:
+    """A few sources try one port or host after another with small probes, or trace the route."""
+    feature = window.feature
+    to_each_host = window.packets * feature("same_destination")
+    if not feature("mean_length") <= _LONGEST_PROBE or (
+        window.packets > _FASTEST_SCAN and to_each_host > _FASTEST_SWEEP
+    ):
+        return False
+    if feature("expiring") > 1 / 2:
+        return True
+    is_probe = feature("is_syn") and not feature("completed") > 1 / 2
+    is_probe = is_probe or feature("is_udp") or feature("is_icmp")
+    return bool(
+        is_probe
+        and feature("same_source") > _FEW_SOURCES
+        and feature("short_flows") > 1 / 2
+        and not (feature("from_low_ports") > 1 / 2 and feature("is_udp"))  # a server's answers
+        and np.fmin(
+            feature("same_destination"), feature("same_destination_port") if not feature("is_icmp") else 1
+        )
+        < _SCATTERED
+    )
+
+
+class Observations:
+    """One for each cause and target, until it has not been seen for a minute."""
+
+    def __init__(self, meter: Meter) -> None:
+        self._meter = meter
+        self._open: dict[tuple[Reason, Network], tuple[Observation, int]] = {}  # with when it was last seen
+        self._events: list[ObservationEvent] = []
+
+    def __bool__(self) -> bool:
+        return bool(self._open)
+
+    def note(self, cause: Reason, window: Verdict, tick: Tick) -> None:
+        key = cause, self._meter.target(window.lane)
+        rows = self._meter.recent_rows(window.lane, window.began)
+        if not len(rows) or (key not in self._open and len(self._open) >= _MOST_OPEN):
+            return
+        target = key[1] if key[1].num_addresses == 1 else hit_range(rows, 0.05)
+        end = moment(window.ended, tick.shift)
+        if known := self._open.get(key):
+            observation = replace(
+                known[0], target=covering(known[0].target, target), end=max(known[0].end, end)
+            )
+        else:
+            start, about = (
+                moment(window.began, tick.shift),
+                _about_scan if cause == Reason.SCAN else _about_outage,
+            )
+            evidence = about(window, rows, target, self._meter.kind(window.lane))
+            kind = "scan" if cause == Reason.SCAN else "outage"
+            observation = Observation(id_for(target, start, kind), kind, target, start, end, evidence)  # type: ignore[arg-type]
+            self._events.append(ObservationEvent("start", observation))
+        self._open[key] = observation, tick.end
+
+    def close_before(self, now: int | None) -> None:
+        """Those that are over by this time, or all."""
+        for key, (observation, seen) in list(self._open.items()):
+            if now is None or now - seen > _PAUSE:
+                del self._open[key]
+                self._events.append(ObservationEvent("end", observation))
+
+    def take_events(self) -> list[ObservationEvent]:
+        events, self._events = self._events, []
+        return events
+
+
+def _about_scan(window: Verdict, rows: Rows, target: Network, kind: Kind) -> tuple[str, ...]:
+    tally = SourceTally.of(rows)
+    who = str(tally.address(0)) + " and others" * bool(tally.shares[0] < 0.9)
+    probes = {Kind.SYN: "SYNs", Kind.ICMP: "ICMP"}.get(kind, "UDP" if kind == Kind.UDP else "small packets")
+    if window.feature("expiring") > 1 / 2:
+        return (f"The route to {network_in_words(target)} is traced from {who}, with {probes}",)
+    what = "ports" if target.num_addresses == 1 else "hosts"
+    return (
+        f"The {what} of {network_in_words(target)} are tried one after another from {who}, with {probes}",
+    )
+
+
+def _about_outage(window: Verdict, rows: Rows, target: Network, kind: Kind) -> tuple[str, ...]:
+    ported = with_ports(rows)
+    port = f" on TCP port {commonest(ported, 'destination_port')[0][0]}" if len(ported) else ""
+    what = "refuses connections" if window.feature("refused") > 1 / 2 else "stopped answering"
+    return (
+        f"{network_in_words(target)} {what}{port}",
+        f"Its clients send {window.packets:,} SYNs a second, usually {window.usual_pps:,.0f}, "
+        f"and its other TCP has fallen to {window.feature('others_rise'):.0%} of the usual",
+    )

@@ -1,0 +1,68 @@
+"""News of incidents while they last: one start, updates, and one end for each."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from floodline.detection.detector import Detector
+from floodline.detection.results import Event, Incident
+from floodline.detection.tracking.open_incident import OpenIncident
+from floodline.traffic.record import SECOND
+
+_SOONEST, _LATEST = SECOND, 5 * SECOND  # between updates, which grow rarer as an incident ages
+_MOST_UPDATES_AT_ONCE = 10  # describing one takes milliseconds, and packets are waiting
+
+
+@dataclass(slots=True)
+class _Told:
+    incident: Incident
+    at: int
+    ended: int
+    outline: tuple[object, ...]  # a change in this is told at once
+
+
+class IncidentEvents:
+    def __init__(self, detector: Detector) -> None:
+        self._detector = detector
+        self._told: dict[str, _Told] = {}
+
+    def news(self, ended: Iterable[Incident]) -> list[Event]:
+        """What has changed since the last call. `ended` is what the detector has returned since then."""
+        events = []
+        for incident in ended:
+            if not self._told.pop(incident.id, None):
+                events.append(Event("start", incident))
+            events.append(Event("end", incident))
+        still_open = self._detector.open_incidents()
+        for absorbed in self._told.keys() - {tracked.id for tracked in still_open}:
+            events.append(Event("end", self._told.pop(absorbed).incident))
+        due = sorted(filter(self._is_due, still_open), key=lambda tracked: self._told[tracked.id].at)
+        events += [
+            Event("start", self._tell(tracked)) for tracked in still_open if tracked.id not in self._told
+        ]
+        return events + [Event("update", self._tell(tracked)) for tracked in due[:_MOST_UPDATES_AT_ONCE]]
+
+    def _is_due(self, tracked: OpenIncident) -> bool:
+        if not (told := self._told.get(tracked.id)):
+            return False
+        now = self._detector.meter.now
+        pause = min(max((now - tracked.detected) // 2, _SOONEST), _LATEST)
+        is_reshaped = self._outline(tracked) != told.outline
+        return now > told.at and (is_reshaped or (tracked.ended > told.ended and now - told.at >= pause))
+
+    def _tell(self, tracked: OpenIncident) -> Incident:
+        incident = self._detector.so_far(tracked)
+        self._told[incident.id] = _Told(
+            incident, self._detector.meter.now, tracked.ended, self._outline(tracked)
+        )
+        return incident
+
+    def _outline(self, tracked: OpenIncident) -> tuple[object, ...]:
+        """The severity is a quick guess here, as the true one needs a whole description."""
+        components = tracked.components
+        pps = sum(component.excess_pps for component in components)
+        bps = sum(component.excess_pps * component.mean_bits for component in components)
+        return (
+            tracked.target,
+            len({component.kind for component in components}),
+            self._detector.floors.severity_of(pps, bps),
+        )

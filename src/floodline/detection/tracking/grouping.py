@@ -1,0 +1,135 @@
+"""The open incidents, and which hosts a prefix's incident reports for.
+
+A prefix groups hosts that are hit alike, and too many or too thinly to be told one by one. A host that
+stands out from them keeps an incident of its own inside it.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from statistics import median
+
+import numpy as np
+from numpy.typing import NDArray
+
+from floodline.detection.tracking.open_incident import OpenIncident
+from floodline.measure.kinds import Kind
+from floodline.measure.state import BLOCK, HOST_BITS
+from floodline.traffic.addresses import Network, covering, halves, holds, meet, within
+from floodline.traffic.record import SECOND
+
+FEWEST_HOSTS = 6  # of a spread attack, which then fill half of their range or are too thinly hit
+MANY_HOSTS = 32  # in one block, these are a spread attack however they lie
+STANDS_OUT = 4  # times what a typical host of the prefix gets
+
+_NEIGHBOURS_FILL = 1 / 4  # two spread attacks are one if they fill this much of the range around them
+_LONGEST_PAUSE = 300 * SECOND  # after this, the next attack on a target is a new matter
+_FLAP_DAMPING = 1.5  # an incident outlasts the pause before it by this much
+_MOST_ENDED = 20_000
+
+
+class OpenIncidents:
+    def __init__(self) -> None:
+        self.protected: Sequence[Network] = ()
+        self._on_hosts: dict[tuple[int, int], OpenIncident] = {}
+        self._by_block: defaultdict[Network, list[OpenIncident]] = defaultdict(list)  # the same
+        self._on_ranges: list[OpenIncident] = []
+        self._ended: dict[Network, int] = {}  # by target, oldest first
+
+    def __iter__(self) -> Iterator[OpenIncident]:
+        return iter([*self._on_hosts.values(), *self._on_ranges])
+
+    def __bool__(self) -> bool:
+        return bool(self._on_hosts or self._on_ranges)
+
+    def add(self, incident: OpenIncident) -> None:
+        if incident.target.num_addresses > 1:
+            self._on_ranges.append(incident)
+        else:
+            self._on_hosts[halves(incident.target.network_address)] = incident
+            self._by_block[_block_of(incident.target)].append(incident)
+
+    def remove(self, incident: OpenIncident) -> None:
+        if incident.target.num_addresses > 1:
+            self._on_ranges.remove(incident)
+            return
+        del self._on_hosts[halves(incident.target.network_address)]
+        self._by_block[block := _block_of(incident.target)].remove(incident)
+        if not self._by_block[block]:
+            del self._by_block[block]
+
+    def end(self, incident: OpenIncident) -> None:
+        self.remove(incident)
+        self._ended.pop(incident.target, None)
+        self._ended[incident.target] = incident.ended
+        if len(self._ended) > _MOST_ENDED:
+            del self._ended[next(iter(self._ended))]
+
+    def last_end(self, target: Network) -> int | None:
+        return self._ended.get(target)
+
+    def hold_down_for(self, target: Network, began: int) -> int:
+        """An attacker who has come back once is waited for, so that slow pulses are not an incident each."""
+        ended = self._ended.get(target)
+        return 0 if ended is None or began - ended > _LONGEST_PAUSE else int(_FLAP_DAMPING * (began - ended))
+
+    def on_host(self, host: Network) -> OpenIncident | None:
+        return self._on_hosts.get(halves(host.network_address))
+
+    def range_around(self, target: Network) -> OpenIncident | None:
+        return next((incident for incident in self._on_ranges if holds(incident.target, target)), None)
+
+    def are_victims(
+        self, high: NDArray[np.uint64], low: NDArray[np.uint64], *, but: Network | None = None
+    ) -> NDArray[np.bool_]:
+        found = np.array([each in self._on_hosts for each in zip(high.tolist(), low.tolist(), strict=True)])
+        for incident in self._on_ranges:
+            if incident.target != but:
+                found |= within(high, low, incident.target)
+        return found
+
+    def group_around(self, host: Network, kind: Kind) -> list[OpenIncident]:
+        """The incidents on a host and its neighbours, once they are one spread attack."""
+        neighbours = self._by_block[_block_of(host)]
+        if len(neighbours) < FEWEST_HOSTS:
+            return []
+        alike = [each for each in neighbours if each.pps_of(kind) and self._may_cover(host, each.target)]
+        typical = median(each.pps_of(kind) for each in alike)
+        alike = [each for each in alike if each.pps_of(kind) < STANDS_OUT * typical]
+        is_dense = 2 * len(alike) >= covering(*(each.target for each in alike)).num_addresses
+        return alike if len(alike) >= (FEWEST_HOSTS if is_dense else MANY_HOSTS) else []
+
+    def widen(self, incident: OpenIncident, hit: Network) -> None:
+        """Make the incident of a prefix cover a range, and take in those that turn out to be the same attack."""
+        incident.target = covering(incident.target, hit)
+        while others := [each for each in self._on_ranges if self._is_same_attack(incident, each)]:
+            for other in others:
+                incident.target = covering(incident.target, other.target)
+                self.join(incident, other)
+        for other in list(self._on_hosts.values()):
+            if holds(incident.target, other.target) and all(
+                incident.reports_for(each.kind, each.excess_pps / STANDS_OUT) for each in other.components
+            ):
+                self.join(incident, other)
+
+    def join(self, incident: OpenIncident, other: OpenIncident) -> None:
+        self.remove(other)
+        incident.absorb(other)
+
+    def _is_same_attack(self, incident: OpenIncident, other: OpenIncident) -> bool:
+        one, two = incident.target, other.target
+        if other is incident or one.version != two.version or not self._may_cover(one, two):
+            return False
+        around = covering(one, two)
+        filled = (one.num_addresses + two.num_addresses) / around.num_addresses
+        return meet(one, two) or holds(_block_of(one), around) or filled >= _NEIGHBOURS_FILL
+
+    def _may_cover(self, one: Network, other: Network) -> bool:
+        """No target is wider than the protected prefix that holds it."""
+        around = covering(one, other)
+        met = [each for each in self.protected if meet(each, around)]
+        return not met or any(holds(each, around) for each in met)
+
+
+def _block_of(network: Network) -> Network:
+    length = network.max_prefixlen - HOST_BITS[network.version][BLOCK]
+    return network.supernet(new_prefix=min(length, network.prefixlen))

@@ -1,0 +1,301 @@
+"""An incident in progress: what is gathered about it while the meter still knows."""
+
+import math
+from collections.abc import Iterator
+from statistics import median
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from floodline.detection.samples import join_rows
+from floodline.detection.scoring.flow_scores import FlowScores
+from floodline.detection.severity import Severity
+from floodline.detection.tracking.rates import Peak, Volumes, beyond_usual, peak_of
+from floodline.detection.tracking.verdicts import Verdict, id_for, moment
+from floodline.measure.kinds import JUDGED_KINDS, KINDS, Kind
+from floodline.measure.meter import Meter, Tick
+from floodline.measure.samples import kept_names, pps_when_drawn
+from floodline.measure.state import EARLIER_ROWS, HISTORY_SECONDS, HOST, PACKETS, SLOW_SECONDS, TICK, VOLUME
+from floodline.traffic.addresses import Address, Network, address_of, holds
+from floodline.traffic.record import SECOND, Rows
+
+_MOST_SNAPSHOTS = 32
+_LEAD_IN_SECONDS = 60
+_LONGEST_DOUBT_SECONDS = 30
+_SAMPLES_FOR_AN_ONSET = 8
+_CALM = 8  # times below the flood's rate
+_STEADY = 2  # times the usual rate
+_SECONDS_BEFORE_ONSET = 3
+_HARD_HIT_PPS = 100
+_SMALL_PART = 1 / 16  # of a prefix; the meter may leave a larger one out of it
+
+
+class Component:
+    """One lane's part in an incident."""
+
+    def __init__(self, meter: Meter, verdict: Verdict) -> None:
+        self.lane, lane = verdict.lane, meter.lanes[verdict.lane]
+        self.kind, self.target = meter.kind(self.lane), meter.target(self.lane)
+        self.level, self.sampling = int(lane["level"]), int(lane["sampling"])
+        self.began, self.ended = _onset(meter, verdict), verdict.began
+        self.has_crept = _has_crept(meter, verdict, self.began)
+        self.usual_pps = None if math.isnan(verdict.usual_pps) or self.has_crept else verdict.usual_pps
+        self.peak, self.confidence, self.delay = verdict, 0.0, 0
+        self.snapshots: list[Rows] = []
+        self.is_live, self.flow_scores = True, FlowScores()
+        self.surprise, self.is_unknown = verdict.surprise, True
+        self.first_second, self.history = (
+            _first_second(meter, self.began),
+            np.zeros((0, len(VOLUME)), np.float32),
+        )
+        self.sources, self.names = meter.source_sketch(self.lane), kept_names(meter.names(self.lane))
+        self.mean_bits = 8 * float(meter.recent_rows(self.lane)["ip_length"].mean())
+        self._verdicts, self._snapshot_every, self._rows_taken = 0, 1, 0
+        self._last_second: Volumes | None = None
+        self.note(meter, verdict)
+
+    def note(self, meter: Meter, verdict: Verdict) -> None:
+        lane = meter.lanes[self.lane]
+        self.latest, self.ended = verdict, max(self.ended, verdict.ended)
+        self.delay = int(lane["delay"] * SECOND)
+        if not lane["is_reported"]:
+            last = self.ended // SECOND
+            self._last_second = meter.volumes(np.array([self.lane]), last, last + 1)[0, 0]
+        self.confidence = max(self.confidence, verdict.probability)
+        self.is_unknown &= verdict.surprise is not None
+        if verdict.packets > self.peak.packets:
+            self.peak = verdict
+        if self._verdicts % self._snapshot_every == 0:
+            rows = meter.recent_rows(
+                self.lane, verdict.began - TICK * bool(lane["is_reported"]), self._rows_taken
+            )
+            self.snapshots.append(rows if len(rows) or self.snapshots else meter.recent_rows(self.lane))
+            if len(self.snapshots) > _MOST_SNAPSHOTS:  # thin them evenly over the whole attack
+                del self.snapshots[1::2]
+                self._snapshot_every *= 2
+        self._rows_taken = int(lane["rows_taken"])
+        self._verdicts += 1
+
+    def read_meter(self, meter: Meter, now: int) -> None:
+        first, until = _span_to_read(self.first_second, len(self.history), now)
+        fresh = meter.volumes(np.array([self.lane]), first, until)[0]
+        self.history = _merged(self.history, fresh, first - self.first_second)
+        self.sources = np.maximum(self.sources, meter.source_sketch(self.lane))
+
+    def finish(self, meter: Meter, now: int) -> None:
+        self.read_meter(meter, now)
+        self.is_live = False
+
+    def attack(self) -> Volumes:
+        """For each second of `history`, what came beyond the usual traffic while the attack lasted."""
+        seconds = self.first_second + np.arange(len(self.history))
+        is_before, history = seconds < self.began // SECOND, self.history.copy()
+        if self._last_second is not None:  # without what came after the verdict
+            history[seconds == self.ended // SECOND] = self._last_second
+        attack = beyond_usual(history, self.ordinary_pps, history[is_before])
+        attack[is_before | (seconds > self.ended // SECOND)] = 0
+        return attack
+
+    def counts_in(self, narrower: "Component") -> bool:
+        """Whether the packets of a narrower lane are all in this one."""
+        is_small = narrower.latest.packets <= _SMALL_PART * self.latest.packets
+        return self.kind == narrower.kind and is_small and holds(self.target, narrower.target)
+
+    @property
+    def ordinary_pps(self) -> float:
+        """An attack that the baseline had already learned still has to count."""
+        usual = self.usual_pps or 0.0
+        return usual if self.peak.packets > 1.1 * usual else 0.0
+
+    @property
+    def excess_pps(self) -> float:
+        """At its peak."""
+        return self.peak.packets - self.ordinary_pps
+
+    def rows(self) -> Rows:
+        return join_rows(self.snapshots)
+
+
+def _onset(meter: Meter, verdict: Verdict) -> int:
+    """When the surge began. The judge may have needed some of it to be convinced, and records come late."""
+    is_reported, second = verdict.feature("is_reported"), verdict.began // SECOND
+    usual = np.nan_to_num(verdict.usual_pps) if verdict.least_rise > 1 else 0
+    reach = HISTORY_SECONDS if is_reported else _LONGEST_DOUBT_SECONDS
+    earlier = meter.history(np.array([verdict.lane]), second - reach, second)[0, ::-1]
+    bar = 1.5 * usual + (verdict.packets - usual) / 4
+    width = min(math.ceil(_SAMPLES_FOR_AN_ONSET * verdict.feature("sampling") / verdict.packets), reach)
+    seconds = int(np.cumprod(np.convolve(earlier, np.ones(width) / width)[width - 1 :] > bar).sum())
+    if not seconds:
+        return verdict.began
+    return (
+        (second - seconds) * SECOND if is_reported else max((second - seconds) * SECOND, meter.observed_from)
+    )
+
+
+def _has_crept(meter: Meter, verdict: Verdict, began: int) -> bool:
+    """Whether the lane's baseline and earlier rows are a ramp, which the judge noticed late.
+
+    It can be told only of ACKs, with every packet of both directions: then connections have other lanes.
+    """
+    is_complete = verdict.feature("sampling") == 1 and verdict.feature("answered") >= 0
+    if meter.kind(verdict.lane) != Kind.ACK or not is_complete:
+        return False
+    second = began // SECOND
+    before = meter.history(np.array([verdict.lane]), second - _SECONDS_BEFORE_ONSET, second)
+    return bool(np.median(before) > verdict.packets / 4)
+
+
+def _first_second(meter: Meter, began: int) -> int:
+    known_from = max(meter.observed_from // SECOND, meter.now // SECOND - HISTORY_SECONDS + 1)
+    return min(max(began // SECOND - _LEAD_IN_SECONDS, known_from), began // SECOND)
+
+
+def _span_to_read(first_second: int, known_seconds: int, now: int) -> tuple[int, int]:
+    """Seconds that were read before may have been unfinished, or have had records added since."""
+    until = max((now - 1) // SECOND + 1, first_second + 1)
+    return max(first_second, min(first_second + known_seconds, until - HISTORY_SECONDS)), until
+
+
+def _merged(known: NDArray[np.float32], fresh: NDArray[np.float32], place: int) -> NDArray[np.float32]:
+    """Both by second. A count only grows, though the meter may have forgotten it."""
+    merged = np.zeros((max(len(known), place + len(fresh)), *known.shape[1:]), np.float32)
+    merged[: len(known)] = known
+    np.maximum(merged[place : place + len(fresh)], fresh, out=merged[place : place + len(fresh)])
+    return merged
+
+
+class Background(NamedTuple):
+    """The target's traffic in one lane, as far as it is not the attack."""
+
+    kind: int
+    pps: float
+    rows: Rows
+    is_certain: bool  # false if nothing shows that it was there before the attack
+
+
+class OpenIncident:
+    def __init__(self, meter: Meter, target: Network, began: int, tick: Tick, hold_down: int) -> None:
+        self.target, self.detected, self.shift = target, tick.end, tick.shift
+        self.id = id_for(target, moment(began, tick.shift))
+        self.hold_down = hold_down  # a shorter pause does not end it
+        self.severity = Severity.MINOR  # the highest that it was described with
+        self.seed = meter.seed  # of the components' sketches
+        self.components: list[Component] = []
+        self.first_second = _first_second(meter, began)
+        self.read_at = self.mitigated_until = tick.end
+        self.by_kind = np.zeros((0, KINDS), np.float32)  # all packets to the target, by second
+        self.background: dict[int, Background] = {}
+        self.hosts: dict[Address, Peak] = {}  # of a prefix, those that are hit hard themselves
+
+    @property
+    def began(self) -> int:
+        return min(component.began for component in self.components)
+
+    @property
+    def ended(self) -> int:
+        return max(component.ended for component in self.components)
+
+    @property
+    def delay(self) -> int:
+        return max(component.delay for component in self.components)
+
+    def live_components(self) -> Iterator[Component]:
+        return (component for component in self.components if component.is_live)
+
+    def pps_of(self, kind: Kind) -> float:
+        return sum(component.excess_pps for component in self.components if component.kind == kind)
+
+    def reports_for(self, kind: Kind, pps: float) -> bool:
+        """Whether a typical host of the prefix gets at least this much of a kind."""
+        alike = [each for each in self.components if each.kind == kind]
+        on_hosts = [each.latest.packets for each in alike if each.level == HOST]
+        spread = [
+            each.latest.packets * each.latest.feature("same_destination")
+            for each in alike
+            if each.level != HOST
+        ]
+        return pps <= max([median(on_hosts or [0]), *spread])
+
+    def dwarfs(self, verdict: Verdict) -> bool:
+        """Whether a surge is small enough to be a side effect of this attack."""
+        return verdict.packets < max(component.peak.packets for component in self.components) / 4
+
+    def absorb(self, other: "OpenIncident") -> None:
+        self.components += other.components
+        self.background |= other.background
+        self.hosts |= other.hosts
+        self.detected = min(self.detected, other.detected)
+        self.hold_down = max(self.hold_down, other.hold_down)
+        if other.first_second < self.first_second:
+            self.first_second, self.by_kind = other.first_second, other.by_kind
+
+    def last_reading(self, now: int) -> int:
+        """The timeline goes on after the attack for as long as it does before it."""
+        return min(now, max(self.ended + _LEAD_IN_SECONDS * SECOND, self.read_at))
+
+    def read_meter(self, meter: Meter, now: int) -> None:
+        """Call this more often than the meter's history turns over."""
+        first, until = _span_to_read(self.first_second, len(self.by_kind), now)
+        self.read_at = now
+        for component in self.live_components():
+            component.read_meter(meter, now)
+        lanes = meter.lanes_inside(self.target)
+        levels = meter.lanes["level"][lanes]
+        if self.target.num_addresses > 1:
+            self._read_hosts(meter, lanes[levels == HOST], until)
+        lanes = lanes[levels == levels.max(initial=0)]
+        fresh = np.zeros((KINDS, until - first), np.float32)
+        np.add.at(fresh, meter.lanes["kind"][lanes], meter.history(lanes, first, until))
+        self.by_kind = _merged(self.by_kind, fresh.T, first - self.first_second)
+        began = self.began
+        crept = {each.lane for each in self.components if each.has_crept}
+        for lane in sorted(set(lanes.tolist()) - crept):
+            is_wanted = lane not in self.background or meter.lanes[lane]["kind"] >= JUDGED_KINDS
+            if is_wanted and (seen := _background_of(meter, lane, began)):
+                self.background[lane] = seen
+
+    def _read_hosts(self, meter: Meter, lanes: NDArray[np.intp], until: int) -> None:
+        """Not those that stand out, which have incidents of their own."""
+        own = [each.lane for each in self.live_components()]
+        is_member = (meter.lanes["watch"][lanes] == 0) | np.isin(lanes, own)
+        lanes = lanes[
+            is_member & np.isin(meter.lanes["kind"][lanes], [each.kind for each in self.components])
+        ]
+        first = max(self.began // SECOND, until - HISTORY_SECONDS)
+        volumes = meter.volumes(lanes, first, until)
+        by_host: dict[Address, Volumes] = {}
+        for place in np.flatnonzero(volumes[..., PACKETS].max(axis=1, initial=0) >= _HARD_HIT_PPS).tolist():
+            lane = meter.lanes[lanes[place]]
+            address, is_known = (
+                address_of(lane["high"], lane["low"]),
+                self.began > meter.observed_from + 2 * SECOND,
+            )
+            attack = beyond_usual(volumes[place], lane["usual_pps"] * is_known, volumes[place, :0])
+            by_host[address] = by_host.get(address, 0) + attack
+        for address, attack in by_host.items():
+            peak = peak_of(attack, min((self.ended - self.began) / SECOND, until - first))
+            self.hosts[address] = max(peak, self.hosts.get(address, peak))
+
+
+def _background_of(meter: Meter, index: int, began: int) -> Background | None:
+    lane = meter.lanes[index]
+    kind, usual_pps = int(lane["kind"]), float(lane["usual_pps"])
+    rows = join_rows([meter.earlier_rows(index), meter.recent_rows(index)])
+    pps = max(float(lane["slow_packets"]) / SLOW_SECONDS, usual_pps)
+    is_certain = kind >= JUDGED_KINDS or pps < _STEADY * usual_pps
+    before = rows.compress(rows["time"] < began - TICK)
+    if kind < JUDGED_KINDS and not usual_pps and not len(before):
+        before = _calm_rows(meter, index)
+    if kind < JUDGED_KINDS and (len(before) or lane["watch"]):
+        # Without a baseline, the rows' weights still tell the rate at which they were drawn.
+        sampled_pps = 0.0 if usual_pps else pps_when_drawn(before)
+        rows, pps, is_certain = before, max(usual_pps, sampled_pps, len(before) / _LEAD_IN_SECONDS), True
+    return Background(kind, pps, rows, is_certain) if len(rows) and kind != Kind.ABORTED else None
+
+
+def _calm_rows(meter: Meter, index: int) -> Rows:
+    """Without a baseline the onset can be put too early. Rows from a much lower rate are ordinary."""
+    rows = meter.earlier_rows(index)
+    is_calm = len(rows) == EARLIER_ROWS and _CALM * pps_when_drawn(rows) < meter.lanes[index]["packets"]
+    return rows.copy() if is_calm and np.ptp(rows["time"]) >= 2 * TICK else rows[:0]

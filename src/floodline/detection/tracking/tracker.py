@@ -1,0 +1,206 @@
+"""From verdicts to incidents: which lanes alert, and for which target."""
+
+from collections.abc import Collection, Iterator, Sequence
+
+from floodline.detection.samples import hit_range, is_mostly
+from floodline.detection.tracking.grouping import FEWEST_HOSTS, MANY_HOSTS, STANDS_OUT, OpenIncidents
+from floodline.detection.tracking.open_incident import Component, OpenIncident
+from floodline.detection.tracking.side_traffic import side_traffic_of
+from floodline.detection.tracking.states import DOUBTFUL_TICKS, SURE_TICKS, LaneStates, Reason
+from floodline.detection.tracking.verdicts import Verdict
+from floodline.measure.kinds import Kind
+from floodline.measure.meter import Meter, Tick
+from floodline.measure.state import BLOCK, HOST, REGION, TICK, TICKS_A_SECOND
+from floodline.traffic.addresses import Network, covering, holds, meet
+from floodline.traffic.record import SECOND, Rows
+
+HOLD = 60 * SECOND  # a pause shorter than this does not end an incident
+LONGEST_INCIDENT = 86_400 * SECOND  # then a new one begins, as its timeline must not grow for ever
+
+_TURN = {BLOCK: 0, HOST: 1, REGION: 2}  # a block speaks for its hosts; a region only for what is left
+_REPLY_KINDS = {Kind.SYN_ACK, Kind.RST_FIN, Kind.ICMP, Kind.SERVICE, Kind.ACK, Kind.FRAGMENT}
+_TICKS_FOR_HOSTS = 25  # to speak for themselves, before their prefix does
+_SPEAKING_PPS, _SPEAKING_SAMPLES = 30, 3  # from which a host soon has a verdict of its own
+
+
+class Tracker:
+    def __init__(self, meter: Meter) -> None:
+        self._meter = meter
+        self.states, self.incidents = LaneStates(meter), OpenIncidents()
+
+    def take(
+        self, verdicts: Sequence[Verdict], causes: dict[int, Reason], tick: Tick, threshold: float
+    ) -> None:
+        """The windows that the judge suspects, and by lane the simpler causes that some have."""
+        confirmed = []
+        for verdict in verdicts:
+            if verdict.lane in self.states.alerting:
+                self.go_on(verdict, threshold)
+            elif verdict.lane in causes:
+                self.states.suppress(verdict, tick.number, causes[verdict.lane])
+            elif not self.states.is_held_down(verdict, tick.number) and (
+                passed := self.states.weigh(verdict, tick.number, threshold, self._least_ticks(verdict))
+            ):
+                confirmed.append(passed)
+        self.confirm(confirmed, tick)
+
+    def confirm(self, verdicts: Sequence[Verdict], tick: Tick) -> None:
+        for verdict in sorted(verdicts, key=self._turn_of):
+            if verdict.lane not in self.states.alerting and (reason := self._alert(verdict, tick)):
+                self.states.suppress(verdict, tick.number, reason)
+
+    def go_on(self, verdict: Verdict, threshold: float) -> None:
+        component, incident = self.states.alerting[verdict.lane]
+        if verdict.probability < threshold:  # a mere doubt does not make it a known attack
+            verdict = verdict._replace(surprise=component.surprise)
+        component.note(self._meter, verdict)
+        self._add_side_traffic(component, incident, verdict)
+        if component.level != HOST and not holds(incident.target, component.target):  # it may be moving
+            rows = self._meter.recent_rows(verdict.lane, verdict.began)
+            is_clear = _hosts_hit(verdict) >= FEWEST_HOSTS and len(rows) and _ordinary_share(verdict) < 1 / 4
+            if is_clear and not holds(incident.target, hit := hit_range(rows, _strays(verdict))):
+                self._widen(incident, hit)
+
+    def close_before(self, now: int | None, under_mitigation: Collection[Network]) -> Iterator[OpenIncident]:
+        """Those that are over by this time, or all. A rule may hide an attack, so its incident stays open."""
+        self.states.forget_before(self._meter.now // TICK)
+        for incident in self.incidents:
+            if now is not None and any(meet(each, incident.target) for each in under_mitigation):
+                incident.mitigated_until = now
+            if now is None or _is_over(incident, now):
+                self._close(incident, self._meter.now if now is None else now)
+                yield incident
+            elif now - incident.read_at > HOLD / 2:
+                incident.read_meter(self._meter, now)
+
+    def _close(self, incident: OpenIncident, now: int) -> None:
+        self.incidents.end(incident)
+        now = incident.last_reading(now)
+        incident.read_meter(self._meter, now)
+        for component in list(incident.live_components()):
+            self.states.release(component.lane, now)
+
+    def _least_ticks(self, verdict: Verdict) -> int:
+        level = self._meter.lanes[verdict.lane]["level"]
+        if level != HOST and (level == REGION or _hosts_hit(verdict) < MANY_HOSTS):
+            to_each = verdict.excess_pps / _hosts_hit(verdict)
+            may_speak = to_each >= max(_SPEAKING_PPS, _SPEAKING_SAMPLES * verdict.feature("sampling"))
+            return _TICKS_FOR_HOSTS if may_speak else DOUBTFUL_TICKS
+        # The record of a flow's other direction may come in a later datagram.
+        return (
+            TICKS_A_SECOND
+            if verdict.feature("is_reported") and verdict.feature("sampling") == 1
+            else SURE_TICKS
+        )
+
+    def _turn_of(self, verdict: Verdict) -> tuple[bool, int]:
+        return self._meter.kind(verdict.lane) in _REPLY_KINDS, _TURN[
+            int(self._meter.lanes[verdict.lane]["level"])
+        ]
+
+    def _alert(self, verdict: Verdict, tick: Tick) -> Reason | None:
+        """Returns the reason if the lane does not."""
+        meter, incidents = self._meter, self.incidents
+        kind, level, target = (
+            meter.kind(verdict.lane),
+            meter.lanes[verdict.lane]["level"],
+            meter.target(verdict.lane),
+        )
+        rows = meter.recent_rows(verdict.lane, verdict.began - TICK)
+        if not len(rows):
+            rows = meter.recent_rows(verdict.lane)
+        if kind in _REPLY_KINDS and is_mostly(
+            rows, incidents.are_victims(rows["source_high"], rows["source_low"])
+        ):
+            return Reason.REPLIES
+        incident = incidents.on_host(target) if level == HOST else None
+        if level != HOST:
+            target = hit_range(rows, _strays(verdict))
+            if target.num_addresses == 1 or self._is_left_to_hosts(verdict, rows, target):
+                return Reason.FEW_HOSTS
+        group = None if incident else incidents.range_around(target)
+        if group and (level != HOST or group.reports_for(kind, verdict.excess_pps / STANDS_OUT)):
+            if any(
+                each.kind == kind and each.level > level and holds(each.target, target)
+                for each in group.live_components()
+            ):
+                return Reason.GROUPED
+            incident = group
+        if not incident and verdict.ended <= (incidents.last_end(target) or 0):
+            return Reason.REPORTED
+        if not self.states.make_room(verdict.lane):
+            return Reason.NO_ROOM
+        self._open(verdict, incident, target, tick)
+        return None
+
+    def _open(self, verdict: Verdict, incident: OpenIncident | None, target: Network, tick: Tick) -> None:
+        component, is_new = Component(self._meter, verdict), incident is None
+        if not incident:
+            hold_down = self.incidents.hold_down_for(target, verdict.began)
+            incident = OpenIncident(self._meter, target, component.began, tick, hold_down)
+            self.incidents.add(incident)
+        self._add(component, incident)
+        self._add_side_traffic(component, incident, verdict)
+        if component.level != HOST:
+            self._widen(incident, target)
+        elif is_new and (members := self.incidents.group_around(target, component.kind)):
+            hit, began = covering(*(each.target for each in members)), min(each.began for each in members)
+            incident = OpenIncident(self._meter, hit, began, tick, 0)
+            self.incidents.add(incident)
+            for member in members:
+                self.incidents.join(incident, member)
+            self._widen(incident, hit)
+        if is_new:
+            incident.read_meter(self._meter, tick.end)
+
+    def _is_left_to_hosts(self, verdict: Verdict, rows: Rows, hit: Network) -> bool:
+        """Whether a prefix's traffic goes to few hosts, or to those that have incidents already."""
+        hosts, is_region = _hosts_hit(verdict), self._meter.lanes[verdict.lane]["level"] == REGION
+        if hosts < (MANY_HOSTS if is_region else FEWEST_HOSTS):
+            return True
+        if not is_region and hosts >= MANY_HOSTS:
+            return False
+        around = self.incidents.range_around(hit)
+        high, low = rows["destination_high"], rows["destination_low"]
+        return is_mostly(rows, self.incidents.are_victims(high, low, but=around.target if around else None))
+
+    def _add(self, component: Component, incident: OpenIncident) -> None:
+        incident.components.append(component)
+        self.states.alert(component, incident)
+
+    def _add_side_traffic(self, leader: Component, incident: OpenIncident, verdict: Verdict) -> None:
+        for side in side_traffic_of(self._meter, leader, verdict):
+            if side.lane in self.states.alerting:
+                self.states.alerting[side.lane][0].note(self._meter, side)
+            elif self.states.make_room(side.lane):
+                self._add(Component(self._meter, side), incident)
+
+    def _widen(self, incident: OpenIncident, hit: Network) -> None:
+        """Cover a range, and leave the reporting to the widest lanes."""
+        self.incidents.widen(incident, hit)
+        live = list(incident.live_components())
+        prefixes = [each for each in live if each.level != HOST]
+        for component in live:
+            self.states.alerting[component.lane] = component, incident
+            if any(each.counts_in(component) for each in prefixes if each.level > component.level):
+                self.states.release(component.lane, self._meter.now)
+
+
+def _is_over(incident: OpenIncident, now: int) -> bool:
+    pause = now - max(incident.ended + incident.delay, incident.mitigated_until)
+    return pause > max(HOLD, incident.hold_down) or now - incident.detected > LONGEST_INCIDENT
+
+
+def _hosts_hit(verdict: Verdict) -> float:
+    """As many as would share the traffic evenly."""
+    return 1 / max(verdict.feature("same_destination"), 1e-6)
+
+
+def _ordinary_share(verdict: Verdict) -> float:
+    seconds = min(max(verdict.ended - verdict.began, TICK) / SECOND, 1)
+    return verdict.usual_pps * seconds / verdict.packets if verdict.usual_pps > 0 else 0.0
+
+
+def _strays(verdict: Verdict) -> float:
+    """The share of a prefix lane's sample that may lie outside the range that is hit."""
+    return min(0.03 + 2 * _ordinary_share(verdict), 0.4)

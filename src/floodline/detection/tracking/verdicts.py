@@ -1,0 +1,57 @@
+"""A window that was taken for an attack, and names for its features."""
+
+import hashlib
+from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from floodline.detection.anomaly.profile import Surprise
+from floodline.measure.meter import Tick
+from floodline.measure.schema import FEATURE_NAMES
+from floodline.traffic.addresses import Network
+
+_EPOCH = datetime.fromtimestamp(0, UTC)
+_COLUMNS = {name: place for place, name in enumerate(FEATURE_NAMES)}
+
+
+class Verdict(NamedTuple):
+    """The first fields are those of the meter's window."""
+
+    lane: int
+    packets: int
+    usual_pps: float
+    began: int
+    ended: int
+    seconds: float
+    samples: float
+    least_pps: float
+    least_rise: float
+    features: NDArray[np.float32]
+    probability: float
+    surprise: Surprise | None = None  # if it is novelty that speaks, and not the judge
+
+    @classmethod
+    def on(cls, tick: Tick, number: int, probability: float) -> "Verdict":
+        return cls._make((*tick.windows.item(number), tick.features[number], float(probability), None))
+
+    def feature(self, name: str) -> float:
+        return float(self.features[_COLUMNS[name]])
+
+    @property
+    def excess_pps(self) -> float:
+        return self.packets - (self.usual_pps if self.usual_pps < self.packets else 0)
+
+
+def column(tick: Tick, name: str) -> NDArray[np.float32]:
+    return tick.features[:, _COLUMNS[name]]
+
+
+def moment(time: int, shift: int) -> datetime:
+    """From the meter's time to the traffic's."""
+    return _EPOCH + timedelta(microseconds=(time - shift) // 1000)
+
+
+def id_for(target: Network, start: datetime, kind: str = "") -> str:
+    return hashlib.sha256(f"{kind}{target} {start}".encode()).hexdigest()[:12]

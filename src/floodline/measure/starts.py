@@ -1,0 +1,78 @@
+"""A start is not a rise. When the input itself grows, baselines that are older than that begin again."""
+
+import numpy as np
+
+from floodline.compiled import inlined, subroutine
+from floodline.measure.baselines import FIRST_SECONDS, start_baseline
+from floodline.measure.history import seconds_of, share_in
+from floodline.measure.kinds import KINDS
+from floodline.measure.state import HISTORY_SECONDS, LANES, TICKS_A_SECOND, LaneTables
+from floodline.traffic.record import SECOND, Row
+
+_LONGEST_DELAY = 300
+_DELAY_RISES_BY, _DELAY_FALLS_BY = 1 / 16, 1 / 4096  # of the difference, so it stays near the slowest records
+_BUSY_SAMPLES, _BUSY_KINDS, _STEEP = 20, 5, 5
+_SETTLED_SECONDS = 120
+
+
+@inlined
+def note_exporter(tables: LaneTables, clock: Row, lane: Row, row: Row) -> None:
+    """Of a row that a lane samples. What a new exporter adds to the lane was there before, unseen."""
+    exporter: Row = tables.exporters[tables.exporter_of[row.ingress]]
+    second = clock.tick // TICKS_A_SECOND
+    if not exporter.first_second:
+        exporter.first_second = second
+    lane.delay = exporter.delay
+    known_from = max(lane.learning_from, clock.observed_from // SECOND)
+    if known_from + FIRST_SECONDS < exporter.first_second > second - HISTORY_SECONDS:
+        start_baseline(lane, exporter.first_second + 1, 0.0)
+        lane.learned_seconds = min(lane.learned_seconds, FIRST_SECONDS)
+
+
+@inlined
+def note_record(tables: LaneTables, clock: Row, row: Row, kind: int) -> None:
+    exporter: Row = tables.exporters[tables.exporter_of[row.ingress]]
+    gap = min((row.age + row.duration) / TICKS_A_SECOND, _LONGEST_DELAY) - exporter.delay
+    exporter.delay += gap * (_DELAY_RISES_BY if gap > 0 else _DELAY_FALLS_BY)
+    if _is_young(clock):
+        first, last = seconds_of(row, clock.tick)
+        for second in range(max(first, clock.observed_from // SECOND), last + 1):
+            samples = min(1 + row.repeats, _BUSY_SAMPLES) * share_in(row, clock.tick, second)
+            tables.site[kind, second - clock.observed_from // SECOND] += samples
+        clock.reported_second = max(clock.reported_second, last)
+
+
+@inlined
+def _is_young(clock: Row) -> bool:
+    return bool(clock.tick // TICKS_A_SECOND - clock.observed_from // SECOND < HISTORY_SECONDS)
+
+
+@subroutine
+def notice_late_start(tables: LaneTables, clock: Row) -> None:
+    """A file of records can open with stragglers. When every kind of traffic rises at once, it has begun."""
+    latest, clock.reported_second = clock.reported_second, 0
+    place = latest - clock.observed_from // SECOND
+    earlier = min(place // 2, FIRST_SECONDS)
+    if earlier < 1:
+        return
+    busy = risen = 0
+    for kind in range(KINDS):
+        before = 0.0
+        for second in range(1, 1 + earlier):
+            before += tables.site[kind, second] / earlier
+        busy += tables.site[kind, place] >= _BUSY_SAMPLES
+        risen += tables.site[kind, place] >= max(_BUSY_SAMPLES, _STEEP * before)
+    if risen >= max(_BUSY_KINDS, busy - 1):
+        begin_observing(tables, clock, latest * SECOND)
+        for index in range(LANES):
+            lane: Row = tables.lanes[index]
+            if tables.keys[index] and lane.learned_seconds < _SETTLED_SECONDS:
+                start_baseline(lane, latest + 1, 0.0)
+
+
+@inlined
+def begin_observing(tables: LaneTables, clock: Row, time: int) -> None:
+    clock.observed_from = time
+    for kind in range(KINDS):
+        for second in range(HISTORY_SECONDS):
+            tables.site[kind, second] = np.float32(0)

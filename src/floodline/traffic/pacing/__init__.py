@@ -1,1 +1,0 @@
-"""Flow records as rows, each at the rate that its traffic had."""
