@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 
-from floodline.detection.tracking.events import IncidentEvents
 from floodline.detection.detector import Detector
 from floodline.detection.scoring.judge import ModelJudge
+from floodline.detection.tracking.events import IncidentEvents
+from floodline.measure.state import NO_OUTGOING, OUTGOING
 from floodline.rules.languages import lacking_in
 from floodline.traffic.record import SECOND, SYN, TCP, Port
 from tests.plain_traffic import EPOCH, Net, batches, detect_in, join, seconds_of
@@ -59,7 +60,7 @@ def test_a_flood_from_a_protected_host_names_its_sender(net, outgoing):
     times = net.times(20_000, 5, 7)
     flood = net.outbound(times, 9, 1, TCP, (80, net.ports(times)), 0, SYN)
     detector = Detector(ModelJudge())
-    detector.protect([net.prefix(0, 8)], outgoing=outgoing)
+    detector.protect([net.prefix(0, 8)], outgoing=OUTGOING if outgoing else NO_OUTGOING)
     events = watched(join(net.visits(500, 0, 7, 2), flood), 7, detector)
     found = {(each.incident.target.network_address, each.incident.sender) for _, each in events}
     assert found == ({(net.theirs + 9 * 257, net.ours + 1)} if outgoing else set())
@@ -77,7 +78,7 @@ def test_an_incident_shows_where_it_came_in():
 @pytest.mark.parametrize(("shielded", "incidents"), [(False, 2), (True, 1)])
 def test_an_incident_stays_open_while_mitigation_hides_it(shielded, incidents):
     net, detector = Net(), Detector(ModelJudge())
-    detector.shielded = [net.prefix(1)] * shielded
+    detector.keep_open([net.prefix(1)] * shielded)
     events = watched(join(net.syn_flood(5000, 0, 2, 1), net.syn_flood(5000, 150, 152, 1)), 153, detector)
     assert len({each.incident.id for _, each in events}) == incidents
 

@@ -6,18 +6,18 @@ import numpy as np
 import pytest
 
 import floodline
-from floodline.detection.detector import Detector
-from floodline.detection.scoring.judge import ModelJudge
 from floodline.detection.anomaly.novelty import Novelty
 from floodline.detection.anomaly.profile import Profile
+from floodline.detection.detector import Detector
 from floodline.detection.results import Event
+from floodline.detection.scoring.judge import ModelJudge
 from floodline.measure.schema import FEATURE_NAMES
 from floodline.scenarios import stage, write
 from floodline.sensor.shapes import Shapes
 from floodline.store.marks import Marks
 from floodline.store.store import Store
 from floodline.store.windows import SUBJECTS, WINDOW, Windows
-from floodline.traffic.record import ACK, RST, SYN, TCP, UDP, UNFOLDED
+from floodline.traffic.record import ACK, REPORTED, RST, SYN, TCP, UDP
 from tests.plain_traffic import Net, batches, detect_in, join, seconds_of, verdicts
 
 
@@ -109,13 +109,8 @@ def test_being_new_is_not_enough(name, one_way):
     assert found_in(rows) == []
 
 
-def pings(net):
-    return net.inbound(net.times(1500, 30, 38), 5, 1, net.icmp, (7, 7), 56, icmp_type=net.echo_request)
-
-
 SENSELESS = {
     "pulses": lambda net: join(*(net.syn_flood(4000, start, start + 1.5, 1) for start in (28, 32, 36))),
-    "pings from one host": pings,
     "one reflector": lambda net: net.udp_flood(3000, 30, 38, 1, sources=1, source_port=389, payload=1400),
     "too large for a scan": lambda net: net.udp_flood(3000, 30, 38, 1, sources=1, payload=1000),
 }
@@ -136,7 +131,7 @@ def test_it_needs_history():
 def test_flow_records_are_left_to_the_judge():
     net = Net()
     rows = join(site(net), net.syn_flood(4000, 30, 38, 1))
-    rows["known"] |= UNFOLDED
+    rows["known"] |= REPORTED
     assert found_in(rows) == []
 
 

@@ -13,7 +13,7 @@ from floodline.measure.kinds import Kind
 from floodline.measure.meter import Meter
 from floodline.measure.schema import FEATURE_NAMES
 from floodline.measure.sources import distinct_sources
-from floodline.measure.state import CLAIMED, HOST, TICK
+from floodline.measure.state import EACH_SECOND, HOST, TICK
 from floodline.traffic.record import ACK, FIN, PSH, RST, SECOND, SYN, TCP, UDP
 from tests.plain_traffic import Net, batches, join
 
@@ -133,16 +133,31 @@ def test_what_is_not_seen_is_unknown_not_zero():
     assert features["completed"] == 0
 
 
-@pytest.mark.parametrize(("role", "most"), [(None, 1000), (CLAIMED, 110)])
-def test_a_baseline_learns_slowly_and_not_at_all_in_an_incident(role, most):
-    net, meter = Net(), Meter()
-    for _, window, _ in windows_of(
-        join(net.syn_flood(100, 0, 60, 1), net.syn_flood(10_000, 30, 60, 1)), meter
-    ):
-        if role and window["packets"] > 500:
-            meter.roles[window["lane"]] = role
+def test_a_flood_hardly_moves_the_baseline():
+    net = Net()
+    *_, (_, window, _) = windows_of(
+        join(net.syn_flood(100, 0, 60, 1), net.syn_flood(10_000, 30, 60, 1)), Meter()
+    )
+    assert 90 < window["usual_pps"] < 115
 
-    assert 90 < window["usual_pps"] < most
+
+def test_watching_a_lane_changes_no_feature():
+    net = Net()
+    carpet = net.udp_flood(3000, 8, 20, lambda times: net.any_of(256, times))
+    rows = join(net.visits(100, 0, 20, 1), net.syn_flood(10_000, 8, 20, 1), carpet)
+
+    def features_by_window(is_watched):
+        meter, found = Meter(), {}
+        for tick, window, features in windows_of(rows, meter):
+            found[tick.number, int(window["lane"])] = list(features.values())
+            if is_watched:
+                meter.watch(window["lane"], EACH_SECOND)
+        return found
+
+    plain, watched = features_by_window(False), features_by_window(True)
+    both = plain.keys() & watched.keys()
+    assert len(both) > 40
+    np.testing.assert_array_equal([plain[key] for key in both], [watched[key] for key in both])
 
 
 def test_a_flood_earns_a_lane_among_a_million_hosts_and_loses_no_packets():

@@ -44,7 +44,7 @@ class Detector:
         floors: Floors | None = None,
         seed: int = 0,
     ) -> None:
-        """The `observer` is shown each judgement. `languages` are those of back ends that need their own filters."""
+        """The `observer` is shown each judgement. Each of the `languages` gets filters that it can say."""
         self.meter = Meter(ports=ports, seed=seed)
         self._tracker, self._observations = Tracker(self.meter), Observations(self.meter)
         self._novelty, self._observer = novelty, observer

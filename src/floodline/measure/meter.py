@@ -135,7 +135,7 @@ class Meter:
         return found[(lanes["tick"][found] > 0) & (lanes["host_bits"][found] <= free_bits)]
 
     def recent_rows(self, lane: int, since: int = 0, skipped: int = 0) -> Rows:
-        """A copy of the lane's sampled packets from a time on, without the first so many that it ever took."""
+        """A copy of the lane's sampled packets from a time on, without the first so many that it took."""
         taken = int(self.lanes[lane]["rows_taken"])
         places = np.arange(max(taken - state.RECENT_ROWS, skipped), taken) % state.RECENT_ROWS
         rows = self._tables.recent[lane].take(places)

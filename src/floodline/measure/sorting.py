@@ -123,7 +123,7 @@ def _go_to_one_host(row: Row, other: Row) -> bool:
 
 @inlined
 def _note_client(memory: FlowTables, row: Row, packet: Row, tick: int) -> None:
-    """By address: a bot may use a new connection for each request, and a transfer may go beside its control."""
+    """By address, since a client may use a new connection for each request, or UDP beside its TCP."""
     client = remember_flow(memory.flows, combine(packet.source, packet.destination), tick)
     requests = (1 + row.repeats) * (packet.kind == Kind.REQUEST)
     client.packets[0], client.seen = min(client.packets[0] + requests, 255), tick

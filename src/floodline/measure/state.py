@@ -73,7 +73,7 @@ LANE = np.dtype(
         ("learning_from", "i8"),  # the first second that its input was seen whole; 0 if that is long ago
         ("next_second_to_learn", "i8"),
         ("least_usual_pps", "f8"),  # what it may have had unnoticed, before it was admitted
-        # The first and last second that flow records told of: of those that came in this second, and the last.
+        # The first and last second that flow records told of, for those of this second and the last.
         ("reported", "i8", (2, 2)),
         ("delay", "f4"),  # of its latest record's exporter
         ("is_reported", "?"),  # it has held a flow record

@@ -46,7 +46,7 @@ def target_at(high: Hash, low: Hash, level: int, protected: Rows) -> tuple[Hash,
 
 @inlined
 def is_one_host(high: Hash, low: Hash, link: int) -> bool:
-    """Nobody answers on a group address. Anonymising can move a host among those, and its frames show that."""
+    """Nobody answers on a group address. Anonymising can move a host among those, as its frames show."""
     if not is_ipv4(high, low):
         is_group = high >> np.uint64(56) == np.uint64(0xFF)
     elif np.uint32(low) == _BROADCAST:

@@ -99,7 +99,7 @@ class OpenIncidents:
         return alike if len(alike) >= (FEWEST_HOSTS if is_dense else MANY_HOSTS) else []
 
     def widen(self, incident: OpenIncident, hit: Network) -> None:
-        """Make the incident of a prefix cover a range, and take in those that turn out to be the same attack."""
+        """Make a prefix's incident cover a range, and take in those that turn out to be the same attack."""
         incident.target = covering(incident.target, hit)
         while others := [each for each in self._on_ranges if self._is_same_attack(incident, each)]:
             for other in others:

@@ -89,7 +89,7 @@ class LaneStates:
         self._suppressed[verdict.lane] = _Hold(tick, verdict.packets, reason)
 
     def make_room(self, lane: int) -> bool:
-        """Whether the lane may alert. An alerting lane keeps its place, so decoys must never hold a whole set."""
+        """Whether the lane may alert. It then keeps its place, so decoys must never hold a whole set."""
         lanes, first = self._meter.lanes, lane - lane % LANE_WAYS
         taken = first + np.flatnonzero(lanes["watch"][first : first + LANE_WAYS] == EACH_SECOND)
         if len(taken) < _MOST_ALERTING:
