@@ -1,6 +1,7 @@
 """What `evaluate` and `score` share: opening tables for a saved model."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from floodline.errors import InputError
 from floodline.learn.examples import WINDOWS, Indexes
 from floodline.measure.flow_schema import FLOW_FEATURE_VERSION
+from floodline.measure.schema import FEATURE_VERSION
 from floodline.model.file import Model
 from floodline.tables.files import table_files
 from floodline.tables.flow_table import FlowTable, open_flow_table
@@ -26,7 +28,11 @@ def flow_table_for(
     manifest, first = model.manifest, table_files(paths)[0]
     if is_window_table(first):
         raise InputError(f"{first}: a window table, but {model.path} was trained on flows")
-    _check_version(model, FLOW_FEATURE_VERSION)
+    if manifest.feature_version != FLOW_FEATURE_VERSION:
+        raise InputError(
+            f"{model.path}: trained on version {manifest.feature_version} of the features, "
+            f"but this Floodline has version {FLOW_FEATURE_VERSION}; train it again"
+        )
     table = open_flow_table(
         paths, label=label, benign=benign, expect=manifest.columns, expect_texts=manifest.texts
     )
@@ -39,18 +45,27 @@ def flow_table_for(
 
 
 def window_table_for(model: Model, paths: Sequence[Path]) -> WindowTable:
+    """The tables with the model's columns alone, so a model of an earlier version reads later tables."""
     if not is_window_table(first := table_files(paths)[0]):
         raise InputError(f"{first}: not a table of {WINDOWS}, which {model.path} was trained on")
-    table = read_windows(paths)
-    _check_version(model, table.feature_version)
-    if model.manifest.columns != tuple(feature.name for feature in table.features):
-        raise InputError(f"{model.path}: its columns are not those of the window table")
-    return table
-
-
-def _check_version(model: Model, version: int) -> None:
-    if model.manifest.feature_version != version:
+    version, columns = model.manifest.feature_version, model.manifest.columns
+    if version > FEATURE_VERSION:
         raise InputError(
-            f"{model.path}: trained on version {model.manifest.feature_version} of the features, "
-            f"but this Floodline has version {version}; train it again"
+            f"{model.path}: trained on version {version} of the features, "
+            f"but this Floodline has version {FEATURE_VERSION}; upgrade Floodline or train it again"
         )
+    table = read_windows(paths)
+    if table.feature_version < version:
+        raise InputError(
+            f"{table.oldest_file}: its features are of version {table.feature_version}, and {model.path} "
+            f"needs those of version {version}; write the table again with `floodline windows`"
+        )
+    names = [feature.name for feature in table.features]
+    if foreign := [column for column in columns if column not in names]:
+        raise InputError(f"{model.path}: needs the column {foreign[0]!r}, which windows do not have")
+    places = [names.index(column) for column in columns]
+    return replace(
+        table,
+        values=table.values.take(places, axis=1),
+        features=tuple(table.features[place] for place in places),
+    )

@@ -16,7 +16,7 @@ from floodline.model.preparation import Values
 from floodline.read_ahead import read_ahead
 from floodline.tables.attack_names import is_denial_of_service
 from floodline.tables.flow_table import FlowTable
-from floodline.tables.windows import FILE, SCENE, WindowTable
+from floodline.tables.windows import FILE, SCENE, WindowTable, features_of
 
 LABEL, TIME = "label", "time"
 UNLABELLED, OTHER_ATTACKS = "without a label", "not denial of service"
@@ -181,7 +181,7 @@ def gather_windows(
     table: WindowTable, rng: np.random.Generator, test_files: Sequence[Path] = ()
 ) -> tuple[Examples, Data]:
     """A scene that is in the test files and in others is trained on."""
-    features, keys = table.features, table.keys.drop_nulls(LABEL)
+    features, version, keys = table.features, table.feature_version, table.keys.drop_nulls(LABEL)
     labels, label_names = numbered_labels(keys[LABEL])
     scenes = keys[SCENE].rank("dense").to_numpy().astype(np.intp) - 1
     is_test = pl.col(FILE).is_in([place for place, file in enumerate(table.files) if file in test_files])
@@ -191,7 +191,7 @@ def gather_windows(
     layout = Layout(
         table=WINDOWS,
         family=WINDOWS,
-        feature_version=table.feature_version,
+        feature_version=version,
         columns=tuple(feature.name for feature in features),
         trends=tuple(feature.trend for feature in features),
         baselines=tuple(place for place, feature in enumerate(features) if feature.needs_baseline),
@@ -218,7 +218,11 @@ def gather_windows(
         labels=_label_counts(labels, label_names),
         scenes=int(scenes.max(initial=-1)) + 1,
         columns=layout.columns,
-        columns_left_out={},
+        columns_left_out={
+            feature.name: f"not in {table.oldest_file.name}, whose features are of version {version}"
+            for feature in features_of(max(table.versions))
+            if feature.version > version
+        },
         repairs=(),
     )
     return examples, data

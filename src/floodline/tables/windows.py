@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 
 from floodline.errors import InputError
 from floodline.measure.schema import (
-    FEATURE_NAMES,
     FEATURE_VERSION,
     FEATURES,
     LABEL_COLUMN,
     ROW_COLUMNS,
     SEQUENCE_GAP_SECONDS,
+    Feature,
 )
 from floodline.tables.cells import PLACE, Cells, scan_cells
 from floodline.tables.files import table_files
@@ -35,9 +35,20 @@ class WindowTable:
     values: NDArray[np.float32]  # rows by features, NaN for unknown
     keys: pl.DataFrame  # scene, target, kind, time and label; the last is null for an ambiguous row
     previous: NDArray[np.intp]  # the row before each in its lane, or -1
+    features: tuple[Feature, ...]  # those that every file has
+    versions: tuple[int, ...]  # of each file's features
 
-    features = FEATURES
-    feature_version = FEATURE_VERSION
+    @property
+    def feature_version(self) -> int:
+        return min(self.versions)
+
+    @property
+    def oldest_file(self) -> Path:
+        return self.files[self.versions.index(self.feature_version)]
+
+
+def features_of(version: int) -> tuple[Feature, ...]:
+    return tuple(feature for feature in FEATURES if feature.version <= version)
 
 
 def is_window_table(path: Path) -> bool:
@@ -53,14 +64,22 @@ def _is_plain(path: Path) -> bool:
 
 
 def read_windows(paths: Iterable[Path]) -> WindowTable:
+    """Tables of several versions are read as the oldest, whose features they all have."""
     files = table_files(paths)
+    scans = [_scan_file(file) for file in files]
+    versions = tuple(map(_version_of, scans))
+    features = features_of(min(versions))
+    names = [feature.name for feature in features]
     rows = pl.concat(
-        _read_file(file).with_columns(pl.lit(number).alias(FILE)) for number, file in enumerate(files)
+        _read_rows(cells, names).with_columns(pl.lit(number).alias(FILE))
+        for number, cells in enumerate(scans)
     )
     time = pl.col(TIME).str.replace(" ", "T").str.replace(r"(Z|\+00:?00)$", "")
-    keys = rows.drop(FEATURE_NAMES).with_columns(time.str.to_datetime("%Y-%m-%dT%H:%M:%S%.f", strict=False))
+    keys = rows.drop(names).with_columns(time.str.to_datetime("%Y-%m-%dT%H:%M:%S%.f", strict=False))
     previous = previous_rows(keys, _LANE, timedelta(seconds=SEQUENCE_GAP_SECONDS))
-    return WindowTable(tuple(files), rows.select(FEATURE_NAMES).to_numpy(order="c"), keys, previous)
+    return WindowTable(
+        tuple(files), rows.select(names).to_numpy(order="c"), keys, previous, features, versions
+    )
 
 
 def previous_rows(rows: pl.DataFrame, owners: Sequence[str], gap: timedelta) -> NDArray[np.intp]:
@@ -73,17 +92,20 @@ def previous_rows(rows: pl.DataFrame, owners: Sequence[str], gap: timedelta) -> 
     return found.sort("row")["previous"].to_numpy()
 
 
-def _read_file(path: Path) -> pl.DataFrame:
+def _scan_file(path: Path) -> Cells:
     cells = scan_cells(path, (*ROW_COLUMNS, LABEL_COLUMN))
     if cells is None or not {SCENE, VERSION} <= set(cells.names):
         raise InputError(
             f"{path}: not a window table in Parquet or UTF-8 CSV, with the columns {SCENE} and {VERSION}; "
             f"{_REMEDY}"
         )
-    _check_version(cells)  # first, as it explains missing features
+    return cells
+
+
+def _read_rows(cells: Cells, names: Sequence[str]) -> pl.DataFrame:
     if LABEL_COLUMN not in cells.names:
-        raise InputError(f"{path}: the table has no {LABEL_COLUMN} column; {_REMEDY}")
-    rows = cells.read(texts=(*_LANE, TIME, LABEL_COLUMN), numbers=(VERSION, *FEATURE_NAMES))
+        raise InputError(f"{cells.path}: the table has no {LABEL_COLUMN} column; {_REMEDY}")
+    rows = cells.read(texts=(*_LANE, TIME, LABEL_COLUMN), numbers=(VERSION, *names))
     rows = rows.with_columns(pl.col(LABEL_COLUMN).str.to_lowercase())
     for name in (SCENE, VERSION):
         if (empty := rows.filter(pl.col(name).is_null())).height:
@@ -92,14 +114,18 @@ def _read_file(path: Path) -> pl.DataFrame:
     return rows.drop(PLACE, VERSION)
 
 
-def _check_version(cells: Cells) -> None:
-    other = cells.read(texts=(), numbers=(VERSION,)).filter(pl.col(VERSION) != FEATURE_VERSION)
-    if other.height:
+def _version_of(cells: Cells) -> int:
+    """The oldest among the rows. A table without rows goes by its columns."""
+    versions = cells.read(texts=(), numbers=(VERSION,))
+    unknown = versions.filter(~pl.col(VERSION).is_in([float(each + 1) for each in range(FEATURE_VERSION)]))
+    if unknown.height:
         raise cells.error(
-            other[PLACE][0],
-            f"the features are of version {other[VERSION][0]:g}, and this release measures version "
+            unknown[PLACE][0],
+            f"the features are of version {unknown[VERSION][0]:g}, and this release reads versions up to "
             f"{FEATURE_VERSION}; {_REMEDY}",
         )
+    named = max((feature.version for feature in FEATURES if feature.name in cells.names), default=1)
+    return min(map(int, versions[VERSION].unique()), default=named)
 
 
 def _check_last_label(cells: Cells, rows: pl.DataFrame) -> None:
