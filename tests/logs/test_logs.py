@@ -147,7 +147,7 @@ def test_a_folder_of_zeek_logs_gives_its_conn_logs_and_windows(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("Dear diary", "not a pcap or pcapng capture, a Zeek conn.log, a Suricata EVE log or a flow table"),
+        ("Dear diary", "not a pcap or pcapng capture, an nfcapd file, .* or a flow table"),
         ("#fields\tts\tid.orig_h\tquery", "without these fields of conn.log"),
         ('{"event_type": "alert"}', "holds no flows"),
         (HEADER + "\n" + LINE.replace("1700000000.25", "01/02/2024 10:00"), "a time such as"),

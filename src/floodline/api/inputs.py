@@ -42,6 +42,11 @@ class Traffic:
 
             self._decoder = ExportDecoder(default_sampling=sampling)
             self.ports = self._decoder.ports
+        elif self.are_logs:
+            from floodline.tables.logs.format import Reading
+
+            self._reading = Reading(sampling)
+            self.ports = self._reading.ports
 
     def batches(self, summary: InputSummary, progress: Progress | None = None) -> Iterator[Batch]:
         if self._decoder:
@@ -82,8 +87,7 @@ class Traffic:
         from floodline.traffic.report_order import in_order
         from floodline.traffic.reports import as_batch
 
-        for flows in in_order(read_logs(self._paths, summary, progress)):
-            flows["sampling"] = self._sampling
+        for flows in in_order(read_logs(self._paths, summary, progress, self._reading)):
             yield as_batch(flows)
 
 

@@ -1,1 +1,1 @@
-"""Zeek and Suricata logs, and flow tables, as flow records."""
+"""The files in which flows are kept, as flow records. `formats` lists their readers."""

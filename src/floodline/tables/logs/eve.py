@@ -7,9 +7,10 @@ import polars as pl
 from polars import col
 
 from floodline.tables.files import Part
+from floodline.tables.logs.format import UNREADABLE, Format, Reading
 from floodline.tables.logs.lines import json_cells, line_blocks, nanoseconds, number
-from floodline.tables.logs.records import UNREADABLE, protocol_number
-from floodline.traffic.record import ACK
+from floodline.tables.logs.records import protocol_number
+from floodline.traffic.record import ACK, GUESSED_FLAGS
 
 _OTHER_EVENTS, _REPEATS = "events other than flows", "netflow events that repeat flow events"
 _ETHERNET_HEADER = 14  # Suricata counts whole frames
@@ -27,9 +28,9 @@ _SCHEMA = {
 }
 
 
-def read_eve(part: Part, skipped: Counter[str]) -> Iterator[pl.DataFrame]:
+def read_eve(part: Part, reading: Reading) -> Iterator[pl.DataFrame]:
     """With both kinds of event switched on, every flow is there twice, and the `flow` events are read."""
-    kind = "netflow"
+    kind, skipped = "netflow", reading.skipped
     for lines in line_blocks(part):
         events = json_cells(lines, _SCHEMA, skipped)
         kinds = Counter(dict(events["event_type"].value_counts().iter_rows()))
@@ -68,4 +69,8 @@ def _side(side: str, counts: str, flags: str) -> dict[str, pl.Expr]:
         f"{side}_packets": packets,
         f"{side}_bytes": (number(col(f"bytes{counts}")) - _ETHERNET_HEADER * packets).clip(0),
         f"{side}_flags": seen.replace(0, ACK),  # it notes no flags unless it saw the connection open
+        f"{side}_guessed": (seen == 0) * GUESSED_FLAGS,
     }
+
+
+FORMAT = Format("a Suricata EVE log", rb'"event_type"\s*:', read_eve)

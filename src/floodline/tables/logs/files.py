@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TypeAlias
@@ -14,18 +15,15 @@ from floodline.read_ahead import read_ahead
 from floodline.tables.blocks import SAMPLE_BYTES
 from floodline.tables.files import Part
 from floodline.tables.flow_table import open_flow_table
-from floodline.tables.logs.eve import read_eve
-from floodline.tables.logs.records import UNREADABLE, flow_records
+from floodline.tables.logs.format import UNREADABLE, Reading
+from floodline.tables.logs.formats import FORMATS
+from floodline.tables.logs.records import flow_records
 from floodline.tables.logs.table import read_table
-from floodline.tables.logs.zeek import HEADER_MARK, read_zeek_json, read_zeek_table
 from floodline.tables.recognise import NoFlowTableError
 from floodline.traffic.record import InputSummary, Rows
 
-Reader: TypeAlias = Callable[[Counter[str]], Iterator[pl.DataFrame]]
+Reader: TypeAlias = Callable[[Reading], Iterator[pl.DataFrame | Rows]]
 
-_NONE_OF_THESE = (
-    "not a pcap or pcapng capture, a Zeek conn.log, a Suricata EVE log or a flow table of a known layout"
-)
 _SOUND_LINE = (
     "a line needs addresses, ports, counts as plain numbers, and a time such as 2024-05-15T14:50:40Z "
     "or in full seconds since 1970"
@@ -33,28 +31,32 @@ _SOUND_LINE = (
 
 
 def read_logs(
-    paths: Sequence[Path], summary: InputSummary, progress: Callable[[int, int | None], None] | None = None
+    paths: Sequence[Path],
+    summary: InputSummary,
+    progress: Callable[[int, int | None], None] | None = None,
+    reading: Reading | None = None,
 ) -> Iterator[Rows]:
     """In the files' order. `summary.frames` counts the packets that the records stand for.
 
     A damaged file is read up to its fault and the others to their ends; InputError then names each.
     """
     faults: list[InputError] = []
+    reading = replace(reading or Reading(), notices=summary.notices)
     readers = _find_readers(paths, summary.notices, faults)
     sizes, done = {path: path.stat().st_size for path in readers}, 0
     for path, reader in readers.items():
-        skipped, unread, before = Counter[str](), Counter[str](), summary.records  # a count for each thread
-        is_whole = True
+        here, ahead = replace(reading, skipped=Counter()), replace(reading, skipped=Counter())  # two threads
+        before, is_whole = summary.records, True
         try:
-            for flows in read_ahead(each for each in reader(unread)):
-                records = flow_records(flows, skipped)
+            for flows in read_ahead(each for each in reader(ahead)):
+                records = flow_records(flows, here) if isinstance(flows, pl.DataFrame) else flows
                 summary.records += len(records)
                 summary.frames += int(records["packets"].sum(dtype=float))
                 yield records
         except InputError as error:
             faults.append(error)
             is_whole = False
-        skipped += unread
+        skipped = here.skipped + ahead.skipped
         summary.skipped = dict(Counter(summary.skipped) + skipped)
         if skipped[UNREADABLE]:
             summary.notices.append(
@@ -101,15 +103,17 @@ def _find_readers(paths: Sequence[Path], notices: list[str], faults: list[InputE
 
 def _reader_of(path: Path, *, among_others: bool) -> Reader:
     part = Part(path)
-    head = part.head(SAMPLE_BYTES).decode(errors="replace")
-    if re.search(r'"event_type"\s*:', head):
-        return partial(read_eve, part)
-    if re.search(HEADER_MARK, head):
-        if not re.search(r"(?i)orig[._ -]?pkts", head) and among_others:
-            raise NoFlowTableError(f"{path}: one of Zeek's other logs")
-        is_json = re.search(rf'{HEADER_MARK}"\s*:', head)
-        return partial(read_zeek_json if is_json else read_zeek_table, part)
+    head = part.head(SAMPLE_BYTES)
+    for known in FORMATS:
+        if re.search(known.mark, head):
+            if among_others and not re.search(known.mark_of_flows, head):
+                raise NoFlowTableError(f"{part}: not {known.name}")
+            return partial(known.read, part)
     try:
         return partial(read_table, open_flow_table([path]))
     except NoFlowTableError:
-        raise NoFlowTableError(f"{path}: {_NONE_OF_THESE}; it begins with {head[:24]!r}") from None
+        names = ", ".join(dict.fromkeys(known.name for known in FORMATS))
+        raise NoFlowTableError(
+            f"{part}: not a pcap or pcapng capture, {names} or a flow table of a known layout; "
+            f"it begins with {head.decode(errors='replace')[:24]!r}"
+        ) from None

@@ -1,33 +1,129 @@
 """A log as blocks of lines, and their cells as numbers and times. A cell that is neither becomes null."""
 
+import csv
 import io
 import json
+import re
+import shutil
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+from types import MappingProxyType
+from typing import IO, Any, NamedTuple
 
 import polars as pl
 
 from floodline.errors import InputError
 from floodline.tables.cells import READ_ERRORS, as_number
+from floodline.tables.dialects.dialect import key
 from floodline.tables.files import Part
-from floodline.tables.logs.records import UNREADABLE
-from floodline.tables.times import time_reader
+from floodline.tables.header import possible_headers
+from floodline.tables.logs.format import UNREADABLE
+from floodline.tables.times import SECOND, time_reader
 
 _BLOCK = 1 << 22  # characters; also the longest line
 _TIMES_TRIED = 20
+_UNSET_FIELD = r"^#unset_field\s(\S+)"  # how Zeek declares what stands for no value
+_FIRST_DATE = 10**8  # in seconds; `time_reader` takes no smaller number for a time
 _ROUNDED_BY_A_SPREADSHEET = r"(?i)^\d[.,]?\d{0,8}e\+\d+$"
+
+
+class Layout(NamedTuple):
+    """A table whose fields are found by the names in its header."""
+
+    lacking: str  # what to call a file that lacks needed fields
+    header_mark: str  # a pattern that only headers show
+    fields: Sequence[str]
+    needed: Sequence[str]
+    aliases: Mapping[str, str] = MappingProxyType({})  # other names of the fields, as `key` spells them
+
+
+@contextmanager
+def on_disk(part: Part, magic: bytes) -> Iterator[Path]:
+    """For a program that reads only plain files."""
+    with part.open() as unpacked, part.path.open("rb") as file:
+        if re.match(magic, file.read(16)):
+            yield part.path.absolute()
+            return
+        with NamedTemporaryFile() as copy:
+            shutil.copyfileobj(unpacked, copy)
+            copy.flush()
+            yield Path(copy.name)
 
 
 def line_blocks(part: Part) -> Iterator[pl.Series]:
     """Without empty lines."""
-    with part.open() as file, io.TextIOWrapper(file, "utf-8-sig", "replace") as text:
+    with part.open() as file:
+        yield from blocks_of(file, part)
+
+
+def blocks_of(file: IO[bytes], part: Part) -> Iterator[pl.Series]:
+    with io.TextIOWrapper(file, "utf-8-sig", "replace") as text:
         while block := text.read(_BLOCK):
             rest = text.readline(_BLOCK)
             if len(rest) == _BLOCK:
                 raise InputError(f"{part}: a line is over {_BLOCK >> 20} MB long")
             lines = pl.Series("line", (block + rest).split("\n"), pl.String)
             yield lines.filter(lines.str.contains(r"[^\s,;|\"\x00\x1a]"))
+
+
+def table_cells(part: Part, layout: Layout, skipped: Counter[str]) -> Iterator[pl.DataFrame]:
+    """The layout's fields as text. Tables that were joined end to end may each have fields of their own."""
+    names: list[str] = []
+    separator, unset = "\t", None
+    for lines in line_blocks(part):
+        headers = lines.str.contains(layout.header_mark).arg_true().to_list()
+        for header, end in zip([-1, *headers], [*headers, len(lines)], strict=True):
+            if header >= 0:
+                names, separator = _read_header(part, lines[header], layout)
+            rows = lines[header + 1 : end]
+            is_comment = rows.str.contains(r'^[\s"\ufeff]*#(?:[^A-Z]|$)')  # "#REF!" is none
+            if names and not is_comment.all():
+                cells = split_cells(rows.filter(~is_comment), names, separator, layout.fields, skipped)
+                yield cells.select(pl.all().replace(unset, None)) if unset not in (None, "-") else cells
+            for declared in rows.filter(is_comment).str.extract(_UNSET_FIELD).drop_nulls():
+                unset = declared
+
+
+def _read_header(part: Part, line: str, layout: Layout) -> tuple[list[str], str]:
+    header = max(possible_headers(io.StringIO(line)), key=lambda header: len(header.names))
+    spellings = {key(name): name for name in layout.fields} | dict(layout.aliases)
+    names = [spellings.get(name, name) for name in map(key, header.names)]
+    if "fields" in names[:1]:
+        del names[0]
+    while names and not names[-1]:
+        names.pop()
+    if missing := [name for name in layout.needed if name not in names]:
+        raise InputError(f"{part}: {layout.lacking}: {', '.join(missing)}")
+    if repeated := [name for name in layout.fields if names.count(name) > 1]:
+        raise InputError(f"{part}: more than one field is named {repeated[0]}")
+    return names, header.separator
+
+
+def split_cells(
+    rows: pl.Series, names: Sequence[str], separator: str, wanted: Iterable[str], skipped: Counter[str]
+) -> pl.DataFrame:
+    """A wanted field that is not among `names` is null."""
+    if rows.str.contains('"', literal=True).any():
+        rows, separator = pl.Series(_unquoted(rows, separator), dtype=pl.String), "\t"
+    cells = rows.str.split(separator)
+    is_whole = cells.list.len() == len(names)
+    if not is_whole.all():
+        surplus = cells.list.slice(len(names)).list.join("").str.strip_chars()
+        cells = cells.filter((cells.list.len() >= len(names)) & (surplus == ""))
+    skipped[UNREADABLE] += len(rows) - len(cells)
+    absent = pl.lit(None, pl.String)
+    return cells.to_frame("cells").select(
+        (pl.col("cells").list.get(names.index(name)) if name in names else absent).alias(name)
+        for name in wanted
+    )
+
+
+def _unquoted(rows: Iterable[str], separator: str) -> list[str]:
+    """Line by line, so that an open quote spoils no other."""
+    return ["\t".join(next(csv.reader([row[: csv.field_size_limit()]], delimiter=separator))) for row in rows]
 
 
 def json_cells(lines: pl.Series, schema: Mapping[str, Any], skipped: Counter[str]) -> pl.DataFrame:
@@ -63,11 +159,16 @@ def number(text: pl.Expr) -> pl.Expr:
     return as_number(text, pl.Float64())
 
 
-def nanoseconds(times: pl.Series) -> pl.Series:
-    """Read in the form of the first time that has one clear meaning."""
+def nanoseconds(times: pl.Series, *, may_start_at_zero: bool = False) -> pl.Series:
+    """Read in the form of the first time that has one clear meaning.
+
+    A device without a clock counts its seconds from 0, and so do the logs of its captures.
+    """
     text = pl.col("time").str.replace(",", ".", literal=True)
     frame = times.to_frame("time").select(pl.when(~text.str.contains(_ROUNDED_BY_A_SPREADSHEET)).then(text))
     for sample in frame.drop_nulls().head(_TIMES_TRIED).iter_slices(1):
         if (reader := time_reader(pl.col("time"), sample)) is not None:
             return frame.select(reader.dt.epoch("ns")).to_series()
-    return pl.Series([None] * len(times), dtype=pl.Int64)
+    seconds = number(pl.col("time"))
+    is_early = seconds.is_between(0, _FIRST_DATE) & may_start_at_zero
+    return frame.select(pl.when(is_early).then(seconds * SECOND).round().cast(pl.Int64)).to_series()

@@ -1,12 +1,12 @@
 """Two-way flows, in the columns that every reader here gives, as flow records of one direction each."""
 
 import socket
-from collections import Counter
 
 import numpy as np
 import polars as pl
 from polars import col
 
+from floodline.tables.logs.format import UNREADABLE, Ports, Reading
 from floodline.traffic.addresses import IPV4_MARK
 from floodline.traffic.flow_record import FLOW_RECORD
 from floodline.traffic.record import (
@@ -15,24 +15,31 @@ from floodline.traffic.record import (
     ICMPV6,
     KNOWN_FLAGS,
     KNOWN_PORTS,
+    KNOWN_TTL,
     SECOND,
     TCP,
     UDP,
+    Port,
     Rows,
 )
 
-UNREADABLE = "unreadable lines"
+MAX_SAMPLING = 1 << 24
 SIDES = ("fwd", "bwd")
 
 # `source` and `destination` are text, and `start` and `duration` are in nanoseconds. Bytes are of IP packets.
 _NEEDED = ("start", "duration", "protocol", "fwd_packets", "fwd_bytes", "bwd_packets", "bwd_bytes")
 _PORTS = ("source_port", "destination_port")
 _OPTIONAL = {**dict.fromkeys(_PORTS, 0xFFFF), "icmp_type": 0xFF, "icmp_code": 0xFF}
-_OPTIONAL |= {"fwd_flags": 0xFF, "bwd_flags": 0xFF}
+_OPTIONAL |= dict.fromkeys(("fwd_flags", "bwd_flags", "ttl", "fragment"), 0xFF)
+_OPTIONAL |= dict.fromkeys(("fwd_guessed", "bwd_guessed"), 0xFF)  # GUESSED_FLAGS and GUESSED_LENGTH
+_OPTIONAL |= {"sampling": MAX_SAMPLING, "interface": 0xFFFFFFFF}  # with `exporter`, an address as text
+_OPTIONAL |= {"received": (1 << 63) - 1}  # by the collector
+_USUAL_DELAYS = (-60 * SECOND, 300 * SECOND)  # from the end of a flow to its record's arrival
 _LARGEST = 1 << 62
 
 _PROTOCOLS = {"icmp": ICMP, "igmp": 2, "tcp": TCP, "udp": UDP, "ipv6": 41, "gre": GRE, "esp": 50, "ah": 51}
 _PROTOCOLS |= {"ipv6-icmp": ICMPV6, "icmpv6": ICMPV6, "ospf": 89, "pim": 103, "vrrp": 112, "sctp": 132}
+_PROTOCOLS |= {"icmp6": ICMPV6, "ipip": 4, "ospfigp": 89}
 _OTHER_PROTOCOL = 255
 _REPLIES = {8: 0, 13: 14, 128: 129, 133: 134, 135: 136}  # ICMP types
 _OCTET = r"(?:25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"
@@ -44,7 +51,7 @@ def protocol_number(text: pl.Expr) -> pl.Expr:
     return pl.when(text.is_not_null()).then(pl.coalesce(text.cast(pl.Int64, strict=False), named))
 
 
-def flow_records(flows: pl.DataFrame, skipped: Counter[str]) -> Rows:
+def flow_records(flows: pl.DataFrame, reading: Reading) -> Rows:
     """Each flow's forward record, then its backward one, a nanosecond later, if it had packets that way."""
     is_sound = pl.all_horizontal(
         col(_NEEDED).is_between(0, _LARGEST),
@@ -53,19 +60,37 @@ def flow_records(flows: pl.DataFrame, skipped: Counter[str]) -> Rows:
         *(col(name).fill_null(0).is_between(0, most) for name, most in _OPTIONAL.items()),
         col("source_low", "destination_low").is_not_null(),
     )
+    absent = [name for name in (*_OPTIONAL, "exporter") if name not in flows.columns]
     sound = (
-        flows.with_columns(pl.lit(None).alias(name) for name in _OPTIONAL if name not in flows.columns)
+        flows.with_columns(pl.lit(None).alias(name) for name in absent)
         .cast(dict.fromkeys((*_NEEDED, *_OPTIONAL), pl.Int64), strict=False)
         .with_columns(*_halves(flows["source"]), *_halves(flows["destination"]))
         .filter(is_sound)
     )
-    skipped[UNREADABLE] += flows.height - sound.height
+    reading.skipped[UNREADABLE] += flows.height - sound.height
     records = np.zeros((sound.height, 2), FLOW_RECORD)
-    arrival = _unrounded(sound["start"]) + sound["duration"]
+    records["ingress"][:, 0] = _ingress(sound, reading.ports)
+    sound = sound.with_columns(end=_unrounded(sound["start"]) + sound["duration"])
+    sound = sound.with_columns(arrival=_arrival(), sampling=col("sampling").fill_null(reading.sampling))
     for place, side in enumerate(SIDES):
-        for column in sound.select(arrival=arrival + place, **_fields(side)).fill_null(0):
+        for column in sound.lazy().select(col("arrival") + place, **_fields(side)).fill_null(0).collect():
             records[column.name][:, place] = column.to_numpy()
     return records.reshape(-1).compress(records["packets"].reshape(-1) > 0)
+
+
+def _arrival() -> pl.Expr:
+    """When the record was received, unless that is far from its flow: it was replayed, or a clock is off."""
+    received = pl.when(col("received") > 0).then("received")
+    is_sound = (received - col("end")).median().over("exporter").is_between(*_USUAL_DELAYS)
+    return pl.coalesce(pl.when(is_sound).then(received), "end")
+
+
+def _ingress(flows: pl.DataFrame, ports: Ports) -> pl.Series:
+    named = flows.select("exporter", col("interface").fill_null(0)).cast({"exporter": pl.String})
+    seen = named.drop_nulls().unique(maintain_order=True)
+    numbers = [ports.number(Port(exporter, interface or None)) for exporter, interface in seen.iter_rows()]
+    seen = seen.with_columns(number=pl.Series(numbers, dtype=pl.UInt16))
+    return named.join(seen, named.columns, "left", maintain_order="left")["number"].fill_null(0)
 
 
 def _fields(side: str) -> dict[str, pl.Expr]:
@@ -73,6 +98,8 @@ def _fields(side: str) -> dict[str, pl.Expr]:
     has_ports = col("protocol").is_in([TCP, UDP]) & pl.all_horizontal(col(_PORTS).is_not_null())
     flags = pl.when(col("protocol") == TCP).then(f"{side}_flags")
     icmp_type = pl.when(is_icmp).then("icmp_type")
+    ttl = pl.when(side == "fwd").then("ttl")
+    known = (has_ports | icmp_type.is_not_null()) * KNOWN_PORTS + flags.is_not_null() * KNOWN_FLAGS
     sender, receiver = ("source", "destination") if side == "fwd" else ("destination", "source")
     return {
         **{f"source_{half}": col(f"{sender}_{half}") for half in ("high", "low")},
@@ -82,12 +109,15 @@ def _fields(side: str) -> dict[str, pl.Expr]:
         "duration": col("duration"),
         "packets": col(f"{side}_packets"),
         "bytes": col(f"{side}_bytes"),
-        "sampling": pl.lit(1),
+        "age": (col("arrival") - col("end")).clip(0),
+        "sampling": col("sampling").clip(1),
+        "ttl": ttl,
+        "fragment": col("fragment"),
         "protocol": col("protocol"),
         "tcp_flags": flags,
         "icmp_type": icmp_type if side == "fwd" else icmp_type.replace(_REPLIES),
         "icmp_code": pl.when(is_icmp).then("icmp_code"),
-        "known": (has_ports | icmp_type.is_not_null()) * KNOWN_PORTS + flags.is_not_null() * KNOWN_FLAGS,
+        "known": known + ttl.is_not_null() * KNOWN_TTL + col(f"{side}_guessed").fill_null(0),
     }
 
 

@@ -1,6 +1,5 @@
 """Flow tables that have addresses and times."""
 
-from collections import Counter
 from collections.abc import Iterator
 
 import polars as pl
@@ -11,13 +10,14 @@ from floodline.measure.flow_schema import FLOW_FAMILY
 from floodline.tables.blocks import CUT_ROWS
 from floodline.tables.dialects.dialect import ADDRESSES, PORTS, TIME
 from floodline.tables.flow_table import FlowTable
+from floodline.tables.logs.format import Reading
 from floodline.tables.logs.records import SIDES, protocol_number
 from floodline.traffic.record import ACK, FIN, PSH, RST, SECOND, SYN, TCP
 
 _TCP_HEADERS = (20, 60)
 
 
-def read_table(table: FlowTable, skipped: Counter[str]) -> Iterator[pl.DataFrame]:
+def read_table(table: FlowTable, reading: Reading) -> Iterator[pl.DataFrame]:
     layouts = {FLOW_FAMILY: _cic, "nf": _netflow, "unsw-nb15": _unsw}
     where = f"{table.files[0]}: a table of {table.dialects[0]}"
     if not all(map(table.has, ADDRESSES)):
@@ -33,7 +33,7 @@ def read_table(table: FlowTable, skipped: Counter[str]) -> Iterator[pl.DataFrame
     needed = sorted({name for column in columns.values() for name in column.meta.root_names()})
     for frame in table.batches(needed):
         yield frame.cast({pl.Float32: pl.Float64}).select(**columns)
-    skipped[CUT_ROWS] += table.faults.get(CUT_ROWS, 0)
+    reading.skipped[CUT_ROWS] += table.faults.get(CUT_ROWS, 0)
 
 
 def _cic(table: FlowTable) -> dict[str, pl.Expr]:

@@ -1,20 +1,15 @@
 """Zeek's conn.log, as TSV or JSON. Fields are found by name."""
 
-import csv
-import io
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 
 import polars as pl
 from polars import col
 
-from floodline.errors import InputError
 from floodline.tables.cells import clean_text
-from floodline.tables.dialects.dialect import key
 from floodline.tables.files import Part
-from floodline.tables.header import possible_headers
-from floodline.tables.logs.lines import json_cells, line_blocks, nanoseconds, number
-from floodline.tables.logs.records import UNREADABLE, protocol_number
+from floodline.tables.logs.format import Format, Reading
+from floodline.tables.logs.lines import Layout, json_cells, line_blocks, nanoseconds, number, table_cells
+from floodline.tables.logs.records import protocol_number
 from floodline.traffic.record import ACK, FIN, ICMP, ICMPV6, PSH, RST, SECOND, SYN
 
 _ENDS = ("id.orig_h", "id.orig_p", "id.resp_h", "id.resp_p")
@@ -23,7 +18,9 @@ _NEEDED = ("ts", *_ENDS, "proto", *_COUNTS)
 _FIELDS = (*_NEEDED, "duration", "history", "conn_state", "ip_proto")
 _TRANSPORTS = ["tcp", "udp", "icmp", "unknown_transport"]
 
-HEADER_MARK = r"(?i)id[._ -]?orig[._ -]?h"
+_HEADER_MARK = r"(?i)id[._ -]?orig[._ -]?h"
+_OF_CONNECTIONS = rb"(?i)orig[._ -]?pkts"
+_LAYOUT = Layout("a Zeek log, but without these fields of conn.log", _HEADER_MARK, _FIELDS, _NEEDED)
 
 # In `history`, the originator's letters are capitals.
 _LETTERS = {"s": SYN, "h": SYN | ACK, "a": ACK, "d": PSH | ACK, "f": FIN | ACK, "r": RST, "i": FIN | RST}
@@ -35,61 +32,17 @@ _LIKELY_HISTORIES = {
 }
 
 
-def read_zeek_json(part: Part, skipped: Counter[str]) -> Iterator[pl.DataFrame]:
+def read_zeek_json(part: Part, reading: Reading) -> Iterator[pl.DataFrame]:
     spellings = {name: sorted({name, name.replace(".", "_")}) for name in _FIELDS}  # a setting of Zeek's
     schema = {spelling: pl.String for each in spellings.values() for spelling in each}
     for lines in line_blocks(part):
-        cells = json_cells(lines, schema, skipped)
+        cells = json_cells(lines, schema, reading.skipped)
         yield _flows(cells.select(pl.coalesce(each).alias(name) for name, each in spellings.items()))
 
 
-def read_zeek_table(part: Part, skipped: Counter[str]) -> Iterator[pl.DataFrame]:
-    """Logs that were joined end to end may each have fields of their own."""
-    names: list[str] = []
-    separator = "\t"
-    for lines in line_blocks(part):
-        headers = lines.str.contains(HEADER_MARK).arg_true().to_list()
-        for header, end in zip([-1, *headers], [*headers, len(lines)], strict=True):
-            if header >= 0:
-                names, separator = _read_header(part, lines[header])
-            rows = lines[header + 1 : end]
-            rows = rows.filter(~rows.str.contains(r'^[\s"\ufeff]*#(?:[^A-Z]|$)'))  # "#REF!" is no comment
-            if names and len(rows):
-                yield _flows(_cells(rows, names, separator, skipped))
-
-
-def _read_header(part: Part, line: str) -> tuple[list[str], str]:
-    header = max(possible_headers(io.StringIO(line)), key=lambda header: len(header.names))
-    names = [*map(key, header.names)]
-    if "fields" in names[:1]:
-        del names[0]
-    while names and not names[-1]:
-        names.pop()
-    if missing := [name for name in _NEEDED if key(name) not in names]:
-        raise InputError(f"{part}: a Zeek log, but without these fields of conn.log: {', '.join(missing)}")
-    if repeated := [name for name in _FIELDS if names.count(key(name)) > 1]:
-        raise InputError(f"{part}: more than one field is named {repeated[0]}")
-    return names, header.separator
-
-
-def _cells(rows: pl.Series, names: list[str], separator: str, skipped: Counter[str]) -> pl.DataFrame:
-    if rows.str.contains('"', literal=True).any():
-        rows, separator = pl.Series(_unquoted(rows, separator), dtype=pl.String), "\t"
-    cells = rows.str.split(separator)
-    surplus = cells.list.slice(len(names)).list.join("").str.strip_chars()
-    whole = cells.filter((cells.list.len() >= len(names)) & (surplus == ""))
-    skipped[UNREADABLE] += len(cells) - len(whole)
-    return whole.to_frame("cells").select(
-        (
-            col("cells").list.get(names.index(key(name))) if key(name) in names else pl.lit(None, pl.String)
-        ).alias(name)
-        for name in _FIELDS
-    )
-
-
-def _unquoted(rows: Iterable[str], separator: str) -> list[str]:
-    """Line by line, so that an open quote spoils no other."""
-    return ["\t".join(next(csv.reader([row[: csv.field_size_limit()]], delimiter=separator))) for row in rows]
+def read_zeek_table(part: Part, reading: Reading) -> Iterator[pl.DataFrame]:
+    for cells in table_cells(part, _LAYOUT, reading.skipped):
+        yield _flows(cells)
 
 
 def _flows(cells: pl.DataFrame) -> pl.DataFrame:
@@ -101,7 +54,7 @@ def _flows(cells: pl.DataFrame) -> pl.DataFrame:
     likely = col("conn_state").str.to_uppercase().replace_strict(_LIKELY_HISTORIES, default=None)
     history = pl.coalesce("history", likely)
     flows = cells.lazy().select(
-        start=nanoseconds(cells["ts"]),
+        start=nanoseconds(cells["ts"], may_start_at_zero=True),
         duration=number(col("duration").fill_null("0")) * SECOND,
         source="id.orig_h",
         destination="id.resp_h",
@@ -129,3 +82,7 @@ def _flags(history: pl.Expr, case: Callable[[str], str]) -> pl.Expr:
     for letter, bits in _LETTERS.items():
         flags |= history.str.contains(case(letter), literal=True).cast(pl.Int32) * bits
     return flags
+
+
+JSON = Format("a Zeek conn.log", rf'{_HEADER_MARK}"\s*:'.encode(), read_zeek_json, _OF_CONNECTIONS)
+TABLE = Format("a Zeek conn.log", _HEADER_MARK.encode(), read_zeek_table, _OF_CONNECTIONS)
