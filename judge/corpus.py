@@ -1,4 +1,4 @@
-"""The training scenes: simulated ones, and the recordings whose terms allow it."""
+"""The training scenes: simulated ones, and the recordings whose terms allow it, each through some lens."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -11,11 +11,12 @@ from floodline.detection.explain.naming import CONNECTED_VECTORS
 from floodline.scenarios import ATTACKS, ORDINARY, Scene, generate, overlay, stage
 from floodline.scenarios.packets import put
 from floodline.traffic.addresses import within
+from floodline.traffic.lenses import Exporter, inbound
 from floodline.traffic.services import DNS_PORT
 from judge.recordings import Recording, laid_over, listed, merged, recorded_load
 
 TEST_SEED = 2027
-_BUDGET = 80_000  # packets in a simulated scene
+_BUDGET = 50_000  # packets in a simulated scene
 _EXCERPT = 6000  # and in a short one
 
 # How many scenes each scenario gets. Cases that look alike get more.
@@ -53,6 +54,7 @@ class Recipe:
     name: str
     make: Callable[[np.random.Generator], Scene]
     origins: frozenset[str] = frozenset()  # of the recordings in it
+    as_records: bool = False  # a router's flow cache stands between the scene and the meter
 
     @property
     def scenario(self) -> str:
@@ -66,21 +68,38 @@ class Recipe:
 def training() -> list[Recipe]:
     at_dns = _recipes(_at_dns, "dns.", 1, _AT_DNS_SCENES)
     in_a_lab = _recipes(_in_a_lab, "lab.", 1, _LAB_SCENES)
-    return simulated() + excerpts() + at_dns + in_a_lab + sampled() + recorded()
+    return simulated() + excerpts() + at_dns + in_a_lab + sampled() + reported() + recorded()
 
 
-def simulated(share: float = 2) -> list[Recipe]:
+def simulated(share: float = 0.9) -> list[Recipe]:
     return _recipes(_simulated, "", share)
 
 
-def excerpts(share: float = 0.6) -> list[Recipe]:
+def excerpts(share: float = 0.3) -> list[Recipe]:
     """A few thousand packets at full rate, as people keep them of an attack."""
     return _stateless(_recipes(_excerpt, "excerpt.", share))
 
 
-def sampled(share: float = 0.5) -> list[Recipe]:
+def sampled(share: float = 0.4) -> list[Recipe]:
     """As routers export them."""
     return _stateless(_recipes(_sampled, "sampled.", share))
+
+
+def reported(share: float = 0.25) -> list[Recipe]:
+    """As flow records, of every packet and of a sample."""
+    whole = [each for each in _recipes(_simulated, "records.", share) if each.scenario != "slow-connection"]
+    recipes = whole + _stateless(_recipes(_sampled, "sampled-records.", share))
+    return [replace(each, as_records=True) for each in recipes]
+
+
+def any_exporter(rng: np.random.Generator) -> Exporter:
+    return Exporter(
+        active_seconds=rng.choice([5, 10, 30, 60, 60, 120]),
+        inactive_seconds=rng.choice([1, 2, 5, 15, 15, 30]),
+        flush_seconds=rng.choice([0.1, 1, 1, 1, 5, 10]),
+        flags=str(rng.choice(["all", "first", "none"], p=[0.7, 0.1, 0.2])),
+        counts_link_layer=rng.random() < 0.2,
+    )
 
 
 def after_history(name: str, number: int) -> Recipe:
@@ -150,7 +169,7 @@ def _simulated(name: str, rng: np.random.Generator) -> Scene:
 
 def _excerpt(name: str, rng: np.random.Generator) -> Scene:
     scene = generate(name, seed=int(rng.integers(1 << 62)), ipv6=rng.random() < 0.15, budget=_EXCERPT, ramp=0)
-    return inbound if rng.random() < 0.6 and len(inbound := scene.one_way()) else scene
+    return one_way if rng.random() < 0.6 and len(one_way := scene.one_way()) else scene
 
 
 def _at_dns(name: str, rng: np.random.Generator) -> Scene:
@@ -184,9 +203,9 @@ def _after_history(name: str, rng: np.random.Generator) -> Scene:
 def _sampled(name: str, rng: np.random.Generator) -> Scene:
     """Too many packets to simulate: the scene is thinned a little, and stands for a busier one."""
     scene = stage(name, seed=int(rng.integers(1 << 62)), ipv6=rng.random() < 0.15, budget=_BUDGET)
-    inbound = scene.one_way()
-    peak_pps = np.bincount((inbound.rows["time"] * 4).astype(int), minlength=1).max() * 4 + 1
-    scene = inbound if rng.random() < 0.5 else scene
+    incoming = scene.one_way()
+    peak_pps = np.bincount((incoming.rows["time"] * 4).astype(int), minlength=1).max() * 4 + 1
+    scene = incoming if rng.random() < 0.5 else scene
     one_in = int(_speed(rng, 8, max(9, peak_pps / 4)))
     headroom = (ORDINARY[name].rates[1] if name in ORDINARY else 3e5) / peak_pps
     busier = np.clip(headroom, 1, 1000) ** (rng.random() ** (0.5 if name in ORDINARY else 2))
@@ -197,14 +216,14 @@ def _sampled(name: str, rng: np.random.Generator) -> Scene:
 def _monotonous(scene: Scene) -> Scene:
     """Every client sends the same, as in a load test or a rush on one name. Only the answers tell."""
     rows = scene.rows.copy()
-    inbound = within(rows["destination_high"], rows["destination_low"], scene.targets[0])
+    incoming = within(rows["destination_high"], rows["destination_low"], scene.targets[0])
     plain = (
-        inbound
+        incoming
         & (rows["payload_length"] > 0)
         & (rows["fragment_field"] == 0)
         & (rows["quoted_protocol"] == 0)
     )
-    if len(rows) - inbound.sum() > inbound.sum() / 10:
+    if len(rows) - incoming.sum() > incoming.sum() / 10:
         for protocol in np.unique(rows["protocol"]):
             chosen = np.flatnonzero(plain & (rows["protocol"] == protocol))
             for field in ("payload_length", "content_start", "content_length"):
@@ -241,8 +260,13 @@ def _speed(rng: np.random.Generator, slowest: float, fastest: float) -> float:
 
 def _with_evidence_removed(scene: Scene, rng: np.random.Generator) -> Scene:
     """Captures hold one direction, start midway, repeat packets, are tunnelled or have blank payloads."""
-    if rng.random() < 0.4 and len(inbound := scene.one_way()):
-        scene = inbound
+    if rng.random() < 0.45:
+        answers_seen = rng.choice([0, 0, 0, 0, rng.uniform(0.05, 0.8)])
+        scene = (
+            replace(scene, rows=rows)
+            if len(rows := inbound(scene.rows, scene.targets, answers_seen))
+            else scene
+        )
     if rng.random() < 0.25:
         scene = scene.cropped(float(rng.choice(scene.rows["time"][: len(scene) * 2 // 3 + 1])))
     if rng.random() < 0.05:

@@ -8,9 +8,9 @@ import polars as pl
 
 import floodline
 from floodline import Incident
+from floodline.detection.anomaly.novelty import Novelty
 from floodline.detection.detector import Detector
 from floodline.detection.scoring.judge import ModelJudge
-from floodline.detection.anomaly.novelty import Novelty
 from floodline.scenarios import ORDINARY, Scene, write
 from floodline.tables.window_labels import VECTORS
 from floodline.traffic.addresses import holds

@@ -133,6 +133,8 @@ def _bears_no_fruit(window: Verdict) -> bool:
     small messages of a few hosts. Only an input with every packet can show that."""
     feature = window.feature
     fruit = feature("with_data") if feature("is_syn") else feature("answered")
+    if feature("is_udp") and np.isnan(fruit):  # without the answers: a service has a port
+        fruit = feature("same_destination_port")
     is_heavy = np.fmax(feature("mean_length"), feature("answer_length")) > _LONGEST_MESSAGE
     return bool(
         feature("sampling") == 1

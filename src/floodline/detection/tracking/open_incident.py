@@ -40,7 +40,9 @@ class Component:
         self.level, self.sampling = int(lane["level"]), int(lane["sampling"])
         self.began, self.ended = _onset(meter, verdict), verdict.began
         self.has_crept = _has_crept(meter, verdict, self.began)
-        self.usual_pps = None if math.isnan(verdict.usual_pps) or self.has_crept else verdict.usual_pps
+        # A baseline that was learned during the attack is the attack.
+        is_usual_known = verdict.least_rise > 1 and self.began // SECOND > lane["learning_from"] + 1
+        self.usual_pps = verdict.usual_pps if is_usual_known and not self.has_crept else None
         self.peak, self.confidence, self.delay = verdict, 0.0, 0
         self.snapshots: list[Rows] = []
         self.is_live, self.flow_scores = True, FlowScores()
@@ -104,9 +106,7 @@ class Component:
 
     @property
     def ordinary_pps(self) -> float:
-        """An attack that the baseline had already learned still has to count."""
-        usual = self.usual_pps or 0.0
-        return usual if self.peak.packets > 1.1 * usual else 0.0
+        return self.usual_pps or 0.0
 
     @property
     def excess_pps(self) -> float:
