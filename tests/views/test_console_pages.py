@@ -1,15 +1,21 @@
 import re
+from dataclasses import replace
 
+from floodline.console.desk import Desk
 from floodline.sensor.status import Status
 from floodline.store.entries import EnforcerStatus
+from floodline.store.ledger import Ledger
+from floodline.store.place import enforcer_folder
 from floodline.store.store import History, KeptIncident
 from floodline.views.console import Situation, render
+from tests.mitigation.rig import rigged  # noqa: F401
 from tests.views.examples import START, incident
 
 
 def situation(incidents, newest):
     listed = History(tuple(KeptIncident(each, True, False) for each in incidents[-newest:]), len(incidents))
-    return Situation(START.timestamp(), Status(0, {}, incidents), False, "", listed, EnforcerStatus(), [])
+    status = Status(0, {}, incidents)
+    return Situation(START.timestamp(), status, False, "", listed, EnforcerStatus(), [], lambda *_: None)
 
 
 def test_a_minor_flood_raises_no_alarm():
@@ -22,3 +28,21 @@ def test_newer_minor_floods_do_not_hide_a_critical_one():
     assert page["title"] == "6 floods: 1 critical, 5 minor · Floodline"
     assert re.findall(r'class="severity (\w+)"', page["html"]) == ["critical", "minor"]
     assert "186,000 packets in 200 ms" in page["html"]
+
+
+def test_with_separate_users_a_rule_shows_commands_instead_of_buttons(rigged, tmp_path):  # noqa: F811
+    rig = rigged({"approval": True})
+    rig.attack(2)
+    desk = Desk(tmp_path, Status(0, {}, ()), "")
+
+    def page():
+        shown = replace(situation([], 1), rules=rig.ledger.entries(), command_for=desk.command_for)
+        return render("rules", shown, latest=[], audit=[], most_rules=5)["html"]
+
+    assert 'data-post="rules/1/approve"' in page() and "sudo" not in page()
+    enforcer_folder(tmp_path).mkdir()
+    Ledger.for_enforcer(tmp_path).close()
+    assert "data-post" not in page()
+    assert all(
+        f"sudo floodline rules {verb} 1 --state {tmp_path}" in page() for verb in ("approve", "withdraw")
+    )

@@ -1,5 +1,6 @@
 """All that the console knows: the sensor's latest status, its recent traffic, and its state."""
 
+import shlex
 import threading
 import time
 from collections import deque
@@ -69,13 +70,17 @@ class Desk:
         with lock:
             yield books
 
+    def command_for(self, verb: str, number: int) -> str | None:
+        """For a decision that the console cannot make: as the sensor's child, it has the sensor's rights."""
+        if not is_kept_apart(self._folder):
+            return None
+        return f"sudo floodline rules {verb} {number} --state {shlex.quote(str(self._folder.absolute()))}"
+
     @contextmanager
     def deciding(self, verb: str, number: int) -> Iterator[Ledger]:
-        """The console is the sensor's child, so it can do no more than the sensor may."""
-        if is_kept_apart(self._folder):
+        if command := self.command_for(verb, number):
             raise ForbiddenError(
-                "the enforcer takes no orders from the sensor or its console. On this host, run: "
-                f"sudo floodline rules {verb} {number} --state {self._folder.absolute()}"
+                f"the enforcer takes no orders from the sensor or its console. On this host, run: {command}"
             )
         with self.books(writing=True) as books:
             yield books.ledger

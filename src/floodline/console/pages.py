@@ -29,6 +29,7 @@ def page_routes(desk: Desk) -> APIRouter:
                 open=books.store.search(only_open=True, limit=_MOST_OPEN),
                 enforcer=books.ledger.enforcer_status(),
                 rules=books.ledger.entries(live_only=True),
+                command_for=desk.command_for,
             )
         return render(name, situation, most_rules=_MOST_RULES, **names)
 

@@ -1,6 +1,6 @@
 """The console's pages, from the report's templates, charts and words."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from functools import cache
@@ -67,6 +67,7 @@ class Situation:
     open: History
     enforcer: EnforcerStatus
     rules: Sequence[Entry]  # the live ones
+    command_for: Callable[[str, int], str | None]  # a verb on a rule, where no button can do it
 
     @property
     def waiting(self) -> list[Entry]:
