@@ -1,6 +1,8 @@
 import json
 import shutil
+from contextlib import closing
 from ipaddress import ip_address, ip_network
+from itertools import groupby
 from pathlib import Path
 
 import pytest
@@ -8,7 +10,11 @@ import pytest
 from floodline.errors import InputError
 from floodline.respond.outputs import courier
 from floodline.respond.outputs.settings import OutputSettings
+from floodline.sensor.reporter import Reporter
+from floodline.store.store import Store
+from tests.detection.test_live import watched
 from tests.outputs.news import event, lines_of, until
+from tests.plain_traffic import Net, join
 from tests.views.examples import flooded
 
 
@@ -172,15 +178,34 @@ def test_a_ban_left_by_a_crash_is_lifted_at_the_next_start(make_outputs, make_sc
     assert calls() == [f"192.0.2.10 incoming 186000 {action} 192.0.2.10/32" for action in ("ban", "unban")]
 
 
-def test_stopping_waits_for_a_slow_script_to_lift_every_ban(make_outputs, make_script, calls, tmp_path):
-    outputs = make_outputs(
-        tmp_path, script=make_script('[ "$4" = ban ] || sleep 0.06')
-    )  # longer in all than other outputs get
-    outputs.publish(event("start", "192.0.2.0/24", victims=flooded(*[30_000] * 40)))
-    until(lambda: len(calls()) == 40)
+def test_stopping_waits_for_as_long_as_the_script_lifts_bans(make_outputs, make_script, calls, tmp_path):
+    script = make_script('[ "$4" = ban ] || sleep 0.02')
+    outputs = make_outputs(tmp_path, script=script, script_stop_timeout=5)  # less than all of them take
+    for n in range(268):
+        outputs.publish(event("start", f"10.0.{n // 200}.{n % 200}", id=str(n)))
+    for count in range(1, 269):
+        until(lambda count=count: len(calls()) >= count)
     outputs.close()
-    assert sorted(calls()[40:]) == sorted(call.replace("ban", "unban") for call in calls()[:40])
+    assert sorted(calls()[268:]) == sorted(call.replace("ban", "unban") for call in calls()[:268])
     assert journal(tmp_path) == []
+
+
+def test_a_host_keeps_its_ban_when_its_incident_joins_one_on_the_prefix(
+    make_outputs, make_script, calls, tmp_path
+):
+    net, told = Net(), []
+    rows = join(
+        *(net.syn_flood(30_000 if host < 4 else 2000, 1 + host * 1.5, 16, host) for host in range(1, 9))
+    )
+    outputs = make_outputs(script=make_script())
+    with closing(Store(tmp_path)) as store, closing(Reporter(store, outputs, told.append)) as reporter:
+        for _, together in groupby(watched(rows, 16), key=lambda each: each[0]):
+            reporter.report(events := [each for _, each in together])
+            until(lambda events=events: all(each in told for each in events))
+        assert any(each.name == "end" and each.incident.severity == "critical" for each in told)
+        reporter.report([event("start", "10.0.0.1", id="last")])
+        until(lambda: any(call.startswith("10.0.0.1 ") for call in calls()))
+        assert [call.split()[3] for call in calls()] == ["ban"] * 4
 
 
 def test_stopping_makes_no_waiting_ban_and_leaves_the_rest_to_the_next_start(

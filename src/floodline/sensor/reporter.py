@@ -79,7 +79,8 @@ class Reporter:
         self._keeper = _Worker("keeper", self._keep)
 
     def report(self, events: Iterable[Event]) -> None:
-        for event in events:
+        # Ends go last, so that a host keeps its ban when an incident on its prefix takes over from its own.
+        for event in sorted(events, key=lambda each: each.name == "end"):
             self._keeper.add((event.incident.id, event.name), event)
 
     def save(self, key: object, chore: Callable[[Store], None]) -> None:

@@ -4,6 +4,7 @@ import json
 import logging
 import os
 import subprocess
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
@@ -71,6 +72,7 @@ class Hook(Courier[_Call]):
         self._in_force = set(self._left_over)
         self._journal_trouble: str | None = None
         self._process: subprocess.Popen[bytes] | None = None
+        self._lifted_at = 0.0
 
     def use(self, script: Script | None, policy: BanPolicy) -> None:
         """The old script lifts the bans that the new settings would not make, and all if it is replaced.
@@ -117,6 +119,16 @@ class Hook(Courier[_Call]):
     def finish(self) -> None:
         self.use(None, self._policy)
         super().finish()
+
+    def wait_while_it_lifts(self, patience: float) -> None:
+        """After `finish`. However many bans there are, until none has been lifted for so many seconds."""
+        start = time.monotonic()
+        while (
+            self._thread.is_alive()
+            and (left := max(start, self._lifted_at) + patience - time.monotonic()) > 0
+        ):
+            self._thread.join(left)
+        self.wait(time.monotonic())
 
     def wait(self, deadline: float) -> None:
         super().wait(deadline)
@@ -183,6 +195,7 @@ class Hook(Courier[_Call]):
             status = process.returncode
             if call.action == "unban" and (status == 0 or (call.is_left_over and status > 0)):
                 self._note(others)
+                self._lifted_at = time.monotonic()
 
     def _note(self, in_force: set[Ban]) -> None:
         is_same, self._in_force = in_force == self._in_force, in_force

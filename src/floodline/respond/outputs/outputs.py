@@ -126,7 +126,10 @@ class Outputs:
                 courier.finish()
         for courier in others:
             courier.wait(start + (_STOP_SECONDS if seconds is None else seconds))
-        self._hook.wait(start + (self._settings.script_stop_timeout if seconds is None else seconds))
+        if seconds is None:
+            self._hook.wait_while_it_lifts(self._settings.script_stop_timeout)
+        else:
+            self._hook.wait(start + seconds)
 
     def _couriers(self) -> dict[str, Courier[Any]]:
         couriers = {

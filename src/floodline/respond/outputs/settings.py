@@ -61,7 +61,7 @@ class OutputSettings(Section):
         strict=True,
         gt=0,
         le=3600,
-        description="Seconds that a stopping sensor waits for the script to lift all its bans. Those left "
+        description="Seconds that a stopping sensor waits for the script to lift one more ban. Those left "
         "are lifted at the next start.",
     )
     metrics: HostPort | None = Field(
