@@ -109,3 +109,12 @@ def test_the_summary_and_the_sample(state, tmp_path):
 def test_the_state_that_settings_name(state, tmp_path):
     (tmp_path / "s.toml").write_text(f"state = '{state}'")
     assert floodline.incidents(config=tmp_path / "s.toml").matching == 3
+
+
+def test_an_incident_whose_sensor_died_is_not_said_to_go_on(tmp_path):
+    with closing(Store(tmp_path)) as store:
+        store.record([Event("start", incident(id="ab12"))])
+        assert " open " in run(tmp_path).stdout
+    assert " unknown " in run(tmp_path).stdout
+    assert "its sensor has stopped" in " ".join(run(tmp_path, "ab12").stdout.split())
+    assert "ongoing" not in run(tmp_path, "ab12", "--summary").stdout

@@ -13,13 +13,14 @@ import numpy as np
 
 from floodline.detection.document import incident_from, whole_document
 from floodline.detection.results import Event, Incident
-from floodline.store.database import Database, sole_use
+from floodline.store.database import Database, is_left, sole_use
 from floodline.store.database import StoreError as StoreError
 from floodline.traffic.addresses import Network
 from floodline.traffic.record import Rows
 
 MOST_SAMPLE_BYTES = 1 << 30  # of all samples together; the oldest make room
 _PRUNED_AT_ONCE = 500  # keeps the log small, and other writers' waits short
+_SENSOR = "sensor"
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
@@ -28,6 +29,7 @@ class KeptIncident:
     incident: Incident  # as last reported
     is_open: bool
     has_sample: bool
+    is_unwatched: bool = False  # it is open, but its sensor has died, so it may have ended
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,7 +47,7 @@ class Store:
             cleanup.callback(self._database.close)
             if writing:
                 with self._database.explained():
-                    self._renew_lock = cleanup.enter_context(sole_use(folder, "sensor"))
+                    self._renew_lock = cleanup.enter_context(sole_use(folder, _SENSOR))
             self._cleanup = cleanup.pop_all()
 
     def on_loss(self, restore: Callable[[], None]) -> None:
@@ -111,6 +113,7 @@ class Store:
             tests["last_address >= ? AND first_address <= ?"] = _span(target)
         matches = f"FROM incidents WHERE {' AND '.join(tests)}"
         values = [value for each in tests.values() for value in each]
+        is_unwatched = is_left(self._database.path.parent, _SENSOR)
         with self._database.reading() as database:
             (matching,) = database.execute(f"SELECT count(*) {matches}", values).fetchone()
             rows = database.execute(
@@ -119,7 +122,9 @@ class Store:
                 [*values, matching if limit is None else min(limit, matching), offset],
             )
             found = tuple(
-                KeptIncident(unpacked_incident(document), bool(is_open), bool(has))
+                KeptIncident(
+                    unpacked_incident(document), bool(is_open), bool(has), bool(is_open) and is_unwatched
+                )
                 for document, is_open, has in rows
             )
         return History(found, matching)

@@ -26,17 +26,13 @@ def listing(history: History, width: int) -> str:
     if not history.incidents:
         return "No incidents."
     incidents = [kept.incident for kept in history.incidents]
-    lasted = [
-        "open" if kept.is_open else wording.duration(kept.incident.end - kept.incident.start)
-        for kept in history.incidents
-    ]
     columns = [
         column("ID", [i.id for i in incidents], "<"),
         column("Start, UTC", [f"{i.start:%F %R}" for i in incidents], "<"),
         column(
             "Target", [network_in_words(i.target) + (" (out)" if i.sender else "") for i in incidents], "<"
         ),
-        column("Lasted", lasted, ">"),
+        column("Lasted", [_lasted(kept) for kept in history.incidents], ">"),
         column("Vector", [wording.main_vector(i) for i in incidents], "<"),
         column("Severity", [i.severity for i in incidents], "<"),
         column("Peak", [words.packet_figure(i) for i in incidents], ">"),
@@ -47,9 +43,16 @@ def listing(history: History, width: int) -> str:
     return "\n".join(fitted(columns, max(width, essential)))
 
 
+def _lasted(kept: KeptIncident) -> str:
+    if kept.is_open:
+        return "unknown" if kept.is_unwatched else "open"
+    return wording.duration(kept.incident.end - kept.incident.start)
+
+
 def in_detail(kept: KeptIncident, width: int) -> str:
     incident = kept.incident
     status = f"open at the last report, {wording.moment(incident.end)} UTC" if kept.is_open else "ended"
+    status += ", and its sensor has stopped since" * kept.is_unwatched
     sample = " --pcap FILE saves its packet sample." if kept.has_sample else ""
     return "\n".join(
         [*textwrap.wrap(f"Incident {incident.id}: {status}.{sample}", width), *details(incident, width)]
@@ -75,7 +78,7 @@ def for_provider(kept: KeptIncident) -> str:
         ("Sources", f"{sources}; {wording.top_sources(incident)}; addresses may be forged"),
     ]
     subject = f"DDoS attack from our network on {target}" if incident.sender else f"DDoS attack on {target}"
-    lines = [f"Subject: {subject}{' (ongoing)' if kept.is_open else ''}", ""]
+    lines = [f"Subject: {subject}{' (ongoing)' * (kept.is_open and not kept.is_unwatched)}", ""]
     for label, text in rows:
         lines += _wrapped(f"{label}:".ljust(_MARGIN), text)
     if found.rules:
