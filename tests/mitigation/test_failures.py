@@ -108,6 +108,24 @@ def test_a_killed_enforcer_is_not_said_to_be_running(tmp_path):
     assert "not running" in rules("--config", config)
 
 
+def test_enabling_names_the_rules_that_come_from_the_dry_run(tmp_path, monkeypatch, caplog):
+    wall, stop, reload = Firewall(), threading.Event(), threading.Event()
+    monkeypatch.setattr("floodline.api.enforce.backends_for", lambda settings: {"wall": wall})
+    (config := tmp_path / "floodline.toml").write_text(SETTINGS.replace("enabled = true", ""))
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(floodline.enforce, config, stop=stop, reload=reload)
+        try:
+            until(lambda: "Dry run for" in caplog.text, 20)
+            rules("add", "192.0.2.9", "--protocol", "udp", "--config", config)
+            until(lambda: "dry" in rules("--json", "--config", config).partition('"state"')[2][:9], 20)
+            config.write_text(SETTINGS)
+            reload.set()
+            until(lambda: wall.rules, 20)
+        finally:
+            stop.set()
+    assert "From the dry run, rule 1 is to be installed: " in caplog.text
+
+
 def test_a_hung_enforcer_withdraws_its_routes_and_puts_them_back_if_it_recovers(tmp_path, monkeypatch):
     monkeypatch.setattr("floodline.api.enforce._HUNG_SECONDS", 1)
     router, may_turn, turn = Router(), threading.Event(), Enforcer.turn

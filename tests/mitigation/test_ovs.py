@@ -4,6 +4,7 @@ import random
 import re
 import shlex
 import socket
+import threading
 import time
 from contextlib import ExitStack, suppress
 from dataclasses import replace
@@ -14,6 +15,7 @@ import numpy as np
 import pytest
 from pydantic import ValidationError
 
+import floodline
 from floodline.respond.backends import ovs
 from floodline.respond.backends.backend import BackendError, Installed
 from floodline.respond.backends.ovs import OpenVSwitch
@@ -29,6 +31,7 @@ from testbed.processes import wait_for
 from testbed.switch import Switch
 from tests.mitigation.clock_step import admitted_before_a_step
 from tests.mitigation.icmp import TOO_BIG, UNREACHABLE, errors_arriving
+from tests.mitigation.test_enforce_command import SETTINGS
 from tests.needs import program
 from tests.rules.test_bpf import ETHERNET, decoded, framed, random_packet, random_rule, write_capture
 
@@ -175,6 +178,16 @@ def test_fragments_in_both_modes(bed, version):
     backend.install(first)
     assert (bed.arriving(version, size=3000), bed.arriving(version)) == (0, 5)
     assert bed.arriving(version, OPEN, size=3000) == 5
+
+
+@pytest.mark.parametrize("mode", ["normal", "nx-match"])
+def test_the_enforcer_says_at_its_start_if_first_fragments_pass(bed, tmp_path, caplog, mode):
+    bed.switch.ofctl("set-frags", mode)
+    settings = SETTINGS.replace('"nftables"', f'"ovs"\nbridge = "{bed.switch.address}"')
+    (config := tmp_path / "floodline.toml").write_text(settings)
+    (stop := threading.Event()).set()
+    floodline.enforce(config, stop=stop)
+    assert ("first fragments of a flood pass" in caplog.text) == (mode == "normal")
 
 
 def test_flows_expire_by_themselves_and_their_meters_are_cleared(bed):

@@ -5,13 +5,14 @@ import os
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 from floodline.api.arguments import AnyPath
 from floodline.errors import InputError
 from floodline.health import Health
 from floodline.respond.backends.backend import BackendError
+from floodline.respond.backends.ovs import OpenVSwitch
 from floodline.respond.mitigation.backends import backends_for
 from floodline.respond.mitigation.enforcer import Enforcer
 from floodline.respond.mitigation.guards import Guards
@@ -26,7 +27,9 @@ from floodline.store.database import StoreError, sole_use
 from floodline.store.entries import Entry, State
 from floodline.store.ledger import ENFORCER, Ledger
 from floodline.store.place import default_state_folder, enforcer_folder
+from floodline.store.words import described
 from floodline.views.rules import entry_line
+from floodline.views.text import printable
 
 log = logging.getLogger(__name__)
 
@@ -99,6 +102,7 @@ class _Service:
         due = dict.fromkeys(chores, 0.0)
         watchdog = Watchdog(_HUNG_SECONDS, self._rescue)
         try:
+            self._tell_what_leaves_the_dry_run()
             enforcer.turn()
             self._greet("started", "")
             while not stop.is_set():
@@ -143,9 +147,19 @@ class _Service:
         return True
 
     def _greet(self, what: str, opening: str) -> None:
-        for sentence in (*self._enforcer.guards.ruled_out(self._backends), *self._open_to_the_sensor()):
+        ruled_out = self._enforcer.guards.ruled_out(self._backends)
+        for sentence in (*ruled_out, *self._passing_fragments(), *self._open_to_the_sensor()):
             log.warning("%s", sentence)
         self._announce(what, opening + self._greeting())
+
+    def _passing_fragments(self) -> Iterator[str]:
+        for name, backend in self._backends.items() if self._settings.mitigation.enabled else ():
+            with suppress(BackendError):  # a switch that is down is a trouble of its own
+                if isinstance(backend, OpenVSwitch) and backend.hides_ports_of_fragments():
+                    yield (
+                        f"At {name}, the first fragments of a flood pass every rule that names a port. "
+                        "To stop them, run: ovs-ofctl set-frags BRIDGE nx-match"
+                    )
 
     def _open_to_the_sensor(self) -> Iterator[str]:
         mitigation = self._settings.mitigation
@@ -195,6 +209,18 @@ class _Service:
             return
         self._settings, self._enforcer.guards = new, _guards(new)
         self._greet("reloaded", "Reloaded the settings. ")
+        self._tell_what_leaves_the_dry_run()
+
+    def _tell_what_leaves_the_dry_run(self) -> None:
+        if self._settings.mitigation.enabled:
+            with suppress(StoreError):  # the next turn tells of it
+                for entry in self._ledger.entries(live_only=True):
+                    if entry.state == State.DRY_RUN:
+                        log.warning(
+                            "From the dry run, rule %d is to be installed: %s",
+                            entry.number,
+                            printable(described(entry)),
+                        )
 
     def _do_chores(self) -> None:
         self._enforcer.guards = _guards(self._settings)  # the host's resolvers change

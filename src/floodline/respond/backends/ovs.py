@@ -130,6 +130,9 @@ class OpenVSwitch:
     def can_spare(self, action: Action) -> bool:
         return True
 
+    def hides_ports_of_fragments(self) -> bool:
+        return self._bridge.run("get-frags").strip() == "normal"
+
     def _flows(self) -> dict[int, list[Flow]]:
         by_number = defaultdict(list)
         for flow in self._bridge.flows(_TAG, _TAG_MASK):
@@ -139,7 +142,7 @@ class OpenVSwitch:
     def _check_fragment_mode(self, rule: Rule) -> None:
         """The mode is the operator's to set: it changes what the bridge's own flows match."""
         catches_nothing_else = rule.fragment is not None and reads_first_fragments(rule)
-        if catches_nothing_else and self._bridge.run("get-frags").strip() == "normal":
+        if catches_nothing_else and self.hides_ports_of_fragments():
             raise BackendError("the bridge hides the ports of fragments: it needs `set-frags nx-match`")
 
     def _priority(self, action: Action, present: Mapping[int, list[Flow]]) -> int:
