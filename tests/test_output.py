@@ -70,7 +70,7 @@ def contents(folder):
         ("train", ["t", "new"], {"report": "model"}, "not an HTML page"),
         ("evaluate", ["model", "w.parquet"], {"report": "table"}, "not an HTML page"),
         ("simulate", ["syn-flood", "table"], {}, "not a pcap file"),
-        ("simulate", ["syn-flood", "notes.pcap"], {}, "not a CSV table"),
+        ("simulate", ["syn-flood", "notes.pcap"], {}, "not a label file"),
         ("simulate", ["d/a.pcap", "d/a.cap"], {}, "also an input"),
     ],
 )
@@ -89,13 +89,16 @@ def test_standard_input_is_an_input(folder):
 
 
 def test_each_kind_is_known_by_content(folder):
-    files = dict(zip(Kind, ["page.html", "table", "w.parquet", "capture.csv", "model"], strict=True))
+    Path("my.labels").write_text("target,start,end,vector\n")
+    files = dict(
+        zip(Kind, ["page.html", "my.labels", "table", "w.parquet", "capture.csv", "model"], strict=True)
+    )
     Path("empty").touch()
     for kind, own in files.items():
         check_output(Path("empty"), [], kind)
         check_output(Path(own), [], kind)
         for other in {*files.values()} - {own}:
-            with pytest.raises(floodline.InputError, match=f"is not {kind.title}"):
+            with pytest.raises(floodline.InputError, match=f"(is not|overwritten by) {kind.title}"):
                 check_output(Path(other), [], kind)
 
 
@@ -147,3 +150,14 @@ def test_a_signal_ends_a_command_that_waits_and_leaves_no_draft(tmp_path, ending
     finally:
         process.kill()
     assert list(tmp_path.iterdir()) == [pipe]
+
+
+def test_labels_and_tables_do_not_replace_each_other(tmp_path):
+    (labels := tmp_path / "a.labels.csv").write_text("target,start,end,vector\n")
+    (table := tmp_path / "b.labels.csv").write_text("target,start,end,vector,packets\n")
+    check_output(labels, [], Kind.LABELS)
+    check_output(table, [], Kind.CSV)
+    with pytest.raises(floodline.InputError, match="is a label file"):
+        check_output(labels, [], Kind.CSV)
+    with pytest.raises(floodline.InputError, match="is not a label file"):
+        check_output(table, [], Kind.LABELS)

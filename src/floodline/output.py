@@ -13,6 +13,7 @@ from pathlib import Path
 from floodline.errors import InputError
 
 _HEAD_BYTES = 1 << 16
+_LABEL_HEADER = rb"target,start,end,vector(\r|\n|\Z)"
 _ENDING_SIGNALS = [each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP")]
 
 _drafts: set[Path] = set()
@@ -22,8 +23,9 @@ class Kind(Enum):
     """What a command writes: its name in a message, and how such a file begins."""
 
     HTML = "an HTML page", rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype html|html)"
-    # No columns, or a header line with commas that is not JSON, markup, a comment or a setting.
-    CSV = "a CSV table", rb"\s*\Z|(?![{\[<#])[^\x00-\x1f=]*,[^\x00-\x1f=]*(\r|\n|\Z)"
+    LABELS = "a label file", _LABEL_HEADER
+    # No columns, or a header line with commas that is not JSON, markup, a comment, a setting or of labels.
+    CSV = "a CSV table", rb"\s*\Z|(?![{\[<#]|" + _LABEL_HEADER + rb")[^\x00-\x1f=]*,[^\x00-\x1f=]*(\r|\n|\Z)"
     PARQUET = "a Parquet table", rb"PAR1"
     PCAP = "a pcap file", rb"(\xd4\xc3|\x4d\x3c)\xb2\xa1|\xa1\xb2(\xc3\xd4|\x3c\x4d)"
     MODEL = "a model file", rb"(?s)PK\x03\x04.{26}manifest\.json"
@@ -50,10 +52,10 @@ def check_output(
             if any(os.path.samestat(status, each) for each in _statuses(inputs, in_folders=in_folders)):
                 raise InputError(f"{path}: is also an input, and would be overwritten")
             if kind and status.st_size and not is_of_kind:
-                raise InputError(
-                    f"{path}: is not {kind.title}, and would be overwritten by one; "
-                    "name another file, or remove this one first"
-                )
+                fault = f"is not {kind.title}, and would be overwritten by one"
+                if _begins_as(path, Kind.LABELS):
+                    fault = f"is {Kind.LABELS.title}, and would be overwritten by {kind.title}"
+                raise InputError(f"{path}: {fault}; name another file, or remove this one first")
         if kind:
             _refuse_special_file(path)
             if not os.access(target.parent, os.W_OK):

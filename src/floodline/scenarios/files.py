@@ -24,7 +24,7 @@ def labels_beside(capture: Path) -> Path:
 
 def check_outputs(capture: Path, inputs: Sequence[Path] = ()) -> None:
     check_output(capture, inputs, Kind.PCAP)
-    check_output(labels_beside(capture), inputs, Kind.CSV)
+    check_output(labels_beside(capture), inputs, Kind.LABELS)
 
 
 def write(scene: Scene, path: Path | str) -> Path:
