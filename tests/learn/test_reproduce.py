@@ -131,12 +131,12 @@ def test_a_failure_to_write_leaves_nothing(quick, table, tmp_path, monkeypatch):
     quick("E")
     monkeypatch.setattr("floodline.views.learning.reproduction.write_reproduction_page", full_disk)
     earlier = tmp_path / "paper-e-scores.csv"
-    earlier.write_text("earlier")
+    earlier.write_text("an,earlier,run")
     for folder in (tmp_path, tmp_path / "new"):
         with pytest.raises(InputError, match="No space left"):
             floodline.reproduce("E", table, folder, label="verdict")
     assert list(tmp_path.iterdir()) == [earlier]
-    assert earlier.read_text() == "earlier"
+    assert earlier.read_text() == "an,earlier,run"
 
 
 @pytest.mark.parametrize(

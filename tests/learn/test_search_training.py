@@ -146,7 +146,7 @@ def test_an_interrupted_search_resumes_to_the_same_file_despite_a_damaged_line(t
     assert all("trees" not in each.settings for each in whole.trials)
     interrupt(table, tmp_path / "resumed", **SEARCH)
     (journal,) = journals.iterdir()
-    journal.write_bytes(b"\xff[\n" + journal.read_bytes()[:-9] + b"1, null]]")
+    journal.write_bytes(b"\xff[\n" + journal.read_bytes()[:-8] + b"1, null]]")  # one digit more
     other_seed = floodline.train(table, tmp_path / "other", seed=1, **SEARCH).outcome.search
     assert not any(each.resumed for each in other_seed.trials)
     resumed = floodline.train(table, tmp_path / "resumed", **SEARCH).outcome.search

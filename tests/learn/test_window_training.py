@@ -102,7 +102,7 @@ def test_unusable_input_leaves_no_file(tmp_path, frame, options, message):
 def test_a_missing_extra_names_the_install_command(tmp_path, monkeypatch):
     monkeypatch.delitem(sys.modules, "floodline.learn.boosted", raising=False)
     monkeypatch.setitem(sys.modules, "lightgbm", None)
-    with pytest.raises(floodline.InputError, match=r'pip install "\.\[train\]"'):
+    with pytest.raises(floodline.InputError, match=r'pip install -c constraints\.txt "\.\[train\]"'):
         train(tmp_path, FRAME)
 
 
