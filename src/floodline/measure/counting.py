@@ -83,7 +83,7 @@ def _count_packets(tables: LaneTables, index: int, packet: Row, row: Row, data: 
         count_source(tables, index, packet.source, packet.packets)
     if drawn:
         take(tables, index, row, data, packet, packet.packets)
-        packet.packets, lane.packets_to_pass_on = lane.packets_to_pass_on, 0
+        packet.packets, lane.packets_to_pass_on = min(lane.packets_to_pass_on, lane.packets), 0
     return drawn
 
 

@@ -138,6 +138,7 @@ def _victims(incident: OpenIncident, peak: Peak, severity: Severity, floors: Flo
     victims = (
         Victim(address, round(own.pps), round(own.bps), floors.severity_of(*own.least))
         for address, own in sorted(incident.hosts.items(), key=lambda each: each[1], reverse=True)
+        if address not in incident.apart
     )
     return tuple(each for each in victims if each.severity.reaches(Severity.MAJOR))[:_MOST_VICTIMS]
 

@@ -17,6 +17,7 @@ class _Told:
     incident: Incident
     at: int
     ended: int
+    absorbed: int
     outline: tuple[object, ...]  # a change in this is told at once
 
 
@@ -39,7 +40,13 @@ class IncidentEvents:
         events += [
             Event("start", self._tell(tracked)) for tracked in still_open if tracked.id not in self._told
         ]
-        return events + [Event("update", self._tell(tracked)) for tracked in due[:_MOST_UPDATES_AT_ONCE]]
+        # One that has taken over another's hosts cannot wait, or their bans would lapse in between.
+        due = [
+            tracked
+            for place, tracked in enumerate(due)
+            if place < _MOST_UPDATES_AT_ONCE or tracked.absorbed > self._told[tracked.id].absorbed
+        ]
+        return events + [Event("update", self._tell(tracked)) for tracked in due]
 
     def _is_due(self, tracked: OpenIncident) -> bool:
         if not (told := self._told.get(tracked.id)):
@@ -52,7 +59,7 @@ class IncidentEvents:
     def _tell(self, tracked: OpenIncident) -> Incident:
         incident = self._detector.so_far(tracked)
         self._told[incident.id] = _Told(
-            incident, self._detector.meter.now, tracked.ended, self._outline(tracked)
+            incident, self._detector.meter.now, tracked.ended, tracked.absorbed, self._outline(tracked)
         )
         return incident
 
@@ -63,6 +70,7 @@ class IncidentEvents:
         bps = sum(component.excess_pps * component.mean_bits for component in components)
         return (
             tracked.target,
+            tracked.absorbed,
             len({component.kind for component in components}),
             self._detector.floors.severity_of(pps, bps),
         )

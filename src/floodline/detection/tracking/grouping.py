@@ -11,7 +11,7 @@ from statistics import median
 import numpy as np
 from numpy.typing import NDArray
 
-from floodline.detection.tracking.open_incident import OpenIncident
+from floodline.detection.tracking.open_incident import STANDS_OUT, OpenIncident
 from floodline.measure.kinds import Kind
 from floodline.measure.state import BLOCK, HOST_BITS
 from floodline.traffic.addresses import Network, covering, halves, holds, meet, within
@@ -19,7 +19,6 @@ from floodline.traffic.record import SECOND
 
 FEWEST_HOSTS = 6  # of a spread attack, which then fill half of their range or are too thinly hit
 MANY_HOSTS = 32  # in one block, these are a spread attack however they lie
-STANDS_OUT = 4  # times what a typical host of the prefix gets
 
 _NEIGHBOURS_FILL = 1 / 4  # two spread attacks are one if they fill this much of the range around them
 _LONGEST_PAUSE = 300 * SECOND  # after this, the next attack on a target is a new matter
@@ -47,6 +46,8 @@ class OpenIncidents:
         else:
             self._on_hosts[halves(incident.target.network_address)] = incident
             self._by_block[_block_of(incident.target)].append(incident)
+            if around := self.range_around(incident.target):
+                around.apart.add(incident.target.network_address)
 
     def remove(self, incident: OpenIncident) -> None:
         if incident.target.num_addresses > 1:
@@ -105,11 +106,11 @@ class OpenIncidents:
             for other in others:
                 incident.target = covering(incident.target, other.target)
                 self.join(incident, other)
-        for other in list(self._on_hosts.values()):
-            if holds(incident.target, other.target) and all(
-                incident.reports_for(each.kind, each.excess_pps / STANDS_OUT) for each in other.components
-            ):
+        for other in [each for each in self._on_hosts.values() if holds(incident.target, each.target)]:
+            if all(incident.reports_for(each.kind, each.peak) for each in other.components):
                 self.join(incident, other)
+            else:
+                incident.apart.add(other.target.network_address)
 
     def join(self, incident: OpenIncident, other: OpenIncident) -> None:
         self.remove(other)

@@ -16,10 +16,21 @@ from floodline.detection.tracking.verdicts import Verdict, id_for, moment
 from floodline.measure.kinds import JUDGED_KINDS, KINDS, Kind
 from floodline.measure.meter import Meter, Tick
 from floodline.measure.samples import kept_names, pps_when_drawn
-from floodline.measure.state import EARLIER_ROWS, HISTORY_SECONDS, HOST, PACKETS, SLOW_SECONDS, TICK, VOLUME
+from floodline.measure.state import (
+    EARLIER_ROWS,
+    HISTORY_SECONDS,
+    HOST,
+    PACKETS,
+    SLOW_SECONDS,
+    TICK,
+    VOLUME,
+)
 from floodline.traffic.addresses import Address, Network, address_of, holds
 from floodline.traffic.record import SECOND, Rows
 
+STANDS_OUT = 4  # times what a typical host of a spread attack gets
+
+_LIGHT_PPS, _LIGHT_SAMPLES = 200, 5
 _MOST_SNAPSHOTS = 32
 _LEAD_IN_SECONDS = 60
 _LONGEST_DOUBT_SECONDS = 30
@@ -180,12 +191,14 @@ class OpenIncident:
         self.id = id_for(target, moment(began, tick.shift))
         self.hold_down = hold_down  # a shorter pause does not end it
         self.severity = Severity.MINOR  # the highest that it was described with
+        self.absorbed = 0  # other incidents
         self.seed = meter.seed  # of the components' sketches
         self.components: list[Component] = []
         self.first_second = _first_second(meter, began)
         self.read_at = self.mitigated_until = tick.end
         self.by_kind = np.zeros((0, KINDS), np.float32)  # all packets to the target, by second
         self.background: dict[int, Background] = {}
+        self.apart: set[Address] = set()  # hosts of a prefix that have had incidents of their own
         self.hosts: dict[Address, Peak] = {}  # of a prefix, those that are hit hard themselves
 
     @property
@@ -206,16 +219,16 @@ class OpenIncident:
     def pps_of(self, kind: Kind) -> float:
         return sum(component.excess_pps for component in self.components if component.kind == kind)
 
-    def reports_for(self, kind: Kind, pps: float) -> bool:
-        """Whether a typical host of the prefix gets at least this much of a kind."""
-        alike = [each for each in self.components if each.kind == kind]
-        on_hosts = [each.latest.packets for each in alike if each.level == HOST]
-        spread = [
-            each.latest.packets * each.latest.feature("same_destination")
-            for each in alike
-            if each.level != HOST
-        ]
-        return pps <= max([median(on_hosts or [0]), *spread])
+    def reports_for(self, kind: Kind, verdict: Verdict) -> bool:
+        """Whether a host of the prefix is hit like the others, or too lightly to be told apart from them."""
+        if not (alike := [each for each in self.components if each.kind == kind]):
+            return False
+        typical = [median([each.latest.packets for each in alike if each.level == HOST] or [0])]
+        for each in (each for each in alike if each.level != HOST):
+            share = max(each.latest.feature("same_destination"), 1 / self.target.num_addresses)
+            typical.append(each.latest.packets * share)
+        light = max(_LIGHT_PPS, _LIGHT_SAMPLES * verdict.feature("sampling"))
+        return verdict.excess_pps <= max(STANDS_OUT * max(typical), light)
 
     def dwarfs(self, verdict: Verdict) -> bool:
         """Whether a surge is small enough to be a side effect of this attack."""
@@ -225,6 +238,11 @@ class OpenIncident:
         self.components += other.components
         self.background |= other.background
         self.hosts |= other.hosts
+        self.apart = (self.apart | other.apart) - {other.target.network_address}
+        if other.target.num_addresses == 1:
+            peaks = [peak_of(each.attack(), (each.ended - each.began) / SECOND) for each in other.components]
+            self.hosts[other.target.network_address] = max(peaks)
+        self.absorbed += 1
         self.detected = min(self.detected, other.detected)
         self.hold_down = max(self.hold_down, other.hold_down)
         if other.first_second < self.first_second:
@@ -256,12 +274,7 @@ class OpenIncident:
                 self.background[lane] = seen
 
     def _read_hosts(self, meter: Meter, lanes: NDArray[np.intp], until: int) -> None:
-        """Not those that stand out, which have incidents of their own."""
-        own = [each.lane for each in self.live_components()]
-        is_member = (meter.lanes["watch"][lanes] == 0) | np.isin(lanes, own)
-        lanes = lanes[
-            is_member & np.isin(meter.lanes["kind"][lanes], [each.kind for each in self.components])
-        ]
+        lanes = lanes[np.isin(meter.lanes["kind"][lanes], [each.kind for each in self.components])]
         first = max(self.began // SECOND, until - HISTORY_SECONDS)
         volumes = meter.volumes(lanes, first, until)
         by_host: dict[Address, Volumes] = {}

@@ -31,4 +31,6 @@ def side_traffic_of(meter: Meter, leader: Component, verdict: Verdict) -> Iterat
         usual_pps = np.nan if leader.usual_pps is None else float(lane["usual_pps"])
         least = max(_LEAST_SHARE * verdict.packets, _LEAST_RISE * np.nan_to_num(usual_pps), _FEWEST_PACKETS)
         if packets > least and len(meter.recent_rows(index, verdict.began)):
-            yield verdict._replace(lane=index, packets=packets, usual_pps=usual_pps, least_rise=packets / (usual_pps + 1))
+            yield verdict._replace(
+                lane=index, packets=packets, usual_pps=usual_pps, least_rise=packets / (usual_pps + 1)
+            )

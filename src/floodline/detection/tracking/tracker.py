@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Sequence
 
 from floodline.detection.samples import hit_range, is_mostly
-from floodline.detection.tracking.grouping import FEWEST_HOSTS, MANY_HOSTS, STANDS_OUT, OpenIncidents
+from floodline.detection.tracking.grouping import FEWEST_HOSTS, MANY_HOSTS, OpenIncidents
 from floodline.detection.tracking.open_incident import Component, OpenIncident
 from floodline.detection.tracking.side_traffic import side_traffic_of
 from floodline.detection.tracking.states import DOUBTFUL_TICKS, SURE_TICKS, LaneStates, Reason
@@ -119,7 +119,7 @@ class Tracker:
             if target.num_addresses == 1 or self._is_left_to_hosts(verdict, rows, target):
                 return Reason.FEW_HOSTS
         group = None if incident else incidents.range_around(target)
-        if group and (level != HOST or group.reports_for(kind, verdict.excess_pps / STANDS_OUT)):
+        if group and (level != HOST or group.reports_for(kind, verdict)):
             if any(
                 each.kind == kind and each.level > level and holds(each.target, target)
                 for each in group.live_components()
@@ -158,8 +158,6 @@ class Tracker:
         hosts, is_region = _hosts_hit(verdict), self._meter.lanes[verdict.lane]["level"] == REGION
         if hosts < (MANY_HOSTS if is_region else FEWEST_HOSTS):
             return True
-        if not is_region and hosts >= MANY_HOSTS:
-            return False
         around = self.incidents.range_around(hit)
         high, low = rows["destination_high"], rows["destination_low"]
         return is_mostly(rows, self.incidents.are_victims(high, low, but=around.target if around else None))
