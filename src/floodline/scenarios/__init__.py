@@ -5,6 +5,7 @@ from floodline.scenarios.evasions import EVASIONS
 from floodline.scenarios.files import START, write
 from floodline.scenarios.ordinary import ORDINARY
 from floodline.scenarios.plan import Knobs
+from floodline.scenarios.provider import Flood, Provider
 from floodline.scenarios.recordings import load_recording
 from floodline.scenarios.scene import Label, Scene, overlay
 
@@ -13,8 +14,10 @@ __all__ = [
     "EVASIONS",
     "ORDINARY",
     "START",
+    "Flood",
     "Knobs",
     "Label",
+    "Provider",
     "Scene",
     "cast_of",
     "generate",

@@ -31,7 +31,7 @@ _RANGES = {
 }
 _CHOICES = {"shape": SHAPES, "victim": VICTIMS, "opening": OPENINGS}
 
-_VOLUMETRIC = (
+VOLUMETRIC = (
     *("syn-flood", "udp-flood", "amplification") * 3,
     *("syn-ack-reflection", "ack-flood", "rst-fin-flood", "icmp-flood", "fragment-flood"),
 )
@@ -54,7 +54,7 @@ def _part(plan: Plan, name: str, **knobs: Unpack[Knobs]) -> Scene:
 
 
 def _multi_vector(plan: Plan) -> Scene:
-    drawn = plan.rng.choice([*_VOLUMETRIC, "dns-query-flood"], plan.count(3, 5), replace=False)
+    drawn = plan.rng.choice([*VOLUMETRIC, "dns-query-flood"], plan.count(3, 5), replace=False)
     vectors = plan.knobs.get("vectors") or list(dict.fromkeys(map(str, drawn)))
     if len(vectors) == 1 and "vectors" not in plan.knobs:
         vectors = [*vectors, "ack-flood"]
@@ -74,7 +74,7 @@ def _carpet(plan: Plan) -> Scene:
     sweep = plan.knobs.get("sweep", (bits - plan.count(1, 3)) * (7 <= bits <= 12) * plan.chance(0.25))
     hosts = 2 ** min(sweep or bits, 12)
     pps, seconds = plan.extent((max(2000, hosts), min(1e6, hosts * 5000)), cost=1.3)
-    vector = plan.pick(*plan.knobs.get("vectors") or _VOLUMETRIC)
+    vector = plan.pick(*plan.knobs.get("vectors") or VOLUMETRIC)
     own: Knobs = {"pps": pps, "sweep": sweep, "seconds": seconds}
     return _part(plan, vector, **plan.knobs | own)
 

@@ -71,6 +71,8 @@ def encode(rows: Rows, data: Bytes, epoch: int, connections: Rows, out: Bytes) -
             ip_length += FRAGMENT_HEADER
         frame = record + _RECORD_HEADER
         packet = _link(out, frame, row.tunnel, _IPV4_TYPE if ipv4 else _IPV6_TYPE, ip_length)
+        if row.tunnel != IN_GRE and row.tunnel != MPLS:
+            _address_group(out, packet - _ETHERNET_HEADER if row.tunnel == VXLAN else frame, row, ipv4)
         transport = _network(out, packet, row, ipv4, carried)
         end = _transport(out, transport, row, ipv4, data, connections)
         wire = max(packet - frame + ip_length, _SHORTEST_FRAME)
@@ -133,6 +135,22 @@ def _ethernet(out: Bytes, at: int, ether_type: int) -> int:
     out[at], out[at + 5], out[at + 6], out[at + 11] = 2, 2, 2, 1  # locally administered addresses
     _put16(out, at + 12, ether_type)
     return at + _ETHERNET_HEADER
+
+
+@inlined
+def _address_group(out: Bytes, at: int, row: Row, ipv4: bool) -> None:
+    """A frame to a multicast or broadcast address goes to that group's MAC (RFC 1112 and RFC 2464)."""
+    low = _number(row.destination_low) & 0xFFFFFFFF
+    if ipv4 and low == 0xFFFFFFFF:
+        first, rest = 0xFFFF, low
+    elif ipv4 and low >> 28 == 0xE:
+        first, rest = 0x0100, 0x5E000000 | low & 0x7FFFFF
+    elif row.destination_high >> np.uint64(56) == 0xFF:
+        first, rest = 0x3333, low
+    else:
+        return
+    _put16(out, at, first)
+    _put32(out, at + 2, rest)
 
 
 @subroutine

@@ -8,7 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from floodline.scenarios.packets import DRAFT, PORT_UNREACHABLE, UNREACHABLE, Halves, Numbers, Times, put
+from floodline.scenarios.packets import (
+    DRAFT,
+    PORT_UNREACHABLE,
+    UNREACHABLE,
+    Halves,
+    Numbers,
+    Times,
+    put,
+    turned,
+)
 from floodline.scenarios.plan import Plan
 from floodline.traffic.addresses import IPV4_MARK, halves
 from floodline.traffic.record import ICMP, TCP, Rows
@@ -32,8 +41,8 @@ SYSTEMS = np.array(
 )
 _SYSTEM_SHARES = np.array([4, 1, 4, 4, 5, 1, 0.2, 0.5, 0.3])
 
-_PUBLIC_OCTETS = np.setdiff1d(np.arange(1, 224), [10, 100, 127, 169, 172, 192, 198, 203]).astype(np.uint64)
-_PUBLIC_PREFIXES = np.array([0x2003, 0x2400, 0x2409, 0x2600, 0x2607, 0x2804, 0x2A00, 0x2A02], np.uint64)
+PUBLIC_OCTETS = np.setdiff1d(np.arange(1, 224), [10, 100, 127, 169, 172, 192, 198, 203]).astype(np.uint64)
+PUBLIC_PREFIXES = np.array([0x2003, 0x2400, 0x2409, 0x2600, 0x2607, 0x2804, 0x2A00, 0x2A02], np.uint64)
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,10 +66,7 @@ class Flows:
         return put(self.inbound.take(flow), time=time, **fields)
 
     def back(self, flow: Numbers, time: Times, **fields: Any) -> Rows:
-        rows = self.inbound.take(flow)
-        for part in ("high", "low", "port"):
-            source, destination = rows[f"source_{part}"], rows[f"destination_{part}"]
-            source[:], destination[:] = destination.copy(), source.copy()
+        rows = turned(self.inbound.take(flow))
         own = {"ttl": self.own_system["ttl"], "payload_length": 0, "content_length": 0}
         rows["window"] = self.own_system["window"] * (rows["protocol"] == TCP)
         return put(rows, time=time, **own | fields)
@@ -120,9 +126,9 @@ def outsiders(plan: Plan, count: int, *, nearby: bool = False) -> Halves:
     network = np.arange(count) if networks == count else rng.integers(networks, size=count)
     bits = rng.integers(1 << 48, size=networks, dtype=np.uint64)
     if plan.target.version == 6:
-        prefix = np.uint64(0xFD00) if nearby else rng.choice(_PUBLIC_PREFIXES, networks)
+        prefix = np.uint64(0xFD00) if nearby else rng.choice(PUBLIC_PREFIXES, networks)
         return (prefix << 48 | bits)[network], rng.integers(1, 1 << 63, size=count, dtype=np.uint64)
-    first = np.uint64(10) if nearby else rng.choice(_PUBLIC_OCTETS, networks)
+    first = np.uint64(10) if nearby else rng.choice(PUBLIC_OCTETS, networks)
     low = (IPV4_MARK << 32 | first << 24 | bits & 0xFFFFFF)[network]
     if networks != count:
         room = min(24, max(8, (8 * count // networks).bit_length()))

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from ipaddress import ip_network
 
 from floodline.scenarios.activities import PACKED, VARIED, Activity, Probes, Queries, Requests, Streams
+from floodline.scenarios.operations import FastScan, HealthChecks, Interruption, ThroughputTest, Traces
 from floodline.scenarios.plan import OPENINGS, Plan, Span
 from floodline.scenarios.scene import Scene
 from floodline.traffic.addresses import halves, network_of
@@ -237,13 +238,32 @@ RETRIES = Probes(
     ports=(80, 443, 3306, 0),
     nearby=0.5,
 )
+FAST_SCAN = FastScan(
+    peers=(1, 1),
+    kinds=SCAN.kinds,
+    spread="all",
+    client_ports=_SOCKET,
+    nearby=0.5,
+    probes=(1000, 10_000),
+    seconds=(0.04, 1),
+)
+CHECKS = HealthChecks(peers=(1, 16), ports=(*BACKEND.ports, 22, 25), nearby=0.7, skew=_EVEN)
+TRACES = Traces(peers=(1, 300), ports=(80, 443), outbound=0.3, skew=_EVEN)
+IPERF = ThroughputTest(peers=(1, 1), ports=(5201, 5201, 5201, 5001, 0), outbound=0.25, nearby=0.5)
+_CLIENTS = (
+    PAGES,
+    API_CALLS,
+    API_CALLS,
+    replace(BACKEND, outbound=0),
+    replace(BACKEND, outbound=0, turns=(2, 50)),
+)
 
 
 @dataclass(frozen=True, slots=True)
 class Ordinary:
     about: str
     rates: Span
-    main: tuple[Activity, ...]  # one of these is drawn
+    main: tuple[Activity | Interruption, ...]  # one of these is drawn
     sides: tuple[Activity, ...] = ()  # each may come with it, at a small share
     side_share: Span = (0.003, 0.1)
     cost: float = 2  # packets both ways for each that comes in
@@ -385,4 +405,30 @@ ORDINARY = {
         host_bits=(4, 8),
     ),
     "dead-service": Ordinary("Clients retrying a service that is down", (2, 100), (RETRIES,)),
+    "health-checks": Ordinary("A few balancers that connect and hang up", (2, 3000), (CHECKS,), cost=1.5),
+    "server-restart": Ordinary(
+        "A server that resets its clients for a while",
+        (50, 50_000),
+        tuple(Interruption(each, refuses=True, lasting=(0.05, 0.6)) for each in _CLIENTS),
+        cost=3,
+        openings=("running",),
+    ),
+    "dead-host": Ordinary(
+        "A server that falls silent, and its clients' retries",
+        (50, 50_000),
+        tuple(Interruption(each, refuses=False, lasting=(0.2, 2)) for each in _CLIENTS),
+        cost=3,
+        openings=("running",),
+    ),
+    "traceroutes": Ordinary("UDP, ICMP or TCP probes with small TTLs", (3, 1000), (TRACES,)),
+    "fast-scan": Ordinary(
+        "Thousands of ports in under a second", (1000, 3000), (FAST_SCAN,), openings=("cold",)
+    ),
+    "udp-test": Ordinary(
+        "An iperf test of any packet size, with its control connection",
+        (100, 3e5),
+        (IPERF,),
+        cost=1.05,
+        openings=("cold",),
+    ),
 }

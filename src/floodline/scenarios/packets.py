@@ -17,7 +17,7 @@ MTU = 1500
 IPV4_HEADER, IPV6_HEADER, FRAGMENT_HEADER, TCP_HEADER, UDP_HEADER = 20, 40, 8, 20, 8
 MAX_CONTENT = 160
 
-ECHO_REPLY, UNREACHABLE, ECHO_REQUEST, TIME_EXCEEDED, ECHO_REQUEST_V6 = 0, 3, 8, 11, 128
+ECHO_REPLY, UNREACHABLE, ECHO_REQUEST, TIME_EXCEEDED, ECHO_REQUEST_V6, ECHO_REPLY_V6 = 0, 3, 8, 11, 128, 129
 PORT_UNREACHABLE = 3
 
 MORE_FRAGMENTS, FRAGMENT_OFFSET = 0x2000, 0x1FFF
@@ -56,7 +56,7 @@ DRAFT = np.dtype(
 # (type, code) in ICMP and in ICMPv6
 _SAME_MESSAGES = (
     ((ECHO_REQUEST, 0), (ECHO_REQUEST_V6, 0)),
-    ((ECHO_REPLY, 0), (129, 0)),
+    ((ECHO_REPLY, 0), (ECHO_REPLY_V6, 0)),
     ((UNREACHABLE, PORT_UNREACHABLE), (1, 4)),
     ((UNREACHABLE, 1), (1, 3)),
     ((UNREACHABLE, 4), (2, 0)),
@@ -76,6 +76,17 @@ def joined(parts: Sequence[Rows]) -> Rows:
     # Plain bytes are copied whole, records field by field.
     plain = np.dtype((np.void, DRAFT.itemsize))
     return np.concatenate([np.empty(0, plain), *(part.view(plain) for part in parts)]).view(DRAFT)
+
+
+def turned(rows: Rows) -> Rows:
+    """Copies that go the other way."""
+    back = rows.take(np.arange(len(rows)))
+    for part in ("high", "low", "port"):
+        back[f"source_{part}"], back[f"destination_{part}"] = (
+            rows[f"destination_{part}"],
+            rows[f"source_{part}"],
+        )
+    return back
 
 
 def expanded(counts: Numbers) -> tuple[Numbers, Numbers]:

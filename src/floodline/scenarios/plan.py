@@ -56,10 +56,11 @@ class Pace:
     level: Times  # the share of `pps` in each equal step of the scene
     pulses: tuple[Span, ...]
     running: bool = False  # the traffic began before the scene did
+    one_in: float = 1  # as in the plan
 
     @property
     def packets(self) -> float:
-        return self.pps * self.seconds * float(self.level.mean())
+        return self.pps * self.seconds * float(self.level.mean()) / self.one_in
 
     def share(self, share: float) -> Self:
         return replace(self, pps=self.pps * share)
@@ -71,6 +72,8 @@ class Pace:
 
     def arrivals(self, packets_each: float = 1, lasting: float = 0) -> Times:
         """The times of independent events. Those `lasting` a while may have begun before a running scene."""
+        if self.one_in > 1:  # two packets of one event are seldom both sampled
+            packets_each = 1
         progress = np.cumsum(self.rng.standard_exponential(max(1, round(self.packets / packets_each)) + 1))
         times = self.at((progress[:-1] - progress[0] * 0.99) / progress[-1])
         if not (self.running and lasting):
@@ -94,6 +97,7 @@ class Plan:
     target: Network
     knobs: Knobs
     hosts: int = 0  # how many addresses of a prefix are in use; 0 for all
+    one_in: float = 1  # of a flood of lone packets, only a sample of one in this many is made
     _contents: list[Bytes] = field(default_factory=list)
 
     @property
@@ -155,7 +159,7 @@ class Plan:
         fastest = min(rates[1], max(rates[0], allowed / self.knobs.get("seconds", 1e-9)))
         pps = self.knobs.get("pps", self.scale(rates[0], fastest))
         seconds = self.knobs.get("seconds", min(self.scale(*lengths), allowed / pps))
-        check_size(pps * seconds)
+        check_size(pps * seconds / self.one_in)
         return pps, seconds
 
     def attack_pace(self, rates: Span, cost: float = 1.2, lengths: Span = (5, 25)) -> Pace:
@@ -169,7 +173,9 @@ class Plan:
         count, duty = (self.count(2, 4), self.rng.uniform(0.25, 0.6)) if shape == "pulsed" else (1, 1)
         period = seconds / (count - 1 + duty)
         pulses = tuple((pulse * period, (pulse + duty) * period) for pulse in range(count))
-        return Pace(self.rng, pps, seconds, level * (time % period <= duty * period), pulses)
+        return Pace(
+            self.rng, pps, seconds, level * (time % period <= duty * period), pulses, one_in=self.one_in
+        )
 
     def ordinary_pace(self, rates: Span, cost: float, openings: Sequence[str]) -> Pace:
         pps, seconds = self.extent(rates, cost, (5, 40))
@@ -201,6 +207,9 @@ class Plan:
         kept = np.concatenate([order[first:last] for first, last in bounds])
         most = inf if "seconds" in self.knobs else self.knobs.get("budget", BUDGET)
         rows = rows.take(kept[: int(min(most, len(kept)))])
+        if self.one_in > 1:
+            inbound = within(rows["destination_high"], rows["destination_low"], self.target).sum()
+            rows = rows.take(self.some(len(rows), pace.packets / max(inbound, 1)))
         if self.target.version == 6:
             match_icmp_to_family(rows, ipv6=True)
         labels = []

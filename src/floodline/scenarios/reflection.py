@@ -87,7 +87,7 @@ def amplification(plan: Plan, service: str | None) -> Scene:
 
     pace = plan.attack_pace((30 if sizes[usual].mean() > 900 else 300, 1e6))
     pieces = np.ceil(sizes / (MTU - plan.ip_header - UDP_HEADER))
-    bursts = np.minimum(bursts, max(1, int(pace.packets / 200)))
+    bursts = np.minimum(bursts, max(1, int(pace.packets / 200)) if plan.one_in == 1 else 1)
     flows = _reflected(plan, pace, UDP, port, float((bursts * pieces)[usual].mean()))
     kind = usual[flows.inbound["source_low"] % 997]
     flows.inbound["payload_length"] = sizes[kind]
