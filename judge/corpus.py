@@ -44,7 +44,8 @@ _ORDINARY_SCENES = dict.fromkeys(ORDINARY, 120) | {
 }
 _AT_DNS_SCENES = {"udp-flood": 180}
 _LAB_SCENES = {"icmp-flood": 200, "udp-flood": 160, "syn-flood": 80, "rst-fin-flood": 40}
-_AT_THEIR_OWN_PACE = ("port-scan", "host-scan", "ping-monitoring")  # sped up, they would be floods
+# Sped up, these would be floods.
+_AT_THEIR_OWN_PACE = ("port-scan", "host-scan", "fast-scan", "ping-monitoring", "traceroutes", "health-checks")
 _WITH_REQUESTS = ("web-server", "flash-crowd", "proxy-backend", "dns-server", "iot-broker", "game-server")
 _SITES = ("web-server", "web-server", "nat-pool", "dns-server", "dns-resolver", "game-server", "vpn-gateway")
 
