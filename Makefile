@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 LOWEST := build/lowest
 
-.PHONY: demo test lowest judge benchmark
+.PHONY: demo test lowest corpus judge benchmark
 
 demo: .venv/base.stamp
 	mkdir -p build
@@ -23,6 +23,10 @@ lowest:
 	sed -nE '/"(torch|ray)>/d; s/^ +"([^"]+)>=([0-9.]+).*/\1==\2/p' pyproject.toml > $(LOWEST)/versions.txt
 	$(LOWEST)/bin/pip install --quiet --no-compile --requirement $(LOWEST)/versions.txt --editable . pytest hypothesis
 	NUMBA_CACHE_DIR=$(CURDIR)/$(LOWEST)/kernels $(LOWEST)/bin/pytest tests/test_smoke.py tests/model tests/outputs/test_metrics.py
+
+# Needs root, and the programs that docs/testbed.md lists.
+corpus: .venv/base.stamp
+	$(BIN)/python -m testbed corpus
 
 judge: .venv/dev.stamp
 	$(BIN)/python -m judge.build

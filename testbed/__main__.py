@@ -1,4 +1,4 @@
-"""Floods a real server between network namespaces while a sensor watches, or records ordinary load."""
+"""Floods a real server between network namespaces while a sensor watches, or records real programs."""
 
 import signal
 import sys
@@ -10,6 +10,7 @@ from floodline.errors import InputError
 from floodline.output import whole_file
 from floodline.scenarios import generate
 from testbed.clients import Clients
+from testbed.corpus.recording import FOLDER, remake
 from testbed.processes import LabError
 from testbed.replay import from_attacker, replay, write_whole
 from testbed.services import Sensor, dns_server, flow_exporter, recorder, sflow_exporter, web_server
@@ -74,8 +75,9 @@ def positive(text: str) -> float:
 
 def main() -> None:
     parser = ArgumentParser(prog="python -m testbed", description=__doc__)
-    parser.add_argument("scenario", nargs="?", default="syn-flood", help="an attack to simulate, or `record`")
-    parser.add_argument("-o", "--output", type=Path, help="the pcap file that `record` writes")
+    parser.add_argument("scenario", nargs="?", default="syn-flood", help="an attack, `record` or `corpus`")
+    parser.add_argument("names", nargs="*", help="with `corpus`: only these, such as train/web-crowd")
+    parser.add_argument("-o", "--output", type=Path, help="the file of `record`, or the folder of `corpus`")
     parser.add_argument("--seconds", type=positive, default=10)
     parser.add_argument("--pps", type=positive, default=20_000)
     parser.add_argument("--load", type=positive, default=1, help="a factor on the clients' pace")
@@ -85,11 +87,17 @@ def main() -> None:
     parser.add_argument("--model", type=Path)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
-    if (options.scenario == "record") != bool(options.output):
+    is_corpus = options.scenario == "corpus"
+    if options.names and not is_corpus:
+        parser.error("only `corpus` takes names")
+    if not is_corpus and (options.scenario == "record") != bool(options.output):
         parser.error("`record` and -o go together")
     for ending in (signal.SIGTERM, signal.SIGHUP):  # clean up, as after Ctrl-C
         signal.signal(ending, signal.default_int_handler)
     try:
+        if is_corpus:
+            remake(options.output or FOLDER, options.names)
+            return
         with site() as bed:
             web_server(bed.server.host)
             dns_server(bed.server.host)

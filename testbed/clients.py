@@ -2,7 +2,6 @@
 
 import socket
 import statistics
-import struct
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -15,6 +14,7 @@ from typing import NamedTuple
 from testbed.lab import Host
 from testbed.services import DOWNLOAD, DOWNLOAD_BYTES, PAGES, ZONE
 from testbed.site import CLIENT_NETWORKS, SERVER_ADDRESSES
+from testbed.visitors import dns_query
 
 _TIMEOUT = 2
 _ADDRESSES = 120  # of each family
@@ -46,9 +46,7 @@ def _download(source: str, server: str, random: Random) -> bool:
 
 
 def _look_up(source: str, server: str, random: Random) -> bool:
-    labels = f"host{int(random.paretovariate(0.7))}.{ZONE}.".encode().split(b".")
-    name = b"".join(bytes([len(label)]) + label for label in labels)
-    query = random.randbytes(2) + struct.pack(">HH6x", 0x100, 1) + name + struct.pack(">HH", 1, 1)
+    query = dns_query(ZONE, random)
     with socket.socket(socket.AF_INET6 if ":" in server else socket.AF_INET, socket.SOCK_DGRAM) as client:
         client.settimeout(_TIMEOUT)
         client.bind((source, 0))

@@ -53,6 +53,24 @@ class Lab(ExitStack):
             wait_for(end.is_up, f"the link {end.name}")
         return ends
 
+    def delayed_link(self, one: "Port", other: "Port", milliseconds: float, jitter: float) -> None:
+        """A cable between two new interfaces that delays both directions. It needs no netem in the kernel."""
+        host, hub = one.host, self.new_folder("hub") / "sockets"
+        for name in (one.name, "far"):
+            host.ip(f"tuntap add dev {name} mode tap")
+        # Both programs end when their standard input does.
+        held_open = ["sh", "-c", 'sleep infinity | "$@"', "sh"]
+        switch = host.start(*held_open, _installed("vde_switch"), "--hub", "--tap", one.name, "--sock", hub)
+        switch.wait_for((hub / "ctl").exists, "the hub")
+        delay = f"{milliseconds}+{jitter}"
+        wire = host.start(*held_open, _installed("wirefilter"), "-v", f"{hub}:tap://far", "-d", delay)
+        host.ip("link set dev far up")
+        wire.wait_for(lambda: "LOWER_UP" in host.ip("link show dev far"), "the delayed link")
+        host.ip("link set dev far down")
+        host.ip(f"link set dev far netns {other.host.namespace} name {other.name}")
+        for end in (one, other):  # without ARP a frame goes to the sender's own address, so both share one
+            end.host.ip(f"link set dev {end.name} address 02:00:00:00:00:01 arp off up")
+
     def new_folder(self, name: str) -> Path:
         return Path(mkdtemp(prefix=f"{name}-", dir=self.folder))
 
@@ -74,6 +92,11 @@ class Host:
 
     def ip(self, words: str) -> str:
         return _run("ip", "-n", self.namespace, *words.split())
+
+    def ip_batch(self, commands: list[str]) -> None:
+        path = self.lab.new_folder("ip") / "commands"
+        path.write_text("".join(f"{command}\n" for command in commands))
+        _run("ip", "-n", self.namespace, "-batch", path)
 
     def set(self, setting: str, value: str) -> None:
         """A sysctl under `net`."""

@@ -37,6 +37,49 @@ def dns_server(host: Host) -> Process:
     return _listening(host, 53, "dnsmasq", *alone, f"--address=/{ZONE}/192.0.2.10")
 
 
+def unbound_server(host: Host, address: str) -> Process:
+    """Answers for one zone, and refuses the rest."""
+    settings = _written(
+        host,
+        f"""server:
+        interface: {address}
+        access-control: 0.0.0.0/0 allow
+        username: ""
+        chroot: ""
+        pidfile: ""
+        use-syslog: no
+        local-zone: "." refuse
+        local-zone: "{ZONE}." redirect
+        local-data: "{ZONE}. A 192.0.2.10"
+        """,
+    )
+    return _listening(host, 53, "unbound", "-d", "-c", settings)
+
+
+def time_server(host: Host, address: str) -> Process:
+    """chronyd, which with -x leaves the machine's clock alone."""
+    pid = host.lab.new_folder("chrony") / "pid"
+    settings = [f"bindaddress {address}", "local stratum 2", "allow", "cmdport 0", "bindcmdaddress /"]
+    return _listening(host, 123, "chronyd", "-x", "-d", "-u", "root", *settings, f"pidfile {pid}")
+
+
+def snmp_server(host: Host, address: str) -> Process:
+    """Shows the counters of the host's own network stack, and nothing of the machine."""
+    views = "".join(f"view network included .1.3.6.1.2.1.{group}\n" for group in (2, 5, 6, 7, 11))
+    settings = _written(host, f"{views}rocommunity public default -V network\n")
+    options = ["-f", "-Le", "-C", "-c", settings, f"--persistentDir={settings.parent}"]
+    return _listening(host, 161, "snmpd", *options, f"udp:{address}:161")
+
+
+def redis_server(host: Host, address: str) -> Process:
+    options = ["--bind", address, "--protected-mode", "no", "--save", ""]
+    return _listening(host, 6379, "redis-server", *options, "--dir", host.lab.new_folder("redis"))
+
+
+def iperf_server(host: Host, address: str) -> Process:
+    return _listening(host, 5201, "iperf3", "--server", "--bind", address)
+
+
 def flow_exporter(port: Port, version: int, collector_port: int) -> Process:
     """softflowd, sending NetFlow 5 or 9, or IPFIX as version 10, to loopback about a second late."""
     folder = port.host.lab.new_folder("softflowd")
@@ -65,9 +108,10 @@ def sflow_exporter(port: Port, one_in: int, collector_port: int) -> Process:
     return process
 
 
-def recorder(port: Port, capture: Path) -> Process:
+def recorder(port: Port, capture: Path, snap_length: int = 256) -> Process:
     """tcpdump. The file is complete once it is stopped."""
-    process = port.host.start("tcpdump", "-n", "-Z", "root", "-s", 256, "-i", port.name, "-w", capture)
+    options = ["-n", "-Z", "root", "--immediate-mode", "-B", 16_384, "-s", snap_length]
+    process = port.host.start("tcpdump", *options, "-i", port.name, "-w", capture)
     process.wait_until_it_says("listening on")
     return process
 
@@ -93,6 +137,12 @@ class Sensor:
 
     def wait_for_incident(self, seconds: float = PATIENCE) -> dict[str, Any]:
         return self.process.wait_for(self.incidents, "an incident", seconds)[0]
+
+
+def _written(host: Host, settings: str) -> Path:
+    path = host.lab.new_folder("settings") / "settings.conf"
+    path.write_text(settings)
+    return path
 
 
 def _listening(host: Host, port: int, *command: object) -> Process:
