@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from floodline.errors import InputError
 
 if TYPE_CHECKING:
+    from floodline.api.assess import UnreadRecordingsError, assess
     from floodline.api.demo import demo
     from floodline.api.detect import DamagedCaptureError, detect
     from floodline.api.enforce import enforce
@@ -23,13 +24,16 @@ if TYPE_CHECKING:
     from floodline.api.train import compare, train
     from floodline.api.watch import watch
     from floodline.api.windows import windows
-    from floodline.detection.results import Detection, Incident
+    from floodline.detection.results import Detection, Incident, Observation
 
 __all__ = [
     "DamagedCaptureError",
     "Detection",
     "Incident",
     "InputError",
+    "Observation",
+    "UnreadRecordingsError",
+    "assess",
     "compare",
     "demo",
     "detect",
@@ -57,6 +61,9 @@ _HOMES = {
     "DamagedCaptureError": "api.detect",
     "Detection": "detection.results",
     "Incident": "detection.results",
+    "Observation": "detection.results",
+    "UnreadRecordingsError": "api.assess",
+    "assess": "api.assess",
     "demo": "api.demo",
     "detect": "api.detect",
     "enforce": "api.enforce",

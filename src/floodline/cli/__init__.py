@@ -10,6 +10,7 @@ from typing import Annotated
 
 import typer
 
+from floodline.cli.assess import assess
 from floodline.cli.demo import demo
 from floodline.cli.detect import detect
 from floodline.cli.enforce import enforce
@@ -55,6 +56,7 @@ for command in (
     flows,
     train,
     evaluate,
+    assess,
     score,
     compare,
     methods,

@@ -1,0 +1,1 @@
+"""Scoring a judge on labelled recordings, each shown as several kinds of input would show it."""

@@ -1,0 +1,158 @@
+"""The list of recordings: a table with a `file` column, and others that say which floods each holds."""
+
+import csv
+import math
+import re
+import shlex
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from floodline.errors import InputError
+from floodline.tables.header import column_name, column_places, open_text, read_header
+from floodline.tables.labels import read_labels
+from floodline.tables.window_labels import check_vector
+from floodline.traffic.addresses import Network, parse_network
+
+_COLUMNS = ("file", "target", "vector", "floods", "labels", "onset_second", "pps", "grade", "options")
+_NOTHING = ("", "-", "none")
+_AS_ABOVE = "the same"
+
+
+@dataclass(frozen=True, slots=True)
+class Flood:
+    target: Network
+    vectors: tuple[str, ...]  # any of them is right; without one, every vector is
+    start: int | None = None  # nanoseconds since the epoch
+    end: int | None = None
+    onset_second: float | None = None  # its start, counted from the recording's
+    pps: float | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Recording:
+    name: str  # as its list has it
+    path: Path
+    listed_in: Path
+    floods: tuple[Flood, ...] = ()
+    targets: tuple[Network, ...] = ()  # whom it is about, flooded or not
+    grade: str = ""
+    exports: bool = False
+    outgoing: bool = False
+    sampling: int = 1
+    protect: tuple[Network, ...] = ()
+    ignore: tuple[Network, ...] = ()  # incidents on these count neither way
+
+
+def read_list(path: Path) -> list[Recording]:
+    recordings: list[Recording] = []
+    with open_text(path) as file:
+        header = read_header(file, _COLUMNS[:1])
+        if header is None:
+            raise InputError(f"{path}: not a list of recordings: expected a UTF-8 table with a column 'file'")
+        places = column_places(path, header.names, [name for name in _COLUMNS if name in header.names])
+        rows = csv.reader(file, delimiter=header.separator, skipinitialspace=True, strict=True)
+        try:
+            for row in rows:
+                cells = [cell.strip() for cell in row]
+                if not any(cells) or cells[0].startswith("#") or [*map(column_name, cells)] == header.names:
+                    continue
+                if any(cells[len(header.names) :]):
+                    raise InputError(f"{len(cells)} cells under a header of {len(header.names)}")
+                cells += [""] * len(header.names)
+                given = {
+                    name: "" if cells[at].lower() in _NOTHING else cells[at] for name, at in places.items()
+                }
+                recordings.append(_recording(path, given, recordings[-1] if recordings else None))
+        except (InputError, csv.Error) as error:
+            raise InputError(f"{path}, line {header.line + rows.line_num}: {error}") from None
+    if not recordings:
+        raise InputError(f"{path}: lists no recording")
+    return recordings
+
+
+def _recording(listed_in: Path, row: Mapping[str, str], above: Recording | None) -> Recording:
+    if not row["file"]:
+        raise InputError("no value for file")
+    path = listed_in.parent / row["file"]
+    if not (path.is_file() or path.is_dir()):
+        raise InputError(f"there is no file {path}; paths count from the list's folder")
+    targets = [parse_network(row["target"])] if row.get("target") else []
+    floods = list(_floods(listed_in, row, above))
+    recording = Recording(
+        name=row["file"],
+        path=path,
+        listed_in=listed_in,
+        floods=tuple(floods),
+        targets=tuple(dict.fromkeys([*targets, *(flood.target for flood in floods)])),
+        grade=row.get("grade", ""),
+    )
+    return _with_options(recording, row.get("options", ""))
+
+
+def _floods(listed_in: Path, row: Mapping[str, str], above: Recording | None) -> Iterator[Flood]:
+    onset = _number(row, "onset_second")
+    if row.get("vector") and not row.get("target"):
+        raise InputError(f"the vector {row['vector']!r} has no target")
+    if row.get("target") and row.get("vector", "labels" not in row and "floods" not in row):
+        vectors = _vectors(row.get("vector", ""))
+        yield Flood(parse_network(row["target"]), vectors, onset_second=onset, pps=_number(row, "pps"))
+    if row.get("floods", "").lower() == _AS_ABOVE:
+        if above is None:
+            raise InputError(f"the floods are {_AS_ABOVE!r}, but there is no row above")
+        yield from above.floods
+    else:
+        for entry in filter(str.strip, row.get("floods", "").split(";")):
+            flood, _, remark = entry.partition(",")
+            if re.match(r"\s*(\d+\.\d+\.\d+\.|[0-9a-fA-F]*:)", remark) or not flood.strip():
+                raise InputError(
+                    f"{entry.strip()!r}: put a semicolon between floods; a comma starts a remark"
+                )
+            target, *vector = flood.split(maxsplit=1)
+            yield Flood(parse_network(target), _vectors("".join(vector)), onset_second=onset)
+    if row.get("labels"):
+        for label in read_labels(listed_in.parent / row["labels"]):
+            yield Flood(label.target, _vectors(label.vector), label.start, label.end)
+
+
+def _vectors(text: str) -> tuple[str, ...]:
+    vectors = tuple(word for word in text.lower().split() if word != "or")
+    for vector in vectors:
+        check_vector(vector)
+    return vectors
+
+
+def _number(row: Mapping[str, str], column: str) -> float | None:
+    if not row.get(column):
+        return None
+    try:
+        number = float(row[column])
+    except ValueError:
+        number = math.nan
+    if not 0 <= number < math.inf:
+        raise InputError(f"{column} must be a plain number such as 7.5 or 3000, not {row[column]!r}")
+    return number
+
+
+def _with_options(recording: Recording, options: str) -> Recording:
+    try:
+        words = iter(shlex.split(options.replace("=", " ")))
+        for word in words:
+            if word == "--exports":
+                recording = replace(recording, exports=True)
+            elif word == "--outgoing":
+                recording = replace(recording, outgoing=True)
+            elif word == "--sampling":
+                recording = replace(recording, sampling=int(next(words, "")))
+            elif word == "--protect":
+                recording = replace(recording, protect=(*recording.protect, parse_network(next(words, ""))))
+            elif word == "--ignore":
+                recording = replace(recording, ignore=(*recording.ignore, parse_network(next(words, ""))))
+            else:
+                raise ValueError(word)
+    except ValueError:
+        raise InputError(
+            f"cannot use the options {options!r}; "
+            "there are --exports, --sampling N, --protect CIDR, --outgoing and --ignore CIDR"
+        ) from None
+    return recording

@@ -1,0 +1,224 @@
+"""Running the detector on each recording through each lens."""
+
+import math
+import pickle
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from functools import cache, partial
+from multiprocessing import get_context
+from pathlib import Path
+from typing import Protocol, TypeAlias, cast
+from zlib import crc32
+
+import numpy as np
+
+from floodline.assessment import lenses
+from floodline.assessment.lenses import Lens
+from floodline.assessment.matching import Expected, match
+from floodline.assessment.recordings import Recording
+from floodline.assessment.results import Assessment, Trial
+from floodline.detection.anomaly.novelty import Novelty
+from floodline.detection.detector import Detector
+from floodline.detection.results import Incident
+from floodline.detection.scoring.judge import Judge, judges_for
+from floodline.errors import InputError
+from floodline.measure.state import NO_OUTGOING, OUTGOING_ON_UPLINK
+from floodline.traffic.addresses import Network, network_of
+from floodline.traffic.lenses import going_to
+from floodline.traffic.record import (
+    RECORD,
+    REPORT_STEP,
+    REPORTED,
+    SECOND,
+    Batch,
+    InputSummary,
+    Port,
+    Rows,
+    joined,
+)
+
+AnyJudge: TypeAlias = Judge | Callable[[], Judge]
+
+_LONGEST_GAP = 60 * SECOND  # a longer silence is no traffic
+_MOST_SURVEYED = 1 << 14
+_MIDWAY = 1 / 4, 1 / 2  # the shares of a recording's rows between which a late start falls
+
+
+class Traffic(Protocol):
+    has_every_packet: bool
+    ports: Mapping[int, Port]
+
+    def batches(self, summary: InputSummary) -> Iterator[Batch]: ...
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Assessor:
+    open_traffic: Callable[[Recording], Traffic]
+    lenses: Sequence[Lens]
+    model: Path | None
+    judge: AnyJudge | None
+    novelty: bool
+    seed: int
+
+    def assess(
+        self, recordings: Sequence[Recording], jobs: int, progress: Callable[[int, int], None] | None
+    ) -> Assessment:
+        chosen = self.lenses
+        if self.judge is None and judges_for(self.model, has_every_packet=True)[1]:
+            chosen = [lens for lens in chosen if lens.keeps_every_packet]
+        trials: list[Trial] = []
+        unread: list[str] = []
+        for done, result in enumerate(_mapped(partial(self._trials, chosen), recordings, jobs), 1):
+            if isinstance(result, str):
+                unread.append(result)
+            else:
+                trials += result
+            if progress:
+                progress(done, len(recordings))
+        if not (trials or unread):
+            raise InputError(
+                "no lens that was asked for suits these recordings: sampling and flow records are made "
+                "from captures of every packet, and a flow model can judge neither"
+            )
+        return Assessment(tuple(trials), tuple(lens.name for lens in self.lenses), self.seed, tuple(unread))
+
+    def _trials(self, chosen: Sequence[Lens], recording: Recording) -> list[Trial] | str:
+        """Or why the recording cannot be read."""
+        survey = cache(lambda: _some_rows(self.open_traffic(recording).batches(InputSummary())))
+        try:
+            is_whole = self.open_traffic(recording).has_every_packet
+            return [
+                self._trial(recording, each, survey) for each in chosen if is_whole or each.keeps_every_packet
+            ]
+        except InputError as error:
+            return str(error) if str(recording.path) in str(error) else f"{recording.path}: {error}"
+
+    def _trial(self, recording: Recording, lens: Lens, survey: Callable[[], Rows]) -> Trial:
+        traffic = self.open_traffic(recording)
+        seeds = np.random.SeedSequence([self.seed, crc32(recording.path.name.encode())])
+        for_start, for_sample = map(np.random.default_rng, seeds.spawn(2))
+        start = 0
+        if lens.midway and len(times := np.sort(survey()["time"])):
+            start = int(times[int(len(times) * for_start.uniform(*_MIDWAY))])
+        tally = _Tally(recording, start)
+        shown: Iterable[Batch] = map(tally.as_recorded, traffic.batches(InputSummary()))
+        if lens.inbound:
+            shown = lenses.inbound(shown, recording.protect or recording.targets or _busiest(survey()))
+        if lens.one_in > 1:
+            shown = lenses.sampled(shown, lens.one_in, for_sample)
+        if lens.records:
+            shown = lenses.exported(shown)
+        if lens.midway:
+            shown = lenses.since(shown, start)
+        judge, flow_judge = (
+            judges_for(self.model, has_every_packet=traffic.has_every_packet)
+            if self.judge is None
+            else (_made(self.judge), None)
+        )
+        detector = Detector(
+            judge,
+            flow_judge=flow_judge,
+            novelty=Novelty() if self.novelty else None,
+            observer=tally.as_judged,
+            protect=recording.protect,
+            outgoing=OUTGOING_ON_UPLINK if recording.outgoing else NO_OUTGOING,
+            ports=traffic.ports,
+        )
+        incidents: list[Incident] = []
+        for batch in shown:
+            incidents += detector.feed(tally.as_shown(batch))
+        incidents += detector.finish()
+        findings, false = match(tally.expected, incidents, recording.ignore, start / SECOND)
+        return Trial(recording, lens.name, tally.seconds, tally.windows, findings, false)
+
+
+class _Tally:
+    """Counts what passes, before the lens and after it."""
+
+    def __init__(self, recording: Recording, start: int) -> None:
+        self._start = start
+        self._latest: int | None = None
+        self.seconds, self.windows = 0.0, 0
+        self.expected = [
+            Expected(
+                flood,
+                -math.inf if flood.start is None else flood.start / SECOND,
+                math.inf if flood.end is None else flood.end / SECOND,
+            )
+            for flood in recording.floods
+        ]
+
+    def as_recorded(self, batch: Batch) -> Batch:
+        if not len(rows := batch.rows):
+            return batch
+        if self._latest is None:
+            self._latest = int(rows["time"][0])
+            for each in self.expected:
+                if each.flood.onset_second is not None:
+                    each.start = self._latest / SECOND + each.flood.onset_second
+        times = np.maximum.accumulate(np.append(self._latest, rows["time"]))
+        gaps, self._latest = np.diff(times), int(times[-1])
+        self.seconds += int(gaps[(gaps <= _LONGEST_GAP) & (times[:-1] >= self._start)].sum()) / SECOND
+        for each in self.expected:
+            if each.first_packet is None and len(own := _rows_of(each, rows)):
+                each.first_packet = int(own["time"].min()) / SECOND
+        return batch
+
+    def as_shown(self, batch: Batch) -> Batch:
+        for each in self.expected:
+            own = _rows_of(each, batch.rows)
+            each.samples += len(own) + int(own["repeats"][own["known"] & REPORTED != 0].sum())
+        return batch
+
+    def as_judged(self, meter: object, tick: object, probabilities: Sized) -> None:
+        self.windows += len(probabilities)
+
+
+def _rows_of(expected: Expected, rows: Rows) -> Rows:
+    """Those that went to a flood's target while it lasted."""
+    last = (rows["time"] - rows["age"].astype(np.int64) * REPORT_STEP) / SECOND
+    first = last - rows["duration"] * (REPORT_STEP / SECOND)
+    rows = rows.compress((last >= expected.start) & (first <= expected.end))
+    return rows.compress(going_to(rows, [expected.flood.target]))
+
+
+def _some_rows(batches: Iterable[Batch]) -> Rows:
+    """A bounded number, evenly spaced."""
+    kept, stride, seen = np.zeros(0, RECORD), 1, 0
+    for batch in batches:
+        kept = joined([kept, batch.rows.take(np.arange(-seen % stride, len(batch.rows), stride))])
+        seen += len(batch.rows)
+        while len(kept) > _MOST_SURVEYED:
+            kept, stride = kept.take(np.arange(0, len(kept), 2)), 2 * stride
+    return kept
+
+
+def _busiest(rows: Rows) -> list[Network]:
+    """The host that most rows go to."""
+    addresses = np.column_stack([rows["destination_high"], rows["destination_low"]])
+    hosts, counts = np.unique(addresses, axis=0, return_counts=True)
+    return [network_of(high, low, 0) for high, low in hosts[counts.argsort(kind="stable")[-1:]].tolist()]
+
+
+def _made(judge: AnyJudge) -> Judge:
+    is_maker = isinstance(judge, type) or not hasattr(judge, "threshold")
+    return cast(Callable[[], Judge], judge)() if is_maker else cast(Judge, judge)
+
+
+def _mapped(
+    work: Callable[[Recording], list[Trial] | str], recordings: Sequence[Recording], jobs: int
+) -> Iterator[list[Trial] | str]:
+    if min(jobs, len(recordings)) == 1:
+        yield from map(work, recordings)
+        return
+    try:
+        pickle.dumps(work)
+    except (pickle.PicklingError, TypeError, AttributeError) as error:
+        raise InputError(
+            f"the judge cannot be sent to other processes ({error}); "
+            "give a function that makes it, or use one job"
+        ) from error
+    # Forking would copy the locks of the readers' and the runtime's threads.
+    with ProcessPoolExecutor(min(jobs, len(recordings)), get_context("spawn")) as pool:
+        yield from pool.map(work, recordings)

@@ -1,0 +1,140 @@
+"""An assessment as text for a terminal, and as plain data."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict
+from datetime import timedelta
+
+from typer import style
+
+from floodline.assessment.results import Assessment, Finding, Score, Trial
+from floodline.detection.document import timestamp
+from floodline.detection.results import Incident
+from floodline.detection.severity import Severity
+from floodline.rules.words import network_in_words
+from floodline.views import wording
+from floodline.views.terminal import column, fitted
+from floodline.views.text import printable
+
+_ANY_WIDTH = 200
+_RATE_TOLERANCE = 0.25
+
+
+def assessment_text(assessment: Assessment) -> str:
+    parts = assessment.by_list()
+    if len(parts) > 1:
+        parts["All lists"] = assessment
+    sections = [[style(printable(name), bold=True), *_table(each.scores)] for name, each in parts.items()]
+    trials = assessment.trials
+    findings = [(trial, finding) for trial in trials for finding in trial.findings]
+    mistakes = {
+        "Floods not found": [
+            _line(trial, _miss(each)) for trial, each in findings if each.outcome != "found"
+        ],
+        f"Peaks that are off by over {_RATE_TOLERANCE:.0%}": [
+            _line(trial, words) for trial, each in findings if (words := _wrong_rate(each))
+        ],
+        "False incidents": [
+            _line(trial, _incident(each)) for trial in trials for each in trial.false_incidents
+        ],
+    }
+    sections += [[style(heading, bold=True), *lines] for heading, lines in mistakes.items() if lines]
+    return "\n\n".join(map("\n".join, sections))
+
+
+def _table(by_lens: Mapping[str, Score]) -> Iterator[str]:
+    scores = by_lens.values()
+    columns = {
+        "Files": [f"{each.recordings:,}" for each in scores],
+        "Traffic": [wording.duration(timedelta(hours=each.hours)) for each in scores],
+        "Floods": [f"{each.floods:,}" for each in scores],
+        "On target": [f"{each.right_target:,}" for each in scores],
+        "Found": [f"{each.found:,}" for each in scores],
+        "Delay": [
+            "-" if (delay := each.median_delay_seconds) is None else f"{delay:.1f} s" for each in scores
+        ],
+        **{f"False {severity}": [_false(each, severity) for each in scores] for severity in Severity},
+    }
+    figures = [column(heading, cells, ">") for heading, cells in columns.items()]
+    return fitted([column("Lens", list(by_lens), "<"), *figures], _ANY_WIDTH)
+
+
+def _false(score: Score, severity: Severity) -> str:
+    count, rate = score.false_incidents[severity], score.false_per_hour[severity]
+    return f"{count:,} ({rate:,.{0 if rate >= 10 else 2}f}/h)" if rate else f"{count:,}"
+
+
+def _line(trial: Trial, words: str) -> str:
+    return printable(f"  {trial.recording.name}, {trial.lens}: {words}")
+
+
+def _miss(finding: Finding) -> str:
+    flood = f"{' or '.join(finding.flood.vectors) or 'flood'} on {network_in_words(finding.flood.target)}"
+    if finding.incident:
+        return f"{flood} was reported as {_incident(finding.incident)}"
+    return f"{flood} was missed, with {wording.counted(finding.samples, 'packet')} seen"
+
+
+def _wrong_rate(finding: Finding) -> str | None:
+    true, incident = finding.flood.pps, finding.incident
+    if not (true and incident) or abs(incident.peak_pps / true - 1) <= _RATE_TOLERANCE:
+        return None
+    return f"{incident.peak_pps:,} pps for {true:,.0f} on {network_in_words(incident.target)}"
+
+
+def _incident(incident: Incident) -> str:
+    return (
+        f"{incident.severity} {wording.main_vector(incident)} on {network_in_words(incident.target)}, "
+        f"{incident.peak_pps:,} pps at {wording.moment(incident.start)}"
+    )
+
+
+def assessment_document(assessment: Assessment) -> dict[str, object]:
+    return {
+        "seed": assessment.seed,
+        "lenses": _scores(assessment),
+        "lists": {name: _scores(each) for name, each in assessment.by_list().items()},
+        "trials": [_trial_document(trial) for trial in assessment.trials],
+        "unread": list(assessment.unread),
+    }
+
+
+def _scores(assessment: Assessment) -> dict[str, object]:
+    scores = assessment.scores.items()
+    return {lens: {**asdict(score), "false_per_hour": score.false_per_hour} for lens, score in scores}
+
+
+def _trial_document(trial: Trial) -> dict[str, object]:
+    floods = [
+        {
+            "target": str(each.flood.target),
+            "vectors": list(each.flood.vectors),
+            "pps": each.flood.pps,
+            "outcome": each.outcome,
+            "delay_seconds": each.delay_seconds,
+            "samples": each.samples,
+            "incident": each.incident and _incident_document(each.incident),
+        }
+        for each in trial.findings
+    ]
+    return {
+        "list": str(trial.recording.listed_in),
+        "file": trial.recording.name,
+        "grade": trial.recording.grade or None,
+        "lens": trial.lens,
+        "seconds": round(trial.seconds, 3),
+        "windows": trial.windows,
+        "floods": floods,
+        "false_incidents": [_incident_document(each) for each in trial.false_incidents],
+    }
+
+
+def _incident_document(incident: Incident) -> dict[str, object]:
+    return {
+        "target": str(incident.target),
+        "vectors": [asdict(vector) for vector in incident.vectors],
+        "severity": incident.severity,
+        "start": timestamp(incident.start),
+        "detected": timestamp(incident.detected),
+        "peak_pps": incident.peak_pps,
+        "confidence": incident.confidence,
+    }
