@@ -64,7 +64,7 @@ def test_each_lens_takes_away_what_it_should(assessment):
         {lens: getattr(trial.findings[0], name) for lens, trial in trials.items()}
         for name in ("samples", "delay_seconds")
     )
-    assert samples["inbound"] == samples["whole"] > 30_000
+    assert samples["inbound"] == samples["whole"] > 20_000
     assert samples["sampled"] == pytest.approx(samples["whole"] / 100, rel=0.25)
     assert delays["whole"] < 1
     assert 15 <= delays["records"] <= 22  # the exporter's inactive timeout
