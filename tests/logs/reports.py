@@ -1,4 +1,4 @@
-"""A capture as flow exports by softflowd, and as the logs that Zeek and Suricata would write of it."""
+"""A capture as flow exports by softflowd, and as the logs that other programs would write of it."""
 
 import json
 import socket
@@ -7,6 +7,10 @@ import subprocess
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
+import numpy as np
+
+from floodline.tables.logs.files import read_logs
+from floodline.tables.logs.format import Reading
 from floodline.traffic.addresses import address_of
 from floodline.traffic.captures import read_captures
 from floodline.traffic.record import ACK, FIN, ICMP, RST, SECOND, SYN, TCP, UDP, InputSummary
@@ -15,6 +19,16 @@ from tests.needs import program
 FIELDS = ["ts", "id.orig_h", "id.orig_p", "id.resp_h", "id.resp_p", "proto", "duration", "history"]
 FIELDS += ["orig_pkts", "orig_ip_bytes", "resp_pkts", "resp_ip_bytes"]
 _PROTOCOLS = {TCP: "tcp", UDP: "udp", ICMP: "icmp"}
+
+
+def read(*paths, sampling=1):
+    summary, reading = InputSummary(), Reading(sampling)
+    return np.concatenate(list(read_logs(paths, summary, reading=reading))), summary, reading.ports
+
+
+def written(path, *lines):
+    path.write_text("\n".join(lines) + "\n")
+    return path
 
 
 @dataclass
@@ -111,6 +125,33 @@ def write_eve(flows, path, kinds=("flow",)):
             ]
     path.write_text("".join(json.dumps(event) + "\n" for event in events))
     return path
+
+
+def write_aws(flows, path, *, with_flags):
+    """All in one window of a minute."""
+    start = int(min(each.start for each in flows))
+    lines = ["srcaddr srcport dstaddr dstport protocol packets bytes start end" + " tcp-flags" * with_flags]
+    for each in flows:
+        ends = _ends(each)
+        for way, (packets, size, seen), is_reply in zip(
+            (ends[:4], ends[2:4] + ends[:2]), each.sides, (0, 1), strict=True
+        ):
+            flags = seen & (SYN | FIN | RST) | ACK * bool(is_reply and seen & SYN)
+            cells = [*way, each.ends[6], packets, size, start, start + 60, *[flags] * with_flags]
+            lines += [" ".join(map(str, cells))] * (packets > 0)
+    return written(path, *lines)
+
+
+def goflow2_line(number=0, time=1_700_000_000 * SECOND, **changes):
+    """An NTP answer from one of many servers."""
+    record = {"type": "IPFIX", "sampling_rate": 0, "sampler_address": "192.0.2.1", "in_if": 7, "out_if": 8}
+    record |= dict.fromkeys(("time_received_ns", "time_flow_start_ns", "time_flow_end_ns"), time)
+    record |= {"bytes": 468, "packets": 1, "src_addr": f"198.51.100.{number % 250}", "dst_addr": "192.0.2.10"}
+    record |= {"etype": "IPv4", "proto": "UDP", "src_port": 123, "dst_port": 4444, "as_path": []}
+    record |= dict.fromkeys(
+        ("ip_ttl", "ip_flags", "tcp_flags", "icmp_type", "icmp_code", "fragment_offset"), 0
+    )
+    return json.dumps(record | changes)
 
 
 def _spelled(time):

@@ -2,28 +2,16 @@ import gzip
 import json
 from collections import Counter
 
-import numpy as np
 import pytest
 from xopen import xopen
 
 import floodline
-from floodline.tables.logs.files import read_logs
-from floodline.traffic.record import ACK, FIN, ICMPV6, PSH, SYN, InputSummary
-from tests.logs.reports import FIELDS, connections, write_eve, write_exports, write_zeek
+from floodline.traffic.record import ACK, FIN, GUESSED_FLAGS, GUESSED_LENGTH, ICMPV6, PSH, SYN
+from tests.logs.reports import FIELDS, connections, read, write_eve, write_exports, write_zeek, written
 from tests.needs import real_data
 
 HEADER = "\t".join(["#fields", *FIELDS])
 LINE = "1700000000.25\t198.51.100.1\t40000\t192.0.2.10\t443\ttcp\t1.5\tShADadF\t6\t700\t5\t3000"
-
-
-def read(*paths):
-    summary = InputSummary()
-    return np.concatenate(list(read_logs(paths, summary))), summary
-
-
-def written(path, *lines):
-    path.write_text("\n".join(lines) + "\n")
-    return path
 
 
 def in_every_form(scenario, folder, **options):
@@ -71,7 +59,7 @@ def test_real_logs_add_up_and_are_quiet(name):
                         totals["packets"] += int(value)
                     elif field in ("orig_ip_bytes", "resp_ip_bytes", "bytes_toserver", "bytes_toclient"):
                         totals["bytes"] += int(value)
-    records, summary = read(path)
+    records, summary, _ = read(path)
     assert records["packets"].sum() == summary.frames == totals["packets"]
     assert records["bytes"].sum() == totals["bytes"] - 14 * totals["packets"] * ("eve" in name)
     detection = floodline.detect(path)
@@ -86,7 +74,7 @@ def test_a_public_table_shows_its_victim(name):
 
 def test_a_line_is_two_records(tmp_path):
     ping = "1700000001\t2001:db8::1\t128\t2001:db8::2\t129\ticmp\t-\t-\t1\t64\t1\t64"
-    records, _ = read(written(tmp_path / "log", HEADER, LINE, ping))
+    records, *_ = read(written(tmp_path / "log", HEADER, LINE, ping))
     assert records[["source_port", "packets", "bytes", "tcp_flags"]][:2].tolist() == [
         (40000, 6, 700, SYN | ACK | PSH | FIN),
         (443, 5, 3000, SYN | ACK | PSH),
@@ -99,7 +87,7 @@ def test_a_line_is_two_records(tmp_path):
 
 
 def test_other_spellings_give_the_same_records(tmp_path):
-    expected, _ = read(written(tmp_path / "log", HEADER, LINE))
+    expected, *_ = read(written(tmp_path / "log", HEADER, LINE))
     cells = dict(zip(FIELDS, LINE.split(), strict=True)) | {"ts": "2023-11-14T22:13:20.25Z"}
     forms = {
         "json": json.dumps({name.replace(".", "_"): cell for name, cell in cells.items()}),
@@ -121,7 +109,7 @@ def test_bad_lines_are_counted(tmp_path):
     sound = json.dumps(dict(zip(FIELDS, LINE.split(), strict=True)))
     lines = written(tmp_path / "json", sound, sound[:50], "[1]", '{"ts": NaN}', "{}", "[" * 5000)
     for path in (table, lines):
-        records, summary = read(path)
+        records, summary, _ = read(path)
         assert (len(records), summary.skipped) == (2, {"unreadable lines": 5})
         assert "5 of its lines" in summary.notices[0]
 
@@ -156,3 +144,44 @@ def test_a_folder_of_zeek_logs_gives_its_conn_logs_and_windows(tmp_path):
 def test_other_files_get_a_message(tmp_path, text, message):
     with pytest.raises(floodline.InputError, match=message):
         floodline.detect(written(tmp_path / "file", text))
+
+
+@pytest.mark.parametrize(
+    ("name", "vectors", "pps", "unsaid"),
+    [
+        ("flags-00.eve.json.zst", ("syn-ack-reflection", "ack-flood"), 3000, "tcp-"),
+        ("reassembled.eve.json.zst", ("dns-amplification",), None, "ip[2:2]"),
+        ("unset-field.conn.log.zst", ("syn-flood",), 1000, "= tcp-ack"),
+    ],
+)
+def test_habits_of_logs(name, vectors, pps, unsaid):
+    (incident,) = floodline.detect(real_data("cases") / name).incidents
+    assert str(incident.target) == "192.0.2.10/32"
+    assert incident.vectors[0].name in vectors
+    assert pps is None or incident.peak_pps == pytest.approx(pps, rel=0.25)
+    assert unsaid not in incident.filter.bpf
+
+
+def test_what_a_log_leaves_open_is_marked_as_a_guess(tmp_path):
+    guesses = GUESSED_FLAGS | GUESSED_LENGTH
+    records, *_ = read(written(tmp_path / "log", HEADER, LINE.replace("ShADadF", "Sr")))
+    assert (records["known"] & guesses).tolist() == [0, GUESSED_FLAGS]
+    records, *_ = read(real_data("cases/flags-00.eve.json.zst"))
+    assert (set(records["tcp_flags"]), set(records["known"] & guesses)) == ({ACK}, {guesses})
+
+
+def test_zeek_may_have_its_own_unset_field(tmp_path):
+    records, *_ = read(written(tmp_path / "log", "#unset_field\tunset", HEADER, LINE.replace("1.5", "unset")))
+    assert records["duration"].tolist() == [0, 0]
+
+
+@pytest.mark.parametrize("as_json", [False, True])
+def test_zeek_times_may_start_at_zero(tmp_path, as_json):
+    flows = connections(floodline.simulate("syn-flood", tmp_path / "flood.pcap", budget=2000, seed=3).path)
+    (expected,) = floodline.detect(write_zeek(flows, tmp_path / "log")).incidents
+    origin = min(each.start for each in flows) // 1
+    for each in flows:
+        each.start, each.end = round(each.start - origin, 6), each.end - origin
+    (found,) = floodline.detect(write_zeek(flows, tmp_path / "log", as_json=as_json)).incidents
+    assert found.start.timestamp() == pytest.approx(expected.start.timestamp() - origin, abs=0.2)
+    assert found.peak_pps == pytest.approx(expected.peak_pps, rel=0.05)

@@ -1,6 +1,12 @@
 """From the inputs that a user names to batches of traffic. Readers of flows load only when needed."""
 
+import ctypes
+import os
+import select
+import stat
 import struct
+import sys
+import time
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -18,6 +24,8 @@ if TYPE_CHECKING:
 
 MAX_SAMPLING = 1 << 24
 
+_HEAD, _PAUSE = 12, 0.01  # the bytes that tell a capture; seconds to wait for more of them
+_COMPRESSED = (b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"BZh")
 _LOOK_EVERY, _LOOKS = 64, 32  # batches; rows of such a batch
 _EXPORT_HEAD = struct.Struct("!HHI12xHH")
 _SUGGEST_EXPORTS = (
@@ -109,17 +117,43 @@ def _are_logs(paths: Sequence[Path]) -> bool:
 
 
 def _holds_packets(path: Path) -> bool | None:
-    """None where there is nothing to go by. A pipe can be read only once, and is taken for a capture."""
+    """None where there is nothing to go by. A named pipe can be read only once, so it counts as a capture."""
+    if str(path) == STANDARD_INPUT:
+        head = _start_of_standard_input()
+        return len(head) < _HEAD or starts_a_capture(head) or head.startswith(_COMPRESSED)
     if path.is_dir():
         files = [*filter(Path.is_file, path.rglob("*"))]
         return any(map(_holds_packets, files)) if files else None
-    if str(path) == STANDARD_INPUT or not path.is_file():
-        return True if str(path) == STANDARD_INPUT or path.exists() else None
+    if not path.is_file():
+        return path.exists() or None
     try:
         with open_source(str(path)) as source:
-            return starts_a_capture(source.window[:12].tobytes()) if source.advance(0) else None
+            return starts_a_capture(source.window[:_HEAD].tobytes()) if source.advance(0) else None
     except (StreamError, InputError):  # its reader will say what is wrong
         return None
+
+
+def _start_of_standard_input() -> bytes:
+    """Without taking it away from its reader. Empty where that cannot be done."""
+    try:
+        mode = os.fstat(0).st_mode
+        if stat.S_ISREG(mode):
+            return os.pread(0, _HEAD, os.lseek(0, 0, os.SEEK_CUR))
+    except OSError:  # its reader will say what is wrong
+        return b""
+    if not (stat.S_ISFIFO(mode) and sys.platform == "linux"):
+        return b""
+    tee = ctypes.CDLL(None).tee  # tee(2) copies from a pipe, and leaves it as it is
+    waiting, (output, copy) = select.poll(), os.pipe()
+    waiting.register(0, select.POLLIN)
+    with os.fdopen(output, "rb", buffering=0) as copied, os.fdopen(copy, "wb"):
+        while True:
+            has_ended = any(events & select.POLLHUP for _, events in waiting.poll())
+            count = tee(0, copy, ctypes.c_size_t(_HEAD), 0)
+            head = copied.read(count) if count > 0 else b""
+            if count in (-1, _HEAD) or has_ended:
+                return head
+            time.sleep(_PAUSE)
 
 
 def _is_export(row: Row, batch: Batch) -> bool:

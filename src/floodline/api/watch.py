@@ -22,6 +22,7 @@ def watch(
     *,
     interface: str | Iterable[str] = (),
     listen: str | Iterable[str] = (),
+    goflow2: bool = False,
     protect: str | Network | Iterable[str | Network] = (),
     config: AnyPath | None = None,
     state: AnyPath | None = None,
@@ -37,6 +38,8 @@ def watch(
 
     The arguments override the settings file. `on_event` is called on another thread, after each event
     was stored. Troubles go to the `floodline` logger. Raises `InputError` if it cannot start.
+    With `goflow2`, it reads that collector's JSON lines from standard input. If they end and there is no
+    other input, it sets `stop`.
     `on_console` gets the console's address with the token in it, which is never logged.
     """
     load = partial(
@@ -44,6 +47,7 @@ def watch(
         Path(config) if config else None,
         interfaces=as_words(interface),
         listen=as_words(listen),
+        goflow2=goflow2,
         protect=tuple(map(str, as_networks(protect))),
         state=Path(state) if state else None,
         model=Path(model) if model else None,
@@ -54,8 +58,16 @@ def watch(
         sensor = Sensor(load, on_event, cleanup)
         if sensor.console.listen:
             on_console(_open_console(sensor, cleanup))
+        stop = stop or threading.Event()
+        if sensor.inputs.goflow2 and not sensor.inputs.interfaces:
+            sensor.inputs.goflow2.on_end = partial(_stop_without_input, stop)
         log.warning(_greeting(sensor))
-        sensor.run(stop or threading.Event(), reload or threading.Event())
+        sensor.run(stop, reload or threading.Event())
+
+
+def _stop_without_input(stop: threading.Event) -> None:
+    log.warning("Standard input has ended, so the sensor stops")
+    stop.set()
 
 
 def _open_console(sensor: Sensor, cleanup: ExitStack) -> str:
@@ -72,4 +84,5 @@ def _greeting(sensor: Sensor) -> str:
         f"flow exports on {f'[{host}]' if ':' in host else host}:{port}"
         for host, port in sensor.inputs.listening
     ]
+    inputs += ["goflow2's records on standard input"] if sensor.inputs.goflow2 else []
     return f"Watching {', '.join(inputs)} for floods on {targets_in_words(sensor.protected)}"

@@ -16,8 +16,8 @@ Inputs = Annotated[
     list[Path],
     typer.Argument(
         metavar="INPUT",
-        help="pcap or pcapng captures, Zeek conn.log, Suricata EVE logs or flow tables (compressed or "
-        "not), folders of them, or - for a capture on standard input.",
+        help="Captures, nfcapd or IPFIX files, or flow logs and tables (nfdump, goflow2, AWS VPC, Argus, "
+        "Zeek, Suricata), compressed or not; folders of them; or - for standard input.",
     ),
 ]
 Exports = Annotated[
@@ -26,7 +26,7 @@ Exports = Annotated[
 ]
 Sampling = Annotated[
     int,
-    typer.Option(metavar="N", help="The input holds one packet in N, unless an exporter states its rate."),
+    typer.Option(metavar="N", help="The input holds one packet in N, unless it shows a rate of its own."),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON document.")]
 Report = Annotated[

@@ -51,6 +51,9 @@ def watch(
         list[str] | None,
         typer.Option(metavar="HOST:PORT", help="Collect NetFlow, IPFIX and sFlow here; can be repeated."),
     ] = None,
+    goflow2: Annotated[
+        bool, typer.Option("--goflow2", help="Read goflow2's JSON lines from standard input.")
+    ] = False,
     protect: Annotated[
         list[str] | None,
         typer.Option(
@@ -82,6 +85,7 @@ def watch(
     \b
     Examples:
       floodline watch --interface eth0 --console 9747
+      goflow2 | floodline watch --goflow2 --protect 192.0.2.0/24
       floodline watch --config /etc/floodline/floodline.toml --json
     """
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -97,6 +101,7 @@ def watch(
     floodline.watch(
         interface=interface or (),
         listen=listen or (),
+        goflow2=goflow2,
         protect=protect or (),
         config=config,
         state=state,

@@ -3,6 +3,7 @@
 from contextlib import ExitStack, closing
 from typing import TYPE_CHECKING
 
+from floodline.errors import InputError
 from floodline.sensor.clock import Clock
 from floodline.sensor.settings import Settings
 from floodline.sensor.source import Source
@@ -12,10 +13,12 @@ from floodline.traffic.record import Port
 
 if TYPE_CHECKING:
     from floodline.sensor.collector import Collector
+    from floodline.sensor.goflow2 import Goflow2
     from floodline.sensor.interface.source import Interface
     from floodline.traffic.exports.decoder import ExportDecoder
 
 TEMPLATES = "templates"
+_STANDARD_INPUT = 0
 USUAL_ADDRESSES = tuple(("127.0.0.1", port) for port in (2055, 4739, 6343))
 
 
@@ -27,10 +30,12 @@ class Inputs:
     ) -> None:
         self._given = given
         self.interfaces: list[Interface] = []
-        self.collector: Collector | None = None
+        self.collector: Source | None = None  # of flow records: one of the next two
+        self.goflow2: Goflow2 | None = None
+        self._listener: Collector | None = None
         self.decoder: ExportDecoder | None = None
         self.listening = settings.collector.listen or (
-            () if settings.capture.interfaces or given else USUAL_ADDRESSES
+            () if settings.capture.interfaces or settings.collector.goflow2 or given else USUAL_ADDRESSES
         )
         if names := dict.fromkeys(settings.capture.interfaces):
             from floodline.sensor.interface import duplicates, source
@@ -39,6 +44,13 @@ class Inputs:
             for number, name in enumerate(names):
                 interface = source.Interface(name, clock, shared, number)
                 self.interfaces.append(cleanup.enter_context(closing(interface)))
+        if settings.collector.goflow2:
+            from floodline.sensor import goflow2
+
+            if self.listening:
+                raise InputError("flow records come from --goflow2 or from --listen, and not from both")
+            self.collector = self.goflow2 = goflow2.Goflow2(_STANDARD_INPUT, settings.collector)
+            cleanup.callback(self.collector.close)
         if self.listening:
             from floodline.sensor import collector
             from floodline.traffic.exports import decoder
@@ -49,7 +61,8 @@ class Inputs:
             )
             if saved := store.kept(TEMPLATES):
                 self.decoder.restore(saved)
-            self.collector = collector.Collector(self.listening, wanted.exporters, self.decoder, clock)
+            self._listener = collector.Collector(self.listening, wanted.exporters, self.decoder, clock)
+            self.collector = self._listener
             cleanup.callback(self.collector.close)
 
     @property
@@ -58,11 +71,16 @@ class Inputs:
 
     @property
     def ports(self) -> dict[int, Port]:
-        return self.decoder.ports if self.decoder else {}
+        reader = self.decoder or self.goflow2
+        return reader.ports if reader else {}
 
     def adopt(self, settings: Settings) -> None:
-        if self.collector and self.decoder:
-            self.collector.allow(settings.collector.exporters)
+        if settings.collector.goflow2 != bool(self.goflow2):
+            raise InputError("a change of collector.goflow2 needs a restart")
+        if self.goflow2:
+            self.goflow2.settings = settings.collector
+        if self._listener and self.decoder:
+            self._listener.allow(settings.collector.exporters)
             self.decoder.set_sampling(settings.collector.sampling, settings.collector.default_sampling)
 
     def protected(self, settings: Settings) -> tuple[Network, ...]:

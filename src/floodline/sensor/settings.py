@@ -45,6 +45,10 @@ class CollectorSettings(Section):
         "loopback, and IPv6 goes in brackets.",
         examples=[["127.0.0.1:2055", "[::1]:6343"]],
     )
+    goflow2: bool = Field(
+        default=False,
+        description="Read goflow2's JSON lines from standard input, instead of listening.",
+    )
     exporters: Prefixes = Field(
         default=(),
         description="The addresses or prefixes that may send records. Needed to listen anywhere but on "
@@ -168,6 +172,7 @@ class Settings(Section):
 _OVERRIDES = {
     "interfaces": ("--interface", ("capture", "interfaces")),
     "listen": ("--listen", ("collector", "listen")),
+    "goflow2": ("--goflow2", ("collector", "goflow2")),
     "protect": ("--protect", ("protect",)),
     "state": ("--state", ("state",)),
     "model": ("--model", ("model",)),

@@ -1,5 +1,6 @@
 """Flow records from files, as a router would have reported them: in order, and long flows a minute at a time.
 
+A record that says when it was received is left as the router sent it.
 Files list flows by their ends, by their starts or in no order, so they are sorted through a temporary file.
 """
 
@@ -16,7 +17,7 @@ from floodline.traffic.record import ACK, FIN, GUESSED_LENGTH, RST, SECOND, SYN,
 
 _RUN, _BLOCK, _BLOCKS_AT_A_TIME = 1 << 18, 512, 64
 _PIECE, _MOST_PIECES = 60 * SECOND, 1440
-_FLOWS_CUT_AT_A_TIME = 256
+_FLOWS_CUT_AT_A_TIME, _FEW_LONG_FLOWS = 256, 0.1
 _END_OF_TIME = np.iinfo(np.int64).max
 
 
@@ -25,22 +26,50 @@ def in_order(reports: Iterable[Rows]) -> Iterator[Rows]:
     fault = None
     try:
         with TemporaryFile() as file:
-            runs = _Runs(file)
+            runs, opening = _Runs(file), _Opening()
             try:
                 for flows in reports:
+                    opening.note(flows)
                     for pieces in _cut(flows):
                         runs.add(pieces)
             except InputError as error:
                 fault = error
-            yield from runs.merged()
+            yield from map(opening.held_back, runs.merged())
     except OSError as error:
         raise InputError(f"cannot sort the flows in {gettempdir()}: {error.strerror}; set TMPDIR") from error
     if fault:
         raise fault
 
 
+class _Opening:
+    """A log that was rotated begins with its first record, although a few long flows reach back further.
+
+    Played on their own, those would make the time before look quiet, and the log's start a rise.
+    """
+
+    def __init__(self) -> None:
+        self._first, self._flows, self._long_flows = _END_OF_TIME, 0, 0
+
+    def note(self, flows: Rows) -> None:
+        self._first = int(flows["arrival"].min(initial=self._first))
+        self._flows += len(flows)
+        self._long_flows += int(np.count_nonzero(_piece_counts(flows) > 1))
+
+    def held_back(self, pieces: Rows) -> Rows:
+        """Those from before the first record come with it, as late reports."""
+        if self._long_flows < _FEW_LONG_FLOWS * self._flows:
+            wait = (self._first - pieces["arrival"]).clip(0)
+            pieces["arrival"] += wait
+            pieces["age"] += wait
+        return pieces
+
+
+def _piece_counts(flows: Rows) -> NDArray[np.int64]:
+    return np.where(flows["age"] == 0, np.minimum(-(-flows["duration"] // _PIECE), flows["packets"]), 1)
+
+
 def _cut(flows: Rows) -> Iterator[Rows]:
-    counts = np.minimum(-(-flows["duration"] // _PIECE), flows["packets"])
+    counts = _piece_counts(flows)
     is_long = counts > 1
     yield flows.compress(~is_long)
     flows, counts = flows.compress(is_long), counts[is_long]

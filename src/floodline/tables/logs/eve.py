@@ -9,11 +9,10 @@ from polars import col
 from floodline.tables.files import Part
 from floodline.tables.logs.format import UNREADABLE, Format, Reading
 from floodline.tables.logs.lines import json_cells, line_blocks, nanoseconds, number
-from floodline.tables.logs.records import protocol_number
-from floodline.traffic.record import ACK, GUESSED_FLAGS
+from floodline.tables.logs.records import ETHERNET_HEADER, protocol_number
+from floodline.traffic.record import ACK, GUESSED_FLAGS, GUESSED_LENGTH
 
 _OTHER_EVENTS, _REPEATS = "events other than flows", "netflow events that repeat flow events"
-_ETHERNET_HEADER = 14  # Suricata counts whole frames
 
 
 def _texts(names: str) -> dict[str, type[pl.String]]:
@@ -67,9 +66,10 @@ def _side(side: str, counts: str, flags: str) -> dict[str, pl.Expr]:
     seen = col(f"tcp_flags{flags}").str.to_integer(base=16, strict=False)
     return {
         f"{side}_packets": packets,
-        f"{side}_bytes": (number(col(f"bytes{counts}")) - _ETHERNET_HEADER * packets).clip(0),
+        f"{side}_bytes": (number(col(f"bytes{counts}")) - ETHERNET_HEADER * packets).clip(0),
         f"{side}_flags": seen.replace(0, ACK),  # it notes no flags unless it saw the connection open
-        f"{side}_guessed": (seen == 0) * GUESSED_FLAGS,
+        # It counts whole frames, with any tags and padding.
+        f"{side}_guessed": seen.eq_missing(0) * GUESSED_FLAGS + GUESSED_LENGTH,
     }
 
 

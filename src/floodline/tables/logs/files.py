@@ -1,11 +1,14 @@
 """Logs and flow tables, each known by its content, as flow records."""
 
 import re
+import shutil
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from tempfile import NamedTemporaryFile, gettempdir
 from typing import TypeAlias
 
 import polars as pl
@@ -15,12 +18,13 @@ from floodline.read_ahead import read_ahead
 from floodline.tables.blocks import SAMPLE_BYTES
 from floodline.tables.files import Part
 from floodline.tables.flow_table import open_flow_table
-from floodline.tables.logs.format import UNREADABLE, Reading
-from floodline.tables.logs.formats import FORMATS
+from floodline.tables.logs.format import MARKED_BYTES, UNREADABLE, Reading
+from floodline.tables.logs.formats import FORMATS, UNUSABLE
 from floodline.tables.logs.records import flow_records
 from floodline.tables.logs.table import read_table
 from floodline.tables.recognise import NoFlowTableError
 from floodline.traffic.record import InputSummary, Rows
+from floodline.traffic.sources import STANDARD_INPUT, name_of
 
 Reader: TypeAlias = Callable[[Reading], Iterator[pl.DataFrame | Rows]]
 
@@ -36,15 +40,51 @@ def read_logs(
     progress: Callable[[int, int | None], None] | None = None,
     reading: Reading | None = None,
 ) -> Iterator[Rows]:
-    """In the files' order. `summary.frames` counts the packets that the records stand for.
+    """In the files' order. `summary.frames` counts the packets in the records, before any sampling rate.
 
     A damaged file is read up to its fault and the others to their ends; InputError then names each.
     """
+    with ExitStack() as cleanup:
+        parts = [
+            _spooled(cleanup) if str(path) == STANDARD_INPUT else Part(path) for path in dict.fromkeys(paths)
+        ]
+        yield from _read(parts, summary, progress, replace(reading or Reading(), notices=summary.notices))
+
+
+class _StandardInput(Part):
+    def __str__(self) -> str:
+        return name_of(STANDARD_INPUT)
+
+
+def _spooled(cleanup: ExitStack) -> Part:
+    """Readers look at the start of a file before they read it, which a pipe does not allow."""
+    try:
+        copy = cleanup.enter_context(NamedTemporaryFile())  # noqa: SIM115
+        part = _StandardInput(Path(copy.name))
+        with open(0, "rb", closefd=False) as pipe:
+            copy.write(head := pipe.read(SAMPLE_BYTES))
+            copy.flush()
+            if b"\0" not in head:  # text of no known kind is refused now, as it may never end
+                _reader_of(part, among_others=False)
+            shutil.copyfileobj(pipe, copy)
+        copy.flush()
+    except OSError as error:
+        raise InputError(
+            f"cannot keep standard input in {gettempdir()}: {error.strerror}; set TMPDIR"
+        ) from error
+    return part
+
+
+def _read(
+    parts: Sequence[Part],
+    summary: InputSummary,
+    progress: Callable[[int, int | None], None] | None,
+    reading: Reading,
+) -> Iterator[Rows]:
     faults: list[InputError] = []
-    reading = replace(reading or Reading(), notices=summary.notices)
-    readers = _find_readers(paths, summary.notices, faults)
-    sizes, done = {path: path.stat().st_size for path in readers}, 0
-    for path, reader in readers.items():
+    readers = _find_readers(parts, summary.notices, faults)
+    sizes, done = {part: part.path.stat().st_size for part in readers}, 0
+    for part, reader in readers.items():
         here, ahead = replace(reading, skipped=Counter()), replace(reading, skipped=Counter())  # two threads
         before, is_whole = summary.records, True
         try:
@@ -60,36 +100,36 @@ def read_logs(
         summary.skipped = dict(Counter(summary.skipped) + skipped)
         if skipped[UNREADABLE]:
             summary.notices.append(
-                f"{path}: {skipped[UNREADABLE]:,} of its lines could not be read: {_SOUND_LINE}"
+                f"{part}: {skipped[UNREADABLE]:,} of its lines could not be read: {_SOUND_LINE}"
             )
         elif is_whole and summary.records == before:
-            summary.notices.append(f"{path}: holds no flows")
+            summary.notices.append(f"{part}: holds no flows")
         if progress:
-            progress(done := done + sizes[path], sum(sizes.values()))
-    raise_together(faults)
+            progress(done := done + sizes[part], sum(sizes.values()))
+    raise_together([*{str(fault): fault for fault in faults}.values()])
     if not summary.records:
         raise InputError("\n".join(summary.notices[-3:]))
 
 
-def _find_readers(paths: Sequence[Path], notices: list[str], faults: list[InputError]) -> dict[Path, Reader]:
-    found: dict[Path, tuple[Path, Reader]] = {}  # a file that is given twice is read once
+def _find_readers(parts: Sequence[Part], notices: list[str], faults: list[InputError]) -> dict[Part, Reader]:
+    found: dict[Path, tuple[Part, Reader]] = {}  # a file that is given twice is read once
 
-    def add(path: Path, *, among_others: bool) -> None:
+    def add(part: Part, *, among_others: bool) -> None:
         try:
-            found[path.resolve()] = path, _reader_of(path, among_others=among_others)
+            found[part.path.resolve()] = part, _reader_of(part, among_others=among_others)
         except InputError as error:
-            if isinstance(error, NoFlowTableError) or not path.is_file():
+            if isinstance(error, NoFlowTableError) or not part.path.is_file():
                 raise
             faults.append(error)
 
-    for path in paths:
-        if not path.is_dir():
-            add(path, among_others=False)
+    for part in parts:
+        if not (path := part.path).is_dir():
+            add(part, among_others=False)
             continue
-        files, others = sorted(filter(Path.is_file, path.rglob("*"))), 0
+        files, others = sorted(filter(_is_finished, path.rglob("*"))), 0
         for file in files:
             try:
-                add(file, among_others=True)
+                add(Part(file), among_others=True)
             except NoFlowTableError:
                 others += 1
         if others == len(files):
@@ -101,16 +141,23 @@ def _find_readers(paths: Sequence[Path], notices: list[str], faults: list[InputE
     return dict(found.values())
 
 
-def _reader_of(path: Path, *, among_others: bool) -> Reader:
-    part = Part(path)
-    head = part.head(SAMPLE_BYTES)
+def _is_finished(path: Path) -> bool:
+    """nfcapd keeps its statistics, and the file that it is writing, beside the others."""
+    return path.is_file() and not path.name.startswith((".nfstat", "nfcapd.current"))
+
+
+def _reader_of(part: Part, *, among_others: bool) -> Reader:
+    head = part.head(MARKED_BYTES)
     for known in FORMATS:
         if re.search(known.mark, head):
             if among_others and not re.search(known.mark_of_flows, head):
                 raise NoFlowTableError(f"{part}: not {known.name}")
             return partial(known.read, part)
+    for mark, name, advice in UNUSABLE:
+        if re.search(mark, head):
+            raise NoFlowTableError(f"{part}: {name}, which Floodline cannot read; {advice}")
     try:
-        return partial(read_table, open_flow_table([path]))
+        return partial(read_table, open_flow_table([part.path]))
     except NoFlowTableError:
         names = ", ".join(dict.fromkeys(known.name for known in FORMATS))
         raise NoFlowTableError(

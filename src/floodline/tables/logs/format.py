@@ -10,7 +10,9 @@ import polars as pl
 from floodline.tables.files import Part
 from floodline.traffic.record import Port, Rows
 
-UNREADABLE = "unreadable lines"
+MARKED_BYTES = 1 << 16  # how far into a file a mark is looked for
+UNREADABLE, NOT_IP = "unreadable lines", "not-ip"
+UNNAMED_EXPORTER = "the exporter"
 _MOST_PORTS = 0xFFFF
 
 

@@ -37,7 +37,8 @@ class Layout(NamedTuple):
     header_mark: str  # a pattern that only headers show
     fields: Sequence[str]
     needed: Sequence[str]
-    aliases: Mapping[str, str] = MappingProxyType({})  # other names of the fields, as `key` spells them
+    aliases: Mapping[str, str] = MappingProxyType({})  # other names of the fields
+    without_header: Sequence[str] = ()  # the fields in order, where the format has such a default
 
 
 @contextmanager
@@ -69,12 +70,16 @@ def blocks_of(file: IO[bytes], part: Part) -> Iterator[pl.Series]:
             yield lines.filter(lines.str.contains(r"[^\s,;|\"\x00\x1a]"))
 
 
-def table_cells(part: Part, layout: Layout, skipped: Counter[str]) -> Iterator[pl.DataFrame]:
+def table_cells(
+    part: Part, blocks: Iterable[pl.Series], layout: Layout, skipped: Counter[str]
+) -> Iterator[pl.DataFrame]:
     """The layout's fields as text. Tables that were joined end to end may each have fields of their own."""
-    names: list[str] = []
+    names: Sequence[str] = ()
     separator, unset = "\t", None
-    for lines in line_blocks(part):
+    for lines in blocks:
         headers = lines.str.contains(layout.header_mark).arg_true().to_list()
+        if not (names or headers):
+            names, separator = layout.without_header, "\t" if lines.str.contains("\t").any() else ","
         for header, end in zip([-1, *headers], [*headers, len(lines)], strict=True):
             if header >= 0:
                 names, separator = _read_header(part, lines[header], layout)
@@ -89,7 +94,7 @@ def table_cells(part: Part, layout: Layout, skipped: Counter[str]) -> Iterator[p
 
 def _read_header(part: Part, line: str, layout: Layout) -> tuple[list[str], str]:
     header = max(possible_headers(io.StringIO(line)), key=lambda header: len(header.names))
-    spellings = {key(name): name for name in layout.fields} | dict(layout.aliases)
+    spellings = {key(name): layout.aliases.get(name, name) for name in (*layout.fields, *layout.aliases)}
     names = [spellings.get(name, name) for name in map(key, header.names)]
     if "fields" in names[:1]:
         del names[0]
@@ -139,6 +144,16 @@ def json_cells(lines: pl.Series, schema: Mapping[str, Any], skipped: Counter[str
     return _parse_json(sound, schema)
 
 
+def json_fields(
+    lines: pl.Series, spellings: Mapping[str, Sequence[str]], skipped: Counter[str], unset: str | None = None
+) -> pl.DataFrame:
+    """Each field as text, from the first of its keys that has a value other than `unset`."""
+    cells = json_cells(lines, {key: pl.String for keys in spellings.values() for key in keys}, skipped)
+    if unset:
+        cells = cells.select(pl.when(pl.all() != unset).then(pl.all()))
+    return cells.select(pl.coalesce(keys).alias(name) for name, keys in spellings.items())
+
+
 def _parse_json(lines: pl.Series, schema: Mapping[str, Any]) -> pl.DataFrame:
     if lines.is_empty():
         return pl.DataFrame(schema=schema)
@@ -166,9 +181,11 @@ def nanoseconds(times: pl.Series, *, may_start_at_zero: bool = False) -> pl.Seri
     """
     text = pl.col("time").str.replace(",", ".", literal=True)
     frame = times.to_frame("time").select(pl.when(~text.str.contains(_ROUNDED_BY_A_SPREADSHEET)).then(text))
-    for sample in frame.drop_nulls().head(_TIMES_TRIED).iter_slices(1):
-        if (reader := time_reader(pl.col("time"), sample)) is not None:
-            return frame.select(reader.dt.epoch("ns")).to_series()
     seconds = number(pl.col("time"))
-    is_early = seconds.is_between(0, _FIRST_DATE) & may_start_at_zero
-    return frame.select(pl.when(is_early).then(seconds * SECOND).round().cast(pl.Int64)).to_series()
+    is_early = seconds.is_between(0, _FIRST_DATE).fill_null(value=False) & may_start_at_zero
+    readers = [pl.when(is_early).then(seconds * SECOND).round().cast(pl.Int64)]
+    for sample in frame.filter(~is_early).drop_nulls().head(_TIMES_TRIED).iter_slices(1):
+        if (reader := time_reader(pl.col("time"), sample)) is not None:
+            readers.append(reader.dt.epoch("ns"))
+            break
+    return frame.select(pl.coalesce(readers)).to_series()

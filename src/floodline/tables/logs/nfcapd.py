@@ -12,7 +12,6 @@ from tempfile import TemporaryFile
 from typing import IO
 
 import polars as pl
-from polars import col
 
 from floodline.errors import InputError
 from floodline.tables.files import Part
@@ -27,7 +26,8 @@ _MAGIC = rb"\A(?:\x0c\xa5[\1-\3]\0|\xa5\x0c\0[\1-\3])"
 _PRINTED = ("ts", "te", "tr", "pr", "sa", "da", "sp", "dp", "flg", "ipkt", "ibyt", "opkt", "obyt", "ra", "in")
 _LINE = "fmt:" + ",".join(f"%{name}" for name in (*_PRINTED, "exp"))
 _SAMPLER = re.compile(r"Sampler.*interval: (\d+)(?:, packet space: (\d+))?")
-_FAULT = re.compile(r"(?i)error|corrupt|short read|bad |fail|can't|not compiled")
+# "Time error" is about one record whose end lies before its start.
+_FAULT = re.compile(rb"(?i)(?<!time )error|corrupt|short read|bad |fail|can't|not compiled")
 
 
 def read_nfcapd(part: Part, reading: Reading) -> Iterator[pl.DataFrame]:
@@ -37,7 +37,7 @@ def read_nfcapd(part: Part, reading: Reading) -> Iterator[pl.DataFrame]:
             for lines in blocks_of(output, part):
                 rows = lines.filter(lines.str.contains(",", literal=True))  # not "No matching flows"
                 cells = split_cells(rows, [*_PRINTED, "exid"], ",", FIELDS, reading.skipped)
-                yield counts.as_sampled(flows_of(cells.with_columns(col(FIELDS).str.strip_chars())))
+                yield counts.as_sampled(flows_of(cells))
 
 
 def _stated_rates(part: Part, path: Path) -> dict[str, set[int]]:
@@ -60,7 +60,7 @@ def _nfdump(part: Part, *arguments: str | Path, checked: bool = True) -> Iterato
     program = shutil.which("nfdump")
     if not program:
         raise InputError(
-            f"{part}: an nfcapd file, which takes the program nfdump to read; install it "
+            "nfcapd files are read by the program nfdump, which was not found; install it "
             "(on Debian and Ubuntu: apt install nfdump), or give the output of 'nfdump -o csv'"
         )
     with TemporaryFile() as messages:
@@ -78,9 +78,9 @@ def _nfdump(part: Part, *arguments: str | Path, checked: bool = True) -> Iterato
             assert process.stdout
             yield process.stdout
         messages.seek(0)
-        said = messages.read(1 << 12).decode(errors="replace").strip()
-    if checked and (process.returncode or _FAULT.search(said)):
-        cause = said.partition("\n")[0] or f"it ended with status {process.returncode}"
+        fault = next(filter(_FAULT.search, messages), b"")
+    if checked and (process.returncode or fault):
+        cause = fault.decode(errors="replace").strip() or f"it ended with status {process.returncode}"
         raise InputError(f"{part}: nfdump cannot read all of it: {cause}")
 
 

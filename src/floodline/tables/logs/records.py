@@ -6,24 +6,35 @@ import numpy as np
 import polars as pl
 from polars import col
 
-from floodline.tables.logs.format import UNREADABLE, Ports, Reading
+from floodline.tables.logs.format import UNNAMED_EXPORTER, UNREADABLE, Ports, Reading
 from floodline.traffic.addresses import IPV4_MARK
 from floodline.traffic.flow_record import FLOW_RECORD
 from floodline.traffic.record import (
+    ACK,
+    CWR,
+    ECE,
+    FIN,
     GRE,
+    GUESSED_FLAGS,
     ICMP,
     ICMPV6,
     KNOWN_FLAGS,
     KNOWN_PORTS,
     KNOWN_TTL,
+    PSH,
+    RST,
     SECOND,
+    SYN,
     TCP,
     UDP,
+    URG,
     Port,
     Rows,
 )
 
 MAX_SAMPLING = 1 << 24
+ETHERNET_HEADER = 14
+LONGEST_DELAY = 100 * SECOND  # from the end of a flow to the arrival of its record, by a sound clock
 SIDES = ("fwd", "bwd")
 
 # `source` and `destination` are text, and `start` and `duration` are in nanoseconds. Bytes are of IP packets.
@@ -34,7 +45,7 @@ _OPTIONAL |= dict.fromkeys(("fwd_flags", "bwd_flags", "ttl", "fragment"), 0xFF)
 _OPTIONAL |= dict.fromkeys(("fwd_guessed", "bwd_guessed"), 0xFF)  # GUESSED_FLAGS and GUESSED_LENGTH
 _OPTIONAL |= {"sampling": MAX_SAMPLING, "interface": 0xFFFFFFFF}  # with `exporter`, an address as text
 _OPTIONAL |= {"received": (1 << 63) - 1}  # by the collector
-_USUAL_DELAYS = (-60 * SECOND, 300 * SECOND)  # from the end of a flow to its record's arrival
+_LETTERS = {"F": FIN, "S": SYN, "R": RST, "P": PSH, "A": ACK, "U": URG, "E": ECE, "C": CWR}
 _LARGEST = 1 << 62
 
 _PROTOCOLS = {"icmp": ICMP, "igmp": 2, "tcp": TCP, "udp": UDP, "ipv6": 41, "gre": GRE, "esp": 50, "ah": 51}
@@ -49,6 +60,14 @@ _FEWEST_TO_SHOW_ROUNDING = 16
 def protocol_number(text: pl.Expr) -> pl.Expr:
     named = text.str.to_lowercase().replace_strict(_PROTOCOLS, default=_OTHER_PROTOCOL, return_dtype=pl.Int64)
     return pl.when(text.is_not_null()).then(pl.coalesce(text.cast(pl.Int64, strict=False), named))
+
+
+def lettered_flags(text: pl.Expr) -> pl.Expr:
+    """From a text such as "...AP.S."."""
+    flags = (
+        text.str.contains(letter, literal=True).cast(pl.Int64) * flag for letter, flag in _LETTERS.items()
+    )
+    return pl.sum_horizontal(flags, ignore_nulls=False)
 
 
 def flow_records(flows: pl.DataFrame, reading: Reading) -> Rows:
@@ -71,22 +90,31 @@ def flow_records(flows: pl.DataFrame, reading: Reading) -> Rows:
     records = np.zeros((sound.height, 2), FLOW_RECORD)
     records["ingress"][:, 0] = _ingress(sound, reading.ports)
     sound = sound.with_columns(end=_unrounded(sound["start"]) + sound["duration"])
-    sound = sound.with_columns(arrival=_arrival(), sampling=col("sampling").fill_null(reading.sampling))
+    sound = sound.with_columns(
+        received=_sound_received(), sampling=col("sampling").fill_null(reading.sampling)
+    )
     for place, side in enumerate(SIDES):
-        for column in sound.lazy().select(col("arrival") + place, **_fields(side)).fill_null(0).collect():
+        for column in (
+            sound.lazy()
+            .select(arrival=pl.coalesce("received", "end") + place, **_fields(side))
+            .fill_null(0)
+            .collect()
+        ):
             records[column.name][:, place] = column.to_numpy()
     return records.reshape(-1).compress(records["packets"].reshape(-1) > 0)
 
 
-def _arrival() -> pl.Expr:
-    """When the record was received, unless that is far from its flow: it was replayed, or a clock is off."""
+def _sound_received() -> pl.Expr:
+    """Null for an exporter whose records come far from their flows: they were replayed, or a clock is off."""
     received = pl.when(col("received") > 0).then("received")
-    is_sound = (received - col("end")).median().over("exporter").is_between(*_USUAL_DELAYS)
-    return pl.coalesce(pl.when(is_sound).then(received), "end")
+    is_sound = (received - col("end")).median().over("exporter").abs() <= LONGEST_DELAY
+    return pl.when(is_sound).then(received)
 
 
 def _ingress(flows: pl.DataFrame, ports: Ports) -> pl.Series:
-    named = flows.select("exporter", col("interface").fill_null(0)).cast({"exporter": pl.String})
+    address = col("exporter").cast(pl.String).str.extract(r"^[0-9a-fA-F:.]{2,45}$", 0)
+    exporter = pl.coalesce(address, pl.when(col("interface") > 0).then(pl.lit(UNNAMED_EXPORTER)))
+    named = flows.select(exporter, col("interface").fill_null(0))
     seen = named.drop_nulls().unique(maintain_order=True)
     numbers = [ports.number(Port(exporter, interface or None)) for exporter, interface in seen.iter_rows()]
     seen = seen.with_columns(number=pl.Series(numbers, dtype=pl.UInt16))
@@ -100,6 +128,8 @@ def _fields(side: str) -> dict[str, pl.Expr]:
     icmp_type = pl.when(is_icmp).then("icmp_type")
     ttl = pl.when(side == "fwd").then("ttl")
     known = (has_ports | icmp_type.is_not_null()) * KNOWN_PORTS + flags.is_not_null() * KNOWN_FLAGS
+    guessed = col(f"{side}_guessed").fill_null(0)
+    guessed = pl.when(col("protocol") == TCP).then(guessed).otherwise(guessed & (0xFF ^ GUESSED_FLAGS))
     sender, receiver = ("source", "destination") if side == "fwd" else ("destination", "source")
     return {
         **{f"source_{half}": col(f"{sender}_{half}") for half in ("high", "low")},
@@ -109,7 +139,7 @@ def _fields(side: str) -> dict[str, pl.Expr]:
         "duration": col("duration"),
         "packets": col(f"{side}_packets"),
         "bytes": col(f"{side}_bytes"),
-        "age": (col("arrival") - col("end")).clip(0),
+        "age": (col("received") - col("end")).clip(1),  # 0 would say that it is unknown
         "sampling": col("sampling").clip(1),
         "ttl": ttl,
         "fragment": col("fragment"),
@@ -117,7 +147,7 @@ def _fields(side: str) -> dict[str, pl.Expr]:
         "tcp_flags": flags,
         "icmp_type": icmp_type if side == "fwd" else icmp_type.replace(_REPLIES),
         "icmp_code": pl.when(is_icmp).then("icmp_code"),
-        "known": known + ttl.is_not_null() * KNOWN_TTL + col(f"{side}_guessed").fill_null(0),
+        "known": known + ttl.is_not_null() * KNOWN_TTL + guessed,
     }
 
 

@@ -35,7 +35,10 @@ class ScaledCounts:
         for scope in _SCOPES:
             for key, places in _groups(flows, scope):
                 if len(places) >= _FEWEST_RECORDS:
-                    self._found[key] = _likely_rate(divisors[places], packets[places], is_instant[places])
+                    wider = self._found.get(key[:-1], 1) if key else 1
+                    self._found[key] = _likely_rate(
+                        divisors[places], packets[places], is_instant[places], wider
+                    )
                 if rate := self._found.get(key):
                     rates[places] = np.where(divisors[places] % rate, 1, rate)
         for (exporter,), places in _groups(flows, ("exporter_id",)) if self._stated else ():
@@ -53,9 +56,12 @@ def _groups(flows: pl.DataFrame, by: tuple[str, ...]) -> list[tuple[tuple[object
 
 
 def _likely_rate(
-    divisors: NDArray[np.int64], packets: NDArray[np.int64], is_instant: NDArray[np.bool_]
+    divisors: NDArray[np.int64], packets: NDArray[np.int64], is_instant: NDArray[np.bool_], wider: int
 ) -> int:
-    """The largest number that divides most records' counts. A record of one sample has no duration."""
+    """The largest number that divides most records' counts. A record of one sample has no duration.
+
+    Failing that, the `wider` scope's rate if it fits.
+    """
     values, counts = np.unique(divisors, return_counts=True)
     common = values[np.argsort(-counts, kind="stable")[:_CANDIDATES]]
     for rate in sorted({*common.tolist(), int(np.gcd.reduce(common))}, reverse=True):
@@ -63,4 +69,4 @@ def _likely_rate(
             single = is_instant[packets == rate]
             if single.sum() >= _MAJORITY * len(single):
                 return int(rate)
-    return 1
+    return wider if np.mean(divisors % wider == 0) >= _MAJORITY else 1

@@ -12,9 +12,10 @@ from floodline.tables.dialects.dialect import ADDRESSES, PORTS, TIME
 from floodline.tables.flow_table import FlowTable
 from floodline.tables.logs.format import Reading
 from floodline.tables.logs.records import SIDES, protocol_number
-from floodline.traffic.record import ACK, FIN, PSH, RST, SECOND, SYN, TCP
+from floodline.traffic.record import ACK, FIN, GUESSED_FLAGS, GUESSED_LENGTH, PSH, RST, SECOND, SYN, TCP
 
 _TCP_HEADERS = (20, 60)
+_ALL_GUESSED = {f"{side}_guessed": pl.lit(GUESSED_FLAGS | GUESSED_LENGTH) for side in SIDES}
 
 
 def read_table(table: FlowTable, reading: Reading) -> Iterator[pl.DataFrame]:
@@ -51,7 +52,7 @@ def _cic(table: FlowTable) -> dict[str, pl.Expr]:
         )
         columns[f"{side}_packets"] = packets
         columns[f"{side}_bytes"] = col(f"{side}_bytes") + headers + ip_header * packets
-    return columns | _cic_flags(table)
+    return columns | _cic_flags(table) | _ALL_GUESSED
 
 
 def _cic_flags(table: FlowTable) -> dict[str, pl.Expr]:
@@ -106,6 +107,7 @@ def _unsw(_: FlowTable) -> dict[str, pl.Expr]:
         "bwd_packets": col("dpkts"),
         "bwd_bytes": col("dbytes"),
         **{f"{side}_flags": flags for side in SIDES},
+        **_ALL_GUESSED,
     }
 
 

@@ -8,9 +8,9 @@ from polars import col
 from floodline.tables.cells import clean_text
 from floodline.tables.files import Part
 from floodline.tables.logs.format import Format, Reading
-from floodline.tables.logs.lines import Layout, json_cells, line_blocks, nanoseconds, number, table_cells
+from floodline.tables.logs.lines import Layout, json_fields, line_blocks, nanoseconds, number, table_cells
 from floodline.tables.logs.records import protocol_number
-from floodline.traffic.record import ACK, FIN, ICMP, ICMPV6, PSH, RST, SECOND, SYN
+from floodline.traffic.record import ACK, FIN, GUESSED_FLAGS, ICMP, ICMPV6, PSH, RST, SECOND, SYN
 
 _ENDS = ("id.orig_h", "id.orig_p", "id.resp_h", "id.resp_p")
 _COUNTS = ("orig_pkts", "orig_ip_bytes", "resp_pkts", "resp_ip_bytes")
@@ -25,6 +25,7 @@ _LAYOUT = Layout("a Zeek log, but without these fields of conn.log", _HEADER_MAR
 # In `history`, the originator's letters are capitals.
 _LETTERS = {"s": SYN, "h": SYN | ACK, "a": ACK, "d": PSH | ACK, "f": FIN | ACK, "r": RST, "i": FIN | RST}
 _LETTERS |= {"q": SYN | FIN}
+_INEXACT_LETTERS = "dfriq"
 _LIKELY_HISTORIES = {
     **{"S0": "S", "S1": "ShADad", "SF": "ShADadFf", "REJ": "Sr", "S2": "ShADadF", "S3": "ShADadf"},
     **{"RSTO": "ShADadR", "RSTR": "ShADadr", "RSTOS0": "SR", "RSTRH": "hr", "SH": "SF", "SHR": "hf"},
@@ -34,14 +35,12 @@ _LIKELY_HISTORIES = {
 
 def read_zeek_json(part: Part, reading: Reading) -> Iterator[pl.DataFrame]:
     spellings = {name: sorted({name, name.replace(".", "_")}) for name in _FIELDS}  # a setting of Zeek's
-    schema = {spelling: pl.String for each in spellings.values() for spelling in each}
     for lines in line_blocks(part):
-        cells = json_cells(lines, schema, reading.skipped)
-        yield _flows(cells.select(pl.coalesce(each).alias(name) for name, each in spellings.items()))
+        yield _flows(json_fields(lines, spellings, reading.skipped))
 
 
 def read_zeek_table(part: Part, reading: Reading) -> Iterator[pl.DataFrame]:
-    for cells in table_cells(part, _LAYOUT, reading.skipped):
+    for cells in table_cells(part, line_blocks(part), _LAYOUT, reading.skipped):
         yield _flows(cells)
 
 
@@ -69,8 +68,16 @@ def _flows(cells: pl.DataFrame) -> pl.DataFrame:
         bwd_bytes=number(col("resp_ip_bytes")),
         fwd_flags=_flags(history, str.upper),
         bwd_flags=_flags(history, str.lower),
+        fwd_guessed=_guessed(str.upper),
+        bwd_guessed=_guessed(str.lower),
     )
     return flows.collect()
+
+
+def _guessed(case: Callable[[str], str]) -> pl.Expr:
+    """Most letters leave PSH or ACK open."""
+    is_open = col("history").str.contains(f"[{case(_INEXACT_LETTERS)}]").fill_null(value=True)
+    return is_open * GUESSED_FLAGS
 
 
 def _port(name: str) -> pl.Expr:
