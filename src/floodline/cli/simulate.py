@@ -17,6 +17,7 @@ def _list_scenarios(asked: bool) -> None:
         typer.echo(f"{title}:")
         for name, scenario in scenarios.items():
             typer.echo(f"  {name:<26}{scenario.about}")
+    typer.echo(f"Whole networks:\n  {'provider':<26}A provider's sFlow or IPFIX, with floods on some hosts")
     raise typer.Exit
 
 
@@ -43,7 +44,10 @@ def simulate(
     ] = None,
     vectors: Annotated[
         list[str] | None,
-        Option("--vector", help="A vector of carpet or multi-vector, or a recording's label. Repeatable."),
+        Option(
+            "--vector",
+            help="A vector of carpet, multi-vector or provider, or a recording's label. Repeatable.",
+        ),
     ] = None,
     background: Annotated[
         list[str] | None, Option(help="Ordinary traffic to the same target, or none. Repeatable.")
@@ -57,9 +61,17 @@ def simulate(
     speed: Annotated[float, Option(help="Run the scenario this many times as fast.")] = 1,
     start_at: Annotated[float, Option(help="Begin the capture this many seconds into the scene.")] = 0,
     one_way: Annotated[bool, Option("--one-way", help="Keep only packets towards the target.")] = False,
-    sample: Annotated[int, Option(metavar="N", help="Keep 1 packet in N.")] = 1,
+    sample: Annotated[int | None, Option(metavar="N", help="Keep 1 packet in N.")] = None,
     tunnel: Annotated[
         str | None, Option(metavar="vlan|qinq|mpls|gre|vxlan", help="Wrap each packet.")
+    ] = None,
+    hosts: Annotated[int | None, Option(help="How many hosts a provider has.")] = None,
+    floods: Annotated[int | None, Option(help="How many floods hit a provider.")] = None,
+    export: Annotated[
+        str | None,
+        Option(
+            "--as", metavar="sflow|netflow", help="What a provider's routers export. The default is sflow."
+        ),
     ] = None,
     _list: Annotated[
         bool, Option("--list", callback=_list_scenarios, is_eager=True, help="Name the scenarios and exit.")
@@ -76,6 +88,8 @@ def simulate(
         options["background"] = [name for name in background if name != "none"]
     written = simulate(**options)
     note(f"Wrote {written.packets:,} packets over {written.seconds:,.1f} s to {written.path}")
+    if written.site:
+        note(f"  The provider's prefixes: {' '.join(map(str, written.site))}")
     for label in written.labels:
         note(f"  {label.vector} on {label.target} from {label.start:,.2f} s to {label.end:,.2f} s")
     note(f"Labels: {written.labels_path}" + ("" if written.labels else " (no attack)"))

@@ -118,6 +118,7 @@ ATTACKS = {
     "demo": Attack("Two minutes of a web server under NTP amplification and a SYN flood", _demo),
 }
 _COMPOSED = ("multi-vector", "carpet", "demo")
+PROVIDER = "provider"  # a whole network, which is streamed and so is no `Scene`
 NAMES = (*ATTACKS, *EVASIONS, *ORDINARY)
 
 
@@ -200,8 +201,10 @@ def _plan(name: str, seed: int, target: object, ipv6: bool, knobs: Knobs) -> Pla
 
 
 def _check(name: str, seed: int, knobs: Knobs) -> None:
+    if name == PROVIDER:
+        raise InputError("a provider is not held in memory as a scene; use `Provider`")
     if name not in NAMES:
-        close = get_close_matches(name.lower(), NAMES, 1)
+        close = get_close_matches(name.lower(), [*NAMES, PROVIDER], 1)
         hint = f"did you mean {close[0]}?" if close else "`floodline simulate --list` names them"
         raise InputError(f"{name}: no such scenario or capture file; {hint}")
     check_range("seed", seed, 0, 2**64)

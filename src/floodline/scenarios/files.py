@@ -2,19 +2,23 @@
 
 import csv
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 
 from floodline.output import Kind, check_output, whole_file
 from floodline.scenarios.encoding import CONNECTION, MAX_RECORD, encode
-from floodline.scenarios.scene import MAX_SECONDS, Scene, check_range
+from floodline.scenarios.scene import MAX_SECONDS, Label, Scene, check_range
+from floodline.traffic.record import Bytes, Rows
 
 START = datetime(2025, 1, 1, tzinfo=UTC)  # time zero of every written scene
 
 _PCAP_HEADER = struct.pack("<IHHiIII", 0xA1B2C3D4, 2, 4, 0, 0, MAX_RECORD, 1)  # microseconds, Ethernet
+_RECORD_LENGTHS = struct.Struct("<8xII")
 _ROWS_AT_ONCE = 4096
 
 
@@ -30,25 +34,42 @@ def check_outputs(capture: Path, inputs: Sequence[Path] = ()) -> None:
 def write(scene: Scene, path: Path | str) -> Path:
     """Write the capture and its labels. Returns the path of the labels."""
     check_range("a scene's length in seconds", scene.seconds, 0, MAX_SECONDS)
-    check_outputs(path := Path(path))
-    with whole_file(path) as capture, whole_file(labels_beside(path)) as labels:
-        _write_capture(scene, capture)
-        with labels.open("w", newline="") as file:
-            table = csv.writer(file, lineterminator="\n")
-            table.writerow(["target", "start", "end", "vector"])
-            table.writerows([x.target, _moment(x.start), _moment(x.end), x.vector] for x in scene.labels)
+    with labelled_capture(path := Path(path), scene.labels) as file:
+        file.writelines(_pcap_records(scene.rows, scene.data))
     return labels_beside(path)
 
 
-def _write_capture(scene: Scene, path: Path) -> None:
+@contextmanager
+def labelled_capture(path: Path, labels: Sequence[Label]) -> Iterator[BinaryIO]:
+    """A pcap file to write records to. It and its labels appear once both are whole."""
+    check_outputs(path)
+    with whole_file(path) as capture, whole_file(labels_beside(path)) as beside:
+        with capture.open("wb") as file:
+            file.write(_PCAP_HEADER)
+            yield file
+        with beside.open("w", newline="") as text:
+            table = csv.writer(text, lineterminator="\n")
+            table.writerow(["target", "start", "end", "vector"])
+            table.writerows([x.target, _moment(x.start), _moment(x.end), x.vector] for x in labels)
+
+
+def frames(drafts: Rows) -> Iterator[tuple[bytes, int]]:
+    """For drafts without content: the start of each one's frame, and the length of the whole."""
+    for records in _pcap_records(drafts, np.zeros(0, np.uint8)):
+        at = 0
+        while at < len(records):
+            captured, length = _RECORD_LENGTHS.unpack_from(records, at)
+            at += _RECORD_LENGTHS.size + captured
+            yield records[at - captured : at], length
+
+
+def _pcap_records(drafts: Rows, data: Bytes) -> Iterator[bytes]:
     connections, out = np.zeros(1 << 17, CONNECTION), np.zeros(_ROWS_AT_ONCE * MAX_RECORD, np.uint8)
     epoch = int(START.timestamp()) * 1_000_000
-    with path.open("wb") as file:
-        file.write(_PCAP_HEADER)
-        for first in range(0, len(scene), _ROWS_AT_ONCE):
-            length = encode(scene.rows[first : first + _ROWS_AT_ONCE], scene.data, epoch, connections, out)
-            file.write(out[:length].data)
-            out[:length] = 0
+    for first in range(0, len(drafts), _ROWS_AT_ONCE):
+        length = encode(drafts[first : first + _ROWS_AT_ONCE], data, epoch, connections, out)
+        yield out[:length].tobytes()
+        out[:length] = 0
 
 
 def _moment(seconds: float) -> str:

@@ -54,7 +54,8 @@ class Exporter:
 
 def going_to(rows: Rows, networks: Sequence[Network]) -> NDArray[np.bool_]:
     high, low = rows["destination_high"], rows["destination_low"]
-    return np.any([np.zeros(len(rows), bool), *(within(high, low, each) for each in networks)], axis=0)  # type: ignore[return-value]
+    inside = [np.zeros(len(rows), bool), *(within(high, low, each) for each in networks)]
+    return np.asarray(np.any(inside, axis=0))
 
 
 def inbound(rows: Rows, site: Sequence[Network], answers_seen: float = 0) -> Rows:
@@ -158,7 +159,7 @@ def _count(
             earlier = busy_since + np.int64(key % np.uint64(active))
             new.deadline = earlier if earlier > row.time else row.time + active
         entry: Row = entries[slots[slot]]
-        length = np.int64(row.ip_length)
+        length = int(row.ip_length)
         entry.bytes += max(length, _PADDED_LENGTH) + _ETHERNET_HEADER if counts_link_layer else length
         entry.packets, entry.last, entry.tcp_flags = (
             entry.packets + 1,

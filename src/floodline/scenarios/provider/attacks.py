@@ -10,7 +10,7 @@ from floodline.errors import InputError
 from floodline.scenarios.catalogue import ATTACKS, VOLUMETRIC
 from floodline.scenarios.packets import Numbers, put
 from floodline.scenarios.plan import SHAPES, Knobs, Plan
-from floodline.scenarios.provider.network import UPLINKS, Demand, Topology
+from floodline.scenarios.provider.network import INTERFACES, UPLINKS, Demand, Topology
 from floodline.scenarios.scene import Label, check_choice, check_range
 from floodline.traffic.addresses import Network, holds, meet, network_of, parse_network, within
 from floodline.traffic.record import Rows
@@ -55,7 +55,7 @@ class PlannedFlood:
     shape: str
 
     def samples(self, topology: Topology) -> tuple[Rows, Numbers, list[FloodLabel]]:
-        """Its drafts and the victim's answers in time order, the `ingress` of each, and a label for each pulse."""
+        """Its drafts and the victim's in time order, the `ingress` of each, and each pulse's label."""
         rng = np.random.default_rng(self.seed)
         sampling = np.array([each.sampling for each in topology.routers])
         shares = np.array([each.share * (each.appears <= self.start) for each in topology.routers])
@@ -72,7 +72,7 @@ class PlannedFlood:
         )
         router = np.searchsorted(np.cumsum(shares)[:-1], (path >> np.uint64(40)) / (1 << 24), side="right")
         uplink = (path >> np.uint64(20)).astype(np.int64) % UPLINKS
-        ingress = 1 + router * (UPLINKS + 1) + np.where(is_inbound, uplink, UPLINKS)
+        ingress = 1 + router * INTERFACES + np.where(is_inbound, uplink, UPLINKS)
         pps = self.samples_per_second * float(sampling[router[is_inbound]].mean()) if scene.labels else 0
         facts = pps, self.samples_per_second, self.ramp
         return rows, ingress, [FloodLabel(x.target, x.start, x.end, x.vector, *facts) for x in scene.labels]

@@ -24,7 +24,7 @@ from floodline.scenarios.packets import (
     Numbers,
     Times,
 )
-from floodline.scenarios.provider.network import UPLINKS
+from floodline.scenarios.provider.network import INTERFACES, UPLINKS
 from floodline.scenarios.provider.services import Service, Sizes
 from floodline.traffic.addresses import IPV4_MARK
 from floodline.traffic.record import (
@@ -184,7 +184,7 @@ def draft_samples(
             row.icmp_type = ECHO_REPLY if is_from_server else ECHO_REQUEST
             if high:
                 row.protocol, row.icmp_type = ICMPV6, ECHO_REPLY_V6 if is_from_server else ECHO_REQUEST_V6
-        ingress[count] = 1 + flow.router * (UPLINKS + 1) + (network % UPLINKS if is_inbound else UPLINKS)
+        ingress[count] = 1 + flow.router * INTERFACES + (network % UPLINKS if is_inbound else UPLINKS)
         count += 1
     return count
 

@@ -131,7 +131,7 @@ class OrdinaryFlows:
             np.zeros(count, FLOW),
             load=number,
             key=rng.integers(1 << 63, size=count),
-            host=load.hosts[np.searchsorted(load.shares, np.sort(rng.random(count)))[rng.permutation(count)]],
+            host=load.hosts[np.searchsorted(load.shares, rng.random(count))],
             peer=load.peers * rng.random(count) ** 3,  # some are far more popular than others
             period=_between(_BURST_PERIODS, rng.random(count)) if is_bursty else 1,
             duty=_between(load.service.duty, rng.random(count)) if is_bursty else 1,

@@ -15,6 +15,7 @@ from floodline.traffic.addresses import Network, halves
 
 DAY, HOUR = 86_400, 3600
 UPLINKS = 3  # of each router. Its next interface faces the provider's own hosts
+INTERFACES = UPLINKS + 1
 _IPV4_SPACE, _IPV6_SITE = ip_network("100.64.0.0/10"), ip_network("2001:db8::/32")
 _BLOCK_BITS = 19  # each IPv4 prefix lies in a block of its own
 _LONGEST_EVENT = 1800
@@ -130,8 +131,8 @@ class Demand:
         uses = [
             (service, share * plan.scale(0.3, 3), users) for service, share, users in services.SUBSCRIBERS
         ]
-        for tcp, quic, share in services.WEB:
-            both = share * plan.scale(0.5, 2)
+        for tcp, quic, usual in services.WEB:
+            both = usual * plan.scale(0.5, 2)
             uses += [(tcp, both * (1 - self._quic), 1), (quic, both * self._quic, 1)]
         whole = sum(share for _, share, _ in uses)
         for service, share, users in uses:

@@ -10,12 +10,12 @@ import numpy as np
 
 from floodline.scenarios.catalogue import target_of
 from floodline.scenarios.files import START
-from floodline.scenarios.packets import Numbers, joined
+from floodline.scenarios.packets import Numbers, Times, joined
 from floodline.scenarios.plan import Plan
 from floodline.scenarios.provider.attacks import Flood, FloodLabel, PlannedFlood, planned
 from floodline.scenarios.provider.drafting import decode_drafts
 from floodline.scenarios.provider.flows import OrdinaryFlows
-from floodline.scenarios.provider.network import UPLINKS, Demand, Router, Topology
+from floodline.scenarios.provider.network import INTERFACES, Demand, Router, Topology
 from floodline.scenarios.scene import MAX_SECONDS, check_range
 from floodline.traffic.addresses import Network
 from floodline.traffic.lenses import Exporter, FlowCache
@@ -95,7 +95,7 @@ class Provider:
     @cached_property
     def ports(self) -> dict[int, Port]:
         """By `ingress`. Each router's last interface faces the site."""
-        places = (divmod(number, UPLINKS + 1) for number in range(len(self.routers) * (UPLINKS + 1)))
+        places = (divmod(number, INTERFACES) for number in range(len(self.routers) * INTERFACES))
         return {n: Port(f"192.0.2.{router + 1}", place + 1) for n, (router, place) in enumerate(places, 1)}
 
     @cached_property
@@ -122,25 +122,29 @@ class Provider:
     def drafts(self) -> Iterator[Chunk]:
         """The samples, as packets that can be written."""
         for drafts, ingress, end in self._chunks(0):
-            is_heard = drafts["time"] >= self._appears[ingress] if self.late else slice(None)
-            yield Chunk(drafts[is_heard], ingress[is_heard], end)
+            is_heard = drafts["time"] >= self._appears[ingress]
+            if is_heard.all():
+                yield Chunk(drafts, ingress, end)
+            else:
+                yield Chunk(drafts.compress(is_heard), ingress[is_heard], end)
 
     @cached_property
     def rates(self) -> Numbers:
         """The sampling rate of each `ingress`."""
-        return np.append(0, np.repeat([each.sampling for each in self.routers], UPLINKS + 1))
+        return np.append(0, np.repeat([each.sampling for each in self.routers], INTERFACES))
 
     def _chunks(self, start: float) -> Iterator[Chunk]:
         ordinary = OrdinaryFlows(self._topology, self._demand, self._plan(_PACKETS).rng, start)
         step = float(np.clip(_CHUNK_SAMPLES / self._samples_per_second, 0.1, _CHUNK_SECONDS))
-        waiting, under_way = self._floods[::-1], []
+        waiting = self._floods[::-1]
+        under_way: list[tuple[Rows, Numbers]] = []
         for begin, end in pairwise([*np.arange(start, self.seconds, step).tolist(), float(self.seconds)]):
             while waiting and waiting[-1].start < end:
                 under_way.append(waiting.pop().samples(self._topology)[:2])
             parts = [ordinary.until(end, both_ways=self.directions == 2)]
             for rows, ingress in under_way:
                 due = np.arange(*np.searchsorted(rows["time"], [begin, end]))
-                due = due[(ingress[due] % (UPLINKS + 1) != 0) | (self.directions == 2)]
+                due = due[(ingress[due] % INTERFACES != 0) | (self.directions == 2)]
                 parts.append((rows.take(due), ingress[due]))
             under_way = [each for each in under_way if len(each[0]) and each[0]["time"][-1] >= end]
             drafts = joined([rows for rows, _ in parts]) if len(parts) > 1 else parts[0][0]
@@ -162,8 +166,8 @@ class Provider:
         return Plan(np.random.default_rng([self.seed, purpose]), target_of(None, False), {})
 
     @cached_property
-    def _appears(self) -> np.ndarray:
-        return np.append(0, np.repeat([each.appears for each in self.routers], UPLINKS + 1))
+    def _appears(self) -> Times:
+        return np.append(0, np.repeat([each.appears for each in self.routers], INTERFACES))
 
     @cached_property
     def _samples_per_second(self) -> float:
