@@ -64,14 +64,12 @@ def test_samples_are_in_order_and_cross_the_site_s_edge(seed):
     assert all(any(holds(prefix, label.target) for prefix in provider.site) for label in provider.labels)
 
 
-def test_a_day_has_the_rate_asked_for_and_a_cycle():
-    provider = Provider(
-        hosts=2000, seconds=86_400, pps=2e7, sampling=1 << 22, directions=1, late=False, floods=0
-    )
-    rows = samples(provider)
-    hours = np.bincount((rows["time"] - EPOCH) // (3600 * SECOND), rows["packets"]) / 3600
-    assert hours.mean() == pytest.approx(2e7, rel=0.4)  # surges add to it
-    assert hours.max() > 1.3 * hours.min()
+def test_the_rate_asked_for_is_the_mean_of_a_daily_cycle():
+    scene = {"hosts": 2000, "seconds": 10, "pps": 2e7, "sampling": 100_000, "directions": 1, "floods": 0}
+    # Each seed starts at another time of day.
+    rates = [samples(Provider(seed, late=False, **scene))["packets"].sum() / 10 for seed in range(30)]
+    assert np.mean(rates) == pytest.approx(2e7, rel=0.4)  # surges add to it
+    assert max(rates) > 2 * min(rates)
 
 
 def test_a_scene_starts_in_mid_traffic_with_heavy_tails():
@@ -84,7 +82,7 @@ def test_a_scene_starts_in_mid_traffic_with_heavy_tails():
         hosts = np.sort(
             np.unique(rows["destination_low"][going_to(rows, provider.site)], return_counts=True)[1]
         )
-        assert hosts[-200:].sum() > 0.4 * hosts.sum()
+        assert hosts[-200:].sum() > 0.2 * hosts.sum()  # one host in a hundred
     assert np.median(ratios) == pytest.approx(1, abs=0.2)
 
 

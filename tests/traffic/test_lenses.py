@@ -84,7 +84,7 @@ def packets_by_port(ports, weights):
 
 def test_samples_stand_for_the_packets_left_out():
     rows = sampled(packets(np.arange(100_000)), 100, np.random.default_rng(0))
-    assert rows["packets"].sum() == pytest.approx(100_000, rel=0.15)
+    assert int(rows["packets"].sum()) == pytest.approx(100_000, rel=0.15)
     assert np.all(rows["known"] & SAMPLED)
     assert set(exported(rows, Exporter())["sampling"]) == {100}
 
