@@ -2,25 +2,21 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass
-from tempfile import TemporaryFile, gettempdir
-from typing import IO
 
 import numpy as np
 
 from floodline.errors import InputError
 from floodline.traffic import lenses
 from floodline.traffic.addresses import Network, within
-from floodline.traffic.record import RECORD, TCP, UDP, Batch, Rows
-from floodline.traffic.report_order import in_order
+from floodline.traffic.record import RECORD, Batch, copy_of, joined
 from floodline.traffic.reports import as_batch
 
 USUAL_LENSES = ("whole", "inbound", "sampled", "records", "sampled-records", "midway")
 
 _USUAL_ONE_IN = 100
-_ROWS_AT_A_TIME, _MOST_SHARDS = 1 << 19, 512
-_ODD = np.uint64(0x9E3779B97F4A7C15)
+_ROWS_AT_A_TIME = 1 << 18  # each turn of the flow cache costs as much as it holds
+_END_OF_TIME = np.iinfo(np.int64).max
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,33 +70,11 @@ def since(batches: Iterable[Batch], time: int) -> Iterator[Batch]:
 
 
 def exported(batches: Iterable[Batch]) -> Iterator[Batch]:
-    records = (lenses.exported(rows, lenses.Exporter()) for rows in _whole_flows(batches))
-    return map(as_batch, in_order(records))
-
-
-def _whole_flows(batches: Iterable[Batch]) -> Iterator[Rows]:
-    """The rows in parts that fit in memory, with no flow in two parts."""
-    try:
-        with TemporaryFile() as spill, ExitStack() as stack:
-            count = sum(spill.write(batch.rows.tobytes()) for batch in batches) // RECORD.itemsize
-            parts = min(-(-count // _ROWS_AT_A_TIME), _MOST_SHARDS)
-            shards = [stack.enter_context(TemporaryFile()) for _ in range(parts)]
-            spill.seek(0)
-            while len(rows := _read(spill, _ROWS_AT_A_TIME)):
-                has_ports = (rows["protocol"] == TCP) | (rows["protocol"] == UDP)
-                ports = (rows["source_port"] ^ rows["destination_port"]) * has_ports
-                key = (rows["source_low"] * _ODD + rows["destination_low"] + ports) * _ODD
-                shard_of = (key >> np.uint64(32)) % np.uint64(parts)
-                for number, shard in enumerate(shards):
-                    shard.write(rows.compress(shard_of == number).tobytes())
-            for shard in shards:
-                shard.seek(0)
-                yield _read(shard, None)
-    except OSError as error:
-        raise InputError(
-            f"cannot make flow records in {gettempdir()}: {error.strerror}; set TMPDIR"
-        ) from error
-
-
-def _read(file: IO[bytes], rows: int | None) -> Rows:
-    return np.frombuffer(file.read(rows * RECORD.itemsize if rows else -1), RECORD)
+    cache, waiting, until = lenses.FlowCache(lenses.Exporter()), [np.zeros(0, RECORD)], 0
+    for batch in batches:
+        waiting.append(copy_of(batch.rows))
+        if sum(map(len, waiting)) >= _ROWS_AT_A_TIME:
+            rows, waiting = joined(waiting), waiting[:1]
+            until = max(until, int(rows["time"][-1]))
+            yield as_batch(cache.feed(rows, until))
+    yield as_batch(cache.feed(joined(waiting), _END_OF_TIME))
