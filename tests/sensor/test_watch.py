@@ -144,6 +144,14 @@ def test_an_old_incident_that_does_not_come_back_ends(incident):
     assert carryover.joined([], 61 * SECOND) + carryover.joined([], 62 * SECOND) == [Event("end", incident)]
 
 
+def test_an_old_incident_waits_for_its_late_records(incident):
+    late = replace(incident, delay_seconds=120)
+    carryover = Carryover([late, incident], 0)
+    assert carryover.joined([], 61 * SECOND) == [Event("end", incident)]
+    assert carryover.joined([], 179 * SECOND) == []
+    assert carryover.joined([], 181 * SECOND) == [Event("end", late)]
+
+
 def test_an_incident_that_goes_on_keeps_its_severity_packets_and_victims(incident):
     def victim(last, pps, severity):
         return Victim(ip_address(f"192.0.2.{last}"), pps, 500 * pps, Severity(severity))

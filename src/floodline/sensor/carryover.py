@@ -6,22 +6,24 @@ from typing import TypeVar
 
 from floodline.detection.results import Event, Incident, Victim
 from floodline.detection.tracking.tracker import HOLD
+from floodline.respond.lateness import delay_of
 from floodline.traffic.addresses import Address, meet
+from floodline.traffic.record import SECOND
 
 _Flooded = TypeVar("_Flooded", Incident, Victim)
 
 
 class Carryover:
     def __init__(self, left_open: Iterable[Incident], now: int) -> None:
-        self._waiting, self._until = list(left_open), now + HOLD
+        self._waiting, self._started = list(left_open), now
         self._earlier: dict[str, Incident] = {}  # by the id that the detector gave
 
     def joined(self, events: Iterable[Event], now: int) -> list[Event]:
         """The events with their history, and an end for each old incident that has not come back."""
         told = [self._join(event) for event in events]
-        if now >= self._until:
-            told += [Event("end", each) for each in self._waiting]
-            self._waiting.clear()
+        if (overdue := (now - self._started - HOLD) / SECOND) >= 0:
+            told += [Event("end", each) for each in self._waiting if delay_of(each) <= overdue]
+            self._waiting = [each for each in self._waiting if delay_of(each) > overdue]
         return told
 
     def _join(self, event: Event) -> Event:
@@ -45,6 +47,7 @@ def _continued(old: Incident, new: Incident) -> Incident:
         id=old.id,
         start=old.start,
         detected=old.detected,
+        delay_seconds=new.delay_seconds and max(old.delay_seconds, delay_of(new)),
         packets=old.packets + new.packets,
         victims=tuple(sorted(victims.values(), key=lambda each: -each.peak_pps)),
     )

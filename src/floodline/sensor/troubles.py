@@ -5,6 +5,18 @@ from collections.abc import Iterator, Mapping
 from floodline.health import Health
 
 _CALM_SECONDS = 30
+_NOTABLE_DELAY_SECONDS = 90  # timeouts of 60 s for active flows and 15 s for idle ones give up to 75
+_MOST_LATE_NAMED = 16
+
+
+def late_exporters(delays: Mapping[str, float]) -> dict[str, str]:
+    late = [name for name, seconds in delays.items() if seconds > _NOTABLE_DELAY_SECONDS]
+    return {
+        f"late {name}": f"Exporter {name} sends some records {delays[name]:.0f} s or more after "
+        "their traffic began, so floods may be seen that much later. Set its active timeout to 60 s or less, "
+        "and its inactive timeout to 15 s"
+        for name in late[:_MOST_LATE_NAMED]
+    }
 
 
 class Troubles:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from floodline.detection.results import Incident
 from floodline.respond.backends.backend import Backend
+from floodline.respond.lateness import delay_of, quiet_seconds
 from floodline.respond.mitigation.guards import Guards
 from floodline.respond.mitigation.kinship import acts_alike, are_kin, does_the_job_of, forbids, replaces
 from floodline.respond.mitigation.proposals import acts_on, attack_pps, draft, filters_for, size_of
@@ -21,6 +22,7 @@ _LULL_SECONDS = 12  # after a longer one the attack has come back; the sensor re
 _CLOCK_SLACK = 5
 _LONGEST_PATIENCE = 60  # before a rule gets one more variant, or a refused one is tried again
 _NEARLY_ALL = 0.99
+PEAK_SECONDS = 15
 DISPLACING = 2  # a rule takes the place of another only if its flood is over so many times as large
 
 
@@ -31,6 +33,14 @@ class Counter:
     at: float
     pps: float
     recent_peak_pps: float  # the sensor's figures lag, so they are compared with this
+    # Times and rates that nothing later has reached, the oldest first. Flow records lag by minutes.
+    earlier_peaks: Sequence[tuple[float, float]] = ()
+
+    def peak_pps_around(self, incident: Incident) -> float:
+        """While the traffic passed that the incident last tells of, and since."""
+        since = incident.end.timestamp() - PEAK_SECONDS
+        earlier = (pps for at, pps in self.earlier_peaks if at >= since and delay_of(incident))
+        return max(next(earlier, 0), self.recent_peak_pps)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -94,8 +104,8 @@ def plan(situation: Situation, backends: Mapping[str, Backend], guards: Guards) 
     retired: dict[int, Change] = {}
     unserved = 0
     for incident in sorted(situation.incidents, key=size_of, reverse=True):
-        age, size = now - incident.end.timestamp(), size_of(incident)
-        if not -_CLOCK_SLACK < age < settings.hold_seconds / 2:
+        quiet, size = quiet_seconds(incident, now), size_of(incident)
+        if incident.end.timestamp() >= now + _CLOCK_SLACK or quiet >= settings.hold_seconds / 2:
             continue
         if incident.id not in served:  # there can be thousands, so these are passed over cheaply
             if not any(
@@ -108,7 +118,7 @@ def plan(situation: Situation, backends: Mapping[str, Backend], guards: Guards) 
         case = _Case(incident, situation, backends, guards)
         for proposal in case.proposals():
             serving = case.serving(proposal)
-            reported |= {entry.number: now - max(age, 0) for entry in serving}
+            reported |= {entry.number: now - quiet for entry in serving}
             weight = size * (proposal.attack_share or 1)
             if not serving and case.may_add(proposal) and queue.admit(proposal.backend, weight):
                 new.append(case.leased(proposal))
@@ -191,7 +201,7 @@ class _Case:
         )
 
     def leased(self, proposal: Entry) -> Entry:
-        active = min(self._incident.end.timestamp(), self._now)
+        active = self._now - quiet_seconds(self._incident, self._now)
         earlier = [
             each
             for each in self._nearby
@@ -242,7 +252,7 @@ class _Case:
 
     def _matched_pps(self, entries: Iterable[Entry]) -> float | None:
         counters = [counter for each in entries if (counter := self._situation.counters.get(each.number))]
-        return sum(counter.recent_peak_pps for counter in counters) if counters else None
+        return sum(counter.peak_pps_around(self._incident) for counter in counters) if counters else None
 
     def _caught(self, backend: str) -> float:
         """By the counters, or else by the sensor's sample."""
@@ -268,8 +278,10 @@ class _Case:
             return
         diverted = [each for each in self._standing if each.remedy == Remedy.DIVERT]
         # A step counts from when it was first tried, or from when it was tried again after its lease.
+        # Only traffic that was seen after it counts, however late its records are.
         since = max(
-            incident.detected.timestamp(),
+            incident.detected.timestamp() - delay_of(incident),
+            incident.start.timestamp(),
             min((each.created for each in diverted or self._standing), default=0),
             *(each.changed for each in self._own if each.state == State.EXPIRED and not self._standing),
         )

@@ -9,13 +9,13 @@ from functools import partial
 
 from floodline.errors import InputError
 from floodline.respond.backends.backend import Backend, BackendError, Installed
-from floodline.respond.mitigation.policy import Counter
+from floodline.respond.lateness import LONGEST_DELAY_SECONDS
+from floodline.respond.mitigation.policy import PEAK_SECONDS, Counter
 from floodline.rules.action import Action
 from floodline.traffic.addresses import Network
 
 _BUSY_PAUSE, _IDLE_PAUSE = 1, 5  # seconds between readings
 _ROUND_SECONDS = 3  # then what is done is read back, and newer wishes get their turn
-_PEAK_SECONDS = 15
 _SHORTEST_READING = 0.5
 
 
@@ -107,9 +107,15 @@ class Post:
             elif abs(seconds := outcome.at - readings[-1][0]) >= _SHORTEST_READING:
                 pps = max((counts[number] - readings[-1][1]) / seconds, 0)
                 readings.append((outcome.at, counts[number], pps))
-                while abs(outcome.at - readings[0][0]) > _PEAK_SECONDS:
+                while abs(outcome.at - readings[0][0]) > PEAK_SECONDS:
                     readings.popleft()
-                self.counters[number] = Counter(outcome.at, pps, max(rate for *_, rate in readings))
+                peaks = [
+                    (at, rate)
+                    for at, rate in (self.counters[number].earlier_peaks if number in self.counters else ())
+                    if rate > pps and 0 <= outcome.at - at <= LONGEST_DELAY_SECONDS + PEAK_SECONDS
+                ]
+                recent_peak = max(rate for *_, rate in readings)
+                self.counters[number] = Counter(outcome.at, pps, recent_peak, [*peaks, (outcome.at, pps)])
 
     def _reconcile(self, order: Order) -> Outcome:
         try:
