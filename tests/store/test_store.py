@@ -113,6 +113,7 @@ def test_formats_are_upgraded_and_newer_ones_refused(store, tmp_path, monkeypatc
     store.close()
     with monkeypatch.context() as newer:
         newer.setattr(schema, "MIGRATIONS", (*schema.MIGRATIONS, ("CREATE TABLE later (x)",)))
+        newer.setattr(schema, "OLDEST_READABLE", len(schema.MIGRATIONS))
         with pytest.raises(StoreError, match="older format"):
             Store(folder, writing=False)
         with closing(Store(folder)) as upgraded:

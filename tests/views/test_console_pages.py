@@ -6,7 +6,7 @@ from floodline.sensor.status import Status
 from floodline.store.entries import EnforcerStatus
 from floodline.store.ledger import Ledger
 from floodline.store.place import enforcer_folder
-from floodline.store.store import History, KeptIncident
+from floodline.store.store import History, KeptIncident, Observed
 from floodline.views.console import Situation, render
 from tests.mitigation.rig import rigged  # noqa: F401
 from tests.views.examples import START, incident
@@ -24,7 +24,7 @@ def test_a_minor_flood_raises_no_alarm():
 
 def test_newer_minor_floods_do_not_hide_a_critical_one():
     floods = [incident(seconds=0.2), *(incident(f"10.0.0.{n}", id=str(n), pps=46) for n in range(5))]
-    page = render("live", situation(floods, 2), traffic=[], most_rules=5)
+    page = render("live", situation(floods, 2), traffic=[], observed=Observed(), most_rules=5)
     assert page["title"] == "6 floods: 1 critical, 5 minor · Floodline"
     assert re.findall(r'class="severity (\w+)"', page["html"]) == ["critical", "minor"]
     assert "186,000 packets in 200 ms" in page["html"]

@@ -2,6 +2,7 @@
 
 import re
 from contextlib import closing
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -28,7 +29,7 @@ def incidents(
     limit: int | None = 50,
     pcap: AnyPath | None = None,
 ) -> History:
-    """The incidents in a sensor's state, the newest first. The sensor may be running.
+    """The incidents in a sensor's state, the newest first, and what it `observed`. It may be running.
 
     `id`, or a start of it that no other shares, picks one, and `pcap` names a file for its packet sample.
     The state is in the folder `state`, or else in the one that the settings file `config` names.
@@ -42,16 +43,19 @@ def incidents(
     if id is not None and not id.strip().isalnum():
         raise InputError(f"{id!r} is not an incident's ID. To search by address, use --target")
     folder = state_folder(state, config)
+    after = None if since is None else moment(since)
+    network = None if target is None else parse_network(target)
     with closing(Store(folder, writing=False)) as store:
         found = store.search(
             id_prefix=(id or "").strip().lower(),
             only_open=open,
-            since=None if since is None else moment(since),
-            target=None if target is None else parse_network(target),
+            since=after,
+            target=network,
             limit=limit if id is None else _MOST_NAMED,
         )
         if id is None:
-            return found
+            observed = store.observed(only_open=open, since=after, target=network, limit=limit)
+            return replace(found, observed=observed)
         if not found.matching:
             among = " among those asked for" if open or since or target else ""
             raise InputError(f"{folder}: no incident's ID starts with {id!r}{among}")

@@ -10,7 +10,7 @@ from pathlib import Path
 from floodline.api.arguments import AnyPath, as_networks, as_words
 from floodline.console.process import ConsoleProcess
 from floodline.console.token import TOKEN_FILE
-from floodline.detection.results import Event
+from floodline.detection.results import Event, ObservationEvent
 from floodline.sensor.service import Sensor, targets_in_words
 from floodline.sensor.settings import load_settings
 from floodline.traffic.addresses import Network
@@ -31,6 +31,7 @@ def watch(
     console: str | None = None,
     on_console: Callable[[str], None] = lambda url: None,
     on_event: Callable[[Event], None] = lambda event: None,
+    on_observation: Callable[[ObservationEvent], None] = lambda event: None,
     stop: threading.Event | None = None,
     reload: threading.Event | None = None,
 ) -> None:
@@ -41,6 +42,7 @@ def watch(
     With `goflow2`, it reads that collector's JSON lines from standard input. If they end and there is no
     other input, it sets `stop`.
     `on_console` gets the console's address with the token in it, which is never logged.
+    `on_observation` hears likewise of the start and the end of each scan, outage or other observation.
     """
     load = partial(
         load_settings,
@@ -55,7 +57,7 @@ def watch(
         console=console,
     )
     with ExitStack() as cleanup:
-        sensor = Sensor(load, on_event, cleanup)
+        sensor = Sensor(load, on_event, cleanup, on_observation=on_observation)
         if sensor.console.listen:
             on_console(_open_console(sensor, cleanup))
         stop = stop or threading.Event()

@@ -21,6 +21,9 @@ def incidents(
     config: Config = None,
     as_json: Json = False,
     only_open: Annotated[bool, typer.Option("--open", help="Only incidents that have not ended.")] = False,
+    only_observations: Annotated[
+        bool, typer.Option("--observations", help="List only the scans, outages and other observations.")
+    ] = False,
     since: Annotated[
         str | None,
         typer.Option(metavar="WHEN", help="Only those that lasted past 24h ago, 7d ago, or a time in UTC."),
@@ -36,7 +39,7 @@ def incidents(
         Path | None, typer.Option(metavar="FILE", help="Also save the incident's packet sample.")
     ] = None,
 ) -> None:
-    """List the incidents that 'watch' has seen, or show one.
+    """List the incidents and observations that 'watch' has seen, or show one incident.
 
     \b
     Examples:
@@ -45,11 +48,14 @@ def incidents(
       floodline incidents 3fa9 --summary --pcap sample.pcap
     """
     from floodline.views import incidents as views
+    from floodline.views.observations import MOST_LISTED
 
     if summary and as_json:
         raise InputError("choose --json or --summary")
     if summary and id is None:
         raise InputError("a summary is of one incident: give its ID")
+    if only_observations and id is not None:
+        raise InputError("an ID picks an incident; leave it out to list the observations")
     found = floodline.incidents(
         id,
         state=state,
@@ -61,14 +67,22 @@ def incidents(
         pcap=pcap,
     )
     width = max(shutil.get_terminal_size((120, 24)).columns, NARROWEST)
+    observed = views.observed_document(found.observed)
+    if only_observations:
+        print_json(observed) if as_json else print_styled(views.observed_listing(found.observed, width))
+        return
     if as_json:
-        print_json(views.kept_document(found.incidents[0]) if id else views.history_document(found))
+        print_json(
+            views.kept_document(found.incidents[0]) if id else views.history_document(found) | observed
+        )
     elif summary:
         print_styled(views.for_provider(found.incidents[0]))
     elif id:
         print_styled(views.in_detail(found.incidents[0], min(width, WIDEST)))
     else:
         print_styled(views.listing(found, width))
+        if found.observed.matching:
+            print_styled(f"\n{views.observed_listing(found.observed, width, MOST_LISTED)}")
     if found.matching > len(found.incidents):
         note(f"These are the newest {len(found.incidents):,} of {found.matching:,}; --limit 0 lists all.")
     if pcap:

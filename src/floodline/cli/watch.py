@@ -15,7 +15,7 @@ from floodline.cli.signals import stop_and_reload
 from floodline.cli.streams import write_unbuffered
 
 if TYPE_CHECKING:
-    from floodline.detection.results import Event
+    from floodline.detection.results import Event, ObservationEvent
 
 
 def _tell_a_terminal(url: str) -> None:
@@ -75,6 +75,9 @@ def watch(
         typer.Option(metavar="HOST:PORT", help="Serve the console here. A port alone means loopback."),
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print each event as one line of JSON.")] = False,
+    observations: Annotated[
+        bool, typer.Option("--observations", help="With --json, also print scans, outages and the like.")
+    ] = False,
 ) -> None:
     """Report floods on a live network.
 
@@ -98,6 +101,14 @@ def watch(
 
         output.write(f"{json.dumps(event_document(event)) if as_json else event_line(event)}\n")
 
+    def show_observation(event: "ObservationEvent") -> None:
+        from floodline.views.observations import observation_event_document, observation_line
+
+        if not as_json:
+            output.write(f"{observation_line(event)}\n")
+        elif observations:  # a program that reads the lines may take each for an incident
+            output.write(f"{json.dumps(observation_event_document(event))}\n")
+
     floodline.watch(
         interface=interface or (),
         listen=listen or (),
@@ -110,6 +121,7 @@ def watch(
         console=console,
         on_console=_tell_a_terminal,
         on_event=show,
+        on_observation=show_observation,
         stop=stop,
         reload=reload,
     )

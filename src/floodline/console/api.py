@@ -12,7 +12,7 @@ from floodline.console.packets import first_packets
 from floodline.detection.document import timestamp, whole_document
 from floodline.store.marks import Mark
 from floodline.traffic.addresses import parse_network
-from floodline.views.incidents import history_document, kept_document
+from floodline.views.incidents import history_document, kept_document, observed_document
 from floodline.views.rules import entry_document, rules_document
 
 Limit = Annotated[int, Query(ge=1, le=200)]
@@ -47,6 +47,8 @@ def api_routes(desk: Desk) -> APIRouter:
             "silent": desk.is_sensor_silent,
             "model": latest.model,
             "open_incidents": len(latest.incidents),
+            "open_observations": sum(latest.open_observations.values()),
+            "suppressed": latest.suppressed,
             "traffic": [{"time": _stamp(time), "pps": pps} for time, pps in desk.traffic.copy()],
             "busiest": [{**asdict(each), "target": str(each.target)} for each in latest.busiest],
             "parts": {
@@ -61,6 +63,14 @@ def api_routes(desk: Desk) -> APIRouter:
         with desk.books() as books:
             return history_document(
                 books.store.search(only_open=open, target=network, limit=limit, offset=offset)
+            )
+
+    @routes.get("/observations")
+    def observations(open: bool = False, target: str = "", limit: Limit = 50, offset: Offset = 0) -> object:
+        network = parse_network(target) if target else None
+        with desk.books() as books:
+            return observed_document(
+                books.store.observed(only_open=open, target=network, limit=limit, offset=offset)
             )
 
     @routes.get("/incidents/{incident_id}")

@@ -8,11 +8,13 @@ from floodline.console.api import Offset
 from floodline.console.desk import Desk, NotFoundError
 from floodline.console.packets import first_packets
 from floodline.errors import InputError
-from floodline.traffic.addresses import parse_network
+from floodline.store.store import Observed
+from floodline.traffic.addresses import Network, parse_network
 from floodline.views.console import Situation, render
 
 _PAGE_SIZE = 25
 _MOST_OPEN = 10
+_MOST_OBSERVATIONS = 3  # on the pages that are about floods
 _MOST_RULES = 200  # that are shown. They are all counted
 
 
@@ -35,27 +37,39 @@ def page_routes(desk: Desk) -> APIRouter:
 
     @routes.get("/live")
     def live() -> object:
-        return page("live", traffic=list(desk.traffic.copy()))
+        with desk.books() as books:
+            observed = books.store.observed(only_open=True, limit=_MOST_OBSERVATIONS)
+        return page("live", traffic=list(desk.traffic.copy()), observed=observed)
 
     @routes.get("/incidents")
     def incidents(target: str = "", offset: Offset = 0) -> object:
-        try:
-            network, fault = parse_network(target) if target.strip() else None, None
-        except InputError as error:
-            network, fault = None, str(error)
+        network, fault = _searched_for(target)
         with desk.books() as books:
             history = books.store.search(target=network, limit=0 if fault else _PAGE_SIZE, offset=offset)
+            observed = Observed() if fault else books.store.observed(target=network, limit=_MOST_OBSERVATIONS)
             marks = {
                 each.incident.id: books.marks.of_incident(each.incident.id) for each in history.incidents
             }
         return page(
             "incidents",
             history=history,
+            observed=observed,
             marks=marks,
             target=target,
             fault=fault,
             offset=offset,
             size=_PAGE_SIZE,
+        )
+
+    @routes.get("/observations")
+    def observations(target: str = "", offset: Offset = 0) -> object:
+        network, fault = _searched_for(target)
+        with desk.books() as books:
+            found = (
+                Observed() if fault else books.store.observed(target=network, limit=_PAGE_SIZE, offset=offset)
+            )
+        return page(
+            "observations", observed=found, target=target, fault=fault, offset=offset, size=_PAGE_SIZE
         )
 
     @routes.get("/incidents/{incident_id}")
@@ -86,3 +100,11 @@ def page_routes(desk: Desk) -> APIRouter:
         return page("health")
 
     return routes
+
+
+def _searched_for(target: str) -> tuple[Network | None, str | None]:
+    """Or why it is no address."""
+    try:
+        return parse_network(target) if target.strip() else None, None
+    except InputError as error:
+        return None, str(error)

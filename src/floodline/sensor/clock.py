@@ -11,7 +11,7 @@ from datetime import timedelta
 import numpy as np
 from numpy.typing import NDArray
 
-from floodline.detection.results import Incident
+from floodline.detection.results import Incident, Observation
 from floodline.traffic.record import SECOND
 
 UNKNOWN_TIME = 0
@@ -61,6 +61,10 @@ class Clock:
             end=incident.end + offset,
             timeline=replace(incident.timeline, start=incident.timeline.start + offset),
         )
+
+    def observation_in_wall_time(self, observation: Observation) -> Observation:
+        offset = timedelta(microseconds=self.offset // 1000)
+        return replace(observation, start=observation.start + offset, end=observation.end + offset)
 
     def _steady(self) -> int:
         return time.monotonic_ns() + self._origin

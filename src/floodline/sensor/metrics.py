@@ -41,6 +41,7 @@ class _Snapshot:
             "floodline_start_time_seconds", "When the sensor started", self.status.started
         )
         yield from self._incidents()
+        yield from self._observations()
         yield from self._parts()
         yield from ProcessCollector(pid=lambda: self.status.process, registry=None).collect()
 
@@ -70,6 +71,30 @@ class _Snapshot:
             )
             for labels, amount in sums.items():
                 family.add_metric(labels, amount)
+            yield family
+
+    def _observations(self) -> Iterator[Metric]:
+        status = self.status
+        for kind, name, meaning, label, counts in (
+            (
+                GaugeMetricFamily,
+                "open_observations",
+                "Observations open now",
+                "kind",
+                status.open_observations,
+            ),
+            (CounterMetricFamily, "observations", "Observations begun", "kind", status.observations),
+            (
+                CounterMetricFamily,
+                "suppressed",
+                "Suspicions without an incident",
+                "reason",
+                status.suppressed,
+            ),
+        ):
+            family = kind(f"floodline_{name}", meaning, labels=[label])
+            for value, count in counts.items():
+                family.add_metric([value], count)
             yield family
 
     def _parts(self) -> Iterator[Metric]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from threading import Condition, Thread
 from typing import NamedTuple
 
-from floodline.detection.results import Event
+from floodline.detection.results import Event, ObservationEvent
 from floodline.health import Health
 from floodline.respond.outputs.outputs import Outputs
 from floodline.store.database import StoreError
@@ -15,6 +15,7 @@ from floodline.store.store import Store
 log = logging.getLogger(__name__)
 
 _MOST_WAITING = 10_000
+_MOST_OBSERVATIONS = _MOST_WAITING // 2  # so that scans leave room for floods
 _MOST_FAILED = 100  # chores that are tried again
 _RETRY_SECONDS = 5
 _LOOK_SECONDS = 1
@@ -40,9 +41,9 @@ class _Worker:
         self._thread = Thread(target=self._run, name=f"floodline-{name}", daemon=True)
         self._thread.start()
 
-    def add(self, key: object, work: object) -> None:
+    def add(self, key: object, work: object, room: int = _MOST_WAITING) -> None:
         with self._changed:
-            if len(self._waiting) < _MOST_WAITING or key in self._waiting:
+            if len(self._waiting) < room or key in self._waiting:
                 self._waiting[key] = work
                 self._changed.notify()
             else:
@@ -64,11 +65,18 @@ class _Worker:
 
 
 class Reporter:
-    def __init__(self, store: Store, outputs: Outputs, on_event: Callable[[Event], None]) -> None:
+    def __init__(
+        self,
+        store: Store,
+        outputs: Outputs,
+        on_event: Callable[[Event], None],
+        on_observation: Callable[[ObservationEvent], None] = lambda event: None,
+    ) -> None:
         self.outputs = outputs
-        self._store, self._on_event = store, on_event
+        self._store, self._on_event, self._on_observation = store, on_event, on_observation
         self._unsaved: dict[str, Event] = {}  # the latest of each incident
         self._open: dict[str, Event] = {}  # the same, to store again if the database is lost
+        self._unsaved_observations: dict[str, ObservationEvent] = {}
         self._lost_at: float | None = None
         self._failed: dict[object, tuple[_Chore, str]] = {}  # by key, with the cause; the latest last
         self._retried_at = time.monotonic()
@@ -82,6 +90,11 @@ class Reporter:
         # Ends go last, so that a host keeps its ban when an incident on its prefix takes over from its own.
         for event in sorted(events, key=lambda each: each.name == "end"):
             self._keeper.add((event.incident.id, event.name), event)
+
+    def observe(self, events: Iterable[ObservationEvent]) -> None:
+        """They are stored and told, and reach no output."""
+        for event in events:
+            self._keeper.add((event.observation.id, event.name), event, _MOST_OBSERVATIONS)
 
     def save(self, key: object, chore: Callable[[Store], None]) -> None:
         self._keeper.add(key, _Chore(key, chore))
@@ -123,6 +136,21 @@ class Reporter:
             if isinstance(chore, _Chore):
                 self._try(chore)
         self._record()  # pruning may have made room
+        self._keep_observations([each for each in work if isinstance(each, ObservationEvent)])
+
+    def _keep_observations(self, events: list[ObservationEvent]) -> None:
+        def record(store: Store) -> None:
+            store.observe(unsaved.values())
+            unsaved.clear()
+
+        unsaved = self._unsaved_observations
+        unsaved |= {event.observation.id: event for event in events}
+        if events:
+            self._try(_Chore("observations", record))
+        while len(unsaved) > _MOST_OBSERVATIONS:
+            del unsaved[next(iter(unsaved))]
+        for event in events:
+            self._teller.add((event.observation.id, event.name), event, _MOST_OBSERVATIONS)
 
     def _restore(self) -> None:
         self._store.record(list(self._open.values()))
@@ -160,6 +188,11 @@ class Reporter:
     def _tell(self, news: list[object]) -> None:
         for each in news:
             try:
-                self._on_event(each) if isinstance(each, Event) else log.warning("%s", each)
+                if isinstance(each, Event):
+                    self._on_event(each)
+                elif isinstance(each, ObservationEvent):
+                    self._on_observation(each)
+                else:
+                    log.warning("%s", each)
             except Exception as error:  # noqa: BLE001 (the caller's fault must not silence later events)
                 log.warning("An event could not be passed on: %s", error)

@@ -7,15 +7,18 @@ import secrets
 import select
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack, closing
 from datetime import UTC, datetime, timedelta
 from functools import partial
+from typing import get_args, get_type_hints
 
 from floodline.detection.detector import Detector
-from floodline.detection.results import Event, Incident
+from floodline.detection.results import Event, Incident, Observation, ObservationEvent
 from floodline.detection.scoring.judge import Judges, judges_for
 from floodline.detection.tracking.events import IncidentEvents
+from floodline.detection.tracking.states import Reason
 from floodline.errors import InputError
 from floodline.health import Health
 from floodline.measure.state import NO_OUTGOING, OUTGOING
@@ -35,7 +38,7 @@ from floodline.sensor.shapes import Shapes
 from floodline.sensor.source import Source
 from floodline.sensor.status import Status
 from floodline.sensor.systemd import report_alive
-from floodline.sensor.troubles import Troubles
+from floodline.sensor.troubles import Troubles, late_exporters
 from floodline.store.ledger import Ledger
 from floodline.store.place import default_state_folder
 from floodline.store.store import Store
@@ -47,6 +50,7 @@ _IN_FLIGHT = 40_000_000  # nanoseconds that a packet may lie in the kernel's rin
 _BUSY_SECONDS = 0.015  # a turn that took longer has left more to read
 _NOTABLE_STEP = SECOND // 2
 _PREFIXES_NAMED = 4
+_OBSERVED_KINDS = get_args(get_type_hints(Observation)["kind"])
 
 
 class Sensor:
@@ -58,12 +62,15 @@ class Sensor:
         on_event: Callable[[Event], None],
         cleanup: ExitStack,
         *sources: Source,
+        on_observation: Callable[[ObservationEvent], None] = lambda event: None,
     ) -> None:
         self._load = load
         self._settings = self._first_settings = settings = load()
         self._counts = dict.fromkeys(("packets", "incidents", "reloads"), 0)
         self._own_troubles: dict[str, str] = {}
         self._open: dict[str, Incident] = {}  # in the clock's time
+        # By kind. All are there from the start, so that the first of a kind shows as a rise in the metrics.
+        self._observed = {name: Counter(dict.fromkeys(_OBSERVED_KINDS, 0)) for name in ("start", "end")}
         self._clock = clock = Clock()
         self._started, self._told_offset, self._told_pause = clock.now(), clock.offset, clock.pause
         self.status = Status(self._started / SECOND, {}, ())
@@ -94,7 +101,8 @@ class Sensor:
         self._carryover = Carryover(store.open_incidents(), clock.now())
         self._samples = PacketSamples(settings.history.sample_packets)
         outputs = Outputs(settings.outputs, folder, settings.mitigation.never_mitigate)
-        self._reporter = cleanup.enter_context(closing(Reporter(store, outputs, on_event)))
+        self._reporter = cleanup.enter_context(closing(Reporter(store, outputs, on_event, on_observation)))
+        self._reporter.save("left open", Store.end_observations)
         self._troubles = Troubles()
         if settings.outputs.metrics:
             from floodline.sensor.metrics import MetricsServer
@@ -158,6 +166,10 @@ class Sensor:
                 del self._open[event.incident.id]
         self._publish(events)
         self._feedback.recorder.follow(events)
+        for news in self._detector.take_observations():
+            self._observed[news.name][news.observation.kind] += 1
+            in_wall_time = self._clock.observation_in_wall_time(news.observation)
+            self._reporter.observe([ObservationEvent(news.name, in_wall_time)])
 
     def _publish(self, events: Iterable[Event]) -> None:
         self._reporter.report(Event(each.name, self._clock.in_wall_time(each.incident)) for each in events)
@@ -185,8 +197,9 @@ class Sensor:
             self._reporter.warn(news, notify=False)
         self._counts["packets"] = self._detector.target_packets
         self._counts["late_rows"] = self._order.late
+        late = late_exporters(self._detector.meter.delays())
         parts = {source.name: source.health() for source in self.inputs.sources} | {
-            "detector": Health(dict(self._counts), dict(self._own_troubles)),
+            "detector": Health(dict(self._counts), self._own_troubles | late),
             "model": self._feedback.health(),
             "store": self._reporter.health(),
             "outputs": self._reporter.outputs.health(),
@@ -196,12 +209,16 @@ class Sensor:
             if self.console.listen
             else ()
         )
+        begun, ended = self._observed["start"], self._observed["end"]
         self.status = Status(
             (self._started + self._clock.offset) / SECOND,
             parts,
             tuple(map(self._clock.in_wall_time, self._open.values())),
             busiest,
             self._feedback.model_name,
+            open_observations={kind: count - ended[kind] for kind, count in begun.items()},
+            observations=dict(begun),
+            suppressed=dict.fromkeys(map(str, Reason), 0) | self._detector.suppressed,
         )
         for sentence in self._troubles.news(parts, time.monotonic()):
             self._reporter.warn(sentence)

@@ -265,7 +265,7 @@ class Database:
             version = self._version()
         if not version:
             raise self._no_state()
-        if version < len(schema.MIGRATIONS):
+        if version < schema.OLDEST_READABLE:
             raise StoreError(f"{self.path}: has the older format {version}; 'floodline watch' upgrades it")
 
     def _prepare_to_write(self) -> None:

@@ -92,4 +92,22 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         "CREATE INDEX windows_by_time ON windows (pool, last, first, subject)",
         "CREATE INDEX windows_by_subject ON windows (subject, version, count)",
     ),
+    (
+        # Scans, outages and the like. The columns are those of `incidents`.
+        """CREATE TABLE observations (
+            id TEXT PRIMARY KEY NOT NULL,
+            started INTEGER NOT NULL,
+            ended INTEGER NOT NULL,
+            is_open INTEGER NOT NULL,
+            first_address BLOB NOT NULL,
+            last_address BLOB NOT NULL,
+            document BLOB NOT NULL
+        )""",
+        "CREATE INDEX observations_by_start "
+        "ON observations (started, ended, is_open, first_address, last_address)",
+        "CREATE INDEX open_observations ON observations (started) WHERE is_open",
+    ),
 )
+
+# Readers cannot upgrade a file. Later formats only add tables, which a reader can do without.
+OLDEST_READABLE = 3

@@ -1,18 +1,21 @@
-"""What a sensor keeps: incidents, their packet samples, and what it has learned."""
+"""What a sensor keeps: incidents, their packet samples, observations, and what it has learned."""
 
 import io
 import json
+import sqlite3
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from ipaddress import ip_network
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 
-from floodline.detection.document import incident_from, whole_document
-from floodline.detection.results import Event, Incident
+from floodline.detection.document import incident_from, observation_document, whole_document
+from floodline.detection.results import Event, Incident, Observation, ObservationEvent
 from floodline.store.database import Database, is_left, sole_use
 from floodline.store.database import StoreError as StoreError
 from floodline.traffic.addresses import Network
@@ -22,6 +25,8 @@ MOST_SAMPLE_BYTES = 1 << 30  # of all samples together; the oldest make room
 _PRUNED_AT_ONCE = 500  # keeps the log small, and other writers' waits short
 _SENSOR = "sensor"
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+_Tests: TypeAlias = dict[str, tuple[object, ...]]  # conditions in SQL, with their values
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,9 +38,22 @@ class KeptIncident:
 
 
 @dataclass(frozen=True, slots=True)
+class KeptObservation:
+    observation: Observation  # an open one is as it began
+    is_open: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Observed:
+    observations: tuple[KeptObservation, ...] = ()  # the newest first
+    matching: int = 0  # how many there are without the limit
+
+
+@dataclass(frozen=True, slots=True)
 class History:
     incidents: tuple[KeptIncident, ...]  # the newest first
     matching: int  # how many there are without the limit
+    observed: Observed = Observed()  # in the same span and for the same target
 
 
 class Store:
@@ -57,6 +75,7 @@ class Store:
             self._renew_lock()
             with self._database.writing() as database:  # an older copy's would never end
                 database.execute("UPDATE incidents SET is_open = 0 WHERE is_open")
+            self.end_observations()
             restore()
 
         self._database.on_renewal = renew
@@ -69,20 +88,21 @@ class Store:
         self._cleanup.close()
 
     def record(self, events: Sequence[Event]) -> None:
-        rows = [
-            (
-                event.incident.id,
-                microseconds(event.incident.start),
-                microseconds(event.incident.end),
-                event.name != "end",
-                *_span(event.incident.target),
-                zlib.compress(json.dumps(whole_document(event.incident)).encode()),
-            )
-            for event in events
-        ]
+        self._put("incidents", [_row(e.incident, e.name, whole_document(e.incident)) for e in events])
+
+    def observe(self, events: Iterable[ObservationEvent]) -> None:
+        rows = [_row(each.observation, each.name, observation_document(each.observation)) for each in events]
+        self._put("observations", rows)
+
+    def end_observations(self) -> None:
+        """Those that an earlier run left open."""
+        with self._database.writing() as database:
+            database.execute("UPDATE observations SET is_open = 0 WHERE is_open")
+
+    def _put(self, table: str, rows: Sequence[tuple[object, ...]]) -> None:
         if rows:
             with self._database.writing() as database:
-                database.executemany("INSERT OR REPLACE INTO incidents VALUES (?, ?, ?, ?, ?, ?, ?)", rows)
+                database.executemany(f"INSERT OR REPLACE INTO {table} VALUES (?, ?, ?, ?, ?, ?, ?)", rows)
 
     def open_incidents(self) -> list[Incident]:
         """The oldest first."""
@@ -100,27 +120,15 @@ class Store:
         offset: int = 0,
     ) -> History:
         """The incidents that still went on at `since` or later, and whose target overlaps `target`."""
-        tests: dict[str, tuple[object, ...]] = {"1": ()}
+        tests = _tests(only_open, since, target)
         if id is not None:
             tests["id = ?"] = (id,)
         if id_prefix:
             tests["id BETWEEN ? AND ?"] = (id_prefix, id_prefix + "\U0010ffff")
-        if only_open:
-            tests["is_open"] = ()
-        if since:
-            tests["(ended >= ? OR is_open)"] = (microseconds(since),)
-        if target:
-            tests["last_address >= ? AND first_address <= ?"] = _span(target)
-        matches = f"FROM incidents WHERE {' AND '.join(tests)}"
-        values = [value for each in tests.values() for value in each]
         is_unwatched = is_left(self._database.path.parent, _SENSOR)
         with self._database.reading() as database:
-            (matching,) = database.execute(f"SELECT count(*) {matches}", values).fetchone()
-            rows = database.execute(
-                "SELECT document, is_open, EXISTS (SELECT 1 FROM samples WHERE incident = id) "
-                f"{matches} ORDER BY started DESC LIMIT ? OFFSET ?",
-                [*values, matching if limit is None else min(limit, matching), offset],
-            )
+            columns = "document, is_open, EXISTS (SELECT 1 FROM samples WHERE incident = id)"
+            rows, matching = _newest(database, "incidents", columns, tests, limit, offset)
             found = tuple(
                 KeptIncident(
                     unpacked_incident(document), bool(is_open), bool(has), bool(is_open) and is_unwatched
@@ -128,6 +136,26 @@ class Store:
                 for document, is_open, has in rows
             )
         return History(found, matching)
+
+    def observed(
+        self,
+        *,
+        only_open: bool = False,
+        since: datetime | None = None,
+        target: Network | None = None,
+        limit: int | None = None,
+        offset: int = 0,
+    ) -> Observed:
+        """The observations, picked as `search` picks incidents."""
+        tests = _tests(only_open, since, target)
+        with self._database.reading() as database:
+            if not database.execute("SELECT 1 FROM sqlite_master WHERE name = 'observations'").fetchone():
+                return Observed()  # format 3, which no sensor has upgraded yet
+            rows, matching = _newest(database, "observations", "document, is_open", tests, limit, offset)
+            found = tuple(
+                KeptObservation(_observation(document), bool(is_open)) for document, is_open in rows
+            )
+        return Observed(found, matching)
 
     def save_sample(self, incident_id: str, pcap: bytes) -> None:
         """It replaces the incident's earlier sample."""
@@ -165,14 +193,19 @@ class Store:
         return rows if rows.dtype == BASELINE else np.zeros(0, BASELINE)
 
     def prune(self, before: datetime) -> None:
-        """Forget the incidents that ended before this time, and their samples."""
+        """Forget the observations and incidents that ended before this time, and their samples."""
         cutoff = microseconds(before)
+        expired = "WHERE started < ?1 AND ended < ?1 AND NOT is_open LIMIT ?2"
+        values = cutoff, _PRUNED_AT_ONCE
+        deleted = _PRUNED_AT_ONCE
+        while deleted == _PRUNED_AT_ONCE:
+            with self._database.writing() as database:
+                deleted = database.execute(
+                    f"DELETE FROM observations WHERE id IN (SELECT id FROM observations {expired})", values
+                ).rowcount
         while True:
             with self._database.writing() as database:
-                old = database.execute(
-                    "SELECT id FROM incidents WHERE started < ?1 AND ended < ?1 AND NOT is_open LIMIT ?2",
-                    (cutoff, _PRUNED_AT_ONCE),
-                ).fetchall()
+                old = database.execute(f"SELECT id FROM incidents {expired}", values).fetchall()
                 database.executemany("DELETE FROM samples WHERE incident = ?", old)
                 database.executemany("DELETE FROM incidents WHERE id = ?", old)
                 if len(old) < _PRUNED_AT_ONCE:
@@ -181,6 +214,44 @@ class Store:
                         (cutoff,),
                     )
                     return
+
+
+def _row(subject: Incident | Observation, event: str, document: object) -> tuple[object, ...]:
+    times = microseconds(subject.start), microseconds(subject.end)
+    packed = zlib.compress(json.dumps(document).encode())
+    return subject.id, *times, event != "end", *_span(subject.target), packed
+
+
+def _tests(only_open: bool, since: datetime | None, target: Network | None) -> _Tests:
+    tests: _Tests = {"1": ()}
+    if only_open:
+        tests["is_open"] = ()
+    if since:
+        tests["(ended >= ? OR is_open)"] = (microseconds(since),)
+    if target:
+        tests["last_address >= ? AND first_address <= ?"] = _span(target)
+    return tests
+
+
+def _newest(
+    database: sqlite3.Connection, table: str, columns: str, tests: _Tests, limit: int | None, offset: int
+) -> tuple[sqlite3.Cursor, int]:
+    """The rows that pass the tests, and how many do without the limit."""
+    matches = f"FROM {table} WHERE {' AND '.join(tests)}"
+    values = [value for each in tests.values() for value in each]
+    (matching,) = database.execute(f"SELECT count(*) {matches}", values).fetchone()
+    rows = database.execute(
+        f"SELECT {columns} {matches} ORDER BY started DESC LIMIT ? OFFSET ?",
+        [*values, matching if limit is None else min(limit, matching), offset],
+    )
+    return rows, matching
+
+
+def _observation(packed: bytes) -> Observation:
+    found = json.loads(zlib.decompress(packed))
+    start, end = (datetime.fromisoformat(found[name]) for name in ("start", "end"))
+    target = ip_network(found["target"])
+    return Observation(found["id"], found["kind"], target, start, end, tuple(found["evidence"]))
 
 
 def unpacked_incident(document: bytes) -> Incident:

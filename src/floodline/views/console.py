@@ -7,6 +7,7 @@ from functools import cache
 from importlib.resources import files
 
 from floodline.detection.results import Incident
+from floodline.respond.lateness import quiet_seconds
 from floodline.respond.outputs import words
 from floodline.rules.words import in_words, network_in_words
 from floodline.sensor.status import Status
@@ -53,7 +54,7 @@ _KINDS = {
     "answer": "answers to its requests",
     "aborted": "aborted handshakes",
 }
-_LULL = timedelta(seconds=10)  # twice the longest time between an incident's updates
+_LULL_SECONDS = 10  # twice the longest time between an incident's updates
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,13 +108,12 @@ class Situation:
             return "No flood, and no traffic seen", "muted"
         return "No flood", "costly" if self.troubles else "calm"
 
-    def progress(self, last_seen: datetime) -> str:
+    def progress(self, incident: Incident) -> str:
         """Of an open incident, which outlasts its flood."""
-        lull = datetime.fromtimestamp(self.now, UTC) - last_seen
+        if quiet_seconds(incident, self.now) < _LULL_SECONDS:
+            return "going on"
         return (
-            "going on"
-            if lull < _LULL
-            else f"last seen {wording.duration(timedelta(seconds=lull // timedelta(seconds=1)))} ago"
+            f"last seen {wording.duration(timedelta(seconds=int(self.now - incident.end.timestamp())))} ago"
         )
 
 

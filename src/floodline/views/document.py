@@ -2,7 +2,7 @@
 
 from dataclasses import asdict
 
-from floodline.detection.document import incident_document
+from floodline.detection.document import incident_document, observation_document
 from floodline.detection.results import Detection
 
 
@@ -13,4 +13,6 @@ def detection_document(detection: Detection) -> dict[str, object]:
         "sampling": detection.sampling,
         "judged_packets": detection.judged_packets,
         "incidents": [incident_document(incident) for incident in detection.incidents],
+        "observations": [observation_document(each) for each in detection.observations],
+        "suppressed": dict(detection.suppressed),
     }

@@ -2,11 +2,11 @@
 
 import textwrap
 
-from floodline.detection.document import incident_document
+from floodline.detection.document import incident_document, observation_document
 from floodline.respond.outputs import words
 from floodline.rules.words import in_words, network_in_words
-from floodline.store.store import History, KeptIncident
-from floodline.views import wording
+from floodline.store.store import History, KeptIncident, Observed
+from floodline.views import observations, wording
 from floodline.views.terminal import column, details, fitted
 from floodline.views.text import printable
 
@@ -16,6 +16,23 @@ _MARGIN = 10
 
 def history_document(history: History) -> dict[str, object]:
     return {"matching": history.matching, "incidents": [kept_document(kept) for kept in history.incidents]}
+
+
+def observed_document(observed: Observed) -> dict[str, object]:
+    found = [
+        {**observation_document(each.observation), "open": each.is_open} for each in observed.observations
+    ]
+    return {"matching_observations": observed.matching, "observations": found}
+
+
+def observed_listing(observed: Observed, width: int, most: int | None = None) -> str:
+    listed = observed.observations[:most]
+    if not listed:
+        return "No observations."
+    going_on = [kept.observation.id for kept in listed if kept.is_open]
+    lines = [*observations.listing([kept.observation for kept in listed], observed.matching, width, going_on)]
+    more = [f"  and {observed.matching - len(listed):,} more; --observations --limit 0 lists all"]
+    return "\n".join(lines + more * (observed.matching > len(listed)))
 
 
 def kept_document(kept: KeptIncident) -> dict[str, object]:

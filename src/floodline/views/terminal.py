@@ -11,7 +11,7 @@ from floodline.detection.results import Detection, Filter, Incident, Timeline
 from floodline.detection.severity import Severity
 from floodline.respond.outputs import words
 from floodline.rules.words import in_words, network_in_words
-from floodline.views import wording
+from floodline.views import observations, wording
 from floodline.views.text import printable
 
 MOST_DETAILED = 3
@@ -38,6 +38,14 @@ def summary(detection: Detection, width: int = 80) -> str:
         lines += ["", f"The {MOST_DETAILED} most severe in detail; --report and --json hold them all."]
     for incident in incidents[:MOST_DETAILED]:
         lines += ["", *details(incident, width)]
+    if seen := detection.observations:
+        # Outages first: they are the rarer, and the operator's own.
+        listed = sorted(seen, key=lambda each: each.kind == "scan")[: observations.MOST_LISTED]
+        lines += ["", *observations.listing(listed, len(seen), width)]
+        if len(seen) > len(listed):
+            lines.append(f"  and {len(seen) - len(listed):,} more in --report and --json")
+    if suppressed := textwrap.wrap(wording.suppressions(detection), width):
+        lines += ["", *(style(line, dim=True) for line in suppressed)]
     return "\n".join(lines)
 
 

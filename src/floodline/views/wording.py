@@ -18,6 +18,15 @@ if TYPE_CHECKING:  # the views of learning use these words too, and should not l
 
 NO_FILTER = "No rule was found that separates this attack from ordinary traffic."
 _SOURCES_NAMED = 3
+_REASONS = {
+    "scan": "scans",
+    "outage": "outages",
+    "replies": "a victim's replies",
+    "grouped": "part of a prefix's incident",
+    "few-hosts": "left to a prefix's hosts",
+    "reported": "late records of an ended incident",
+    "no-room": "no room beside stronger floods",
+}
 
 
 def share(fraction: float | None) -> str:
@@ -79,6 +88,16 @@ def scope(detection: Detection) -> str:
     protected = ", ".join(map(str, detection.protect)) or "every destination"
     sampling = f"one packet in {detection.sampling:,}" if detection.sampling > 1 else "none given"
     return f"Protected: {protected}. Sampling: {sampling}."
+
+
+def reason_in_words(reason: str) -> str:
+    return _REASONS.get(reason, reason)
+
+
+def suppressions(detection: Detection) -> str:
+    counts = Counter(detection.suppressed).most_common()
+    listed = ", ".join(f"{reason_in_words(reason)} ({count:,})" for reason, count in counts if count)
+    return listed and f"Suspicions that raised no incident: {listed}."
 
 
 def what_was_read(summary: InputSummary) -> str:
