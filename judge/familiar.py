@@ -19,7 +19,8 @@ _FAMILIAR_SHARE = 0.99  # of windows from scenes that placed no centre
 
 
 def main() -> None:
-    table = pl.read_parquet(TABLE).filter(pl.col(LABEL_COLUMN) == ORDINARY_LABEL).sample(_WINDOWS, seed=0)
+    table = pl.read_parquet(TABLE).filter(pl.col(LABEL_COLUMN) == ORDINARY_LABEL)
+    table = table.sample(min(_WINDOWS, table.height), seed=0)
     values = table.select(FEATURE_NAMES).to_numpy(order="c").astype(np.float32)
     is_held = (table["scene"].rank("dense") % 4 == 0).to_numpy()
     space = space_of(values, FEATURE_NAMES)

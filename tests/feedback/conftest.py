@@ -1,14 +1,12 @@
 import pytest
 
-from floodline.api.standard_scenes import standard_scenes
-from tests.feedback.site import Site
+from tests.feedback.site import Site, standard_folder
 from tests.plain_traffic import Net
 
 
 @pytest.fixture(scope="session")
 def standard(tmp_path_factory):
-    standard_scenes(folder := tmp_path_factory.mktemp("standard"), lambda progress: None)
-    return folder
+    return standard_folder(tmp_path_factory)
 
 
 @pytest.fixture

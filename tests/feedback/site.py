@@ -1,21 +1,21 @@
 """A sensor's detector, recorder and store, driven without a clock."""
 
 import shutil
-from contextlib import closing
+from contextlib import ExitStack, closing
 from datetime import UTC, datetime
 
 import numpy as np
 
-from floodline.api.standard_scenes import FILE_NAME
-from floodline.detection.tracking.events import IncidentEvents
+from floodline.api.standard_scenes import FILE_NAME, standard_scenes
 from floodline.detection.detector import Detector
-from floodline.detection.scoring.judge import ModelJudge
-from floodline.detection.anomaly.novelty import Novelty
+from floodline.detection.tracking.events import IncidentEvents
+from floodline.sensor.feedback import PromotedJudge
 from floodline.sensor.recorder import Recorder
+from floodline.sensor.shapes import Shapes
 from floodline.store.models import model_in_force
 from floodline.store.store import Store
 from floodline.store.windows import Windows
-from floodline.traffic.record import SECOND, UDP
+from floodline.traffic.record import SECOND
 from tests.plain_traffic import EPOCH, batches, join
 
 
@@ -23,18 +23,11 @@ def at(seconds):
     return datetime.fromtimestamp(EPOCH + seconds, UTC)
 
 
-def everyday(net, start, end):
-    return join(
-        *(net.visits(40, start, end, host) for host in (1, 2, 3)),
-        net.queries(300, start, end, 4, port=53),
-        net.lookups(100, start, end, 5),
-    )
-
-
-def download(net, start, end, pps=20_000, payload=1200):
-    """Its answers take another path."""
-    rows = net.streams(pps, start, end, 1, flows=1, protocol=UDP, payload=payload)
-    return rows[rows["payload_length"] == payload]
+def standard_folder(tmp_path_factory):
+    """It holds the standard scenarios, which are simulated once in a run."""
+    (folder := tmp_path_factory.getbasetemp() / "standard").mkdir(exist_ok=True)
+    standard_scenes(folder, lambda progress: None)
+    return folder
 
 
 def in_seconds(rows):
@@ -49,18 +42,20 @@ class Site:
         if standard:
             shutil.copy(standard / FILE_NAME, folder)
 
-    def sees(self, *parts):
-        return self.sees_batches(in_seconds(join(*parts)))
+    def sees(self, *parts, model=None):
+        return self.sees_batches(in_seconds(join(*parts)), model)
 
-    def sees_batches(self, traffic):
+    def sees_batches(self, traffic, model=None):
         """The incidents, as judged by the model in force."""
-        detector = Detector(ModelJudge(model_in_force(self.folder)), novelty=Novelty())
-        bulletins, found = IncidentEvents(detector), {}
-        with closing(Store(self.folder)) as store, closing(Windows(self.folder)) as windows:
-            detector.witness = recorder = Recorder(windows)
+        judge, found = PromotedJudge(model or model_in_force(self.folder)), {}
+        with ExitStack() as cleanup:
+            store, windows = (cleanup.enter_context(closing(each(self.folder))) for each in (Store, Windows))
+            (shapes := Shapes(store, self.folder, cleanup)).read_marks()
+            detector = Detector(judge, novelty=shapes.novelty, observer=(recorder := Recorder(windows)))
+            changes = IncidentEvents(detector)
 
             def keep(ended):
-                store.record(events := bulletins.news(ended))
+                store.record(events := changes.news(ended))
                 recorder.follow(events)
                 recorder.save()
                 found.update((event.incident.id, event.incident) for event in events)

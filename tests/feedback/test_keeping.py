@@ -9,14 +9,15 @@ from floodline.api.site_windows import lessons_of
 from floodline.cli import app
 from floodline.detection.scoring.judge import ModelJudge
 from floodline.errors import InputError
-from floodline.sensor.drift import Drift
+from floodline.sensor.drift import FAMILIAR, Drift
 from floodline.sensor.feedback import Feedback
 from floodline.sensor.shapes import Shapes
 from floodline.store import windows as pools
 from floodline.store.marks import Marks
 from floodline.store.store import Store, microseconds
 from floodline.store.windows import ORDINARY, RECENT, Windows
-from tests.feedback.site import Site, at, everyday
+from tests.feedback.site import Site, at
+from tests.feedback.traffic import everyday
 
 
 @pytest.fixture
@@ -94,7 +95,7 @@ def test_held_out_windows_come_a_second_after_those_taught(site, flood, windows)
     assert time_of[lesson.held_out[0].tobytes()] - time_of[lesson.taught[-1].tobytes()] >= 1_000_000
 
 
-def test_drift_is_a_trouble_only_while_it_is_new(site, net, windows):
+def test_drift_is_a_trouble_only_while_it_is_new(site, net, windows, tmp_path):
     site.sees(everyday(net, 0, 30))
     usual = windows.some(RECENT, 10_000)[-8:]
     strange = usual.copy()
@@ -112,6 +113,8 @@ def test_drift_is_a_trouble_only_while_it_is_new(site, net, windows):
     assert after(drift := Drift(), usual, 8) == []
     assert after(drift, strange, 1) == ["drift"]
     assert after(Drift(drift.saved()), strange, 0) == ["drift"]
+    (of_a_new_judge := tmp_path / "familiar.json").write_text(FAMILIAR.read_text() + " ")
+    assert after(Drift(drift.saved(), of_a_new_judge), strange, 0) == []
     assert after(drift, strange, 30) == []
 
 

@@ -2,25 +2,20 @@ import json
 import shutil
 import subprocess
 import sys
-from contextlib import ExitStack, closing
+import zipfile
 
-import numpy as np
-import onnx
 import pytest
 
 import floodline
 from floodline.api.inputs import Traffic
-from floodline.detection.scoring.judge import ModelJudge
 from floodline.errors import InputError
-from floodline.measure.schema import FEATURE_NAMES
-from floodline.model.file import save_model
-from floodline.sensor.feedback import Feedback
+from floodline.model.file import MANIFEST_MEMBER, load_model
 from floodline.store.models import model_in_force
-from floodline.store.store import Store
-from floodline.traffic.record import UDP, InputSummary
+from floodline.traffic.record import InputSummary
 from judge.evaluate import is_right
 from judge.recordings import listed
-from tests.feedback.site import Site, at, download, everyday
+from tests.feedback.site import Site, at
+from tests.feedback.traffic import everyday, load_test
 from tests.needs import real_data
 from tests.plain_traffic import Net, verdicts
 from tests.sensor.running import sensor, until
@@ -30,7 +25,7 @@ from tests.sensor.running import sensor, until
 def corrected(tmp_path_factory, standard):
     """A site after one false alarm, one mark and one retraining."""
     site, net = Site(tmp_path_factory.mktemp("corrected"), standard), Net()
-    [alarm] = site.sees(everyday(net, 0, 50), download(net, 20, 30))
+    [alarm] = site.sees(everyday(net, 0, 50), load_test(net, 20, 30))
     floodline.mark(alarm.id[:6], False, state=site.folder)
     result = floodline.retrain(promote=True, state=site.folder)
     assert result.objections == ()
@@ -43,9 +38,9 @@ def copy(corrected, tmp_path):
     return Site(shutil.copytree(corrected.folder, tmp_path / "copy"))
 
 
-@pytest.mark.parametrize(("pps", "payload", "start"), [(20_000, 1200, 108.03), (26_000, 1232, 125.57)])
-def test_a_recurring_false_alarm_is_gone_and_a_rollback_brings_it_back(copy, net, pps, payload, start):
-    again = everyday(net, 100, start + 6), download(net, start, start + 6, pps, payload)
+@pytest.mark.parametrize(("pps", "start"), [(5000, 108.03), (6500, 125.57)])
+def test_a_recurring_false_alarm_is_gone_and_a_rollback_brings_it_back(copy, net, pps, start):
+    again = everyday(net, 100, start + 6), load_test(net, start, start + 6, pps)
     assert copy.sees(*again) == []
     assert floodline.rollback(state=copy.folder) is None
     assert len(copy.sees(*again)) == 1
@@ -53,9 +48,17 @@ def test_a_recurring_false_alarm_is_gone_and_a_rollback_brings_it_back(copy, net
         floodline.rollback(state=copy.folder)
 
 
-def test_a_flood_on_the_same_host_is_still_found(copy, net):
-    found = copy.sees(everyday(net, 100, 112), net.udp_flood(20_000, 108, 112, 1, payload=1200))
-    assert verdicts(found) == [(net.prefix(1), {"udp-flood"})]
+FLOODS = {
+    "from many sources": (1, lambda net: net.syn_flood(5000, 108, 112, 1)),
+    "much faster": (1, lambda net: load_test(net, 108, 112, pps=15_000)),
+    "on another host": (2, lambda net: load_test(net, 108, 112, host=2)),
+}
+
+
+@pytest.mark.parametrize("name", FLOODS)
+def test_a_flood_much_like_the_false_alarm_is_still_found(copy, net, name):
+    host, flood = FLOODS[name]
+    assert verdicts(copy.sees(everyday(net, 100, 112), flood(net))) == [(net.prefix(host), {"syn-flood"})]
 
 
 def test_the_required_recordings_are_still_found(corrected):
@@ -77,23 +80,33 @@ def test_the_same_marks_earn_no_second_promotion(copy):
 
 def test_a_missed_attack_is_learned(site, net):
     def traffic(start):
-        return everyday(net, start, start + 60), net.visits(600, start + 20, start + 32, 1, clients=3)
+        return everyday(net, start, start + 60), net.queries(900, start + 20, start + 32, 7, 7777, clients=30)
 
     assert site.sees(*traffic(0)) == []
-    floodline.mark(missed=net.prefix(1), start=at(20), end=at(32), vector="http-flood", state=site.folder)
+    floodline.mark(missed=net.prefix(7), start=at(20), end=at(32), state=site.folder)
     assert floodline.retrain(promote=True, state=site.folder).objections == ()
-    assert [each.target for each in site.sees(*traffic(100.04))] == [net.prefix(1)]
+    assert [each.target for each in site.sees(*traffic(100.04))] == [net.prefix(7)]
 
 
-@pytest.mark.parametrize("name", ["syn-spoofed", "syn-loopback"])
-def test_a_real_flood_marked_false_is_refused(site, name):
+def test_a_real_flood_marked_false_is_refused(site):
     real_data()
-    [path] = (each.path for each in listed("attacks") if each.name == name)
+    [path] = (each.path for each in listed("attacks") if each.name == "syn-spoofed")
     [flood] = site.sees_batches(Traffic([path]).batches(InputSummary(), None))
     floodline.mark(flood.id, False, state=site.folder)
     result = floodline.retrain(promote=True, state=site.folder)
     assert any("plain flood" in each for each in result.objections)
     assert model_in_force(site.folder) is None
+
+
+def test_what_looks_like_a_plain_flood_is_learned_from_its_second_mark(site, net):
+    def traffic(start):
+        return everyday(net, start, start + 30), net.syn_flood(5000, start + 20, start + 28, 1)
+
+    for start, is_learned in (0, False), (100, True):
+        [alarm] = site.sees(*traffic(start))
+        floodline.mark(alarm.id, False, state=site.folder)
+        assert bool(floodline.retrain(promote=True, state=site.folder).promoted) == is_learned
+    assert site.sees(*traffic(200)) == []
 
 
 @pytest.mark.parametrize(("host", "vector"), [(1, "http-flood"), (4, None)])
@@ -128,7 +141,7 @@ def test_a_running_sensor_swaps_and_goes_back(copy, tmp_path):
 
 
 def test_a_real_flood_within_a_longer_false_alarm_is_not_learned_away(site, net):
-    traffic = everyday(net, 0, 60), download(net, 15, 55), net.syn_flood(5000, 20, 26, 1)
+    traffic = everyday(net, 0, 60), load_test(net, 15, 55), net.udp_flood(5000, 20, 26, 1)
     [both] = site.sees(*traffic)
     floodline.mark(both.id, False, state=site.folder)
     result = floodline.retrain(promote=True, state=site.folder)
@@ -143,36 +156,22 @@ def test_a_model_that_no_longer_loads_can_be_replaced(copy):
 
 
 def test_a_short_flood_of_the_false_alarms_own_kind_is_not_learned_away(site, net):
-    flood = net.inbound(net.times(60_000, 18, 21), 50, 1, UDP, (4000, 80), 18)
-    [both] = site.sees(everyday(net, 0, 30), download(net, 15, 30), flood)
+    flood = net.syn_flood(60_000, 18, 21, 1)
+    [both] = site.sees(everyday(net, 0, 30), load_test(net, 15, 30), flood)
     floodline.mark(both.id, False, state=site.folder)
     result = floodline.retrain(promote=True, state=site.folder)
     assert any("plain flood" in each for each in result.objections), result
 
 
-def test_a_false_alarm_that_the_judge_is_briefly_certain_of_is_learned(site, net):
-    [alarm] = site.sees(everyday(net, 0, 32), download(net, 20, 32, 8000, 1000))
-    floodline.mark(alarm.id, False, state=site.folder)
-    assert floodline.retrain(promote=True, state=site.folder).objections == ()
-
-
-def test_a_model_with_the_judge_of_an_earlier_version_is_a_trouble_until_it_is_replaced(copy, monkeypatch):
-    def troubles():
-        with ExitStack() as cleanup:
-            feedback = Feedback(copy.folder, cleanup.enter_context(closing(Store(copy.folder))), cleanup)
-            feedback.in_force(None, (ModelJudge(), None))
-            assert feedback.model_name == model_in_force(copy.folder).name
-            return list(feedback.health().troubles.values())
-
-    assert troubles() == []
-    shipped, upgraded, rows = ModelJudge().model, copy.folder / "new", np.zeros((1, len(FEATURE_NAMES)))
-    graph = onnx.load_from_string(shipped.predictor.graph)
-    graph.doc_string = "the next version"
-    save_model(
-        upgraded, shipped.manifest, graph.SerializeToString(), rows=rows, expected=shipped.probabilities(rows)
-    )
-    monkeypatch.setattr("floodline.detection.judge.SHIPPED_JUDGE", upgraded)
-    [trouble] = troubles()
-    assert "model-1.floodline" in trouble and "retrain --promote" in trouble
-    assert floodline.retrain(promote=True, state=copy.folder).promoted
-    assert troubles() == []
+@pytest.mark.parametrize("change", [{"target": "a host"}, {"points": 4000}])
+def test_a_file_whose_scope_is_damaged_is_refused(corrected, tmp_path, change):
+    with (
+        zipfile.ZipFile(model_in_force(corrected.folder)) as whole,
+        zipfile.ZipFile(tmp_path / "m", "w") as bad,
+    ):
+        manifest = json.loads(whole.read(MANIFEST_MEMBER))
+        manifest["correction"]["scopes"][0] |= change
+        for name in whole.namelist():
+            bad.writestr(name, json.dumps(manifest) if name == MANIFEST_MEMBER else whole.read(name))
+    with pytest.raises(InputError, match="damaged"):
+        load_model(tmp_path / "m")

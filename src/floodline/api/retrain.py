@@ -9,12 +9,13 @@ import numpy as np
 
 from floodline.api.arguments import AnyPath
 from floodline.api.incidents import state_folder
-from floodline.detection.certainty import GOING_ON
 from floodline.detection.scoring.judge import ModelJudge
+from floodline.detection.tracking.states import GOING_ON
 from floodline.errors import InputError
 from floodline.learn.methods import DEFAULT, METHODS, needing_extras
-from floodline.learn.promotion import Errors, Retraining, objections_to
-from floodline.measure.kinds import JUDGED_KINDS
+from floodline.learn.promotion import Errors, Retraining, blind_spots, objections_to
+from floodline.measure.schema import FEATURE_NAMES
+from floodline.model.correction import TargetOf
 from floodline.model.file import Model
 from floodline.model.preparation import Values
 from floodline.store import models
@@ -24,20 +25,20 @@ from floodline.store.windows import MOST_MARKS, Windows
 
 with needing_extras():
     from floodline.api.entrants import entrants
+    from floodline.api.plain_floods import plain_floods
     from floodline.api.site_windows import lessons_of, ordinary_of
-    from floodline.api.standard_scenes import Scenes, standard_scenes
+    from floodline.api.standard_scenes import standard_scenes
     from floodline.api.study import Options
-    from floodline.learn.correcting import Lesson, attack_likeness, save_corrected
+    from floodline.learn.correcting import CORRECTED_BY, Lesson, save_corrected
 
 _FEWEST_ORDINARY = 20  # held-out windows, to tell whether more attacks are found at their cost
-_CERTAIN, _LIKELY = 0.998, 0.9  # the median probability that the shipped judge gives the windows of a mark
-_SHORTEST_RUN = 2  # windows
 
 
 def retrain(
     *,
     method: str = DEFAULT,
     promote: bool = False,
+    refit: bool = False,
     state: AnyPath | None = None,
     config: AnyPath | None = None,
     tell: Callable[[str], None] = lambda progress: None,
@@ -45,32 +46,32 @@ def retrain(
     """Fit a correction of the shipped judge to the marks, and compare it with the model in force.
 
     With `promote`, a candidate against which there are no `objections` is installed, and a running sensor
-    takes it up. Raises `InputError` if there is nothing to learn from.
+    takes it up. `refit` only moves the promoted correction to the judge of a new release, with its own marks
+    and method. Raises `InputError` if there is nothing to learn from.
     """
     folder, shipped = state_folder(state, config), ModelJudge().model
     threshold = shipped.manifest.threshold
-    (entrant,) = entrants([method], Options())
-    if isinstance(entrant.method, InputError):
-        raise entrant.method
-    if not METHODS[entrant.name].suits_windows:
-        raise InputError(f"{entrant.name} is too slow to judge windows; choose another method")
-    with closing(Marks(folder, writing=False)) as book, closing(Windows(folder, writing=False)) as windows:
+    with closing(Marks(folder, writing=False)) as book:
         marks = book.all(MOST_MARKS)
-        lessons = list(lessons_of(marks, windows, threshold))
-        ordinary, later_ordinary = ordinary_of(marks, windows)
-    if not lessons:
-        cause = "no mark has windows to learn from" if marks else "nothing is marked"
-        raise InputError(f"{folder}: {cause}; see 'floodline mark --help'")
     with sole_use(folder, "retraining"):
-        try:
-            in_force, notes = ModelJudge(models.model_in_force(folder)).model, []
-        except InputError as error:  # damaged, or of an earlier version. A sensor starts without it too
-            in_force, notes = shipped, [f"{error}. The candidate is compared with the shipped judge."]
-        if models.has_earlier_judge(in_force, shipped):  # else the same marks could never replace it
-            notes.append(
-                f"{in_force.path.name} holds another judge. The candidate is compared with the shipped one."
-            )
-            in_force = shipped
+        in_force, outdated, notes = _in_force(folder, shipped)
+        taught = marks
+        if refit:
+            if not outdated:
+                raise InputError(f"{folder}: no promoted model holds the judge of another version")
+            method = outdated.manifest.settings.get(CORRECTED_BY, method)
+            taught = [mark for mark in marks if mark.made.timestamp() <= outdated.path.stat().st_mtime]
+        (entrant,) = entrants([method], Options())
+        if isinstance(entrant.method, InputError):
+            raise entrant.method
+        if not METHODS[entrant.name].suits_windows:
+            raise InputError(f"{entrant.name} is too slow to judge windows; choose another method")
+        with closing(Windows(folder, writing=False)) as windows:
+            lessons = list(lessons_of(taught, windows, threshold))
+            ordinary, later_ordinary, measured = ordinary_of(marks, windows)
+        if not lessons:
+            cause = "no mark has windows to learn from" if marks else "nothing is marked"
+            raise InputError(f"{folder}: {cause}; see 'floodline mark --help'")
         rehearsal, test = standard_scenes(folder, tell)
         tell(f"fitting {entrant.name}")
         with needing_extras():
@@ -79,73 +80,67 @@ def retrain(
                 shipped,
                 entrant.title,
                 entrant.method,
+                names=FEATURE_NAMES,
+                measured=min(measured, *(each.columns for each in lessons), key=len),
                 lessons=lessons,
                 ordinary=ordinary,
                 rehearsed=rehearsal.values,
                 is_attack=rehearsal.is_attack,
             )
         pair = in_force, ModelJudge(folder / models.CANDIDATE).model
-        bars = {True: threshold, False: GOING_ON * threshold}  # the lower one keeps a false alarm going
-        on_marks = tuple(
-            _errors(each.name, each.held_out, each.is_attack, pair, bars[each.is_attack]) for each in lessons
-        )
+        on_marks = tuple(_errors_on(each, pair) for each in lessons)
         on_ordinary = _errors("the site's ordinary traffic", later_ordinary, False, pair, threshold)
-        on_scenarios = tuple(test.errors(shipped, pair[1]))
-        objections = (
-            *_doubts(lessons, len(later_ordinary), rehearsal, shipped),
-            *objections_to(on_marks, on_ordinary, on_scenarios),
+        on_scenarios = tuple(test.errors(shipped, pair[1], on_marked_targets=False))
+        too_open, costs = blind_spots(
+            tuple(test.errors(shipped, pair[1], on_marked_targets=True)), on_scenarios
         )
-        unused = sorted({mark.id for mark in marks} - {each.name for each in lessons})
+        notes += costs
+        objections = (
+            *_untestable(lessons, len(later_ordinary), shipped),
+            *plain_floods(lessons, rehearsal, shipped),
+            *objections_to(on_marks, on_ordinary, on_scenarios, is_refit=outdated is not None),
+            *too_open,
+        )
+        unused = sorted({mark.id for mark in taught} - {each.name for each in lessons})
         notes += (f"Mark {each} has no window that the judge could learn from." for each in unused)
         result = Retraining(
             pair[1].path, entrant.title, on_marks, on_ordinary, on_scenarios, objections, tuple(notes)
         )
-        return _promoted(result, folder) if promote and not objections else result
+        if objections or not promote:
+            return result
+        path = models.replace_with_refit(outdated.path) if refit and outdated else models.promote(folder)
+        return replace(result, candidate=path, promoted=path)
 
 
-def _errors(name: str, values: Values, is_attack: bool, pair: Sequence[Model], bar: float) -> Errors:
-    wrong = (((model.predict(values) >= bar) != is_attack).sum() for model in pair)
+def _in_force(folder: Path, shipped: Model) -> tuple[Model, Model | None, list[str]]:
+    """The model that a sensor judges with, a promoted one that holds another judge, and notes on them."""
+    compared = "The candidate is compared with the shipped judge."
+    try:
+        promoted = ModelJudge(models.model_in_force(folder)).model
+    except InputError as error:
+        return shipped, None, [f"{error}. {compared}"]
+    if models.has_earlier_judge(promoted, shipped):
+        return shipped, promoted, [f"{promoted.path.name} holds the judge of another version. {compared}"]
+    return promoted, None, []
+
+
+def _errors_on(lesson: Lesson, pair: Sequence[Model]) -> Errors:
+    bar = pair[1].manifest.threshold * (1 if lesson.is_attack else GOING_ON)  # which keeps an alarm going
+    errors = _errors(lesson.name, lesson.held_out, lesson.is_attack, pair, bar, lambda row: lesson.target)
+    # What the shipped judge makes of columns that were never measured is a guess. The alarm is a fact.
+    is_unproven = lesson.is_migrated and not lesson.is_attack and not pair[0].manifest.correction
+    return errors._replace(before=errors.cases) if is_unproven else errors
+
+
+def _errors(
+    name: str, values: Values, is_attack: bool, pair: Sequence[Model], bar: float, on: TargetOf | None = None
+) -> Errors:
+    wrong = (((model.predict_named(values, FEATURE_NAMES, on) >= bar) != is_attack).sum() for model in pair)
     return Errors(name, len(values), *map(int, wrong))
 
 
-def _doubts(lessons: Sequence[Lesson], ordinary: int, rehearsal: Scenes, shipped: Model) -> Iterator[str]:
-    """What scores cannot show. A narrow exception for one real flood costs no simulated one."""
+def _untestable(lessons: Sequence[Lesson], ordinary: int, shipped: Model) -> Iterator[str]:
     for each in lessons:
-        judged = np.median(shipped.predict(each.whole))
+        judged = np.median(shipped.predict_named(each.whole, FEATURE_NAMES))
         if each.is_attack and judged < shipped.manifest.threshold and ordinary < _FEWEST_ORDINARY:
             yield f"too little ordinary traffic is kept to test mark {each.name} against; let the sensor run"
-        if not each.is_attack and (sign := _sign_of_a_flood(each.whole, rehearsal, shipped)):
-            yield (
-                f"mark {each.name} calls a plain flood false: {sign}. "
-                f"Take it back with 'floodline mark {each.name} forget'"
-            )
-
-
-def _sign_of_a_flood(values: Values, rehearsal: Scenes, shipped: Model) -> str | None:
-    """Also in a kind of traffic or a run of it, since a short flood can share a false alarm's incident."""
-    kinds = values[:, :JUDGED_KINDS].argmax(axis=1)
-    parts = [values[kinds == kind] for kind in np.unique(kinds)]
-    wholes = [values, *(each for each in parts if len(each) < len(values))]
-    runs = [run for each in parts for run in _certain_runs(each, shipped)]
-    for place, part in enumerate(wholes + runs):
-        if (judged := np.median(shipped.predict(part))) < _LIKELY:
-            continue
-        likeness = attack_likeness(part, rehearsal.values, rehearsal.is_attack, shipped)
-        # The judge can be certain of a false alarm for a moment, so that alone does not condemn a run.
-        if (judged >= _CERTAIN or likeness > 1 / 2) if place < len(wholes) else likeness > 1 / 4:
-            return (
-                f"the shipped judge gives {len(part):,} of its windows {judged:.2%}, and "
-                f"{likeness:.0%} of the standard windows most like them are attacks"
-            )
-    return None
-
-
-def _certain_runs(values: Values, shipped: Model) -> list[Values]:
-    is_certain = np.r_[False, shipped.predict(values) >= _CERTAIN, False]
-    edges = np.flatnonzero(np.diff(is_certain)).reshape(-1, 2)
-    return [values[first:end] for first, end in edges if end - first >= _SHORTEST_RUN]
-
-
-def _promoted(result: Retraining, folder: Path) -> Retraining:
-    path = models.promote(folder)
-    return replace(result, candidate=path, promoted=path)

@@ -6,14 +6,15 @@ from ipaddress import ip_address
 
 import numpy as np
 
-from floodline.detection.certainty import GOING_ON
+from floodline.detection.tracking.states import GOING_ON
 from floodline.learn.correcting import Lesson
-from floodline.measure.schema import FEATURE_NAMES
+from floodline.measure.schema import FEATURE_NAMES, FEATURE_VERSION
 from floodline.model.preparation import Values
 from floodline.store.marks import Mark
 from floodline.store.store import microseconds
 from floodline.store.windows import ORDINARY, RECENT, Windows, joined, overlapping
 from floodline.tables.window_labels import has_risen, main_kinds
+from floodline.tables.windows import features_of
 from floodline.traffic.addresses import halves, network_of
 from floodline.traffic.record import Rows
 
@@ -37,16 +38,18 @@ def lessons_of(marks: Sequence[Mark], windows: Windows, threshold: float) -> Ite
             taught, held_out = _split(rows)
             if place % 3 == 1 and (len(group) > 2 or not len(held_out)):
                 taught, held_out = taught[:0], rows["features"]
-            yield Lesson(mark.id, mark.is_attack, taught, held_out, rows["features"])
+            yield Lesson(
+                mark.id, mark.is_attack, taught, held_out, rows["features"], mark.target, _measured(rows)
+            )
 
 
-def ordinary_of(marks: Sequence[Mark], windows: Windows) -> tuple[Values, Values]:
-    """Windows that are near no incident and no mark: the earlier ones, and the later."""
+def ordinary_of(marks: Sequence[Mark], windows: Windows) -> tuple[Values, Values, tuple[str, ...]]:
+    """Windows near no incident and no mark: the earlier ones, the later, and the columns measured in all."""
     rows = joined(windows.some(pool, _ORDINARY_WINDOWS) for pool in (ORDINARY, RECENT))
     rows = rows[np.unique(rows[["time", "high", "low", "host_bits", "kind"]], return_index=True)[1]]
     rows = rows[~rows["is_claimed"]]
     if not len(rows):
-        return rows["features"], rows["features"]
+        return rows["features"], rows["features"], FEATURE_NAMES
     times, is_ordinary = rows["time"].copy(), np.ones(len(rows), bool)
     spans = [(mark.target, microseconds(mark.start), microseconds(mark.end)) for mark in marks]
     for first, last, start, end in windows.incident_spans(int(times[0]) - _MARGIN, int(times[-1]) + _MARGIN):
@@ -55,7 +58,12 @@ def ordinary_of(marks: Sequence[Mark], windows: Windows) -> tuple[Values, Values
     for target, start, end in spans:
         if len(rows[during := slice(*np.searchsorted(times, [start - _MARGIN, end + _MARGIN]))]):
             is_ordinary[during] &= ~overlapping(rows[during], target)
-    return _split(rows[is_ordinary])
+    return *_split(rows[is_ordinary]), _measured(rows[is_ordinary])
+
+
+def _measured(rows: Rows) -> tuple[str, ...]:
+    version = rows["measured_version"].min(initial=FEATURE_VERSION)
+    return tuple(feature.name for feature in features_of(version))
 
 
 def _missed(rows: Rows, mark: Mark) -> Rows:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from ipaddress import ip_network
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -21,7 +22,7 @@ from floodline.scenarios import ORDINARY, stage, write
 from floodline.tables.window_labels import WindowTable
 from floodline.traffic.record import InputSummary
 
-FILE_NAME = f"standard-1.{FEATURE_VERSION}.parquet"  # raise the first number when the scenes change
+FILE_NAME = f"standard-2.{FEATURE_VERSION}.parquet"  # raise the first number when the scenes change
 
 _RARER = "syn-ack-reflection ack-flood rst-fin-flood icmp-flood fragment-flood dns-query-flood http-flood"
 _RARER += " connection-flood slow-connection gre-flood protocol-flood carpet"
@@ -29,6 +30,7 @@ _SCENES = {"syn-flood": 24, "udp-flood": 24, "amplification": 12} | dict.fromkey
 _SCENES |= {name: 4 for name in ORDINARY if name != "multicast-video"}
 _PACKETS = 30_000  # in a scene
 _SAMPLING = 16
+_NO_ONES_TARGET = ip_network("100::/128")  # set aside for discarded traffic
 _WINDOWS_OF_AN_ALARM = 2  # the fewest that the detector takes
 
 
@@ -38,10 +40,11 @@ class Scenes:
     is_attack: NDArray[np.bool_]
     names: pl.Series  # of each window's scene, as "scenario.seed"
 
-    def errors(self, before: Model, after: Model) -> Iterator[Errors]:
+    def errors(self, before: Model, after: Model, *, on_marked_targets: bool) -> Iterator[Errors]:
         """For each scenario, the scenes with an attack that is missed or ordinary traffic that alarms."""
+        target_of = None if on_marked_targets else lambda row: _NO_ONES_TARGET
         flags = {
-            name: model.predict(self.values) >= model.manifest.threshold
+            name: model.predict_named(self.values, FEATURE_NAMES, target_of) >= model.manifest.threshold
             for name, model in (("before", before), ("after", after))
         }
         windows = pl.DataFrame({"scene": self.names, "is_attack": self.is_attack, **flags})
@@ -60,6 +63,8 @@ def standard_scenes(folder: Path, tell: Callable[[str], None]) -> tuple[Scenes, 
         table = pl.concat(_simulated(tell)).drop_nulls(LABEL_COLUMN)
         with whole_file(folder / FILE_NAME) as draft:
             table.write_parquet(draft)
+        for earlier in set(folder.glob("standard-*.parquet")) - {folder / FILE_NAME}:
+            earlier.unlink()
     rehearsal, test = (
         Scenes(
             part.select(FEATURE_NAMES).to_numpy(order="c").astype(np.float32),

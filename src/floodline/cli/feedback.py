@@ -79,6 +79,9 @@ def retrain(
     promote: Annotated[
         bool, typer.Option("--promote", help="Install it if it passes; if not, exit with status 1.")
     ] = False,
+    refit: Annotated[
+        bool, typer.Option("--refit", help="Only move the promoted marks to the judge of a new release.")
+    ] = False,
     state: State = None,
     config: Config = None,
     as_json: Json = False,
@@ -91,7 +94,9 @@ def retrain(
     from floodline.views.feedback import retraining_document, retraining_text
 
     with telling("Retraining") as tell:
-        result = floodline.retrain(method=method, promote=promote, state=state, config=config, tell=tell)
+        result = floodline.retrain(
+            method=method, promote=promote, refit=refit, state=state, config=config, tell=tell
+        )
     if as_json:
         print_json(retraining_document(result))
     else:

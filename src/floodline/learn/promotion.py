@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 _CLEAR_GAIN, _CLEAR_LOSS = 0.25, 0.1  # as shares of a mark's held-out windows
 _MORE_FLAGGED = 0.001  # of the held-out ordinary windows
+_MOST_EXCUSED = 0.2  # of a scenario's scenes, on the targets of false marks
 
 
 class Errors(NamedTuple):
@@ -34,11 +35,12 @@ class Retraining:
     promoted: Path | None = None
 
 
-def objections_to(marks: Sequence[Errors], ordinary: Errors, scenarios: Sequence[Errors]) -> Iterator[str]:
-    if not any(each.cases for each in marks):
-        yield "no marked window could be held out: mark one that lasted 3 s or more, or a second like it"
-    elif max(each.gain for each in marks) < _CLEAR_GAIN or sum(each.gain for each in marks) <= 0:
-        yield "it is not clearly better than the model in force on the held-out windows of any mark"
+def objections_to(
+    marks: Sequence[Errors], ordinary: Errors, scenarios: Sequence[Errors], *, is_refit: bool
+) -> Iterator[str]:
+    """A refit has earned its place before, so it only has to do no harm."""
+    if not is_refit:
+        yield from _lack_of_gain(marks)
     for each in marks:
         if each.gain < -_CLEAR_LOSS:
             yield f"it is worse on mark {_counts(each, 'held-out windows')}"
@@ -47,6 +49,28 @@ def objections_to(marks: Sequence[Errors], ordinary: Errors, scenarios: Sequence
     for each in scenarios:
         if each.gain < 0:
             yield f"it is worse on the standard scenario {_counts(each, 'scenes')}"
+
+
+def blind_spots(
+    on_marked_targets: Sequence[Errors], elsewhere: Sequence[Errors]
+) -> tuple[list[str], list[str]]:
+    """Objections and notes. Excusing a false alarm may cost only the few floods that are just like it."""
+    objections, notes = list[str](), list[str]()
+    for there, other in zip(on_marked_targets, elsewhere, strict=True):
+        if (lost := there.after - other.after) > 0:
+            cost = f"{lost} of {there.cases} simulated {there.name} attacks look like a marked false alarm"
+            if lost > _MOST_EXCUSED * there.cases:
+                objections.append(f"{cost}, which would leave its target too open")
+            else:
+                notes.append(f"{cost}, and would be missed on its target.")
+    return objections, notes
+
+
+def _lack_of_gain(marks: Sequence[Errors]) -> Iterator[str]:
+    if not any(each.cases for each in marks):
+        yield "no marked window could be held out: mark one that lasted 3 s or more, or a second like it"
+    elif max(each.gain for each in marks) < _CLEAR_GAIN or sum(each.gain for each in marks) <= 0:
+        yield "it is not clearly better than the model in force on the held-out windows of any mark"
 
 
 def _counts(errors: Errors, unit: str) -> str:

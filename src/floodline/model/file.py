@@ -6,6 +6,7 @@ Nothing in it is unpickled or extracted.
 import os
 import zipfile
 import zlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -14,7 +15,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from floodline.errors import InputError
-from floodline.model.correction import Corrected
+from floodline.model.correction import Corrected, TargetOf
 from floodline.model.graph import GraphError, has_external_data
 from floodline.model.manifest import (
     ForeignManifestError,
@@ -58,16 +59,26 @@ class Model:
     manifest: Manifest
     predictor: Predictor
 
-    def predict(self, features: ArrayLike) -> NDArray[np.floating]:
-        """Each row's attack probability. Columns are in the manifest's order, with NaN for unknown."""
-        return attack_probability(self.probabilities(features))
+    def predict(self, features: ArrayLike, target_of: TargetOf | None = None) -> NDArray[np.floating]:
+        """Each row's attack probability. Columns are in the manifest's order, with NaN for unknown.
+
+        `target_of` gives a row's target, so that a marked false alarm is excused only where it was marked.
+        """
+        return attack_probability(self.probabilities(features, target_of))
+
+    def predict_named(
+        self, features: NDArray[np.float32], names: Sequence[str], target_of: TargetOf | None = None
+    ) -> NDArray[np.floating]:
+        """The same for rows with these columns, of which the model takes its own."""
+        places = [names.index(column) for column in self.manifest.columns]
+        return self.predict(features.take(places, axis=-1), target_of)
 
     def warm_up(self) -> None:
         """Load the runtime now, and find out whether the graph runs."""
         steps = (self.manifest.sequence_length,) * (self.manifest.sequence_length > 1)
         self.predict(np.zeros((1, *steps, len(self.manifest.columns))))
 
-    def probabilities(self, features: ArrayLike) -> Probabilities:
+    def probabilities(self, features: ArrayLike, target_of: TargetOf | None = None) -> Probabilities:
         """Of each of the manifest's classes. A model of sequences takes rows by steps by columns."""
         rows, manifest = np.asarray(features, np.float32), self.manifest
         steps = (manifest.sequence_length,) if manifest.sequence_length > 1 else ()
@@ -78,7 +89,8 @@ class Model:
         if not len(rows):
             return np.empty((0, len(manifest.classes)), np.float32)
         try:
-            answer = self.predictor(rows)
+            predictor = self.predictor
+            answer = predictor(rows, target_of) if isinstance(predictor, Corrected) else predictor(rows)
             if answer.shape[1] != len(manifest.classes) or not np.isfinite(answer).all():
                 raise GraphError("it does not give a probability for each class")
         except GraphError as error:
@@ -117,9 +129,7 @@ def load_model(path: str | PathLike[str], *, trusted: bool = False) -> Model:
         raise InputError(f"{path}: the model's graph refers to data in other files, which is not allowed")
     if correction := manifest.correction:
         site = Predictor(correction.preparation, site_graph, trusted=trusted)
-        return Model(
-            path, manifest, Corrected(manifest.preparation, graph, correction, site, trusted=trusted)
-        )
+        return Model(path, manifest, Corrected(manifest, graph, site, trusted=trusted))
     return Model(path, manifest, Predictor(manifest.preparation, graph, wording, trusted=trusted))
 
 

@@ -6,6 +6,7 @@ Plain dataclasses, checked by hand: importing Pydantic would cost `detect` a ten
 import json
 import sys
 from dataclasses import asdict, dataclass, field, is_dataclass
+from ipaddress import ip_network
 from types import NoneType, UnionType
 from typing import Any, get_args, get_origin, get_type_hints
 
@@ -79,6 +80,18 @@ class Text:
             raise ValueError(f"its texts have over {MAX_TOKENS} names or {MAX_NAME_CHARACTERS:,} characters")
 
 
+@dataclass(frozen=True, slots=True)
+class Scope:
+    """What one false mark vouches for."""
+
+    target: str  # a prefix
+    most_packets: float  # in the column `packets`
+    points: int  # so many of the correction's `false_alarms`, in their order, are this mark's
+
+    def __post_init__(self) -> None:
+        ip_network(self.target)
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Correction:
     """Where a second graph, fitted on a site, may overrule the first."""
@@ -90,10 +103,14 @@ class Correction:
     false_alarm_radius: float
     missed_radius: float
     certainty: float  # that it needs to do either
+    scopes: tuple[Scope, ...] | None = None  # without them, it may lower on any target and at any rate
 
     def __post_init__(self) -> None:
         if max(len(self.false_alarms), len(self.missed)) > MAX_CENTRES:
             raise ValueError(f"its correction has over {MAX_CENTRES:,} points")
+        counts = [scope.points for scope in self.scopes or ()]
+        if self.scopes is not None and (sum(counts) != len(self.false_alarms) or min(counts, default=1) < 1):
+            raise ValueError("the scopes of its correction do not fit its points")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -129,6 +146,8 @@ class Manifest:
             raise ValueError(f"its sequences are not of 1 to {MAX_SEQUENCE_LENGTH} steps")
         if self.correction and (self.text or self.sequence_length > 1 or len(self.classes) > 2):
             raise ValueError("only a model of single rows and two classes can have a correction")
+        if self.correction and self.correction.scopes and "packets" not in self.columns:
+            raise ValueError("its correction needs the column 'packets'")
         if max(map(len, self.preparations)) > MAX_STEPS:
             raise ValueError(f"its preparation has over {MAX_STEPS} steps")
         most = max(MAX_PREPARED_VALUES, MAX_GROWTH * len(self.columns))

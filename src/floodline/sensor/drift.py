@@ -6,6 +6,7 @@ it has lately grown well past the site's own level, until that level has caught 
 
 import json
 import math
+import zlib
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -31,14 +32,17 @@ class _Shares:
     usually: float = 0.0
     seconds: float = 0.0
     time: float = 0.0
+    reference: int = 0  # the checksum of the file that they were measured against
 
 
 class Drift:
     def __init__(self, saved: bytes | None = None, familiar: Path = FAMILIAR) -> None:
-        reference = json.loads(familiar.read_bytes())
+        reference = json.loads(text := familiar.read_bytes())
         self._space = [Step(name, tuple(columns), numbers) for name, columns, numbers in reference["space"]]
         self._centres, self._radius = np.array(reference["centres"], np.float32), reference["radius"]
         self._shares = _Shares(**json.loads(saved or "{}"))
+        if self._shares.reference != (checksum := zlib.crc32(text)):  # else a new judge would look like drift
+            self._shares = _Shares(reference=checksum)
         self.counts = {"sampled_windows": 0, "unfamiliar_windows": 0}
 
     def take(self, ordinary: Rows) -> None:

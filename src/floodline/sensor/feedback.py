@@ -6,18 +6,32 @@ from contextlib import ExitStack, closing, suppress
 from datetime import datetime
 from pathlib import Path
 
+import numpy as np
+from numpy.typing import NDArray
+
 from floodline.detection.scoring.judge import Judges, ModelJudge
 from floodline.errors import InputError
 from floodline.health import Health
+from floodline.measure.meter import Meter, Tick
+from floodline.measure.schema import FEATURE_NAMES
 from floodline.sensor.clock import Clock
 from floodline.sensor.drift import Drift
 from floodline.sensor.recorder import Recorder
+from floodline.sensor.refitting import Refitting
 from floodline.store.models import has_earlier_judge, model_in_force
 from floodline.store.store import Store, microseconds
 from floodline.store.windows import Windows
 
 _DRIFT = "drift"
 _DRIFT_SAVED_EVERY = 60  # seconds
+
+
+class PromotedJudge(ModelJudge):
+    """It tells the correction each window's target."""
+
+    def __call__(self, meter: Meter, tick: Tick) -> NDArray[np.floating]:
+        lanes = tick.windows["lane"]
+        return self.model.predict_named(tick.features, FEATURE_NAMES, lambda row: meter.target(lanes[row]))
 
 
 class Feedback:
@@ -34,6 +48,11 @@ class Feedback:
         self._given: Path | None = None
         self._damage: dict[str, str] = {}
         self._swaps = 0
+        self._outdated: Path | None = None  # a promoted model that holds the judge of another version
+        self._refitting: Refitting | None = None
+        self._refit_failure: str | None = None
+        self._is_refitted = False
+        cleanup.callback(self._stop_refitting)
         self._look_for_a_model()
 
     def in_force(self, given: Path | None, usual: Judges) -> Judges:
@@ -47,7 +66,8 @@ class Feedback:
             return None
         self._in_use, self._swaps = promoted, self._swaps + 1
         install(promoted or self._shipped)
-        return f"Now judging with {self.model_name}"
+        news = ", whose correction was refitted on this version's judge" * self._is_refitted
+        return f"Now judging with {self.model_name}{news}"
 
     @property
     def model_name(self) -> str:
@@ -55,6 +75,7 @@ class Feedback:
 
     def keep(self, store: Store) -> None:
         self._look_for_a_model()  # first, so that a full disk cannot hold up a rollback
+        self._refit()
         ordinary = self.recorder.save()
         if not self._given:  # what another model was trained on is not known
             self._drift.take(ordinary)
@@ -70,17 +91,33 @@ class Feedback:
         if not self._given:
             return Health(counts, self._damage | self._age() | self._drift.troubles())
         unused = f"A promoted model is not in use, since the settings name the model {self._given}"
-        return Health(counts, {"unused": unused} if self._promoted else {})
+        return Health(counts, {"unused": unused} if self._promoted or self._outdated else {})
 
     def _age(self) -> dict[str, str]:
-        if not (
-            self._in_use and self._shipped and has_earlier_judge(self._in_use.model, self._shipped.model)
-        ):
+        if not (outdated := self._outdated):
             return {}
+        fact = f"{outdated.name} holds the judge of another version, so the shipped judge is in use alone"
+        if not (failure := self._refit_failure):
+            return {"earlier judge": f"{fact} while its correction is refitted"}
         return {
-            "earlier judge": f"{self.model_name} holds the judge of another version of Floodline, so this "
-            "version's is not in use. Run 'floodline retrain --promote', or 'floodline rollback'"
+            "refit": f"{fact}. Its correction could not be refitted: {failure}. Mend that and run "
+            "'floodline retrain --promote', or give the correction up with 'floodline rollback'"
         }
+
+    def _refit(self) -> None:
+        """Once for each file, and not for a sensor that has a model of its own."""
+        if not self._outdated or self._given or not self._shipped or self._refit_failure:
+            return
+        try:
+            self._refitting = self._refitting or Refitting(self._folder)
+            self._refit_failure = self._refitting.failure()
+        except OSError as error:
+            self._refit_failure = str(error)
+
+    def _stop_refitting(self) -> None:
+        refitting, self._refitting, self._refit_failure = self._refitting, None, None
+        if refitting:
+            refitting.close()
 
     def _look_for_a_model(self) -> None:
         with suppress(FileNotFoundError):  # rolled back just now
@@ -89,9 +126,14 @@ class Feedback:
                 return
             self._seen = seen
             try:
-                judge = ModelJudge(path) if path else None
+                judge = PromotedJudge(path) if path else None
+                if is_outdated := judge and has_earlier_judge(judge.model, ModelJudge().model):
+                    judge = None
                 if judge:
                     judge.model.warm_up()
-                self._promoted, self._damage = judge, {}
             except InputError as error:
                 self._damage = {"promoted": f"{error}. The judge stays as it was; run 'floodline rollback'"}
+                return
+            self._stop_refitting()
+            self._is_refitted = judge is not None and path == self._outdated
+            self._promoted, self._outdated, self._damage = judge, path if is_outdated else None, {}

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from floodline.detection.results import Event, Incident
 from floodline.measure.meter import Meter, Tick
+from floodline.measure.schema import FEATURE_VERSION
 from floodline.measure.state import EACH_SECOND
 from floodline.sensor.clock import Clock
 from floodline.store.store import microseconds
@@ -121,7 +122,7 @@ class Recorder:
 def _as_rows(shown: _Shown) -> Rows:
     tick, (high, low, host_bits, kind, watch) = shown.tick, shown.lanes
     rows = np.zeros(len(high), WINDOW)
-    rows["host_bits"] = host_bits
+    rows["host_bits"], rows["measured_version"] = host_bits, FEATURE_VERSION
     rows["time"], rows["high"], rows["low"], rows["kind"] = (tick.end - tick.shift) // 1000, high, low, kind
     rows["is_claimed"], rows["usual_pps"] = watch == EACH_SECOND, tick.windows["usual_pps"]
     rows["probability"], rows["features"] = shown.probabilities, tick.features

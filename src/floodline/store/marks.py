@@ -119,7 +119,7 @@ def _put(database: sqlite3.Connection, what: tuple[object, ...], who: str, note:
 
 
 def _select(database: sqlite3.Connection, test: str, value: object) -> list[Mark]:
-    kept = f"SELECT total(count) FROM windows WHERE subject = marks.subject AND version = {FEATURE_VERSION}"
+    kept = f"SELECT total(count) FROM windows WHERE subject = marks.subject AND version <= {FEATURE_VERSION}"
     rows = database.execute(f"SELECT *, ({kept} AND {VOUCHED_FOR}) FROM marks WHERE {test}", [value])
     return [
         Mark(

@@ -1,6 +1,8 @@
 """The models that were promoted, as numbered files in the state folder. The highest is in force."""
 
+import os
 import re
+import shutil
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,6 +12,7 @@ if TYPE_CHECKING:
     from floodline.model.file import Model
 
 CANDIDATE = "candidate.floodline"
+BEFORE_REFIT = "before-refit.floodline"
 _MOST_KEPT = 10
 
 
@@ -38,6 +41,14 @@ def promote(folder: Path) -> Path:
     for old in earlier[: 1 - _MOST_KEPT]:
         old.unlink()
     return path
+
+
+def replace_with_refit(promoted: Path) -> Path:
+    """The candidate takes the file's number and time: it is the same promotion, of the same marks."""
+    kept, candidate = promoted.with_name(BEFORE_REFIT), promoted.with_name(CANDIDATE)
+    shutil.copy2(promoted, kept)
+    os.utime(candidate, ns=(promoted.stat().st_mtime_ns,) * 2)
+    return candidate.replace(promoted)
 
 
 def roll_back(folder: Path) -> Path | None:

@@ -8,24 +8,31 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from floodline.measure.schema import FEATURE_NAMES, FEATURE_VERSION
+from floodline.measure.schema import FEATURE_VERSION, FEATURES
 from floodline.store.database import Database
+from floodline.store.window_versions import widened
 from floodline.traffic.addresses import Network, halves, within
 from floodline.traffic.record import Rows
 
-WINDOW = np.dtype(
-    [
-        ("time", "<i8"),  # microseconds since 1970
-        ("high", "<u8"),  # the target's first address
-        ("low", "<u8"),
-        ("host_bits", "u1"),
-        ("kind", "u1"),
-        ("is_claimed", "?"),  # its lane was part of an incident
-        ("usual_pps", "<f4"),
-        ("probability", "<f4"),  # as judged then
-        ("features", "<f4", len(FEATURE_NAMES)),
-    ]
-)
+_HEAD = [
+    ("time", "<i8"),  # microseconds since 1970
+    ("high", "<u8"),  # the target's first address
+    ("low", "<u8"),
+    ("host_bits", "u1"),
+    ("kind", "u1"),
+    ("is_claimed", "?"),  # its lane was part of an incident
+    ("usual_pps", "<f4"),
+    ("probability", "<f4"),  # as judged then
+]
+
+
+def _stored_as(version: int) -> np.dtype[np.void]:
+    features = ("features", "<f4", sum(feature.version <= version for feature in FEATURES))
+    measured = [("measured_version", "u1")] * (version > 1)  # the features of later versions are not measured
+    return np.dtype([*_HEAD, features, *measured])
+
+
+WINDOW = _stored_as(FEATURE_VERSION)
 RECENT, ORDINARY, SUBJECTS = "recent", "ordinary", "subjects"  # the last: of incidents and missed attacks
 MOST_BYTES = {RECENT: 256 << 20, ORDINARY: 32 << 20, SUBJECTS: 128 << 20}
 MOST_MARKS = 500  # the newest so many keep their windows, and are learned from
@@ -100,9 +107,20 @@ def add_piece(database: sqlite3.Connection, pool: str, subject: str, rows: Rows)
 
 
 def pieces_where(database: sqlite3.Connection, test: str, *values: object) -> Iterator[Rows]:
-    """Those of another version of the features count as absent."""
-    query = f"SELECT data FROM windows WHERE {test} AND version = {FEATURE_VERSION}"
-    return (np.frombuffer(zlib.decompress(data), WINDOW) for (data,) in database.execute(query, values))
+    """Those of a later version of the features count as absent."""
+    query = f"SELECT version, data FROM windows WHERE {test} AND version <= {FEATURE_VERSION}"
+    return (_unpacked(version, data) for version, data in database.execute(query, values))
+
+
+def _unpacked(version: int, data: bytes) -> Rows:
+    stored = np.frombuffer(zlib.decompress(data), _stored_as(version))
+    if version == FEATURE_VERSION:
+        return stored
+    rows = np.zeros(len(stored), WINDOW)
+    rows["features"], rows["measured_version"] = widened(stored["features"], stored["usual_pps"]), version
+    for name in set(stored.dtype.names or ()) - {"features"}:
+        rows[name] = stored[name]
+    return rows
 
 
 def joined(pieces: Iterable[Rows]) -> Rows:
