@@ -21,7 +21,7 @@ from floodline.sensor.interface.overload import MAX_SAMPLING, Overload
 from floodline.sensor.interface.ring import SNAP_LENGTH
 from floodline.sensor.interface.source import Interface
 from floodline.traffic.captures import read_captures
-from floodline.traffic.record import SAMPLED, SECOND, Batch, InputSummary
+from floodline.traffic.record import SAMPLED, SECOND, TO_ONE_STATION, Batch, InputSummary
 from testbed.processes import LabError, wait_for
 from testbed.replay import ATTACKER_NETWORKS, from_attacker, replay, write_whole
 from tests.needs import program
@@ -204,6 +204,19 @@ def test_an_interface_with_addresses_sees_both_directions_and_is_not_promiscuous
         lambda: rows.extend(plain(interface.read(0))) or 81 in [row["source_port"] for row in rows], "it"
     )
     assert [row["tcp_flags"] for row in rows if row["protocol"] == 6] == [0x02, 0x14]
+    sent, received = (row["link"] for row in rows if row["protocol"] == 6)
+    assert sent & received & TO_ONE_STATION and len({sent >> 1, received >> 1, 0}) == 3
+
+
+def test_a_tzsp_mirror_is_opened(lab):
+    host = lab.host("sensor")
+    host.hold(craft.SENDER, craft.TARGET)
+    interface = opened(host, "lo")
+    with host.entered(), socket.socket(type=socket.SOCK_DGRAM) as mirror:
+        mirror.bind(("127.0.0.1", 37008))
+        mirror.sendto(b"\1\0\0\1\1" + craft.SYN_FRAME, mirror.getsockname())
+    inner, carrier = plain(arriving(interface, 1))
+    assert (inner["packet"], inner["tunnel_depth"], carrier["link"]) == (craft.SYN_PACKET, 1, 0)
 
 
 def test_loopback_counts_each_packet_once(lab):
@@ -228,7 +241,9 @@ def test_an_interface_without_a_link_header(lab):
     interface, packets = opened(host, "tun0"), [craft.SYN_PACKET, craft.ipv6(17, craft.udp(b"hello"))]
     for packet in packets:
         os.write(tunnel, packet)
-    assert [row["packet"] for row in plain(arriving(interface, 2))] == packets
+    rows = plain(arriving(interface, 2))
+    assert [row["packet"] for row in rows] == packets
+    assert rows[0]["link"] == rows[1]["link"] > 0 and not rows[0]["link"] & TO_ONE_STATION
 
 
 def test_what_cannot_be_opened_is_refused_with_its_cause(lab):

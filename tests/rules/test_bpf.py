@@ -13,6 +13,7 @@ from floodline.rules.bpf import covered, to_bpf, wrappings_in
 from floodline.rules.match import matches
 from floodline.rules.rule import Rule
 from floodline.traffic.captures import read_captures
+from floodline.traffic.extensions import IPV6_EXTENDED
 from floodline.traffic.record import (
     ACK,
     FIN,
@@ -29,6 +30,7 @@ from floodline.traffic.record import (
     InputSummary,
 )
 from tests.needs import program
+from tests.traffic import craft
 
 ETHERNET, LOOPBACK, RAW, COOKED, COOKED_V2 = 1, 0, 101, 113, 276
 WRAPPINGS = (
@@ -70,6 +72,25 @@ def random_packet(rng, version):
         options = struct.pack("!BxH4x", protocol, offset << 3 | more) if offset or more else b""
         header = struct.pack("!B3xHBB", 0x60, length - 40, 44 if options else protocol, ttl)
     return (header + addresses + options + transport).ljust(length, b"\0")
+
+
+def extended_packet(rng):
+    """IPv6 with up to three extension headers, in any order."""
+    packet = random_packet(rng, 6)
+    kind, rest = packet[6], packet[40:]
+    count = rng.choice([0, 1, 1, 2, 3 - (kind == 44)])
+
+    def with_options(kind, rest):
+        words = rng.choice([0, 0, 1, 3])
+        return rng.choice([43, 60]), bytes([kind, words]).ljust(8 + 8 * words, b"\0") + rest
+
+    if count and kind == 44 and not int.from_bytes(rest[2:4]) >> 3 and rng.random() < 0.3:
+        inner, behind = with_options(rest[0], rest[8:])
+        rest, count = bytes([inner]) + rest[1:8] + behind, count - 1
+    for _ in range(count):
+        kind, rest = with_options(kind, rest)
+    kind = rng.choice([0, kind]) if count else kind
+    return packet[:4] + struct.pack("!HB", len(rest), kind) + packet[7:40] + rest
 
 
 def framed(packet, link, wrapping):
@@ -173,6 +194,32 @@ def test_tcpdump_picks_what_the_matcher_picks(tmp_path, link, wrappings):
         assert wrappings_in(expression) == list(wrappings)
         telling += bool(expected)
     assert telling >= 15
+
+
+@pytest.mark.parametrize("tags", [0, VLAN_TAG])
+def test_tcpdump_steps_over_ipv6_extension_headers(tmp_path, tags):
+    rng = random.Random(tags)
+    packets = [*(extended_packet(rng) for _ in range(3000)), *(random_packet(rng, 4) for _ in range(500))]
+    capture = write_capture(tmp_path / "a.pcap", [framed(packet, ETHERNET, tags) for packet in packets])
+    rows, wrappings, telling = decoded(capture), covered([tags | IPV6_EXTENDED]), 0
+    assert wrappings == sorted(set(rows["wrapping"]))
+    for _ in range(40):
+        rules = [random_rule(rng) for _ in range(rng.choice([1, 1, 2, 4]))]
+        expected = picked_by_matcher(rows, rules, wrappings)
+        assert picked_by_tcpdump(capture, to_bpf(rules, wrappings)) == expected, rules
+        telling += bool(picked_by_matcher(rows, rules, wrappings[1:]))
+    assert telling >= 15
+    assert (
+        wrappings_in(to_bpf([replace(SNMP, destination=ip_network("2001:db8::a"))], wrappings)) == wrappings
+    )
+
+
+def test_a_long_chain_of_extension_headers_does_not_escape_a_filter(tmp_path):
+    chains = [(b"\x3c" + bytes(7)) * count + b"\x11" + bytes(7) for count in (3, 12)]
+    packets = [craft.ipv6(60, chain + craft.udp(source_port=161)) for chain in chains]
+    rule = replace(SNMP, destination=ip_network(craft.TARGET6), fragment="none")
+    capture = write_capture(tmp_path / "a.pcap", packets, RAW)
+    assert picked_by_tcpdump(capture, to_bpf([rule], [IPV6_EXTENDED])) == [0, 1]
 
 
 def test_rules_that_share_an_ipv6_source_survive_the_optimiser(tmp_path):

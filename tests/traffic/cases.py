@@ -2,7 +2,7 @@
 
 from floodline.traffic import record
 from floodline.traffic.record import ICMP, ICMPV6, TCP, UDP
-from tests.traffic.craft import SYN_PACKET, TUNNELS, ethernet, icmp, ipv4, ipv6, tcp, udp
+from tests.traffic.craft import SYN_PACKET, TUNNELS, ethernet, icmp, ipv4, ipv6, nflog, pflog, tcp, udp
 
 VLAN, LABEL, LAST_LABEL = b"\0\5\x81\0", b"\0\1\0\x40", b"\0\1\1\x40"
 LINK_HEADERS = {
@@ -11,6 +11,8 @@ LINK_HEADERS = {
     101: b"",
     104: b"\x0f\0\x08\0",
     113: bytes(14) + b"\x08\0",
+    117: pflog(),
+    239: nflog([(1, b"\x08\0\0\0"), (10, b"drop\0"), (16, ethernet(b"", 0x0800))]) + b"\x2c\0\x09\0",
     276: b"\x08\0" + bytes(18),
 }
 WRAPPINGS = {

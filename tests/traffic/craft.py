@@ -47,6 +47,27 @@ def in_udp(port, body):
     return ipv4(UDP, udp(body, port=port), to="203.0.113.1")
 
 
+def nflog(attributes, family=2, order="<"):
+    fields = [
+        pack(order + "HH", 4 + len(value), kind) + value + bytes(-len(value) % 4)
+        for kind, value in attributes
+    ]
+    return bytes([family, 0, 0, 0]) + b"".join(fields)
+
+
+def pflog(interface=b"em0", direction=1, length=61):
+    header = bytes([length, 2, 0, 0]) + interface.ljust(56, b"\0") + bytes([direction])
+    return header.ljust(length + -length % 4, b"\0")
+
+
+def cooked(packet_type=0, device=1, sender=b"sender"):
+    return pack(">HHH8sH", packet_type, device, 6, sender, 0x0800)
+
+
+def cooked_v2(packet_type=0, device=1, sender=b"sender", interface=2):
+    return pack(">H2xIHBB8s", 0x0800, interface, device, packet_type, 6, sender)
+
+
 SYN_PACKET = ipv4(TCP, tcp())
 SYN_FRAME = ethernet(SYN_PACKET) + bytes(6)
 ARP_FRAME = ethernet(bytes(28), 0x0806)
@@ -65,6 +86,8 @@ TUNNELS = {
     "geneve": lambda packet: in_udp(6081, b"\1\0\x65\x58" + bytes(8) + ethernet(packet)),
     "gtp-u": lambda packet: in_udp(2152, b"\x30\xff" + bytes(6) + packet),
     "gtp-u-extended": lambda packet: in_udp(2152, b"\x34\xff" + bytes(9) + b"\x85\1\0\0\0" + packet),
+    "tzsp": lambda packet: in_udp(37008, b"\1\0\0\1\1" + ethernet(packet)),
+    "tzsp-tags": lambda packet: in_udp(37008, b"\1\0\0\1\0\x29\2\1\1\1" + ethernet(packet)),
     "mpls-in-udp": lambda packet: in_udp(6635, b"\0\1\1\x40" + packet),
 }
 

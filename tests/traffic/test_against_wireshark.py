@@ -84,6 +84,28 @@ def expected_row(fields):
 
 
 def test_fields_agree_with_tshark(samples):
+    assert compared_with_tshark(samples) > 3500
+
+
+def test_firewall_logs_and_tzsp_agree_with_tshark(tmp_path):
+    packets = [craft.SYN_PACKET, craft.ipv4(record.UDP, craft.udp(b"odd", port=9))]
+    made = {
+        1: [
+            craft.ethernet(craft.TUNNELS[name](packet))
+            for name in ("tzsp", "tzsp-tags")
+            for packet in packets
+        ],
+        117: [craft.pflog(length=length) + packet for length in (61, 64) for packet in packets],
+        239: [craft.nflog([(10, b"drop\0"), (9, packet)]) for packet in packets],
+    }
+    paths = [
+        craft.saved(tmp_path / str(link), craft.pcap(frames, link=link)) for link, frames in made.items()
+    ]
+    assert compared_with_tshark(paths) == 14
+
+
+def compared_with_tshark(samples):
+    """Returns how many packets were compared."""
     with ThreadPoolExecutor(2) as pool:
         dissections = list(pool.map(dissect, samples))
     compared = 0
@@ -102,4 +124,4 @@ def test_fields_agree_with_tshark(samples):
                     expected["time"] = min(int(Decimal(time.get("show")) * record.SECOND), LATEST_TIME)
                 assert {name: row[name] for name in expected} == expected, place
                 compared += 1
-    assert compared > 3500
+    return compared

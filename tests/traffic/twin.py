@@ -16,16 +16,21 @@ def number(data, at, size=1):
 
 
 def rows_of(frame, wire_length, link):
-    """A frame's rows, without their time."""
-    size, ether_type = {
-        0: (4, IP),
-        1: (14, number(frame, 12, 2)),
-        9: (0, PPP),
-        101: (0, IP),
-        104: (4, number(frame, 2, 2)),
-        113: (16, number(frame, 14, 2)),
-        276: (20, number(frame, 0, 2)),
-    }[link]
+    """A frame's rows, without their time and their `link`."""
+    size, ether_type = (
+        nflog_header(frame)
+        if link == 239
+        else {
+            0: (4, IP),
+            1: (14, number(frame, 12, 2)),
+            9: (0, PPP),
+            101: (0, IP),
+            104: (4, number(frame, 2, 2)),
+            113: (16, number(frame, 14, 2)),
+            117: (-(-number(frame, 0) // 4) * 4, IP),
+            276: (20, number(frame, 0, 2)),
+        }[link]
+    )
     start, wrapping = untag(frame, size, ether_type)
     rows = [decode(frame[start:], wire_length - start)]
     while len(rows) <= 4:
@@ -35,8 +40,28 @@ def rows_of(frame, wire_length, link):
             break
     for depth, row in enumerate(rows):
         kind = record.PACKET if depth == len(rows) - 1 else record.CARRIER
-        row.update(kind=kind, tunnel_depth=depth, wrapping=wrapping, packets=1)
+        row.update(
+            kind=kind, tunnel_depth=depth, wrapping=wrapping + 128 * is_extended(row["packet"]), packets=1
+        )
     return rows[::-1]
+
+
+def is_extended(packet):
+    chain = [packet[6], *packet[40:41]] if packet[0] // 16 == 6 else [None]
+    return chain[-1 if chain[0] == 44 else 0] in (0, 43, 44, 60)
+
+
+def nflog_header(frame):
+    order, at, starts = "little" if number(frame, 6) else "big", 4, {}
+    for _ in range(32):
+        size, kind = (int.from_bytes(number(frame, at + step, 2).to_bytes(2), order) for step in (0, 2))
+        if size < 4:
+            break
+        starts.setdefault(kind, at + 4)
+        at += -(-size // 4) * 4
+    if 9 not in starts:
+        raise NoRowError("cut-short" if size < 4 else "too-many-tags")
+    return starts[9], IP if frame[0] in (2, 10) else number(frame, starts.get(1, len(frame)), 2)
 
 
 def untag(data, at, ether_type):
@@ -100,7 +125,7 @@ def decode(packet, wire_length):
             raise NoRowError("bad-ip-header")
     packet = packet[:length]
     size, protocol, fragment = network_header(packet)
-    row = dict.fromkeys(set(record.RECORD.names) - {"time", "offset"}, 0)
+    row = dict.fromkeys(set(record.RECORD.names) - {"time", "offset", "link"}, 0)
     row.update(packet=packet, captured=len(packet), ip_length=length, ttl=ttl)
     row.update(protocol=protocol, fragment=fragment, known=record.KNOWN_TTL)
     row["source_high"], row["source_low"] = divmod(int.from_bytes(source), 1 << 64)
@@ -155,6 +180,7 @@ def contents(carrier):
         partial |= number(body, 2, 2) in (ERSPAN, ERSPAN_III)
     elif carrier["protocol"] == UDP:
         size, ether_type = udp_tunnel_header(body, carrier["destination_port"])
+        partial |= carrier["destination_port"] == 37008
     else:
         size, ether_type = 0, IP if carrier["protocol"] in (4, 41) else None
     start, _ = untag(body, size, ether_type)
@@ -186,6 +212,12 @@ def udp_tunnel_header(body, port):
         return 8, ETHERNET
     if port == 6081 and flags < 64:
         return 8 + 4 * flags, number(body, 2, 2)
+    if port == 37008 and body[:4] in (b"\1\0\0\1", b"\1\1\0\1"):
+        size = 4
+        for _ in range(32):
+            if number(body, size) == 1:
+                return size + 1, ETHERNET
+            size += 2 + number(body, size + 1) if number(body, size) else 1
     if port == 6635:
         return 0, MPLS
     if port == 2152 and flags // 16 == 3 and number(body, 1) == 255:

@@ -6,7 +6,8 @@
 import numpy as np
 
 from floodline.compiled import inlined, subroutine
-from floodline.traffic.links import ETHERNET, IPV4, MPLS, OTHER, find_ip, link_contents
+from floodline.traffic.extensions import IPV6_EXTENDED
+from floodline.traffic.links import ETHERNET, IPV4, MAX_TAGS, MPLS, OTHER, find_ip, link_contents
 from floodline.traffic.packets import DECODED, decode_ip
 from floodline.traffic.record import (
     CARRIER,
@@ -19,14 +20,15 @@ from floodline.traffic.record import (
     Row,
     Rows,
 )
+from floodline.traffic.senders import link_field
 from floodline.traffic.wire import big16, byte
 
 MAX_TUNNEL_DEPTH = 4
 FRAME_ROWS = MAX_TUNNEL_DEPTH + 2  # the room that a frame needs: its rows, and one to swap them through
 
 _IP_IN_IP = (4, 41)
-_GTP_U, _VXLAN, _GENEVE, _MPLS_IN_UDP, _LINUX_VXLAN = 2152, 4789, 6081, 6635, 8472
-_TUNNEL_PORTS = (_GTP_U, _VXLAN, _GENEVE, _MPLS_IN_UDP, _LINUX_VXLAN)
+_GTP_U, _VXLAN, _GENEVE, _MPLS_IN_UDP, _LINUX_VXLAN, _TZSP = 2152, 4789, 6081, 6635, 8472, 37008
+_TUNNEL_PORTS = (_GTP_U, _VXLAN, _GENEVE, _MPLS_IN_UDP, _LINUX_VXLAN, _TZSP)
 
 _GRE_CHECKSUM, _GRE_ROUTING, _GRE_KEY, _GRE_SEQUENCE = 0x8000, 0x4000, 0x2000, 0x1000
 _GRE_ACKNOWLEDGEMENT, _GRE_VERSION = 0x80, 7
@@ -35,6 +37,8 @@ _ERSPAN_ETHERNET, _ERSPAN_IP = 0, 2
 _VXLAN_VALID = 0x08
 _GTP_VERSION_1, _GTP_OPTIONS, _GTP_EXTENDED, _GTP_USER_DATA = 3, 7, 4, 255
 _MAX_GTP_EXTENSIONS = 8
+_TZSP_VERSION, _TZSP_LAST_FRAME_TYPE, _TZSP_ETHERNET = 1, 1, 1
+_TZSP_PADDING, _TZSP_END = 0, 1
 
 
 @inlined
@@ -46,18 +50,20 @@ def decode_frame(
     The frame is `data[at:end]`, and uncut it would have reached `wire_end`. `link` is a pcap link type.
     `rows` must have room for FRAME_ROWS.
     """
+    row = rows[np.uint64(first)]
+    row.link = link_field(data, at, end, link)
     at, ether_type = link_contents(data, at, end, link)
     if at < 0:
         return at
     at, wrapping = find_ip(data, at, end, ether_type)
     if at < 0:
         return at
-    row = rows[np.uint64(first)]
     outcome = decode_ip(data, at, end, wire_end, row)
     if outcome != DECODED:
         return outcome
-    row.time, row.packets, row.kind, row.tunnel_depth, row.wrapping = time, 1, PACKET, 0, wrapping
-    row.ingress = row.repeats = row.link = 0
+    row.time, row.packets, row.kind, row.tunnel_depth = time, 1, PACKET, 0
+    row.wrapping |= wrapping
+    row.ingress = row.repeats = row.age = row.duration = 0
     return _open_tunnels(data, rows, first) if _may_be_tunnel(row) else 1
 
 
@@ -79,6 +85,8 @@ def _open_tunnels(data: Bytes, rows: Rows, first: int) -> int:
             break
         carrier.kind = CARRIER
         inner.tunnel_depth += 1
+        inner.wrapping |= carrier.wrapping & ~IPV6_EXTENDED
+        inner.link = 0
         last += 1
     count, spare = last - first + 1, last + 1
     while first < last:
@@ -95,9 +103,10 @@ def _decode_contents(data: Bytes, carrier: Row, inner: Row) -> bool:
     wire_end = carrier.offset + carrier.ip_length
     may_be_partial = carrier.fragment == FIRST_FRAGMENT
     if carrier.protocol == UDP:
+        may_be_partial |= carrier.destination_port == _TZSP  # mirrors may truncate
         at, ether_type = _udp_contents(data, at, end, carrier.destination_port)
     elif carrier.protocol == GRE:
-        may_be_partial |= big16(data, at + 2, end) in (_ERSPAN, _ERSPAN_III)  # mirrors may truncate
+        may_be_partial |= big16(data, at + 2, end) in (_ERSPAN, _ERSPAN_III)
         at, ether_type = _gre_contents(data, at, end)
     else:
         ether_type = IPV4
@@ -135,12 +144,29 @@ def _udp_contents(data: Bytes, at: int, end: int, port: int) -> tuple[int, int]:
     flags = byte(data, at, end)
     if port == _GTP_U:
         return _gtp_contents(data, at, end)
+    if port == _TZSP:
+        return _tzsp_contents(data, at, end)
     if port == _GENEVE:  # RFC 8926
         version, option_words = flags >> 6, flags & 63
         return at + 8 + 4 * option_words, big16(data, at + 2, end) if version == 0 else OTHER
     if port == _MPLS_IN_UDP:  # RFC 7510
         return at, MPLS
     return at + 8, ETHERNET if flags & _VXLAN_VALID else OTHER  # RFC 7348
+
+
+@inlined
+def _tzsp_contents(data: Bytes, at: int, end: int) -> tuple[int, int]:
+    """The TaZmen Sniffer Protocol of MikroTik's mirrors: four bytes, a list of tags, and a frame."""
+    version, message, carried = byte(data, at, end), byte(data, at + 1, end), big16(data, at + 2, end)
+    if version != _TZSP_VERSION or message > _TZSP_LAST_FRAME_TYPE or carried != _TZSP_ETHERNET:
+        return at, OTHER
+    at += 4
+    for _ in range(MAX_TAGS):
+        tag = byte(data, at, end)
+        if tag == _TZSP_END:
+            return at + 1, ETHERNET
+        at += 1 if tag == _TZSP_PADDING else 2 + byte(data, at + 1, end)
+    return at, OTHER
 
 
 @inlined

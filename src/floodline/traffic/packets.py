@@ -6,6 +6,7 @@ header loses the row: floods send nonsense transport headers on purpose.
 
 from floodline.compiled import inlined, subroutine
 from floodline.traffic.addresses import IPV4_MARK
+from floodline.traffic.extensions import EXTENSION_HEADERS, FRAGMENT_HEADER, IPV6_EXTENDED
 from floodline.traffic.links import BAD_IP_HEADER, CUT_SHORT
 from floodline.traffic.record import (
     FIRST_FRAGMENT,
@@ -29,7 +30,7 @@ MAX_EXTENSION_HEADERS = 16
 
 _IPV4_HEADER, _IPV6_HEADER, _TCP_HEADER, _UDP_HEADER, _ICMP_HEADER = 20, 40, 20, 8, 8
 _MORE_FRAGMENTS, _FRAGMENT_OFFSET = 0x2000, 0x1FFF
-_HOP_BY_HOP, _ROUTING, _FRAGMENT, _DESTINATION_OPTIONS = 0, 43, 44, 60
+_EXTENSION_BITS = sum(1 << header for header in EXTENSION_HEADERS)
 _PADDED_LENGTH = 50  # what Ethernet pads the shortest packet to, with its checksum
 
 
@@ -49,7 +50,7 @@ def decode_ip(data: Bytes, at: int, end: int, wire_end: int, row: Row) -> int:
         if not _IPV4_HEADER <= transport - at <= length:
             return BAD_IP_HEADER
         row.ttl = byte(data, at + 8, end)
-        row.source_high = row.destination_high = 0
+        row.source_high = row.destination_high = row.wrapping = 0
         row.source_low = IPV4_MARK << 32 | big32(data, at + 12, end)
         row.destination_low = IPV4_MARK << 32 | big32(data, at + 16, end)
         end = min(end, at + length)
@@ -64,6 +65,7 @@ def decode_ip(data: Bytes, at: int, end: int, wire_end: int, row: Row) -> int:
         row.destination_high, row.destination_low = big64(data, at + 24, end), big64(data, at + 32, end)
         end = min(end, at + length)
         transport, protocol, fragment = ipv6_contents(data, at, end)
+        row.wrapping = IPV6_EXTENDED if _is_extended(data, at, end) else 0
     else:
         return BAD_IP_HEADER
 
@@ -100,7 +102,7 @@ def ipv6_contents(data: Bytes, at: int, end: int) -> tuple[int, int, int]:
     headers = 0
     while _is_extension(protocol) and at + 8 <= end and headers < MAX_EXTENSION_HEADERS:
         size = 8 + byte(data, at + 1, end) * 8
-        if protocol == _FRAGMENT:
+        if protocol == FRAGMENT_HEADER:
             size, offset_and_more = 8, big16(data, at + 2, end)
             if offset_and_more >> 3:
                 return at + size, byte(data, at, end), LATER_FRAGMENT
@@ -111,8 +113,16 @@ def ipv6_contents(data: Bytes, at: int, end: int) -> tuple[int, int, int]:
 
 
 @inlined
+def _is_extended(data: Bytes, at: int, end: int) -> bool:
+    following = byte(data, at + 6, end)
+    if following == FRAGMENT_HEADER and at + _IPV6_HEADER < end:
+        following = byte(data, at + _IPV6_HEADER, end)
+    return _is_extension(following)
+
+
+@inlined
 def _is_extension(protocol: int) -> bool:
-    return protocol in (_HOP_BY_HOP, _ROUTING, _FRAGMENT, _DESTINATION_OPTIONS)
+    return protocol < 64 and _EXTENSION_BITS >> protocol & 1 != 0
 
 
 @inlined

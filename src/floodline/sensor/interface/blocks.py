@@ -12,9 +12,16 @@ from numba.extending import intrinsic
 from floodline.compiled import inlined, kernel
 from floodline.traffic.frames import FRAME_ROWS, decode_frame
 from floodline.traffic.links import LINK_ETHERNET, LINKS_RAW
-from floodline.traffic.record import SAMPLED, SECOND, VLAN_TAG, Bytes, Row, Rows
+from floodline.traffic.record import SAMPLED, SECOND, TO_ONE_STATION, VLAN_TAG, Bytes, Row, Rows
+from floodline.traffic.senders import (
+    ETHERNET_DEVICE,
+    FOR_HOST,
+    FOR_OTHERS,
+    LOOPBACK_DEVICE,
+    OUTGOING,
+    of_device,
+)
 
-ETHERNET_DEVICE, LOOPBACK_DEVICE = 1, 772
 FRAME_ALIGNMENT = 8
 
 BLOCK_HEADER = np.dtype(
@@ -30,8 +37,9 @@ FRAME_HEADER = np.dtype(
         ("status", "u4"),
         ("link_start", "u2"),
         ("network_start", "u2"),
-        ("unused", "u4", 7),
-        ("device_type", "u2"),  # in the sockaddr_ll that follows
+        ("unused", "u4", 6),
+        ("interface", "u4"),  # in the sockaddr_ll that follows
+        ("device_type", "u2"),
         ("packet_type", "u1"),
     ]
 )
@@ -53,7 +61,6 @@ WALK = np.dtype(
 
 _LINUX_HAS_IT, _WE_HAVE_IT = 0, 1
 _TAG_STRIPPED = 1 << 4
-_FOR_HOST, _FOR_OTHERS, _OUTGOING = 0, 3, 4
 _LINK_RAW = LINKS_RAW[0]
 
 
@@ -81,10 +88,10 @@ def walk_blocks(
                 skipped[made] += 1
             else:
                 for index in range(count, count + made):
-                    is_outgoing[index] = header.packet_type == _OUTGOING
+                    is_outgoing[index] = header.packet_type == OUTGOING
                 count += made
-            walk.for_host += header.packet_type == _FOR_HOST
-            walk.for_others += header.packet_type == _FOR_OTHERS
+            walk.for_host += header.packet_type == FOR_HOST
+            walk.for_others += header.packet_type == FOR_OTHERS
             walk.frames += 1
             walk.packets += sampling
             at += header.next
@@ -110,6 +117,10 @@ def _decode(data: Bytes, at: int, header: Row, sampling: int, rows: Rows, first:
         start, link = at + header.network_start, _LINK_RAW
     time = header.seconds * SECOND + header.nanoseconds
     made = decode_frame(data, start, frame + header.captured, frame + header.length, link, time, rows, first)
+    if made > 0 and (header.packet_type == OUTGOING or link != LINK_ETHERNET):
+        outermost: Row = rows[first + made - 1]
+        sender = of_device(outermost.link >> 1, header.interface, header.packet_type)
+        outermost.link = sender | outermost.link & TO_ONE_STATION
     if sampling > 1 or header.status & _TAG_STRIPPED:
         for index in range(first, first + made):
             row: Row = rows[index]

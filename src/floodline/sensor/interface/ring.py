@@ -12,13 +12,13 @@ from floodline.sensor.interface.blocks import (
     BLOCK_HEADER,
     FRAME_ALIGNMENT,
     FRAME_HEADER,
-    LOOPBACK_DEVICE,
     WALK,
     hand_back,
     walk_blocks,
 )
 from floodline.traffic.links import SKIP_REASONS
 from floodline.traffic.record import RECORD, Batch, Bytes
+from floodline.traffic.senders import LOOPBACK_DEVICE
 
 SNAP_LENGTH = 256  # a DNS question of 100 bytes, over IPv6, in VXLAN over IPv6
 # A block is handed over when it is full or old, so the ring lasts 1.3 s at most, and 0.3 s at 200,000 pps.
