@@ -73,7 +73,7 @@ def test_argus_as_ctu_13_has_it(tmp_path):
         written(
             tmp_path / "flows",
             "StartTime,Dur,Proto,SrcAddr,Sport,Dir,DstAddr,Dport,State,sTos,dTos,TotPkts,TotBytes,SrcBytes,Label",
-            "2011/08/10 09:46:59.607825,1.0,tcp,198.51.100.1,1577, ->,192.0.2.10,6881,S_RA,0,0,4,276,156,A",
+            "2011/08/10 09:46:59.607825,1.0,tcp,198.51.100.1,1577, ->,192.0.2.10,https,S_RA,0,0,4,276,156,A",
             "2011/08/10 09:47:00.1,0.0,icmp,198.51.100.1,0x0103,   ->,192.0.2.10,0x1234,URH,0,,1,70,70,A",
             "2011/08/10 09:47:00.000002,0.0,arp,192.0.2.1,,  who,192.0.2.10,,CON,,,2,120,60,A",
         )
@@ -84,7 +84,7 @@ def test_argus_as_ctu_13_has_it(tmp_path):
         (1, 56, 0, 3, 1),
     ]
     assert set(records["known"] & (GUESSED_FLAGS | GUESSED_LENGTH)) == {GUESSED_LENGTH}
-    assert summary.skipped == {"not-ip": 1}
+    assert (records[0]["destination_port"], summary.skipped) == (443, {"not-ip": 1})
 
 
 def test_an_ipfix_file_gives_the_packets_and_the_flood(flood, tmp_path, monkeypatch):
@@ -143,6 +143,7 @@ def test_goflow2_version_1(tmp_path):
         [" ".join(f"${{{name}}}" for name in AWS_HEADER.split()[::-1]), " ".join(AWS_LINE.split()[::-1])],
         [AWS_HEADER.replace("-", "_").replace(" ", ","), AWS_LINE.replace(" ", ",")],
         [AWS_LINE, "2 123456789010 eni-0a1b2c3d - - - - - - - 1700000000 1700000060 - NODATA"],
+        [AWS_HEADER, AWS_LINE.replace(" 17 ", " 17.0 ")],
         [AWS_LINE, AWS_LINE.replace("eni-0a1b2c3d", "eni-99999999")],
         [f"{AWS_HEADER} pkt-dstaddr", AWS_LINE.replace("192.0.2.10", "192.0.2.9") + " 192.0.2.10"],
     ],
@@ -173,6 +174,12 @@ def test_aws_logs_no_lone_ack(tmp_path, logged, flags, is_guess):
     line = f"198.51.100.1 192.0.2.10 6 1700000000 1700000060 {logged}"
     (record,), *_ = read(written(tmp_path / "log", header, line))
     assert (record["tcp_flags"], bool(record["known"] & GUESSED_FLAGS)) == (flags, is_guess)
+
+
+def test_a_damaged_cell_spoils_its_line(tmp_path):
+    lines = [AWS_LINE.replace(*fault) for fault in {" 123 ": " #N/A ", " 17 ": " ?? ", " 20 ": " x "}.items()]
+    records, summary, _ = read(written(tmp_path / "log", AWS_LINE, *lines))
+    assert (len(records), summary.skipped) == (1, {"unreadable lines": 3})
 
 
 def test_an_aws_window_is_no_burst(tmp_path):

@@ -1,6 +1,8 @@
 """Argus's two-way flows as `ra` prints them with a separator: the binetflow files of CTU-13 and Slips."""
 
+import socket
 from collections.abc import Iterator
+from contextlib import suppress
 
 import polars as pl
 from polars import col
@@ -13,7 +15,7 @@ from floodline.traffic.record import ACK, FIN, GUESSED_FLAGS, GUESSED_LENGTH, RS
 
 ADVICE = "the output of 'ra -n -u -c , -L0 -Z b -s +dur +spkts +sbytes -r FILE'"
 
-_HEADER = r"(?i)\bStartTime *\"?[,;\t|].*\bSrcAddr\b.*\bTotPkts\b"
+_HEADER = r'(?i)\bTotPkts *"?[,;\t|]|[,;\t|] *"?TotPkts\b'
 _NEEDED = ("StartTime", "Dur", "Proto", "SrcAddr", "DstAddr", "TotPkts", "TotBytes", "SrcBytes")
 _LAYOUT = Layout(
     f"Argus flows with too few fields; give {ADVICE}. Missing",
@@ -35,7 +37,7 @@ _REFUSED = (SYN, RST | ACK)
 def read_argus(part: Part, reading: Reading) -> Iterator[pl.DataFrame]:
     for block in table_cells(part, line_blocks(part), _LAYOUT, reading.skipped):
         cells = block.select(pl.all().str.strip_chars())
-        cells = cells.filter(~col("Proto").str.to_lowercase().is_in(_NOT_IP))
+        cells = cells.filter(~col("Proto").str.to_lowercase().is_in(_NOT_IP).fill_null(value=False))
         reading.skipped[NOT_IP] += block.height - cells.height
         yield _flows(cells)
 
@@ -51,7 +53,8 @@ def _flows(cells: pl.DataFrame) -> pl.DataFrame:
     likely = pl.when(frames["bwd"] == 0).then(packets).otherwise(likely)
     forward = pl.coalesce(number(col("SrcPkts")), likely)
     counts = {"fwd": forward, "bwd": packets - forward}
-    icmp = _port("Sport")  # 256 * code + type
+    source_port, destination_port = _port(cells["Sport"]), _port(cells["Dport"])
+    icmp = source_port  # 256 * code + type
     columns = {}
     for place, side in enumerate(SIDES):
         seen = lettered_flags(col("State").str.extract(r"^(\w*)_(\w*)$", place + 1))
@@ -64,8 +67,8 @@ def _flows(cells: pl.DataFrame) -> pl.DataFrame:
         duration=number(col("Dur")) * SECOND,
         source="SrcAddr",
         destination="DstAddr",
-        source_port=_port("Sport"),
-        destination_port=_port("Dport"),
+        source_port=source_port,
+        destination_port=destination_port,
         icmp_type=icmp % 256,
         icmp_code=icmp // 256,
         protocol=protocol_number(col("Proto").replace(_OVER_UDP)),
@@ -86,10 +89,16 @@ def _likely_flags(place: int, counts: dict[str, pl.Expr]) -> pl.Expr:
     )
 
 
-def _port(name: str) -> pl.Expr:
-    """Null for a service's name, which `ra` prints without -n."""
-    in_hex = col(name).str.extract(r"^0x(\w+)$").str.to_integer(base=16, strict=False)
-    return pl.coalesce(in_hex, number(col(name)))
+def _port(cells: pl.Series) -> pl.Expr:
+    """Without -n, `ra` prints the names of services."""
+    text, services = col(cells.name), {}
+    for name in cells.filter(cells.str.contains(r"^[a-z][a-z0-9-]*$")).unique():
+        with suppress(OSError):
+            services[name] = socket.getservbyname(name)
+    in_hex = text.str.extract(r"^0x(\w+)$").str.to_integer(base=16, strict=False)
+    return pl.coalesce(
+        in_hex, number(text), text.replace_strict(services, default=None, return_dtype=pl.Int64)
+    )
 
 
 FORMAT = Format("Argus binetflow", _HEADER.encode(), read_argus)

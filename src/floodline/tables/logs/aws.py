@@ -8,7 +8,7 @@ from polars import col
 
 from floodline.tables.files import Part
 from floodline.tables.logs.format import MARKED_BYTES, Format, Reading
-from floodline.tables.logs.lines import Layout, line_blocks, nanoseconds, number, table_cells
+from floodline.tables.logs.lines import Layout, if_given, line_blocks, nanoseconds, number, table_cells
 from floodline.tables.logs.records import protocol_number
 from floodline.traffic.record import ACK, FIN, GUESSED_FLAGS, PSH, RST, SECOND, SYN
 
@@ -61,7 +61,7 @@ def _with_tabs(lines: pl.Series, *, has_header: bool) -> pl.Series:
 
 def _flows(cells: pl.DataFrame) -> pl.DataFrame:
     start = nanoseconds(cells["start"])
-    flags, packets = number(col("tcp-flags")).cast(pl.Int64, strict=False), number(col("packets"))
+    flags, packets = if_given(col("tcp-flags")), number(col("packets"))
     # ACK is logged only in a SYN-ACK, so a client's connection shows the same flags as its SYN alone.
     length = number(col("bytes")) / packets - _IPV6_EXTRA * col("srcaddr").str.contains(":", literal=True)
     are_alike = (length % 4 == 0) & ((length <= _LONGEST_SYN) | (packets > _MOST_RETRIES))
@@ -75,8 +75,8 @@ def _flows(cells: pl.DataFrame) -> pl.DataFrame:
         # Without these two, an interface's primary address stands for all that it has.
         source=pl.coalesce("pkt-srcaddr", "srcaddr"),
         destination=pl.coalesce("pkt-dstaddr", "dstaddr"),
-        source_port=number(col("srcport")),
-        destination_port=number(col("dstport")),
+        source_port=if_given(col("srcport")),
+        destination_port=if_given(col("dstport")),
         protocol=protocol_number(col("protocol")),
         fwd_packets=packets,
         fwd_bytes=number(col("bytes")),

@@ -174,6 +174,11 @@ def number(text: pl.Expr) -> pl.Expr:
     return as_number(text, pl.Float64())
 
 
+def if_given(text: pl.Expr) -> pl.Expr:
+    """A whole number that may be absent. Anything else becomes -1, which no field allows."""
+    return pl.when(text.is_not_null()).then(number(text).cast(pl.Int64, strict=False).fill_null(-1))
+
+
 def nanoseconds(times: pl.Series, *, may_start_at_zero: bool = False) -> pl.Series:
     """Read in the form of the first time that has one clear meaning.
 

@@ -7,10 +7,18 @@ from polars import col
 
 from floodline.tables.files import Part
 from floodline.tables.logs.format import UNREADABLE, Format, Reading
-from floodline.tables.logs.lines import Layout, json_fields, line_blocks, nanoseconds, number, table_cells
+from floodline.tables.logs.lines import (
+    Layout,
+    if_given,
+    json_fields,
+    line_blocks,
+    nanoseconds,
+    number,
+    table_cells,
+)
 from floodline.tables.logs.records import lettered_flags, protocol_number
 from floodline.tables.logs.scaled_counts import ScaledCounts
-from floodline.traffic.record import SECOND
+from floodline.traffic.record import ICMP, ICMPV6, SECOND
 
 # Each field's name in the CSV up to 1.7.4, then in the later CSV, then in the JSON of 1.7 and of 1.6.
 _NAMES = {
@@ -36,7 +44,7 @@ _NAMES = {
 }
 FIELDS = tuple(_NAMES)
 
-_HEADER = r"(?i)\b(?:ts\W+te\W+td\W+sa\b|firstSeen\W.*\bproto\b)"
+_HEADER = r"(?i)\b(?:ibyt|firstSeen\W.*\bproto|proto\W.*\bfirstSeen)\b"
 _WITHOUT_HEADER = r"(?:[\d-]{10} [\d:]{8},){2}(?:[^,\n]*,){45}[^,\n]*$"  # with -q, up to 1.7.4
 _FIRST_FIELDS = "ts te td sa da sp dp pr flg fwd stos ipkt ibyt opkt obyt in"
 _LAYOUT = Layout(
@@ -76,18 +84,19 @@ def flows_of(cells: pl.DataFrame) -> pl.DataFrame:
     start, end, received = (pl.lit(nanoseconds(cells[name])) for name in ("ts", "te", "tr"))
     in_hex = col("flg").str.extract(r"^0x(\w+)$").str.to_integer(base=16, strict=False)
     # An ICMP flow's destination port is "type.code", or 256 * type + code.
-    dotted = col("dp").str.extract_groups(r"^(\d+)\.(\d+)$").struct
+    protocol = protocol_number(col("pr"))
+    dotted = pl.when(protocol.is_in([ICMP, ICMPV6])).then("dp").str.extract_groups(r"^(\d+)\.(\d+)$").struct
     flows = cells.lazy().select(
         start=start,
         duration=pl.coalesce((number(col("td")) * SECOND).round(), end - start, 0).clip(0),
         received=received,
         source="sa",
         destination="da",
-        source_port=number(col("sp")),
-        destination_port=number(col("dp")),
+        source_port=if_given(col("sp")),
+        destination_port=if_given(col("dp")),
         icmp_type=pl.coalesce(number(col("it")), number(dotted[0]), number(col("dp")) // 256),
         icmp_code=pl.coalesce(number(col("ic")), number(dotted[1]), number(col("dp")) % 256),
-        protocol=protocol_number(col("pr")),
+        protocol=protocol,
         fwd_packets=number(col("ipkt")),
         fwd_bytes=number(col("ibyt")),
         fwd_flags=pl.coalesce(in_hex, number(col("flg")), lettered_flags(col("flg"))),

@@ -51,7 +51,7 @@ _LARGEST = 1 << 62
 _PROTOCOLS = {"icmp": ICMP, "igmp": 2, "tcp": TCP, "udp": UDP, "ipv6": 41, "gre": GRE, "esp": 50, "ah": 51}
 _PROTOCOLS |= {"ipv6-icmp": ICMPV6, "icmpv6": ICMPV6, "ospf": 89, "pim": 103, "vrrp": 112, "sctp": 132}
 _PROTOCOLS |= {"icmp6": ICMPV6, "ipip": 4, "ospfigp": 89}
-_OTHER_PROTOCOL = 255
+_OTHER_PROTOCOL, _NAME = 255, r"^(?:[A-Za-z0-9_/+. -]*[A-Za-z0-9+])?$"
 _REPLIES = {8: 0, 13: 14, 128: 129, 133: 134, 135: 136}  # ICMP types
 _OCTET = r"(?:25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"
 _FEWEST_TO_SHOW_ROUNDING = 16
@@ -59,7 +59,11 @@ _FEWEST_TO_SHOW_ROUNDING = 16
 
 def protocol_number(text: pl.Expr) -> pl.Expr:
     named = text.str.to_lowercase().replace_strict(_PROTOCOLS, default=_OTHER_PROTOCOL, return_dtype=pl.Int64)
-    return pl.when(text.is_not_null()).then(pl.coalesce(text.cast(pl.Int64, strict=False), named))
+    return (
+        pl.when(text.str.contains(_NAME))
+        .then(pl.coalesce(text.cast(pl.Float64, strict=False), named))
+        .cast(pl.Int64, strict=False)
+    )
 
 
 def lettered_flags(text: pl.Expr) -> pl.Expr:
