@@ -223,7 +223,6 @@ def test_argus_in_other_forms_is_named(flood, tmp_path):
     ("text", "message"),
     [
         ('"No.","Time","Source","Destination","Protocol","Length","Info"', "Wireshark's packet list.*pcap"),
-        ("Date first seen          Duration Proto      Src IP Addr:Port", "nfdump -o csv"),
         ("eni-0a1b2c3d 198.51.100.1 192.0.2.10 20 ACCEPT", "custom fields and no header"),
         ("srcaddr dstaddr start end", "without these fields: protocol, packets, bytes"),
         ("StartTime,Proto,SrcAddr,DstAddr,TotPkts,TotBytes", "Missing: Dur, SrcBytes"),

@@ -136,6 +136,11 @@ def test_printed_records_are_the_same(backbone, tmp_path, options):
     assert (ports, summary.skipped) == (expected_ports, {})
 
 
+def test_its_output_for_reading_is_named(backbone, tmp_path):
+    with pytest.raises(floodline.InputError, match="give the nfcapd files, or the output of 'nfdump -o csv'"):
+        read(written(tmp_path / "text", nfdump("-r", backbone, "-c", "3")))
+
+
 def test_the_json_of_other_versions(backbone, tmp_path):
     text = nfdump("-r", backbone, "-o", "json")
     lines = written(tmp_path / "lines", *map(json.dumps, json.loads(text)))

@@ -30,7 +30,7 @@ UNUSABLE = (
     (rb"\Asnoop\0", "a snoop capture", _CONVERT),
     (rb"\A(?:GMBU|RTSS)", "a Network Monitor capture", _CONVERT),
     (
-        rb"(?m)^Date (?:first seen|flow start) ",
+        rb" Src IP Addr:Port\b",
         "nfdump's output for reading",
         "give the nfcapd files, or the output of 'nfdump -o csv'",
     ),
