@@ -15,9 +15,9 @@ import pytest
 import floodline
 from floodline.measure.schema import FEATURE_NAMES
 from floodline.scenarios import generate, write
+from tests.exports.test_detect_exports import syn_flood
 from tests.logs.reports import connections, write_zeek
 from tests.needs import program
-from tests.pacing.test_detect_exports import syn_flood
 from tests.traffic import craft
 
 FLOODLINE = [sys.executable, "-m", "floodline"]

@@ -145,12 +145,14 @@ def ip_data(flow):
     return tagged(3 if len(addresses) == 8 else 4, head + addresses + ports)
 
 
-def flow_sample(records, *, rate=1000, interface=1, output=2, source=None, expanded=False):
+def flow_sample(
+    records, *, rate=1000, interface=1, output=2, source=None, expanded=False, sequence=0, pool=0, drops=0
+):
     source = interface if source is None else source
     if expanded:
-        head = pack(">11I", 0, 0, source, rate, 0, 0, 0, interface, 0, output, len(records))
+        head = pack(">11I", sequence, 0, source, rate, pool, drops, 0, interface, 0, output, len(records))
     else:
-        head = pack(">8I", 0, source, rate, 0, 0, interface, output, len(records))
+        head = pack(">8I", sequence, source, rate, pool, drops, interface, output, len(records))
     return tagged(3 if expanded else 1, head + b"".join(records))
 
 

@@ -62,7 +62,7 @@ def test_ipv6(decoder, encode):
 
 def test_icmp_and_fragments_hide_in_the_ports(decoder):
     sent = [Flow(protocol=1, source_port=0, destination_port=0x0303), Flow(source_port=0, destination_port=0)]
-    icmp, fragment = decode(decoder, netflow5(sent)).flows
+    _, icmp, fragment = decode(decoder, netflow5([Flow(), *sent])).flows
     assert icmp[["icmp_type", "icmp_code", "destination_port"]].item() == (3, 3, 0)
     assert fragment["fragment"] == LATER_FRAGMENT
 
@@ -222,7 +222,7 @@ def test_sflow_records_of_every_kind(decoder, expanded):
     assert rows["ip_length"].tolist() == [40, 40, 960, 100, 100]
     assert set(rows[["packets", "time"]].tolist()) == {(1000, CLOCK * SECOND)}
     assert all(rows["known"] & SAMPLED)
-    assert decoder.ports == {1: Port(EXPORTER, 7)}
+    assert decoder.ports == {1: Port(OTHER, 7)}
     assert decoder.counts()["samples_without_ip"] == 1
 
 

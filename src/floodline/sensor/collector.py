@@ -13,6 +13,7 @@ from floodline.sensor.clock import Arrivals, Clock
 from floodline.sensor.ordering import TimeOrder
 from floodline.sensor.receiver import SLOTS, Receiver, kernel_drops, listen_on
 from floodline.traffic.addresses import Network
+from floodline.traffic.exports.answers import WaitingAnswers
 from floodline.traffic.exports.decoder import NO_DATA, NO_DATAGRAMS, ExportDecoder
 from floodline.traffic.exports.senders import ranges_of
 from floodline.traffic.exports.state import MAX_THINNING
@@ -42,7 +43,7 @@ class Collector:
         self._decoder, self._clock = decoder, clock or Clock()
         self._order, self._is_behind = TimeOrder(self._clock.now()), False
         self._now = self._started = self._behind_since = self._changed = self._last_behind = 0
-        self._thinning = 1
+        self._thinning, self._answers = 1, WaitingAnswers()
         self._refused = self._refused_at = self._drops = self._dropped_at = 0
         self._stranger = ""
         self._hosts = [host for host, _ in listen]
@@ -103,7 +104,8 @@ class Collector:
 
     def _decoded(self, data: Bytes, datagrams: Rows) -> Iterator[Batch]:
         decoded = self._decoder.decode(data, datagrams, self._order.reached)
-        if len((batch := as_batch(decoded.flows, decoded.samples)).rows):
+        flows = self._answers.passed(decoded.flows, self._order.reached)
+        if len((batch := as_batch(flows, decoded.samples)).rows):
             yield batch
 
     def _keep_up(self, now: int, *, is_behind: bool) -> None:

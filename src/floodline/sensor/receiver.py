@@ -76,6 +76,7 @@ class Receiver:
 
     def __init__(self, listener: socket.socket, arrivals: Arrivals) -> None:
         self.listener, self.arrivals = listener, arrivals
+        self._port = listener.getsockname()[1]
         self.latest = 0  # when the last datagram came
         # Only the pages that datagrams reach take memory.
         memory = mmap.mmap(-1, SLOTS * _STRIDE, flags=mmap.MAP_PRIVATE)
@@ -116,5 +117,7 @@ class Receiver:
         times = self.arrivals.times_of(stamps["seconds"].astype(np.int64) * SECOND + stamps["nanoseconds"])
         self.latest = int(times[-1])
         is_ipv6, lengths = listener.family == socket.AF_INET6, self._lengths[:count].copy()
-        admitted = admit_senders(self._names, lengths, is_ipv6, _STRIDE, allowed, times, self._datagrams)
+        admitted = admit_senders(
+            self._names, lengths, is_ipv6, self._port, _STRIDE, allowed, times, self._datagrams
+        )
         return self._datagrams[:admitted], self._datagrams[admitted:count]

@@ -45,8 +45,9 @@ _PORTS = np.arange(1 << 16)
 _IS_SERVICE_PORT = (_PORTS < 1024) | np.isin(_PORTS, [*AMPLIFIERS, *WEB_PORTS])
 _NO_BYTES = np.frombuffer(b"", np.uint8)
 
-_TCP_HEADER, _DATAGRAM_HEADER, _USUAL_SYN_OPTIONS, _MOST_OPTIONS = 20, 8, 20, 28
+_TCP_HEADER, _DATAGRAM_HEADER, _USUAL_SYN_OPTIONS, _MOST_OPTIONS = 20, 8, 20, 42  # with a link header
 _MTU, _LINK_HEADERS = 1500, 22
+_LEAST_FRAMES = (60, 64, 68)  # of Ethernet: alone, with its checksum, and with a tag too
 _MOST_PACKETS, _MOST_PACKETS_A_ROW, _LONGEST_PACKET, _MOST_STEPS = 1 << 36, 0xFFFFFFFF, 0xFFFF, 0xFFFF
 _FEW_PACKETS, _MOST_SYN_RETRIES = 16, 7
 _SHORTEST_GAP, _GUESSED_GAP = 10, SECOND // 1000  # between packets, in nanoseconds
@@ -81,6 +82,8 @@ def _write_rows(flows: Rows, rows: Rows) -> int:
             rows[count] = row
             _split_datagrams(row, rows[count])
             count += 1
+        if row.ip_length in _LEAST_FRAMES and (flow.protocol != TCP or row.ip_length > _LEAST_FRAMES[0]):
+            row.known |= GUESSED_LENGTH  # a shorter packet may have been counted with its frame's padding
     return count
 
 
@@ -93,7 +96,7 @@ def _ip_header(flow: Row) -> int:
 def _copy(flow: Row, row: Row) -> None:
     """Whatever a record claims, its rate and its span are bounded."""
     packets, sampling = min(flow.packets, _MOST_PACKETS), max(flow.sampling, 1)
-    duration = max(flow.duration, 0) if packets > 1 else 0
+    duration = max(flow.duration, 0)  # of one packet, it is the span in which that came
     if packets > _FEW_PACKETS and duration < packets * _SHORTEST_GAP:  # its times are missing or wrong
         duration = min(packets * _GUESSED_GAP, _USUAL_ACTIVE_TIMEOUT)
     counted = packets * min(LONGEST_SPAN / max(duration, 1), 1)

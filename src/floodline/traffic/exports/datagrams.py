@@ -1,22 +1,35 @@
 """The loop over datagrams. The version field alone says what each is."""
 
 from floodline.compiled import inlined, kernel, prefetch, subroutine
+from floodline.traffic.addresses import IPV4_MARK
 from floodline.traffic.exports.elements import Role
 from floodline.traffic.exports.holding import IPFIX_HEADER, NETFLOW9_HEADER, hold
+from floodline.traffic.exports.rates import netflow5_rate
 from floodline.traffic.exports.records import read_records
 from floodline.traffic.exports.sequence import UNKNOWN, count_losses, greet
+from floodline.traffic.exports.sessions import choose_session, find_template, join_session
 from floodline.traffic.exports.sflow import read_samples
-from floodline.traffic.exports.state import HOLD, IPFIX, NETFLOW5, NETFLOW9, SFLOW, Count, Sign, State
-from floodline.traffic.exports.tables import enter_stream, find, mixed, notice
-from floodline.traffic.exports.templates import FIRST_TEMPLATE, has, is_current, read_templates, states_rate
+from floodline.traffic.exports.state import (
+    HOLD,
+    IPFIX,
+    NETFLOW5,
+    NETFLOW5_RECORD,
+    NETFLOW9,
+    SFLOW,
+    Count,
+    Sign,
+    State,
+)
+from floodline.traffic.exports.tables import enter_exporter, enter_stream, mixed, notice
+from floodline.traffic.exports.templates import FIRST_TEMPLATE, has, read_templates, states_rate
 from floodline.traffic.frames import FRAME_ROWS
 from floodline.traffic.record import Bytes, Row, Rows
 from floodline.traffic.wire import big16, big32, big64
 
 SHORTEST_ROW = 2  # no datagram gives more rows of either kind than one for this many bytes
 
-_NETFLOW5_HEADER, _NETFLOW5_RECORD, _NETFLOW5_RATE = 24, 48, 0x3FFF
-_MANY_DATAGRAMS, _CLAIMS_IN_A_CACHE_LINE = 100, 4
+_NETFLOW5_HEADER = 24
+_MANY_DATAGRAMS, _CLAIMS_IN_A_CACHE_LINE = 100, 3
 _SFLOW_VERSION, _AGENT_IPV4, _AGENT_IPV6 = 5, 1, 2
 
 
@@ -41,6 +54,7 @@ def read_datagrams(state: State, data: Bytes, datagrams: Rows, flows: Rows, samp
                 return index
             state.counts[Count.DATAGRAMS.value] += 1
         run.time, run.high, run.low, run.start = datagram.time, datagram.high, datagram.low, datagram.offset
+        run.sender_high, run.sender_low, run.ports = datagram.high, datagram.low, datagram.ports
         _read_datagram(state, data, datagram.offset, datagram.offset + datagram.length, flows, samples)
     return len(datagrams)
 
@@ -56,15 +70,22 @@ def _read_datagram(state: State, data: Bytes, at: int, end: int, flows: Rows, sa
     if not body <= stop <= end:
         state.counts[Count.MALFORMED_HEADER.value] += 1
         return
+    if not enter_exporter(state):
+        return
+    if run.retrying:
+        run.scope = run.ports
+    is_new = not run.retrying and choose_session(state, sequence)
     if not enter_stream(state):
         return
     if not run.retrying:
-        greet(state, sequence)
+        join_session(state, is_new)
+        greet(state)
     records = 0
     if version == SFLOW:
         if not read_samples(state, data, body, stop, big32(data, body - 4, stop), samples):
             notice(state, Count.MALFORMED_SAMPLE.value, Sign.MALFORMED.value)
     elif version == NETFLOW5:
+        run.header_rate = netflow5_rate(state.streams[run.stream], data, body, stop)
         records = read_records(state, state.templates[-1], data, body, stop, flows, samples)
     else:
         records = _read_sets(state, data, body, stop, flows, samples)
@@ -80,8 +101,9 @@ def _read_header(run: Row, data: Bytes, at: int, end: int) -> tuple[int, int, in
         family = big32(data, at + 4, end)
         address = 16 if family == _AGENT_IPV6 else 4 if family == _AGENT_IPV4 else 0
         at += 8 + address
-        # A relay may pass on several agents, each with its own numbering.
-        domain = mixed(big64(data, at - 8, end), big32(data, at, end)) & 0xFFFFFFFF
+        # Two senders may name the same agent, and an agent's parts each have their own numbering.
+        domain = mixed(big64(data, at - 8, end) ^ run.low, big32(data, at, end)) & 0xFFFFFFFF
+        _name_agent(run, data, at - address, address, end)
         body, sequence, run.uptime = at + 16, big32(data, at + 4, end), big32(data, at + 8, end)
         end = end if family <= _AGENT_IPV6 else at
     elif run.version == IPFIX:
@@ -102,10 +124,18 @@ def _read_header(run: Row, data: Bytes, at: int, end: int) -> tuple[int, int, in
                 big32(data, at + 16, end),
                 big16(data, at + 20, end),
             )
-            run.header_rate = big16(data, at + 22, end) & _NETFLOW5_RATE
-            end = body + big16(data, at + 2, end) * _NETFLOW5_RECORD
+            end = body + big16(data, at + 2, end) * NETFLOW5_RECORD
     run.scope = run.version << 32 | domain
     return body, end, sequence
+
+
+@inlined
+def _name_agent(run: Row, data: Bytes, at: int, size: int, end: int) -> None:
+    """A relay may pass on several agents. One that knows no address of its own keeps the sender's."""
+    if size == 4 and big32(data, at, end) >> 24 not in (0, 127):
+        run.high, run.low = 0, IPV4_MARK << 32 | big32(data, at, end)
+    elif size == 16 and big64(data, at, end):
+        run.high, run.low = big64(data, at, end), big64(data, at + 8, end)
 
 
 @inlined
@@ -123,13 +153,16 @@ def _read_sets(state: State, data: Bytes, at: int, end: int, flows: Rows, sample
             if not read_templates(state, data, at + 4, stop, number - template_set):
                 notice(state, Count.MALFORMED_TEMPLATE.value, Sign.MALFORMED.value)
         elif number >= FIRST_TEMPLATE:
-            slot = find(state.template_keys, run, run.scope, number)
+            slot = find_template(state, number)
             template: Row = state.templates[slot]
-            is_known = slot >= 0 and is_current(state, template)
+            is_known = slot >= 0
             if (not is_known or _awaits_rate(state, template)) and hold(state, data, at, stop):
                 is_whole = False
             elif is_known:
                 state.template_keys[slot]["used"] = run.time
+                if not template.is_options:
+                    stream: Row = state.streams[run.stream]
+                    stream.data_turn = stream.last_turn
                 records += read_records(state, template, data, at + 4, stop, flows, samples)
             else:
                 notice(state, Count.SETS_WITHOUT_TEMPLATE.value, Sign.NO_TEMPLATE.value)

@@ -18,7 +18,7 @@ from floodline.traffic.exports.templates import lay_out_netflow5
 from floodline.traffic.exports.troubles import RECENT, exporter_of, troubles_of
 from floodline.traffic.flow_record import FLOW_RECORD
 from floodline.traffic.frames import FRAME_ROWS
-from floodline.traffic.record import RECORD, SECOND, Batch, Bytes, Port, Rows
+from floodline.traffic.record import RECORD, SECOND, Batch, Bytes, Port, Rows, copy_of, joined
 
 log = logging.getLogger(__name__)
 
@@ -97,7 +97,7 @@ class ExportDecoder:
             if not len(datagrams):
                 parts.append((flows, samples))
                 return
-            parts.append((flows.copy(), samples.copy()))  # without their spare room
+            parts.append((copy_of(flows), copy_of(samples)))  # without their spare room
             if not self._run["retrying"] and self._run["held"]:
                 now = int(self._run["now"])
                 self._retry(now, now, parts)
@@ -120,7 +120,7 @@ class ExportDecoder:
             samples["offset"], samples["captured"], samples["time"] = 0, 0, now
 
     def _gathered(self, data: Bytes, parts: list[tuple[Rows, Rows]]) -> Decoded:
-        if self._run["ports"] > len(self.ports):
+        if self._run["ingresses"] > len(self.ports):
             for key in self._state.ports[self._state.ports["value"] > len(self.ports)]:
                 self.ports[int(key["value"])] = Port(exporter_of(key), int(key["number"]) or None)
         if (refusals := self._state.counts[Count.OVER_LIMIT]) > self._refusals:
@@ -131,13 +131,15 @@ class ExportDecoder:
         if len(parts) == 1:
             flows, samples = parts[0]
         else:
-            flows = np.concatenate([part[0] for part in parts], dtype=FLOW_RECORD)
-            samples = np.concatenate([part[1] for part in parts], dtype=RECORD)
+            flows, samples = joined([part[0] for part in parts]), joined([part[1] for part in parts])
         return Decoded(Batch(samples, data), flows)
 
     def exporters(self) -> list[str]:
-        """The addresses of those that it has heard."""
-        return [exporter_of(key) for key in self._state.exporter_keys[self._state.exporters["last"] > 0]]
+        """The addresses of those that it has heard, and of their relays."""
+        heard = self._state.exporters["last"] > 0
+        senders = self._state.exporters[heard][["sender_high", "sender_low"]].tolist()
+        keys = [*self._state.exporter_keys[heard], *({"high": high, "low": low} for high, low in senders)]
+        return list(dict.fromkeys(map(exporter_of, keys)))
 
     def counts(self) -> dict[str, int]:
         return dict(zip((count.name.lower() for count in Count), self._state.counts.tolist(), strict=True))

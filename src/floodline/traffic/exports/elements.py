@@ -19,6 +19,26 @@ class Role(IntEnum):
     SOURCE_PORT = auto()
     DESTINATION_PORT = auto()
     FLAGS = auto()
+    # Where a template has one of those ten twice, the second is of the packet inside a tunnel.
+    INNER_SOURCE_IPV4 = auto()
+    INNER_DESTINATION_IPV4 = auto()
+    INNER_SOURCE_HIGH = auto()
+    INNER_SOURCE_LOW = auto()
+    INNER_DESTINATION_HIGH = auto()
+    INNER_DESTINATION_LOW = auto()
+    INNER_PROTOCOL = auto()
+    INNER_SOURCE_PORT = auto()
+    INNER_DESTINATION_PORT = auto()
+    INNER_FLAGS = auto()
+    UDP_SOURCE_PORT = auto()
+    UDP_DESTINATION_PORT = auto()
+    TCP_SOURCE_PORT = auto()
+    TCP_DESTINATION_PORT = auto()
+    NAT_SOURCE = auto()
+    NAT_DESTINATION = auto()
+    NAT_SOURCE_PORT = auto()
+    NAT_DESTINATION_PORT = auto()
+    FIREWALL_EVENT = auto()
     TTL = auto()
     ICMP = auto()  # type and code in one
     ICMP_TYPE = auto()
@@ -45,6 +65,17 @@ class Role(IntEnum):
     FRAME_SIZE = auto()
 
 
+class Counting(IntEnum):
+    """Which bytes of a packet a counter counts."""
+
+    IP = 0
+    PAYLOAD = auto()  # those after the transport header
+    FRAMES = auto()  # the link header too
+
+
+INNER = Role.INNER_SOURCE_IPV4.value - Role.SOURCE_IPV4.value
+FLOW_DELETED, FLOW_DENIED, FLOW_UPDATED = 2, 3, 5  # firewall events
+
 # An element's number also tells its unit.
 START_UPTIME, END_UPTIME, START_SECONDS, END_SECONDS, START_MILLISECONDS, END_MILLISECONDS = (
     22, 21, 150, 151, 152, 153,
@@ -53,6 +84,7 @@ START_NTP, END_NTP, START_FINE_NTP, END_FINE_NTP, START_DELTA, END_DELTA = range
 DURATION_MILLISECONDS, DURATION_MICROSECONDS, OBSERVED_MILLISECONDS = 161, 162, 323
 INITIATOR_BYTES, RESPONDER_BYTES, INITIATOR_PACKETS, RESPONDER_PACKETS = 231, 232, 298, 299
 INPUT_INTERFACE, IP_SECTION, FRAME_SECTION = 10, 313, 315
+FIREWALL_EVENT, OLD_ASA_EVENT = 233, 40005
 
 REVERSE_ENTERPRISE = 29305  # RFC 5103: its elements are the usual ones, for the other direction
 REVERSE = 512  # added to such an element's number here
@@ -67,6 +99,15 @@ _ELEMENTS = {
     Role.SOURCE_PORT: (7,),
     Role.DESTINATION_PORT: (11,),
     Role.FLAGS: (6,),
+    Role.UDP_SOURCE_PORT: (180,),
+    Role.UDP_DESTINATION_PORT: (181,),
+    Role.TCP_SOURCE_PORT: (182,),
+    Role.TCP_DESTINATION_PORT: (183,),
+    Role.NAT_SOURCE: (225,),
+    Role.NAT_DESTINATION: (226,),
+    Role.NAT_SOURCE_PORT: (227,),
+    Role.NAT_DESTINATION_PORT: (228,),
+    Role.FIREWALL_EVENT: (FIREWALL_EVENT,),
     Role.TTL: (192, 52, 53),
     Role.ICMP: (32, 139),
     Role.ICMP_TYPE: (176, 178),
@@ -76,9 +117,9 @@ _ELEMENTS = {
     Role.OUTPUT: (14, 253),
     Role.DIRECTION: (61,),
     Role.PACKETS: (2, INITIATOR_PACKETS, 86, 24),
-    Role.BYTES: (1, INITIATOR_BYTES, 85, 352, 23),
+    Role.BYTES: (1, INITIATOR_BYTES, 85, 352, 353, 23, 417),
     Role.REVERSE_PACKETS: (REVERSE + 2, REVERSE + 86, RESPONDER_PACKETS),
-    Role.REVERSE_BYTES: (REVERSE + 1, REVERSE + 85, RESPONDER_BYTES),
+    Role.REVERSE_BYTES: (REVERSE + 1, REVERSE + 85, REVERSE + 352, RESPONDER_BYTES),
     Role.REVERSE_FLAGS: (REVERSE + 6,),
     Role.START: (START_MILLISECONDS, START_NTP, START_FINE_NTP, START_DELTA, START_UPTIME, START_SECONDS),
     Role.END: (
@@ -91,8 +132,8 @@ _ELEMENTS = {
     Role.TAKEN: (305, 309),
     Role.PASSED: (306,),
     Role.POPULATION: (310,),
-    Role.FRAME: (FRAME_SECTION, IP_SECTION),
-    Role.FRAME_SIZE: (312,),
+    Role.FRAME: (FRAME_SECTION, IP_SECTION, 104),
+    Role.FRAME_SIZE: (312, 103),
 }  # fmt: skip
 
 ROLES = len(Role)
@@ -100,6 +141,12 @@ ROLE_OF, RANK_OF = np.zeros((2, 2 * REVERSE), np.uint8)
 for _role, _elements in _ELEMENTS.items():
     ROLE_OF[list(_elements)] = _role
     RANK_OF[list(_elements)] = range(len(_elements), 0, -1)
+
+# By element. A total counts from the flow's start; the others count from its last report.
+IS_TOTAL = np.isin(np.arange(2 * REVERSE) % REVERSE, (85, 86, 353))
+COUNTING_OF = np.zeros(2 * REVERSE, np.uint8)
+COUNTING_OF[[INITIATOR_BYTES, RESPONDER_BYTES]] = Counting.PAYLOAD
+COUNTING_OF[[352, 353, 417]] = Counting.FRAMES
 
 # A NetFlow v5 record, as the (element, size) of a template.
 NETFLOW5_FIELDS = (

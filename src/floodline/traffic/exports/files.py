@@ -8,8 +8,9 @@ import numpy as np
 
 from floodline.errors import InputError, raise_together
 from floodline.traffic.captures import read_captures
+from floodline.traffic.exports.answers import WaitingAnswers
 from floodline.traffic.exports.decoder import Decoded, ExportDecoder
-from floodline.traffic.exports.state import DATAGRAM
+from floodline.traffic.exports.state import DATAGRAM, NEVER
 from floodline.traffic.record import PACKET, UDP, UNFRAGMENTED, Batch, InputSummary, Rows
 
 _DATAGRAMS_AT_ONCE = 1024
@@ -29,19 +30,22 @@ def read_exports(
     frames = InputSummary(skipped=summary.skipped, notices=summary.notices)
     frames_before, before = summary.frames, decoder.counts()
 
-    def counted(decoded: Decoded) -> Decoded:
+    answers = WaitingAnswers()
+
+    def counted(decoded: Decoded, now: int) -> Decoded:
         summary.frames = frames_before + frames.frames
         summary.records += len(decoded.flows) + len(decoded.samples.rows)
-        return decoded
+        return Decoded(decoded.samples, answers.passed(decoded.flows, now))
 
     faults = []
     with closing(read_captures(paths, frames, batch_size=_DATAGRAMS_AT_ONCE, progress=progress)) as batches:
         try:
             for batch in batches:
-                yield counted(decoder.decode(batch.data, _datagrams_of(batch, summary)))
+                datagrams = _datagrams_of(batch, summary)
+                yield counted(decoder.decode(batch.data, datagrams), int(datagrams["time"].max(initial=0)))
         except InputError as error:
             faults.append(error)
-    yield counted(decoder.finish())
+    yield counted(decoder.finish(), NEVER)
     counts = {name: count - before[name] for name, count in decoder.counts().items()}
     for name, reason in _REASONS.items():
         _skip(summary, reason, counts[name])
@@ -72,6 +76,7 @@ def _datagrams_of(batch: Batch, summary: InputSummary) -> Rows:
         rows["source_low"],
     )
     datagrams["offset"], datagrams["length"] = rows["offset"] + rows["payload_start"], rows["payload_length"]
+    datagrams["ports"] = rows["source_port"].astype(np.int64) << 16 | rows["destination_port"]
     return datagrams
 
 

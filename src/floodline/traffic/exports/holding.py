@@ -30,6 +30,7 @@ def hold(state: State, data: Bytes, at: int, end: int) -> bool:
         run.held_bytes,
         length,
     )
+    held.ports = run.scope  # its session is settled
     run.held += 1
     run.held_bytes += length
     run.retry_at = min(run.retry_at, max(run.time + HOLD, run.now + _RETRY_PAUSE))

@@ -3,14 +3,18 @@
 from floodline.compiled import inlined, subroutine
 from floodline.traffic.exports.elements import Role
 from floodline.traffic.exports.holding import note_learning
-from floodline.traffic.exports.state import MAX_RATE, RATES, Count, Sign, State
-from floodline.traffic.exports.tables import find, notice, place
+from floodline.traffic.exports.state import MAX_RATE, NETFLOW5_RECORD, RATES, Count, Sign, State
+from floodline.traffic.exports.tables import find, notice, place, show
 from floodline.traffic.exports.templates import has
-from floodline.traffic.record import Row
+from floodline.traffic.record import ACK, FIN, SYN, TCP, Bytes, Row
+from floodline.traffic.wire import big16, big32, byte
 
 # What a rate was stated for, narrowest first. LATEST is the last stated, whatever for.
 SAMPLER, INTERFACE, WHOLE, LATEST = range(4)
 KIND_SHIFT = 40  # the kind lies in a key's scope, above the stream's. Without the stream's, it is for any
+
+_NETFLOW5_RATE, _SURVEY = 0x3FFF, 1000
+_PACKETS_AT, _FLAGS_AT, _PROTOCOL_AT = 16, 37, 38  # in a NetFlow v5 record
 
 
 @inlined
@@ -18,11 +22,30 @@ def stated_rate(state: State, template: Row) -> int:
     """The rate in the record in hand, or 0."""
     values = state.values
     rate, taken = values[Role.RATE.value], values[Role.TAKEN.value]
+    if MAX_RATE <= rate < 1 << 32 and not rate & 0xFFFF:  # RouterOS 6 sends the low byte first
+        rate = rate >> 24 | (rate >> 8 & 0xFF00)
+        show(state, Sign.SWAPPED_RATE.value)
     if not rate and taken > 0:
         population, passed = values[Role.POPULATION.value], values[Role.PASSED.value]
         is_alone = not population and not has(template, Role.PASSED.value)  # then it is meant as the rate
         rate = taken if is_alone else ((population or taken + passed) + taken // 2) // taken
     return int(rate) if 0 < rate <= MAX_RATE else 0
+
+
+@subroutine
+def netflow5_rate(stream: Row, data: Bytes, body: int, end: int) -> int:
+    """Cisco keeps the field's top two bits for a mode, and Juniper does not. People choose round rates."""
+    whole = big16(data, body - 2, body)
+    low = whole & _NETFLOW5_RATE
+    if whole and not low:  # a high rate, or a mode without sampling, which shows connections end to end
+        for at in range(body, end if stream.surveyed < _SURVEY else body, NETFLOW5_RECORD):
+            flags, protocol = byte(data, at + _FLAGS_AT, end), byte(data, at + _PROTOCOL_AT, end)
+            is_whole = protocol == TCP and flags & (SYN | ACK | FIN) == SYN | ACK | FIN
+            stream.surveyed += 1
+            stream.whole_connections += is_whole and big32(data, at + _PACKETS_AT, end) > 2
+        return 0 if 100 * stream.whole_connections > stream.surveyed else whole
+    is_low_round = low < 100 or not low & (low - 1)
+    return whole if whole == 0xFFFF or (whole % 100 == 0 and not is_low_round) else low
 
 
 @subroutine

@@ -1,9 +1,9 @@
 """One sampled packet to its rows, for sFlow and for IPFIX's packet reports."""
 
 from floodline.compiled import subroutine
-from floodline.traffic.exports.admission import SAMPLE_CLAIM, admit
+from floodline.traffic.exports.admission import SAMPLE, admit
 from floodline.traffic.exports.rates import rate_to_use
-from floodline.traffic.exports.state import Count, State
+from floodline.traffic.exports.state import MAX_RATE, Count, State
 from floodline.traffic.frames import decode_frame
 from floodline.traffic.record import SAMPLED, Bytes, Row, Rows
 
@@ -18,14 +18,17 @@ def decode_sample(state: State, data: Bytes, at: int, end: int, length: int, lin
 
 
 @subroutine
-def keep_sample(state: State, samples: Rows, rows: int, stated: int, interface: int, is_egress: bool) -> None:
-    """Count the rows that were just written."""
+def keep_sample(
+    state: State, samples: Rows, rows: int, stated: int, interface: int, side: int, dropped: int
+) -> None:
+    """Count the rows that were just written. They also stand for `dropped` packets."""
     run: Row = state.run[0]
     if not rows:
         state.counts[Count.SAMPLES_WITHOUT_IP.value] += 1
         return
     outermost: Row = samples[run.samples + rows - 1]
-    rate = admit(state, outermost, interface, is_egress, SAMPLE_CLAIM) * rate_to_use(state, stated)
+    rate = rate_to_use(state, stated)
+    rate = min(rate + dropped, MAX_RATE) * admit(state, outermost, interface, side, rate, 1, 0, SAMPLE)
     if not rate:
         return
     for index in range(run.samples, run.samples + rows):

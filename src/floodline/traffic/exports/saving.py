@@ -7,20 +7,22 @@ from typing import Any
 import numpy as np
 
 from floodline.traffic.addresses import halves
-from floodline.traffic.exports.elements import ROLE_OF, Role
+from floodline.traffic.exports.elements import INNER, ROLE_OF, Role
 from floodline.traffic.exports.rates import KIND_SHIFT, LATEST
 from floodline.traffic.exports.state import (
     LIVE,
     MAX_RATE,
+    MAX_SESSIONS,
     MAX_VARIABLE_FIELDS,
     RATES,
+    SESSION_SHIFT,
     TEMPLATE,
     TEMPLATES,
     State,
 )
 from floodline.traffic.exports.tables import place_saved
 from floodline.traffic.exports.templates import VARIABLE
-from floodline.traffic.exports.troubles import exporter_of
+from floodline.traffic.exports.troubles import RECENT, exporter_of
 from floodline.traffic.record import Row, Rows
 
 VERSION = 1
@@ -31,20 +33,36 @@ def signed_halves(address: str) -> list[int]:
 
 
 def to_json(state: State) -> bytes:
-    templates = []
-    for slot in np.flatnonzero(state.template_keys["state"] == LIVE):
-        template = state.templates[slot]
-        generation = state.streams["generation"][template["stream"], template["is_options"]]
-        if template["shortest"] and template["generation"] == generation:
-            templates.append(_key_document(state.template_keys[slot]) | _template_document(template))
-    rates = [
-        _key_document(key) | {"rate": int(key["value"])} for key in state.rates[state.rates["state"] == LIVE]
-    ]
-    return json.dumps({"version": VERSION, "templates": templates, "rates": rates}).encode()
+    """Sessions do not outlast a restart, so a template is left out if two in use differ on it."""
+    templates: dict[tuple[object, ...], dict[str, Any] | None] = {}
+    last_used: dict[tuple[object, ...], int] = {}
+    for slot in _oldest_first(state.template_keys):
+        key, template = state.template_keys[slot], state.templates[slot]
+        stream = state.streams[template["stream"]]
+        is_current = template["generation"] == stream["generation"][template["is_options"]]
+        if template["shortest"] and is_current and not stream["is_superseded"]:
+            name, document = (
+                tuple(_key_document(key).values()),
+                _key_document(key) | _template_document(template),
+            )
+            is_disputed = templates.get(name, document) != document and key["used"] < last_used[name] + RECENT
+            templates[name], last_used[name] = None if is_disputed else document, int(key["used"])
+    rates = {
+        tuple(_key_document(key).values()): _key_document(key) | {"rate": int(key["value"])}
+        for key in state.rates[_oldest_first(state.rates)]
+    }
+    kept = [each for each in templates.values() if each]
+    return json.dumps({"version": VERSION, "templates": kept, "rates": list(rates.values())}).encode()
+
+
+def _oldest_first(keys: Rows) -> list[int]:
+    slots = np.flatnonzero(keys["state"] == LIVE)
+    return list(slots[keys["used"][slots].argsort()].tolist())
 
 
 def _key_document(key: Row) -> dict[str, Any]:
-    return {"exporter": exporter_of(key), "scope": int(key["scope"]), "number": int(key["number"])}
+    scope = int(key["scope"]) & ~((MAX_SESSIONS - 1) << SESSION_SHIFT)
+    return {"exporter": exporter_of(key), "scope": scope, "number": int(key["number"])}
 
 
 def _template_document(template: Row) -> dict[str, Any]:
@@ -100,13 +118,14 @@ def _template(document: dict[str, Any]) -> Row:
         if role == Role.FRAME and size == VARIABLE:
             fits = run < len(runs) - 1 and offset == runs[run]
         else:
-            is_ipv4 = role in (Role.SOURCE_IPV4, Role.DESTINATION_IPV4)
-            is_half = Role.SOURCE_HIGH <= role <= Role.DESTINATION_LOW
+            outer = role - INNER if Role.INNER_SOURCE_IPV4 <= role <= Role.INNER_FLAGS else role
+            is_ipv4 = outer in (Role.SOURCE_IPV4, Role.DESTINATION_IPV4)
+            is_half = Role.SOURCE_HIGH <= outer <= Role.DESTINATION_LOW
             least, most = (
                 (4, 4) if is_ipv4 else (8, 8) if is_half else (1, VARIABLE if role == Role.FRAME else 8)
             )
             fits = least <= size <= most and offset + size <= runs[run]
-        if not fits or not ROLE_OF[element]:
+        if not fits or element < 0 or not ROLE_OF[element]:
             raise ValueError(f"a template's field {name} is impossible")
         template["element"][role], template["run"][role] = element, run
         template["offset"][role], template["size"][role] = offset, size
@@ -118,5 +137,6 @@ def _template(document: dict[str, Any]) -> Row:
 def _place(state: State, keys: Rows, table: int, key: list[int]) -> int:
     run = state.run[0]
     run["high"], run["low"], scope, number = key
+    run["sender_high"], run["sender_low"] = key[:2]
     run["scope"] = scope & ((1 << KIND_SHIFT) - 1)
     return place_saved(state, keys, table, scope, number)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from floodline.compiled import kernel
 from floodline.traffic.addresses import IPV4_MARK, Network, halves
 from floodline.traffic.record import Bytes, Row, Rows
-from floodline.traffic.wire import big32, big64
+from floodline.traffic.wire import big16, big32, big64
 
 NAME_SIZE = 32  # room for a sockaddr_in6
 
@@ -28,6 +28,7 @@ def admit_senders(
     names: Bytes,
     lengths: NDArray[np.uint32],
     is_ipv6: bool,
+    port: int,
     stride: int,
     allowed: Rows,
     times: NDArray[np.int64],
@@ -51,6 +52,7 @@ def admit_senders(
                 datagram: Row = datagrams[count]
                 datagram.time, datagram.high, datagram.low = times[index], high, low
                 datagram.offset, datagram.length = index * stride, lengths[index]
+                datagram.ports = big16(names, at + 2, end) << 16 | port
                 count += 1
                 break
         else:

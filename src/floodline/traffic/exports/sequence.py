@@ -1,4 +1,4 @@
-"""What a datagram's header tells of its exporter: a wrong clock, a restart, lost datagrams."""
+"""What a datagram's header tells of its exporter: a wrong clock, and lost datagrams."""
 
 from floodline.compiled import subroutine
 from floodline.traffic.exports.state import IPFIX, NETFLOW5, SFLOW, Count, Sign, State
@@ -9,31 +9,21 @@ from floodline.traffic.record import SECOND, Row
 UNKNOWN = -1
 
 _CLOCK_TOLERANCE = 60  # seconds
-_JUST_STARTED, _REORDERING = 600_000, 10_000  # milliseconds of uptime
 _LATEST, _MOST_LOST = 64, 100_000  # datagrams. A greater step back or ahead is a new numbering
 _MEMORY = 20_000  # datagrams
 _TOLERATED_LOSS = 100  # one in this many
 
 
 @subroutine
-def greet(state: State, sequence: int) -> None:
+def greet(state: State) -> None:
     """Before the datagram is read."""
     run: Row = state.run[0]
     exporter: Row = state.exporters[run.exporter]
-    stream: Row = state.streams[run.stream]
     exporter.first, exporter.last = exporter.first or run.time, run.time
     skew = wrapped(run.clock // 1000 - (run.time + run.wall_offset) // SECOND)
     if run.version != SFLOW and abs(skew) > _CLOCK_TOLERANCE:
         exporter.skew = skew
         show(state, Sign.WRONG_CLOCK.value)
-    has_rebooted = run.uptime < min(_JUST_STARTED, stream.uptime - _REORDERING)
-    if stream.heard and has_rebooted and sequence < stream.sequence:
-        # The old templates' numbers may now mean other fields.
-        state.counts[Count.RESTARTS.value] += 1
-        stream.generation[0] += 1
-        stream.generation[1] += 1
-        stream.heard = 0
-    stream.uptime = run.uptime
 
 
 @subroutine

@@ -2,17 +2,33 @@
 
 from floodline.compiled import inlined, subroutine
 from floodline.traffic.addresses import IPV4_MARK
-from floodline.traffic.exports.admission import NO_INTERFACE
+from floodline.traffic.exports.admission import EGRESS, INGRESS, NO_INTERFACE
 from floodline.traffic.exports.samples import LINK_RAW, decode_sample, keep_sample
-from floodline.traffic.exports.state import State
+from floodline.traffic.exports.state import MAX_RATE, Count, Sign, State
+from floodline.traffic.exports.tables import mixed, show
+from floodline.traffic.exports.times import wrapped
 from floodline.traffic.links import LINK_ETHERNET
-from floodline.traffic.record import ICMP, ICMPV6, KNOWN_FLAGS, KNOWN_PORTS, TCP, UDP, Bytes, Row, Rows
+from floodline.traffic.record import (
+    ICMP,
+    ICMPV6,
+    KNOWN_FLAGS,
+    KNOWN_PORTS,
+    SECOND,
+    TCP,
+    UDP,
+    Bytes,
+    Row,
+    Rows,
+)
 from floodline.traffic.wire import big32, big64
 
 _FLOW_SAMPLE, _EXPANDED_FLOW_SAMPLE = 1, 3
 _RAW_HEADER, _IPV4_DATA, _IPV6_DATA = 1, 3, 4
 _HEADER_ETHERNET, _HEADER_IPV4, _HEADER_IPV6 = 1, 11, 12
 _INTERNAL = 0x3FFFFFFF  # as an interface: the device itself. Above it are kinds that name no one interface
+
+_DROPS_ARE_RECENT = 2 * SECOND
+_REORDERED, _MOST_DROPS, _POOL_NOISE, _SHARED_BY = 64, 100_000, 16, 8  # samples
 
 
 @subroutine
@@ -32,6 +48,7 @@ def read_samples(state: State, data: Bytes, at: int, end: int, count: int, sampl
 @inlined
 def _read_flow_sample(state: State, data: Bytes, at: int, end: int, is_expanded: bool, samples: Rows) -> bool:
     # The source is where the sampler sits. Its type lies above its index, and is 0 for an interface.
+    sequence, counters = big32(data, at, end), big64(data, at + (16 if is_expanded else 12), end)
     if is_expanded:
         source, rate = big64(data, at + 4, end), big32(data, at + 12, end)
         interface, output, at = big64(data, at + 24, end), big64(data, at + 32, end), at + 44
@@ -61,11 +78,45 @@ def _read_flow_sample(state: State, data: Bytes, at: int, end: int, is_expanded:
     if fields_kind and not rows:  # all the records of a sample describe one packet
         _read_fields(state, data, fields_at, end, fields_kind == _IPV6_DATA, samples)
         rows = 1
-    is_egress = source != 0 and source == output and source != interface
+    side = EGRESS if source != 0 and source == output and source != interface else INGRESS
+    dropped = _share_of_drops(state, source, sequence, rate, counters >> 32, counters)
     keep_sample(
-        state, samples, rows, rate, interface if 0 < interface < _INTERNAL else NO_INTERFACE, is_egress
+        state, samples, rows, rate, interface if 0 < interface < _INTERNAL else NO_INTERFACE, side, dropped
     )
     return True
+
+
+@inlined
+def _share_of_drops(state: State, source: int, sequence: int, rate: int, pool: int, drops: int) -> int:
+    """The packets that this sample takes on for those that its agent picked and had to drop.
+
+    Some agents share one count of drops among their sources, so the source's pool must bear them out.
+    """
+    run: Row = state.run[0]
+    key = mixed(mixed(run.stream, source), 0)
+    last: Row = state.samplers[key & (len(state.samplers) - 1)]
+    samples, new_drops = wrapped(sequence - last.sequence), wrapped(drops - last.drops)
+    is_known = last.key == key and run.time < last.time + _DROPS_ARE_RECENT
+    if is_known and -_REORDERED <= samples <= 0:
+        return 0
+    if is_known and samples > 0 and new_drops >= 0 and rate <= MAX_RATE:
+        dropped, passed = int(min(new_drops / samples, _MOST_DROPS) * rate), (pool - last.pool) & 0xFFFFFFFF
+        is_measured = passed not in (0, samples * rate)  # else the agent keeps no pool, or works it out
+        last.dropped += dropped
+        last.unsampled += passed // samples - rate if is_measured else dropped
+        last.unsampled = max(last.unsampled, -_POOL_NOISE * rate)
+        state.counts[Count.SAMPLES_DROPPED_BY_AGENTS.value] += new_drops
+    else:
+        last.dropped = last.unsampled = 0
+    last.key, last.time, last.sequence, last.pool, last.drops = key, run.time, sequence, pool, drops
+    share = last.dropped // _SHARED_BY
+    if not share:
+        return 0
+    show(state, Sign.AGENT_DROPS.value)
+    last.dropped -= share
+    share = max(min(share, last.unsampled), 0)
+    last.unsampled -= share
+    return int(share)
 
 
 @subroutine

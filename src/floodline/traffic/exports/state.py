@@ -11,17 +11,21 @@ from floodline.traffic.exports.elements import ROLES
 from floodline.traffic.record import RECORD, SECOND, Bytes, Rows
 
 SFLOW, NETFLOW5, NETFLOW9, IPFIX = 0, 5, 9, 10  # a datagram's first two bytes
+NETFLOW5_RECORD = 48
 
 MAX_EXPORTERS, MAX_STREAMS, MAX_TEMPLATES, MAX_RATES, MAX_PORTS = 2048, 4096, 16384, 16384, 32768
 STREAMS, TEMPLATES, RATES, PORTS = range(4)
 SHARES = 8  # one exporter may fill this part of each of these four tables
+MAX_SESSIONS, SESSION_SHIFT = 16, 36  # a scope is a session, a version and a domain, from the top
 MAX_VARIABLE_FIELDS = 63
+COUNTERS, EARLIER_WAYS = 4, 4
 MAX_RATE = 1 << 24
 MAX_THINNING = 128
 HOLD = 10 * SECOND  # how long data waits for its template or its sampling rate
 NEVER = 1 << 62
 
 _HELD_SETS, _HELD_BYTES, _CLAIMS = 4096, 3 << 20, 1 << 17
+_EARLIER, _PAIRS, _LEADS, _SAMPLERS = 1 << 16, 1 << 12, 1 << 14, 1 << 14
 
 
 class Count(IntEnum):
@@ -30,11 +34,13 @@ class Count(IntEnum):
     PACKET_SAMPLES = auto()
     OPTION_RECORDS = auto()
     DUPLICATE_RECORDS = auto()
+    REPEATED_TEARDOWNS = auto()
     SHED_RECORDS = auto()
     RECORDS_WITHOUT_RATE = auto()
     RECORDS_ENDING_EARLY = auto()
     RECORDS_WITHOUT_TRAFFIC = auto()
     SAMPLES_WITHOUT_IP = auto()
+    SAMPLES_DROPPED_BY_AGENTS = auto()
     DATAGRAMS_LOST = auto()
     DATAGRAMS_LATE = auto()
     RESTARTS = auto()
@@ -52,6 +58,8 @@ class Sign(IntEnum):
     """Of wrong telemetry."""
 
     NO_RATE = 0
+    SWAPPED_RATE = auto()
+    AGENT_DROPS = auto()
     WRONG_CLOCK = auto()
     WRONG_TIMES = auto()
     ENDS_EARLY = auto()
@@ -67,7 +75,8 @@ def _numbers(*names: str) -> list[tuple[str, str]]:
 
 
 # Addresses are halves as in a row, but signed: Numba turns a mix of signed and unsigned into floats.
-DATAGRAM = np.dtype(_numbers("time", "high", "low", "offset", "length"))
+# `ports` is any number that tells one sender's UDP sessions apart.
+DATAGRAM = np.dtype(_numbers("time", "high", "low", "offset", "length", "ports"))
 
 GIVEN_RATE = np.dtype(_numbers("high", "low", "rate"))
 
@@ -88,6 +97,8 @@ EXPORTER = np.dtype(
     [
         ("first", "i8"),  # arrivals
         ("last", "i8"),
+        *_numbers("sender_high", "sender_low"),  # where its datagrams come from: a relay, for some agents
+        ("sessions", "i8"),  # the most that one of its domains has had
         ("given_rate", "i8"),  # by the user; 0 if none, and -1 until looked up
         ("rate_kinds", "i8"),  # a bit for each kind that it has stated
         ("promises_rate", "i8"),  # it has described options that hold one
@@ -100,10 +111,17 @@ EXPORTER = np.dtype(
     ]
 )
 
-# One exporter's datagrams of one version and domain.
+# One exporter's datagrams of one session, version and domain.
 STREAM = np.dtype(
     [
-        *_numbers("heard", "sequence", "uptime"),
+        *_numbers("heard", "sequence", "uptime", "ports"),
+        *_numbers("first_turn", "last_turn", "data_turn"),  # in the count of all datagrams
+        ("is_superseded", "i8"),  # by a restart
+        ("shown", "i8"),  # the `known` bits that its records have had
+        ("outer_address", "i8"),  # of its NAT, when last seen
+        *_numbers("surveyed", "whole_connections"),  # among its first NetFlow v5 records
+        # Records without usable times: how many came in this second and in a usual one, and the last surge.
+        *_numbers("second", "in_second", "usual_in_second", "surge_first", "surge_last", "surge_span"),
         ("records", "i8"),  # in its last datagram; -1 if unknown
         ("boot", "i8"),  # milliseconds since the epoch; 0 if unknown
         ("generation", "i8", (2,)),  # of data and of options templates. Earlier ones are void
@@ -129,18 +147,40 @@ TEMPLATE = np.dtype(
     align=True,
 )
 
-# Who reports a flow. Others' reports of it are duplicates until then.
-CLAIM = np.dtype([("until", "i8"), ("tag", "i4"), ("reporter", "i4")])
+# Who reports a flow, and the span of its last report. Times are milliseconds, modulo 2**32.
+CLAIM = np.dtype(
+    [
+        *((name, "i4") for name in ("tag", "reporter", "until", "start", "end")),
+        ("ingress", "u2"),
+        ("is_weighed", "u2"),
+    ]
+)
+
+# A flow's last report, in milliseconds. `counts` are as reported, and `size` is the bytes that it added.
+EARLIER = np.dtype(
+    [*_numbers("key", "arrival", "size", "start", "duration", "span", "event"), ("counts", "i8", (COUNTERS,))]
+)
+
+INGRESS_PORT = np.dtype(_numbers("exporter", "is_named", "shared_at"))
+
+# Two ingress ports that have reported the same flows: in how many seconds, and when last.
+PAIR = np.dtype([*_numbers("key", "is_proven", "seconds", "last"), ("evidence", "f8")])
+
+# The port that has counted the most packets to a destination, by how many, and how many in this epoch.
+LEAD = np.dtype(_numbers("key", "ingress", "rate", "margin", "recent", "epoch"))
+
+# An sFlow data source's counters in its last sample, and the packets that its drops and its pool add.
+SAMPLER_COUNTS = np.dtype(_numbers("key", "time", "sequence", "pool", "drops", "dropped", "unsampled"))
 
 RUN = np.dtype(
     _numbers(
-        *("seed", "random", "default_rate", "thinning", "ports"),
+        *("seed", "random", "default_rate", "thinning", "ingresses"),
         "wall_offset",  # added to a datagram's time, it gives the wall clock's
         *("flows", "samples"),  # rows written
         *("held", "held_bytes", "retry_at", "retrying", "has_learned", "now"),
         # Of the datagram in hand. `start` is its offset, and `clock` and `uptime` are milliseconds.
         *("time", "high", "low", "start", "exporter", "stream", "version", "scope", "clock", "uptime"),
-        "header_rate",
+        *("header_rate", "sender_high", "sender_low", "ports"),
     )
 )
 
@@ -157,7 +197,12 @@ class State(NamedTuple):
     templates: Rows  # and, last, NetFlow v5's
     rates: Rows
     ports: Rows
+    ingresses: Rows  # by ingress number
     claims: Rows
+    pairs: Rows
+    leads: Rows
+    earlier: Rows
+    samplers: Rows
     held: Rows
     held_data: Bytes
     values: NDArray[np.int64]  # of the record in hand, by role
@@ -181,7 +226,12 @@ def new_state() -> State:
         templates=np.zeros(MAX_TEMPLATES + 1, TEMPLATE),
         rates=np.zeros(MAX_RATES, KEY),
         ports=np.zeros(MAX_PORTS, KEY),
+        ingresses=np.zeros(MAX_PORTS + 1, INGRESS_PORT),
         claims=np.zeros(_CLAIMS, CLAIM),
+        pairs=np.zeros(_PAIRS, PAIR),
+        leads=np.zeros(_LEADS, LEAD),
+        earlier=np.zeros(_EARLIER, EARLIER),
+        samplers=np.zeros(_SAMPLERS, SAMPLER_COUNTS),
         held=np.zeros(_HELD_SETS, DATAGRAM),
         held_data=np.zeros(_HELD_BYTES, np.uint8),
         values=np.zeros(ROLES, np.int64),

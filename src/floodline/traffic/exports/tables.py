@@ -78,8 +78,8 @@ def place(state: State, keys: Rows, table: int, scope: int, number: int) -> int:
 
 
 @subroutine
-def enter_stream(state: State) -> bool:
-    """Find the exporter and stream of the datagram in hand. False if there is no room for them."""
+def enter_exporter(state: State) -> bool:
+    """Find the exporter of the datagram in hand. False if there is no room for it."""
     run: Row = state.run[0]
     run.exporter = slot = probe(state.exporter_keys, run, 0, 0)
     if slot < 0:
@@ -96,10 +96,20 @@ def enter_stream(state: State) -> bool:
             given: Row = state.given_rates[index]
             if given.high == run.high and given.low == run.low:
                 exporter.given_rate = given.rate
+                break
+            if given.high == run.sender_high and given.low == run.sender_low:
+                exporter.given_rate = given.rate
+    exporter.sender_high, exporter.sender_low = run.sender_high, run.sender_low
     key.used = max(key.used, run.time)
+    return True
+
+
+@inlined
+def enter_stream(state: State) -> bool:
+    run: Row = state.run[0]
     run.stream = slot = place(state, state.stream_keys, STREAMS, run.scope, 0)
     if slot >= 0:
-        key = state.stream_keys[slot]
+        key: Row = state.stream_keys[slot]
         key.used = max(key.used, run.time)
     return slot >= 0
 
@@ -119,7 +129,11 @@ def notice(state: State, count: int, sign: int) -> None:
 
 @kernel
 def place_saved(state: State, keys: Rows, table: int, scope: int, number: int) -> int:
-    return place(state, keys, table, scope, number) if enter_stream(state) else -1
+    if not (enter_exporter(state) and enter_stream(state)):
+        return -1
+    exporter: Row = state.exporters[state.run[0]["exporter"]]
+    exporter.sessions = max(exporter.sessions, 1)
+    return place(state, keys, table, scope, number)
 
 
 def forget_idle(state: State, before: int) -> None:

@@ -2,9 +2,14 @@
 
 from floodline.compiled import inlined, kernel, subroutine
 from floodline.traffic.exports.elements import (
+    COUNTING_OF,
+    FIREWALL_EVENT,
     INITIATOR_BYTES,
     INITIATOR_PACKETS,
+    INNER,
     INPUT_INTERFACE,
+    IS_TOTAL,
+    OLD_ASA_EVENT,
     RANK_OF,
     RESPONDER_BYTES,
     RESPONDER_PACKETS,
@@ -31,6 +36,16 @@ _LONGEST_RECORD = 0xFFFF
 @inlined
 def has(template: Row, role: int) -> bool:
     return bool(template.element[role] != 0)
+
+
+@inlined
+def counting_of(template: Row, role: int) -> int:
+    return int(COUNTING_OF[template.element[role]])
+
+
+@inlined
+def is_total(template: Row, role: int) -> bool:
+    return bool(IS_TOTAL[template.element[role]])
 
 
 @inlined
@@ -104,7 +119,7 @@ def _lay_out(template: Row, data: Bytes, at: int, end: int, fields: int, scopes:
         elif field < scopes:
             element = INPUT_INTERFACE if element == _INTERFACE_SCOPE else 0
         elif element >= REVERSE:
-            element = 0
+            element = FIREWALL_EVENT if element == OLD_ASA_EVENT else 0
         shortest += 1 if size == VARIABLE else size
         if at > end or shortest > _LONGEST_RECORD:
             return -1
@@ -135,7 +150,8 @@ def _lay_out(template: Row, data: Bytes, at: int, end: int, fields: int, scopes:
 def _cast(template: Row, element: int, size: int) -> None:
     """Give the next field its role, unless its size is wrong or a better one has it."""
     role = int(ROLE_OF[element])
-    if RANK_OF[element] <= RANK_OF[template.element[role]] or size == 0:
+    inner = INNER if 0 < role <= Role.FLAGS.value and has(template, role) else 0
+    if RANK_OF[element] <= RANK_OF[template.element[role + inner]] or size == 0:
         return
     parts = 1
     if role in (Role.SOURCE_HIGH.value, Role.DESTINATION_HIGH.value):
@@ -144,6 +160,7 @@ def _cast(template: Row, element: int, size: int) -> None:
         fits = size == 4
     else:
         fits = size <= 8 or role == Role.FRAME.value
+    role += inner
     for part in range(parts if fits else 0):
         template.element[role + part], template.size[role + part] = element, size
         template.run[role + part] = template.variables

@@ -51,11 +51,20 @@ def _sentence(state: State, slot: int, sign: Sign | None, now: int) -> str:
                 "sent records without a sampling rate, which are counted as unsampled. "
                 "If it samples, give its rate in collector.sampling, or with --sampling for a file"
             )
+        case Sign.SWAPPED_RATE:
+            return (
+                "sends its sampling rate with the bytes swapped, such as 16,777,216 for 1. "
+                "They are swapped back"
+            )
+        case Sign.AGENT_DROPS:
+            return "drops samples, and the rest are scaled up for them. Have it sample fewer packets"
         case Sign.WRONG_CLOCK:
             side = "ahead" if exporter["skew"] > 0 else "behind"
             return f"has a clock that is {abs(exporter['skew']):,} s {side}. Rates are not affected"
         case Sign.WRONG_TIMES:
-            return "dates its flows far from its own clock. They are counted from their arrival"
+            return (
+                "dates its flows far from its own clock. They are spread over the time before their arrival"
+            )
         case Sign.ENDS_EARLY:
             return "sent records that end before they start. Each is spread over at least a minute"
         case Sign.LOSS:
@@ -75,6 +84,6 @@ def _sentence(state: State, slot: int, sign: Sign | None, now: int) -> str:
                 )
             return (
                 f"reports the same traffic as {exporter_of(state.exporter_keys[exporter['rival']])}. "
-                "Flows seen from both are counted once, but sampling hides some: export only from the "
-                "routers where traffic enters, or list only those in collector.exporters"
+                "What both are seen to carry is counted once, but sampling can hide that: export only from "
+                "the routers where traffic enters, or list only those in collector.exporters"
             )

@@ -6,12 +6,11 @@ import pytest
 
 import floodline
 from floodline.traffic.exports.decoder import ExportDecoder
-from floodline.traffic.pacing.files import replayed
-from floodline.traffic.record import SECOND
+from floodline.traffic.record import REPORT_STEP, SECOND
+from floodline.traffic.reports import as_batch
 from tests.exports.craft import CLOCK, Flow, ipfix
 from tests.exports.decoding import decode
 from tests.logs.reports import write_datagrams
-from tests.pacing.test_pacer import joined, paced
 
 NOW, UPTIME = 1_700_000_000, 100_000_000
 TARGET = 0xC000020A
@@ -73,15 +72,12 @@ def test_a_capture_of_exports_suggests_the_option(tmp_path):
     assert "--exports" in notice
 
 
-@pytest.mark.parametrize("skew", [0, 20])
-@pytest.mark.parametrize("live", [True, False])
-def test_flows_that_end_after_the_whole_second_in_the_header_keep_their_distances(live, skew):
+def test_flows_that_end_after_the_whole_second_in_the_header_keep_their_distances():
     flows = [Flow(f"198.51.100.{each}", packets=1, duration=0, age=-each / 10) for each in range(10)]
-    records = decode(ExportDecoder(), ipfix(flows), at=CLOCK + 0.95 + skew).flows
-    rows = paced(records) if live else joined(replayed([records], []))
-    assert np.ptp(rows["time"]) >= 0.5 * SECOND
-    if not skew:
-        assert records["age"] / SECOND == pytest.approx(0.95 - np.arange(10) / 10, abs=0.002)
+    records = decode(ExportDecoder(), ipfix(flows), at=CLOCK + 0.95).flows
+    rows = as_batch(records).rows
+    assert np.ptp(rows["age"]) >= 0.5 * SECOND / REPORT_STEP
+    assert records["age"] / SECOND == pytest.approx(0.95 - np.arange(10) / 10, abs=0.002)
 
 
 @pytest.mark.parametrize(("port", "size", "incidents"), [(443, 1400, 0), (51820, 1400, 0), (5555, 60, 1)])

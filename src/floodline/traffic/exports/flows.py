@@ -1,0 +1,103 @@
+"""The data record in hand, as one flow record for each direction that it counts."""
+
+from floodline.compiled import inlined
+from floodline.traffic.exports.admission import EGRESS, HAIRPIN, INGRESS, admit, flow_hash
+from floodline.traffic.exports.continuation import REPEATED, SHORTEST_TIMEOUT, added_span
+from floodline.traffic.exports.elements import FLOW_DELETED, FLOW_DENIED, FLOW_UPDATED, Counting, Role
+from floodline.traffic.exports.flow_keys import IPV4_HEADER, IPV6_HEADER, open_tunnel, read_key, turn_round
+from floodline.traffic.exports.rates import rate_to_use
+from floodline.traffic.exports.state import Count, Sign, State
+from floodline.traffic.exports.tables import mixed, notice
+from floodline.traffic.exports.templates import counting_of, has
+from floodline.traffic.exports.times import MILLISECOND, times_of
+from floodline.traffic.record import GUESSED_LENGTH, ICMP, ICMPV6, TCP, UDP, Row, Rows
+
+_FULL_PACKET, _ETHERNET_HEADER, _TCP_HEADER, _DATAGRAM_HEADER = 1500, 14, 20, 8
+_MOST_PACKETS, _MOST_BYTES = 1 << 38, 1 << 50
+
+
+@inlined
+def side_of(state: State) -> int:
+    values = state.values
+    if values[Role.DIRECTION.value] != EGRESS:
+        return INGRESS
+    return HAIRPIN if values[Role.INPUT.value] == values[Role.OUTPUT.value] else EGRESS
+
+
+@inlined
+def read_flow(state: State, template: Row, stated: int, flows: Rows) -> None:
+    run: Row = state.run[0]
+    stream: Row = state.streams[run.stream]
+    values, event = state.values, state.values[Role.FIREWALL_EVENT.value]
+    all_packets = values[Role.PACKETS.value] | values[Role.REVERSE_PACKETS.value]
+    all_bytes = values[Role.BYTES.value] | values[Role.REVERSE_BYTES.value]
+    if not (0 <= all_packets < _MOST_PACKETS and 0 <= all_bytes < _MOST_BYTES):
+        notice(state, Count.MALFORMED_RECORD.value, Sign.MALFORMED.value)
+        return
+    counting = counting_of(template, Role.BYTES.value)
+    # A flow that was denied, or that ended with no payload, still had its first packet.
+    is_bare = event == FLOW_DENIED or (event == FLOW_DELETED and counting == Counting.PAYLOAD.value)
+    is_bare &= not all_packets | all_bytes
+    if not (all_packets | all_bytes or is_bare):  # such as a NAT's events
+        state.counts[Count.RECORDS_WITHOUT_TRAFFIC.value] += 1
+        return
+    around, is_exact = 0, True
+    if (
+        has(template, Role.INNER_PROTOCOL.value)
+        or has(template, Role.INNER_DESTINATION_IPV4.value)
+        or has(template, Role.INNER_DESTINATION_HIGH.value)
+    ):
+        around, is_exact = open_tunnel(values, template)
+    flow: Row = flows[run.flows]
+    read_key(values, template, stream, flow)
+    interface, side = values[Role.INPUT.value], side_of(state)
+    start, duration, age, least = times_of(state, template, is_bare or all_packets == 1)
+    if duration >= SHORTEST_TIMEOUT or event in (FLOW_UPDATED, FLOW_DELETED):
+        reporter = run.stream << 35 | (interface & 0xFFFFFFFF) << 2 | side
+        key = mixed(flow_hash(flow) ^ (flow.icmp_type << 8 | flow.icmp_code), reporter)
+        duration = added_span(state.earlier, values, template, key, run.time // MILLISECOND, start, duration)
+        if duration == REPEATED:
+            state.counts[Count.REPEATED_TEARDOWNS.value] += 1
+            return
+    rate = rate_to_use(state, stated)
+    packets, size = values[Role.PACKETS.value] + is_bare, values[Role.BYTES.value]
+    for is_reverse in range(
+        2 if values[Role.REVERSE_PACKETS.value] | values[Role.REVERSE_BYTES.value] else 1
+    ):
+        if is_reverse:
+            flows[run.flows] = flow
+            flow = flows[run.flows]
+            turn_round(flow, values[Role.REVERSE_FLAGS.value] & 0xFF)
+            packets, size = values[Role.REVERSE_PACKETS.value], values[Role.REVERSE_BYTES.value]
+            interface, side = values[Role.OUTPUT.value], INGRESS
+        if not packets | size:
+            continue
+        flow.arrival, flow.duration, flow.age = (
+            run.time,
+            max(duration, least) * MILLISECOND,
+            age * MILLISECOND,
+        )
+        _set_counts(flow, packets, size, counting, around)
+        flow.known |= GUESSED_LENGTH if is_bare or not is_exact else 0
+        weight = admit(state, flow, interface, side, rate, flow.packets, age, duration)
+        if weight:
+            flow.sampling = rate * weight
+            run.flows += 1
+            state.counts[Count.FLOW_RECORDS.value] += 1
+
+
+@inlined
+def _set_counts(flow: Row, packets: int, size: int, counting: int, around: int) -> None:
+    """As IP packets and their bytes. `around` is what a tunnel adds to each."""
+    headers = IPV6_HEADER if flow.destination_high else IPV4_HEADER
+    if not flow.fragment:
+        is_datagram = flow.protocol in (UDP, ICMP, ICMPV6)
+        headers += _TCP_HEADER if flow.protocol == TCP else _DATAGRAM_HEADER if is_datagram else 0
+    missing = -around - (_ETHERNET_HEADER if counting == Counting.FRAMES.value else 0)
+    if counting == Counting.PAYLOAD.value or not size:
+        missing = headers
+        flow.known |= GUESSED_LENGTH if flow.protocol == TCP or counting != Counting.PAYLOAD.value else 0
+    if not packets:  # some firewalls count bytes alone. The fewest packets that hold them raise no alarm
+        packets = -(-size // (_FULL_PACKET - missing))
+        flow.known |= GUESSED_LENGTH
+    flow.packets, flow.bytes = packets, max(size + packets * missing, 0)
