@@ -262,7 +262,7 @@ def test_agents_behind_one_relay():
     assert decode(decoder, *sent[:2]).samples.rows["packets"].tolist() == [7, 9]
     assert set(decoder.exporters()) == {*agents[:2], EXPORTER}
     decode(decoder, sent[2])
-    assert list(decoder.ports.values()) == [Port(name, 1) for name in (*agents[:2], EXPORTER)]
+    assert decoder.ports == {number: Port(name, 1) for number, name in enumerate((*agents[:2], EXPORTER), 1)}
 
 
 LAYOUTS = [[(8, 4), (12, 4), (2, 4), (1, 4)], [(8, 4), (12, 4), (1, 4), (2, 4)]]

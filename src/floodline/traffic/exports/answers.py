@@ -4,16 +4,15 @@ So what looks like a flood without its other direction waits a moment. It still 
 """
 
 import numpy as np
-from numpy.typing import NDArray
 
 from floodline.traffic.flow_record import FLOW_RECORD
-from floodline.traffic.record import ACK, SECOND, SYN, UDP, Rows, joined
+from floodline.traffic.record import ACK, GUESSED_LENGTH, SECOND, SYN, UDP, Rows, joined
 from floodline.traffic.services import AMPLIFIERS
 
 WAIT = SECOND
 
 _IS_AMPLIFIER_PORT = np.isin(np.arange(1 << 16), list(AMPLIFIERS))
-_BULK_PACKETS, _BULK_LENGTH = 100, 500
+_HEAVY_PACKETS = 100
 
 
 class WaitingAnswers:
@@ -22,23 +21,30 @@ class WaitingAnswers:
 
     def passed(self, flows: Rows, now: int) -> Rows:
         """Take flow records in order of arrival, and give those that are due by `now`, in order too."""
-        if len(flows) and (waits := _may_be_answers(flows)).any():
-            answers, flows = flows.compress(waits), flows.compress(~waits)
-            answers["arrival"] += WAIT
-            answers["age"] += WAIT
-            self._waiting = joined([self._waiting, answers])
+        if (flows["sampling"] == 1).any():  # a router that samples seldom sees both directions
+            flows = self._set_aside(flows)
         if not len(self._waiting) or self._waiting["arrival"][0] > now:
             return flows
         due = self._waiting["arrival"].searchsorted(now, "right")
         flows, self._waiting = joined([flows, self._waiting[:due]]), self._waiting[due:]
         return flows.take(flows["arrival"].argsort(kind="stable"))
 
-
-def _may_be_answers(flows: Rows) -> NDArray[np.bool_]:
-    """A router that samples seldom sees both directions, so its records do not wait."""
-    is_unsampled = flows["sampling"] == 1
-    if not is_unsampled.any():
-        return np.asarray(is_unsampled)
-    is_bulk = (flows["packets"] >= _BULK_PACKETS) & (flows["bytes"] >= _BULK_LENGTH * flows["packets"])
-    is_udp_answer = (flows["protocol"] == UDP) & (_IS_AMPLIFIER_PORT[flows["source_port"]] | is_bulk)
-    return np.asarray(is_unsampled & (is_udp_answer | (flows["tcp_flags"] == SYN | ACK)))
+    def _set_aside(self, flows: Rows) -> Rows:
+        """Both directions of a heavy UDP flow look like floods, so one packet of each goes ahead."""
+        is_unsampled, is_udp = flows["sampling"] == 1, flows["protocol"] == UDP
+        is_answer = (is_udp & _IS_AMPLIFIER_PORT[flows["source_port"]]) | (flows["tcp_flags"] == SYN | ACK)
+        waits = is_unsampled & (is_answer | (is_udp & (flows["source_port"] == 0)))  # or later fragments
+        is_heavy = is_unsampled & is_udp & ~waits & (flows["packets"] >= _HEAVY_PACKETS)
+        if not (waits | is_heavy).any():
+            return flows
+        later, ahead = flows.compress(waits | is_heavy), flows.compress(~waits)
+        rest, first = is_heavy[waits | is_heavy], is_heavy[~waits]
+        length = ahead["bytes"][first] // ahead["packets"][first]
+        ahead["packets"][first], ahead["bytes"][first] = 1, length
+        ahead["known"][first] |= GUESSED_LENGTH
+        later["packets"][rest] -= 1
+        later["bytes"][rest] -= length
+        later["arrival"] += WAIT
+        later["age"] += WAIT
+        self._waiting = joined([self._waiting, later])
+        return ahead
