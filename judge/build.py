@@ -1,4 +1,4 @@
-"""Rebuild the shipped judge: write each scene, run `windows` on it, and `train` on the tables."""
+"""Rebuild the shipped judge: measure the windows of every scene, and `train` on them."""
 
 import sys
 from collections.abc import Callable, Iterable, Sequence
@@ -12,29 +12,50 @@ from rich.progress import track
 
 import floodline
 from floodline.detection.scoring.judge import SHIPPED_JUDGE
+from floodline.measure.schema import FEATURE_NAMES
+from floodline.model.file import load_model
 from judge import corpus
 from judge.measuring import windows_of
+from judge.networks import PROVIDERS, TELEMETRY_VIEWS, as_scenes, provider_windows, telemetry_windows
 from judge.recordings import DATA
 
 WORK = Path("build/judge")
 TABLE = WORK / "windows.parquet"
 
+_HARD = 0.05  # the probability from which an ordinary window is
+_FOLDS = 3
+
 Item, Result = TypeVar("Item"), TypeVar("Result")
 
 
-def in_parallel(work: Callable[[Item], Result], items: Sequence[Item], what: str) -> list[Result]:
+def in_parallel(
+    work: Callable[[Item], Result], items: Sequence[Item], what: str, chunk: int = 8
+) -> list[Result]:
     with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:
-        results: Iterable[Result] = pool.map(work, items, chunksize=8)
+        results: Iterable[Result] = pool.map(work, items, chunksize=chunk)
         return list(track(results, what, total=len(items), transient=True))
+
+
+def with_hard_lanes(scenes: pl.DataFrame, networks: pl.DataFrame) -> pl.DataFrame:
+    """A network has millions of windows a day, and none may be false. A first fit finds the hard ones."""
+    table, first = WORK / "first.parquet", WORK / "first.floodline"
+    pl.concat([scenes, as_scenes(networks)]).write_parquet(table)
+    floodline.train(table, first, split="stratified")
+    probabilities = load_model(first, trusted=True).predict(
+        networks.select(FEATURE_NAMES).to_numpy(order="c")
+    )
+    return pl.concat([scenes, as_scenes(networks, pl.Series(probabilities > _HARD))])
 
 
 def main() -> None:
     if not DATA.is_dir():
         sys.exit("The judge also trains on public recordings: set FLOODLINE_DATA to their folder.")
     WORK.mkdir(parents=True, exist_ok=True)
-    table = pl.concat(in_parallel(windows_of, corpus.training(), "Measuring scenes"))
-    table.write_parquet(TABLE)
-    training = floodline.train(TABLE, SHIPPED_JUDGE)
+    scenes = in_parallel(windows_of, corpus.training(), "Measuring scenes")
+    networks = in_parallel(provider_windows, PROVIDERS, "Measuring providers")
+    networks += in_parallel(telemetry_windows, TELEMETRY_VIEWS, "Measuring telemetry")
+    with_hard_lanes(pl.concat(scenes), pl.concat(networks)).write_parquet(TABLE)
+    training = floodline.train(TABLE, SHIPPED_JUDGE, folds=_FOLDS)
     print(f"{training.data.rows:,} windows from {training.data.scenes:,} scenes")
     print("Threshold:", training.manifest.threshold)
     print(training.manifest.scores and training.manifest.scores.metrics)

@@ -13,7 +13,15 @@ from floodline.scenarios.packets import put
 from floodline.traffic.addresses import within
 from floodline.traffic.lenses import Exporter, inbound
 from floodline.traffic.services import DNS_PORT
-from judge.recordings import Recording, laid_over, listed, merged, recorded_load
+from judge.recordings import (
+    Recording,
+    lab_recordings,
+    laid_over,
+    listed,
+    merged,
+    recorded_load,
+    testbed_recordings,
+)
 
 TEST_SEED = 2027
 _BUDGET = 50_000  # packets in a simulated scene
@@ -45,7 +53,15 @@ _ORDINARY_SCENES = dict.fromkeys(ORDINARY, 120) | {
 _AT_DNS_SCENES = {"udp-flood": 180}
 _LAB_SCENES = {"icmp-flood": 200, "udp-flood": 160, "syn-flood": 80, "rst-fin-flood": 40}
 # Sped up, these would be floods.
-_AT_THEIR_OWN_PACE = ("port-scan", "host-scan", "fast-scan", "ping-monitoring", "traceroutes", "health-checks")
+_AT_THEIR_OWN_PACE = (
+    "port-scan",
+    "host-scan",
+    "fast-scan",
+    "ping-monitoring",
+    "traceroutes",
+    "health-checks",
+)
+_UNDECIDED = ("http-one-source",)  # no window tells it from a busy proxy
 _WITH_REQUESTS = ("web-server", "flash-crowd", "proxy-backend", "dns-server", "iot-broker", "game-server")
 _SITES = ("web-server", "web-server", "nat-pool", "dns-server", "dns-resolver", "game-server", "vpn-gateway")
 
@@ -69,7 +85,7 @@ class Recipe:
 def training() -> list[Recipe]:
     at_dns = _recipes(_at_dns, "dns.", 1, _AT_DNS_SCENES)
     in_a_lab = _recipes(_in_a_lab, "lab.", 1, _LAB_SCENES)
-    return simulated() + excerpts() + at_dns + in_a_lab + sampled() + reported() + recorded()
+    return simulated() + excerpts() + at_dns + in_a_lab + sampled() + reported() + recorded() + programs()
 
 
 def simulated(share: float = 0.9) -> list[Recipe]:
@@ -135,6 +151,27 @@ def recorded() -> list[Recipe]:
             add(_load, each)
         for _ in range(10):
             add(_under_simulated_attack, each)
+    return recipes
+
+
+def programs() -> list[Recipe]:
+    """Real servers, clients, scanners and load tools, at other speeds and through each lens."""
+    recipes = []
+    for each in lab_recordings() + testbed_recordings("train"):
+        if each.name in _UNDECIDED:
+            continue
+        views = [(_program, False)] * 10 + [(_program, True)] * 3
+        if each.vector not in CONNECTED_VECTORS:
+            views += [(_sampled_program, False)] * 7 + [(_sampled_program, True)] * 4
+        recipes += [
+            Recipe(
+                f"{each.name}.{each.origin}.{number}",
+                partial(make, each),
+                frozenset([each.origin]),
+                as_records,
+            )
+            for number, (make, as_records) in enumerate(views)
+        ]
     return recipes
 
 
@@ -238,6 +275,16 @@ def _ordinary(recordings: Sequence[Recording], rng: np.random.Generator) -> Scen
 
 def _load(recordings: Sequence[Recording], rng: np.random.Generator) -> Scene:
     return _with_evidence_removed(merged(recordings).at_speed(_speed(rng, 0.2, 10)), rng)
+
+
+def _program(recording: Recording, rng: np.random.Generator) -> Scene:
+    return _with_evidence_removed(recording.scene().at_speed(_speed(rng, 0.5, 2)), rng)
+
+
+def _sampled_program(recording: Recording, rng: np.random.Generator) -> Scene:
+    scene = _with_evidence_removed(recording.scene(), rng)
+    thinned = scene.sampled(int(_speed(rng, 8, 150)), int(rng.integers(1 << 62)))
+    return replace(thinned, sampling=int(thinned.sampling * _speed(rng, 1, 4)))
 
 
 def _attack(recordings: Sequence[Recording], rng: np.random.Generator) -> Scene:

@@ -88,7 +88,7 @@ def detect(
             raise
         damage = str(error)
     incidents += detector.finish()
-    if not detector.target_packets:
+    if not (detector.target_packets or incidents):
         where = "the protected prefixes" if networks else "a single host"
         summary.notices.append(f"no packet went to {where}, so nothing was judged")
     incidents.sort(key=lambda incident: (incident.start, -incident.peak_pps))

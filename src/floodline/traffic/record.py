@@ -43,6 +43,7 @@ TO_ONE_STATION = 1  # the frame went to a unicast address. The other bits tell i
 REPORT_STEP = SECOND // 10  # the unit of `age` and `duration`
 
 # `wrapping`: what lies between the link header and the outermost IP header. Counts stop at 7.
+# The top bit is `extensions.IPV6_EXTENDED`.
 VLAN_TAG, MPLS_LABEL, PPPOE_SESSION = 1, 8, 64
 
 RECORD = np.dtype(

@@ -96,7 +96,7 @@ def describe(
         confidence=round(max(component.confidence for component in incident.components), 4),
         evidence=(
             *explain(incident.target, findings, attack, sources, top),
-            *about_path(ingress, sender),
+            *about_path(ingress, sender, protected),
             *about_flows([component.flow_scores for component in incident.components]),
         ),
         filter=best,

@@ -68,8 +68,12 @@ def explain(
         yield "It arrives inside a tunnel, so the filter matches only where the tunnel has been opened"
 
 
-def about_path(ingress: Sequence[Ingress], sender: Address | None) -> Iterator[str]:
-    if sender:
+def about_path(
+    ingress: Sequence[Ingress], sender: Address | None, protected: Sequence[Network]
+) -> Iterator[str]:
+    if sender and not any(sender in each for each in protected):
+        yield f"It leaves the protected network with forged source addresses, such as {sender}"
+    elif sender:
         yield f"It leaves the protected network, mostly from {sender}"
     ways = [
         each.exporter + f" interface {each.interface}" * (each.interface is not None) + f" ({each.share:.0%})"
