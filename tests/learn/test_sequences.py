@@ -39,16 +39,18 @@ def test_a_judge_of_sequences_gets_in_detect_what_the_table_gave_it(tmp_path):
         "syn-flood"
     ]
 
-    shipped, ours, live = ModelJudge(), ModelJudge(model), []
+    ours, live = ModelJudge(model), []
 
-    class Both:
-        threshold = shipped.threshold
+    class Unsuspecting:
+        """A suspicion would ask the meter for more windows than a table holds."""
+
+        threshold = ours.threshold
 
         def __call__(self, meter, tick):
             live.extend(ours(meter, tick))
-            return shipped(meter, tick)
+            return np.zeros(len(tick.windows))
 
-    detector = Detector(Both())
+    detector = Detector(Unsuspecting())
     for batch in read_captures([capture], InputSummary()):
         detector.feed(batch)
     detector.finish()
