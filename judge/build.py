@@ -22,7 +22,6 @@ from judge.recordings import DATA
 WORK = Path("build/judge")
 TABLE = WORK / "windows.parquet"
 
-_HARD = 0.05  # the probability from which an ordinary window is
 _FOLDS = 3
 
 Item, Result = TypeVar("Item"), TypeVar("Result")
@@ -44,7 +43,7 @@ def with_hard_lanes(scenes: pl.DataFrame, networks: pl.DataFrame) -> pl.DataFram
     probabilities = load_model(first, trusted=True).predict(
         networks.select(FEATURE_NAMES).to_numpy(order="c")
     )
-    return pl.concat([scenes, as_scenes(networks, pl.Series(probabilities > _HARD))])
+    return pl.concat([scenes, as_scenes(networks, pl.Series(probabilities))])
 
 
 def main() -> None:

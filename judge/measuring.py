@@ -9,11 +9,14 @@ from zlib import crc32
 import numpy as np
 import polars as pl
 
-from floodline.measure.meter import Meter
+from floodline.measure.meter import Meter, Tick
+from floodline.measure.schema import ORDINARY_LABEL
 from floodline.scenarios import START, Scene, write
 from floodline.scenarios import Label as SceneLabel
+from floodline.scenarios.provider.scene import FLOOD_MARK
 from floodline.tables.labels import Label
-from floodline.tables.window_labels import WindowTable
+from floodline.tables.window_labels import Labeller, WindowTable
+from floodline.traffic.addresses import meet
 from floodline.traffic.captures import read_captures
 from floodline.traffic.lenses import Exporter, exported
 from floodline.traffic.record import SAMPLED, SECOND, Batch, InputSummary, Port, copy_of, joined
@@ -24,13 +27,44 @@ EPOCH = int(START.timestamp()) * SECOND
 
 # The share of scenes that lose their DNS names, as a short snap length does.
 _NAMELESS, _NAMELESS_IF_SAMPLED = 0.1, 0.4
+_LATEST_RECORD, _MOSTLY = 200 * SECOND, 0.6
 _ABOUT_NAMES = ("not_dns", "same_name", "same_zone")
+
+
+class MarkedLabeller(Labeller):
+    """A label says only when and where an attack was. The simulator also marks its packets, which shows the
+    windows that merely coincide with it, such as a download beside a flood."""
+
+    def __init__(self, labels: Sequence[Label], marked: Sequence[Label]) -> None:
+        super().__init__(labels)
+        self._marked = marked
+
+    def __call__(self, meter: Meter, tick: Tick) -> list[str | None]:
+        labels = super().__call__(meter, tick)
+        now = tick.end - tick.shift
+        current = [each for each in self._marked if each.start < now < each.end + _LATEST_RECORD]
+        for number, window in enumerate(tick.windows if current else ()):
+            target = meter.target(window["lane"])
+            if any(meet(each.target, target) for each in current):
+                rows = meter.recent_rows(window["lane"], window["began"] - SECOND // 10)
+                share = rows["weight"] @ (rows["ingress"] >= FLOOD_MARK) / max(rows["weight"].sum(), 1e-9)
+                if len(rows) and share == 0:
+                    labels[number] = ORDINARY_LABEL
+                elif share < _MOSTLY or labels[number] == ORDINARY_LABEL:
+                    labels[number] = None
+        return labels
 
 
 def batches_of(scene: Scene, exporter: Exporter | None = None) -> list[Batch]:
     with TemporaryDirectory() as folder:
         write(scene, capture := Path(folder, "scene.pcap"))
         batches = [Batch(copy_of(each.rows), each.data) for each in read_captures([capture], InputSummary())]
+    first = 0
+    for batch in batches:
+        is_outermost = batch.rows["tunnel_depth"] == 0  # it follows the rows of what it carries
+        packet = first + np.cumsum(is_outermost) - is_outermost
+        batch.rows["ingress"] = FLOOD_MARK * scene.rows["is_attack"][packet]
+        first += int(is_outermost.sum())
     for batch in batches if scene.sampling > 1 else ():
         batch.rows["packets"] = scene.sampling
         batch.rows["known"] |= SAMPLED
@@ -45,9 +79,11 @@ def timed(labels: Iterable[SceneLabel]) -> list[Label]:
 
 
 def measured(
-    name: str, batches: Iterable[Batch], labels: Sequence[Label], ports: Mapping[int, Port] | None = None
+    name: str, batches: Iterable[Batch], labeller: Labeller, ports: Mapping[int, Port] | None = None
 ) -> pl.DataFrame:
-    table = WindowTable(Meter(ports=ports), labels)
+    """A mark stands for no other exporter."""
+    marked = {ingress + FLOOD_MARK: port for ingress, port in (ports or {}).items()}
+    table = WindowTable(Meter(ports=marked | dict(ports or {})), labeller)
     for batch in batches:
         table.feed(batch)
     table.finish()
@@ -59,7 +95,10 @@ def windows_of(recipe: Recipe) -> pl.DataFrame:
     rng = np.random.default_rng(crc32(recipe.name.encode()))
     scene = recipe.make(rng)
     batches = batches_of(scene, any_exporter(rng) if recipe.as_records else None) if len(scene) else []
-    windows = measured(recipe.name, batches, timed(scene.labels))
+    labels = timed(scene.labels)
+    windows = measured(
+        recipe.name, batches, MarkedLabeller(labels, labels * scene.rows["is_attack"].any().item())
+    )
     if rng.random() < (_NAMELESS if scene.sampling == 1 else _NAMELESS_IF_SAMPLED):
         return windows.with_columns(pl.lit(None, pl.Float32).alias(name) for name in _ABOUT_NAMES)
     return windows

@@ -12,15 +12,16 @@ from floodline.detection.explain.naming import CONNECTED_VECTORS
 from floodline.measure.schema import LABEL_COLUMN, ORDINARY_LABEL
 from floodline.scenarios import ATTACKS, generate
 from floodline.scenarios.provider import Flood, Provider
+from floodline.scenarios.provider.scene import FLOOD_MARK
 from floodline.tables.labels import Label
 from floodline.traffic.addresses import address_of, within
 from floodline.traffic.exports.decoder import ExportDecoder
 from floodline.traffic.exports.files import read_exports
-from floodline.traffic.lenses import Exporter, exported
+from floodline.traffic.lenses import Exporter, exported, going_to
 from floodline.traffic.record import SECOND, InputSummary, Rows, copy_of, joined
 from floodline.traffic.reports import as_batch
 from judge.corpus import any_exporter
-from judge.measuring import EPOCH, batches_of, measured, timed
+from judge.measuring import EPOCH, MarkedLabeller, batches_of, measured, timed
 from judge.recordings import DATA
 
 PROVIDERS = range(240)  # their seeds. Scores are taken on seeds from 10,000 on
@@ -28,6 +29,7 @@ TELEMETRY_VIEWS = range(24)
 
 _LONG_EVERY, _LONG_SECONDS = 6, 1200  # such a provider has no floods, and time for rare events
 _WINDOWS_A_SCENE = 24
+_HARD, _HARD_LANES = 0.2, 25
 _UNDECIDED = ("23.144.251.86", "23.144.250.215")  # hosts in the backbone's records that may be under attack
 _PACKET_FLOODS = [name for name in ATTACKS if name not in (*CONNECTED_VECTORS, "demo", "carpet")]
 
@@ -46,10 +48,11 @@ def provider_windows(seed: int) -> pl.DataFrame:
             )
             for _ in range(min(Provider(seed).hosts // 10, 30))
         ]
-        provider = Provider(seed, seconds=seconds, floods=floods)
+        provider = Provider(seed, seconds=seconds, floods=floods, marks_floods=True)
     is_sflow = rng.random() < 0.4
     batches = provider.samples() if is_sflow else map(as_batch, provider.records(any_exporter(rng)))
-    return measured(f"provider.{seed}", batches, timed(provider.labels), provider.ports)
+    labels = timed(provider.labels)
+    return measured(f"provider.{seed}", batches, MarkedLabeller(labels, labels), provider.ports)
 
 
 def telemetry_windows(view: int) -> pl.DataFrame:
@@ -60,21 +63,20 @@ def telemetry_windows(view: int) -> pl.DataFrame:
     path, rng = DATA / listed[view % len(listed)]["file"], np.random.default_rng(view)
     decoder = ExportDecoder(default_sampling=1)
     flows = joined([copy_of(each.flows) for each in read_exports([path], InputSummary(), decoder)])
-    labels = list(_real_floods(flows))
+    real, laid_over = list(_real_floods(flows)), []
     if view >= len(listed):
-        flows = _thinned(
-            flows, int(rng.choice([1, 1, 2] if flows["sampling"].max() > 1 else [1, 4, 16, 64])), rng
-        )
+        is_sampled = flows["sampling"].max() > 1
+        flows = _thinned(flows, int(rng.choice([1, 1, 2] if is_sampled else [1, 4, 16, 64])), rng)
         flows["sampling"] *= int(rng.choice([1, 1, 4, 16])) if flows["sampling"].max() > 1 else 1
-        added = [_flood_over(flows, rng) for _ in range(12)]
-        flows, labels = (
-            joined([flows, *(each for each, _ in added)]),
-            labels + [x for _, y in added for x in y],
-        )
+        others = flows[~going_to(flows, [each.target for each in real])]
+        for records, labels in (_flood_over(others, rng) for _ in range(12)):
+            flows, laid_over = joined([flows, records]), laid_over + labels
         flows = flows.take(flows["arrival"].argsort(kind="stable"))
-    windows = measured(
-        f"telemetry.{path.name.split('.')[0]}.{view}", [as_batch(flows)], labels, decoder.ports
+    name, labeller = (
+        f"telemetry.{path.name.split('.')[0]}.{view}",
+        MarkedLabeller(real + laid_over, laid_over),
     )
+    windows = measured(name, [as_batch(flows)], labeller, decoder.ports)
     return windows.filter(~pl.col("target").is_in([f"{host}/32" for host in _UNDECIDED]))
 
 
@@ -112,19 +114,23 @@ def _flood_over(flows: Rows, rng: np.random.Generator) -> tuple[Rows, list[Label
     rows = joined([each.rows for each in batches_of(replace(scene.one_way(), sampling=sampling))])
     added, shift = exported(rows, Exporter(inactive_seconds=1)), like["arrival"] - EPOCH - SECOND
     added["arrival"] = np.maximum(added["arrival"] + shift, flows["arrival"][0])
-    added["ingress"] = like["ingress"]
+    added["ingress"] = like["ingress"] + FLOOD_MARK
     return added, [
         replace(each, start=each.start + shift, end=each.end + shift) for each in timed(scene.labels)
     ]
 
 
-def as_scenes(windows: pl.DataFrame, is_hard: pl.Series | bool = False) -> pl.DataFrame:
+def as_scenes(windows: pl.DataFrame, probabilities: pl.Series | float = 0.0) -> pl.DataFrame:
     """A network is thousands of lanes, and training weighs each scene alike. Each flood becomes a scene, and
-    so does each ordinary lane with a window that `is_hard`. The rest make one for each kind of traffic."""
+    so do the ordinary lanes to which a first fit gave the highest `probabilities`. The rest make one for each kind."""
     is_ordinary, lane = pl.col(LABEL_COLUMN) == ORDINARY_LABEL, ("scene", "target", "kind")
-    windows = windows.with_columns(is_hard=pl.lit(is_hard) & is_ordinary).drop_nulls(LABEL_COLUMN)
-    windows = windows.filter(pl.col("is_hard") | ~pl.col("is_hard").any().over(lane) | ~is_ordinary)
-    own = pl.when(~is_ordinary).then("target").when("is_hard").then(pl.concat_str("target", "kind"))
-    part = own.otherwise(pl.concat_str("kind", "is_prefix"))
-    windows = windows.with_columns(scene=pl.concat_str("scene", part, separator=".")).drop("is_hard")
+    windows = windows.with_columns(doubt=pl.lit(probabilities) * is_ordinary).drop_nulls(LABEL_COLUMN)
+    worst = pl.col("doubt").max().over(lane)
+    windows = windows.with_columns(worst=worst).with_columns(
+        rank=pl.col("worst").rank("dense", descending=True).over("scene")
+    )
+    is_hard = (pl.col("doubt") > _HARD) & (pl.col("rank") <= _HARD_LANES)
+    own = pl.when(~is_ordinary).then("target").when(is_hard).then(pl.concat_str("target", "kind"))
+    scene = pl.concat_str("scene", own.otherwise(pl.concat_str("kind", "is_prefix")), separator=".")
+    windows = windows.with_columns(scene=scene).drop("doubt", "worst", "rank")
     return windows.filter(pl.int_range(pl.len()).shuffle(0).over("scene", LABEL_COLUMN) < _WINDOWS_A_SCENE)

@@ -8,8 +8,8 @@ import numpy as np
 
 from floodline.api.standard_scenes import FILE_NAME, standard_scenes
 from floodline.detection.detector import Detector
+from floodline.detection.scoring.judge import ModelJudge
 from floodline.detection.tracking.events import IncidentEvents
-from floodline.sensor.feedback import PromotedJudge
 from floodline.sensor.recorder import Recorder
 from floodline.sensor.shapes import Shapes
 from floodline.store.models import model_in_force
@@ -47,7 +47,7 @@ class Site:
 
     def sees_batches(self, traffic, model=None):
         """The incidents, as judged by the model in force."""
-        judge, found = PromotedJudge(model or model_in_force(self.folder)), {}
+        judge, found = ModelJudge(model or model_in_force(self.folder)), {}
         with ExitStack() as cleanup:
             store, windows = (cleanup.enter_context(closing(each(self.folder))) for each in (Store, Windows))
             (shapes := Shapes(store, self.folder, cleanup)).read_marks()

@@ -19,7 +19,7 @@ from floodline.model.file import Model
 from floodline.model.preparation import Values
 from floodline.output import whole_file
 from floodline.scenarios import ORDINARY, stage, write
-from floodline.tables.window_labels import WindowTable
+from floodline.tables.window_labels import Labeller, WindowTable
 from floodline.traffic.record import InputSummary
 
 FILE_NAME = f"standard-2.{FEATURE_VERSION}.parquet"  # raise the first number when the scenes change
@@ -87,7 +87,7 @@ def _simulated(tell: Callable[[str], None]) -> Iterator[pl.DataFrame]:
                     scene = inbound
                 if turn % 4 == 3 and len(sampled := scene.sampled(_SAMPLING, seed)):
                     scene = sampled
-                table = WindowTable(Meter(), read_attacks(write(scene, capture)))
+                table = WindowTable(Meter(), Labeller(read_attacks(write(scene, capture))))
                 for batch in Traffic([capture], sampling=scene.sampling).batches(InputSummary(), None):
                     table.feed(batch)
                 table.finish()

@@ -11,7 +11,7 @@ from floodline.api.inputs import Traffic
 from floodline.measure.meter import Meter
 from floodline.measure.schema import ORDINARY_LABEL
 from floodline.tables.labels import Label, read_labels
-from floodline.tables.window_labels import WindowTable, check_vector
+from floodline.tables.window_labels import Labeller, WindowTable, check_vector
 from floodline.tables.write import check_table, write_table
 from floodline.traffic.addresses import Network
 from floodline.traffic.record import InputSummary
@@ -39,10 +39,8 @@ def windows(
     traffic = Traffic(paths, exports=exports, sampling=sampling)
     check_table(Path(output), [*paths, as_optional_path(labels)], read_from_folders=traffic.are_logs)
     attacks = read_attacks(Path(labels)) if labels else None
-    table, summary = (
-        WindowTable(Meter(protect=as_networks(protect), ports=traffic.ports), attacks),
-        InputSummary(),
-    )
+    meter, summary = Meter(protect=as_networks(protect), ports=traffic.ports), InputSummary()
+    table = WindowTable(meter, None if attacks is None else Labeller(attacks))
 
     def frames() -> Iterator[pl.DataFrame]:
         for batch in traffic.batches(summary, progress):

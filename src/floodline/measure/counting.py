@@ -87,7 +87,7 @@ def _count_packets(tables: LaneTables, index: int, packet: Row, row: Row, data: 
     return drawn
 
 
-@subroutine
+@inlined
 def _count_partial(
     tables: LaneTables, clock: Row, index: int, packet: Row, row: Row, data: Bytes, random: Hash
 ) -> None:

@@ -50,6 +50,7 @@ _LARGEST_QUESTION = 128
 _LOOK_AHEAD = 16  # rows; their flows' entries are on their way from memory meanwhile
 _FRAGMENTS_FOLLOW_WITHIN_TICKS = 100
 _RANDOM_STEP = np.uint64(6364136223846793005)  # Knuth's linear congruential generator
+_USUAL_REQUEST = 400  # bytes; a flow record does not say how many it holds
 _LARGEST_REQUEST = 1200  # full segments are an upload
 _ECHO_REQUEST, _ECHO_REQUEST_V6 = 8, 128
 
@@ -125,7 +126,8 @@ def _go_to_one_host(row: Row, other: Row) -> bool:
 def _note_client(memory: FlowTables, row: Row, packet: Row, tick: int) -> None:
     """By address, since a client may use a new connection for each request, or UDP beside its TCP."""
     client = remember_flow(memory.flows, combine(packet.source, packet.destination), tick)
-    requests = (1 + row.repeats) * (packet.kind == Kind.REQUEST)
+    requests = max((1 + row.repeats) * row.payload_length // _USUAL_REQUEST, 1) if row.repeats else 1
+    requests *= packet.kind == Kind.REQUEST
     client.packets[0], client.seen = min(client.packets[0] + requests, 255), tick
     client.deeds[0] = COMPLETED
 

@@ -22,7 +22,7 @@ def note_exporter(tables: LaneTables, clock: Row, lane: Row, row: Row) -> None:
     second = clock.tick // TICKS_A_SECOND
     if not exporter.first_second:
         exporter.first_second = second
-    lane.delay = exporter.delay
+    lane.delay = max(exporter.delay, _delay_of(row))
     known_from = max(lane.learning_from, clock.observed_from // SECOND)
     if known_from + FIRST_SECONDS < exporter.first_second > second - HISTORY_SECONDS:
         start_baseline(lane, exporter.first_second + 1, 0.0)
@@ -32,7 +32,7 @@ def note_exporter(tables: LaneTables, clock: Row, lane: Row, row: Row) -> None:
 @inlined
 def note_record(tables: LaneTables, clock: Row, row: Row, kind: int) -> None:
     exporter: Row = tables.exporters[tables.exporter_of[row.ingress]]
-    gap = min((row.age + row.duration) / TICKS_A_SECOND, _LONGEST_DELAY) - exporter.delay
+    gap = _delay_of(row) - exporter.delay
     exporter.delay += gap * (_DELAY_RISES_BY if gap > 0 else _DELAY_FALLS_BY)
     if _is_young(clock):
         first, last = seconds_of(row, clock.tick)
@@ -40,6 +40,11 @@ def note_record(tables: LaneTables, clock: Row, row: Row, kind: int) -> None:
             samples = min(1 + row.repeats, _BUSY_SAMPLES) * share_in(row, clock.tick, second)
             tables.site[kind, second - clock.observed_from // SECOND] += samples
         clock.reported_second = max(clock.reported_second, last)
+
+
+@inlined
+def _delay_of(row: Row) -> float:
+    return float(min((row.age + row.duration) / TICKS_A_SECOND, _LONGEST_DELAY))
 
 
 @inlined

@@ -65,6 +65,8 @@ LANE = np.dtype(
         ("born_tick", "i8"),
         ("judged_tick", "i8"),
         ("judged_packets", "i8"),
+        ("estimated_tick", "i8"),  # the same for the last estimate, which may not have passed the screen
+        ("estimated_packets", "i8"),
         ("high", "u8"),
         ("low", "u8"),
         ("ticks", "i8", TICKS_A_SECOND),
@@ -79,7 +81,7 @@ LANE = np.dtype(
         ("is_reported", "?"),  # it has held a flow record
         ("has_sources", "?"),  # its sketch is not empty
         ("host_bits", "u1"),
-        ("padding", "u1", 1),
+        ("padding", "u1", 49),
     ],
     align=True,
 )

@@ -196,6 +196,12 @@ def _passes_screen(tables: LaneTables, index: int, window: Row) -> bool:
             return False
         estimate(tables, index, window)
         return True
+    is_unchanged = (
+        lane.packets <= _GROWN * lane.estimated_packets and lane.tick - lane.estimated_tick < TICKS_A_SECOND
+    )
+    if is_unchanged and not lane.watch:
+        return False
+    lane.estimated_tick, lane.estimated_packets = lane.tick, lane.packets
     estimate(tables, index, window)
     if window.samples < _FEWEST_SAMPLES or window.least_pps < _FEWEST_PACKETS:
         return False

@@ -50,6 +50,7 @@ DRAFT = np.dtype(
         ("icmp_code", "u1"),
         ("quoted_protocol", "u1"),
         ("tunnel", "u1"),
+        ("is_attack", "?"),  # or an answer to one. It is never written to a capture
     ]
 )
 

@@ -214,6 +214,7 @@ class Plan:
             match_icmp_to_family(rows, ipv6=True)
         labels = []
         if vector:
+            rows["is_attack"] = True
             hits = rows["time"][within(rows["destination_high"], rows["destination_low"], self.target)]
             for first, last in np.searchsorted(hits, pace.pulses):
                 if first < last:

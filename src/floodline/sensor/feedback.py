@@ -6,14 +6,9 @@ from contextlib import ExitStack, closing, suppress
 from datetime import datetime
 from pathlib import Path
 
-import numpy as np
-from numpy.typing import NDArray
-
 from floodline.detection.scoring.judge import Judges, ModelJudge
 from floodline.errors import InputError
 from floodline.health import Health
-from floodline.measure.meter import Meter, Tick
-from floodline.measure.schema import FEATURE_NAMES
 from floodline.sensor.clock import Clock
 from floodline.sensor.drift import Drift
 from floodline.sensor.recorder import Recorder
@@ -24,14 +19,6 @@ from floodline.store.windows import Windows
 
 _DRIFT = "drift"
 _DRIFT_SAVED_EVERY = 60  # seconds
-
-
-class PromotedJudge(ModelJudge):
-    """It tells the correction each window's target."""
-
-    def __call__(self, meter: Meter, tick: Tick) -> NDArray[np.floating]:
-        lanes = tick.windows["lane"]
-        return self.model.predict_named(tick.features, FEATURE_NAMES, lambda row: meter.target(lanes[row]))
 
 
 class Feedback:
@@ -126,7 +113,7 @@ class Feedback:
                 return
             self._seen = seen
             try:
-                judge = PromotedJudge(path) if path else None
+                judge = ModelJudge(path) if path else None
                 if is_outdated := judge and has_earlier_judge(judge.model, ModelJudge().model):
                     judge = None
                 if judge:

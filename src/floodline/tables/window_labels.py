@@ -129,8 +129,8 @@ class WindowTable:
     """The windows of a meter, gathered since they were last taken. No detector sees them, so no label or
     verdict can reach their features."""
 
-    def __init__(self, meter: Meter, labels: Sequence[Label] | None) -> None:
-        self._meter, self._labeller = meter, None if labels is None else Labeller(labels)
+    def __init__(self, meter: Meter, labeller: Labeller | None) -> None:
+        self._meter, self._labeller = meter, labeller
         self.rows = self.attack_rows = 0
         self._rows: list[tuple[str, str, int, str | None]] = []
         self._features = [np.zeros((0, len(FEATURE_NAMES)), np.float32)]

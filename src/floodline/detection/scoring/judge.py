@@ -44,7 +44,8 @@ class ModelJudge:
 
     def __call__(self, meter: Meter, tick: Tick) -> NDArray[np.floating]:
         rows = tick.features.take(self._columns, axis=1)
-        return self.model.predict(self._histories.extend(meter, tick, rows) if self._histories else rows)
+        values = self._histories.extend(meter, tick, rows) if self._histories else rows
+        return self.model.predict(values, lambda row: meter.target(tick.windows["lane"][row]))
 
 
 def judges_for(path: Path | None, *, has_every_packet: bool) -> Judges:

@@ -38,7 +38,7 @@ _SAMPLES_FOR_AN_ONSET = 8
 _CALM = 8  # times below the flood's rate
 _STEADY = 2  # times the usual rate
 _SECONDS_BEFORE_ONSET = 3
-_HARD_HIT_PPS = 100
+_HARD_HIT_PPS, _HARD_HIT_SAMPLES = 100, 10
 _SMALL_PART = 1 / 16  # of a prefix; the meter may leave a larger one out of it
 
 
@@ -71,7 +71,7 @@ class Component:
     def note(self, meter: Meter, verdict: Verdict) -> None:
         lane = meter.lanes[self.lane]
         self.latest, self.ended = verdict, max(self.ended, verdict.ended)
-        self.delay = int(lane["delay"] * SECOND)
+        self.delay = max(self.delay, int(lane["delay"] * SECOND))
         if not lane["is_reported"]:
             last = self.ended // SECOND
             self._last_second = meter.volumes(np.array([self.lane]), last, last + 1)[0, 0]
@@ -275,6 +275,8 @@ class OpenIncident:
 
     def _read_hosts(self, meter: Meter, lanes: NDArray[np.intp], until: int) -> None:
         lanes = lanes[np.isin(meter.lanes["kind"][lanes], [each.kind for each in self.components])]
+        lately = meter.lanes["slow_packets"][lanes] / meter.lanes["sampling"][lanes]
+        lanes = lanes[(lately >= _HARD_HIT_SAMPLES) & (meter.lanes["slow_packets"][lanes] >= _HARD_HIT_PPS)]
         first = max(self.began // SECOND, until - HISTORY_SECONDS)
         volumes = meter.volumes(lanes, first, until)
         by_host: dict[Address, Volumes] = {}

@@ -22,6 +22,7 @@ from floodline.traffic.lenses import Exporter, FlowCache
 from floodline.traffic.record import RECORD, SECOND, Batch, Port, Rows
 
 EPOCH = int(START.timestamp()) * SECOND
+FLOOD_MARK = 1 << 15
 MOST_HOSTS, MOST_ROUTERS, MOST_FLOODS = 400_000, 8, 10_000
 _RATES = (64, 100, 128, 256, 500, 512, 1000, 1000, 1024, 2000, 2048, 4096, 5000, 8192, 10_000, 16_384)
 _DRAWN_SAMPLES = (15, 4000)  # inbound, each second
@@ -52,6 +53,7 @@ class Provider:
     quic: float = None  # type: ignore[assignment]  # the share of subscribers' web traffic
     late: bool = None  # type: ignore[assignment]  # the last of several routers is not heard at first
     floods: int | Sequence[Flood] = None  # type: ignore[assignment]
+    marks_floods: bool = False  # by adding FLOOD_MARK to the `ingress` of their rows, for exact labels
 
     def __post_init__(self) -> None:
         check_range("seed", self.seed, 0, 2**64)
@@ -116,7 +118,7 @@ class Provider:
         heard_from = EPOCH + (self._appears * SECOND).astype(np.int64)
         for chunk in self._chunks(start):
             flows = cache.feed(self._rows(chunk), EPOCH + int(chunk.end * SECOND))
-            if len(flows := flows.compress(flows["arrival"] >= heard_from[flows["ingress"]])):
+            if len(flows := flows.compress(flows["arrival"] >= heard_from[flows["ingress"] % FLOOD_MARK])):
                 yield flows
 
     def drafts(self) -> Iterator[Chunk]:
@@ -154,6 +156,8 @@ class Provider:
     def _rows(self, chunk: Chunk) -> Rows:
         rows = np.zeros(len(chunk.drafts), RECORD)
         decode_drafts(chunk.drafts, chunk.ingress, self.rates, EPOCH, rows)
+        if self.marks_floods:
+            rows["ingress"][chunk.drafts["is_attack"]] += FLOOD_MARK
         return rows
 
     def _settle(self, name: str, drawn: object, lowest: float, highest: float) -> None:
