@@ -1,10 +1,13 @@
-"""Score the judge's recipe on data that its training did not see. Run it after `judge.build`."""
+"""The figures of the model card: `python -m judge.evaluate [PART...]`. Run it after `judge.build`."""
 
 import sys
 from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import product
 from pathlib import Path
+from typing import Any
+from unittest.mock import patch
 from zlib import crc32
 
 import numpy as np
@@ -12,70 +15,109 @@ import polars as pl
 
 import floodline
 from floodline import Incident
+from floodline.assessment.results import Assessment
+from floodline.detection.scoring.judge import ModelJudge
+from floodline.detection.tracking.verdicts import column
+from floodline.measure.meter import Meter, Tick
+from floodline.measure.schema import FEATURES
 from floodline.scenarios import ATTACKS, START
 from floodline.tables.window_labels import family_of
-from floodline.traffic.captures import read_captures
-from floodline.traffic.record import SECOND, InputSummary
 from judge import corpus
 from judge.build import TABLE, WORK, in_parallel
 from judge.corpus import Recipe
 from judge.left_out import novelty_false_alarms, vectors_left_out
-from judge.recordings import Recording, listed, merged
+from judge.networks import UNDECIDED
+from judge.providers import FIRST_SEED, VIEWS, flood_trial
+from judge.recordings import DATA, TESTBED_CORPUS, Recording, listed
 from judge.trials import FAST_FLOODS, Trial, incidents_in, overlay_trial
 
+_SHARED_LISTS = ("attacks", "ordinary", "lab", "cases", "telemetry")
+_LISTS = (*(DATA / f"{name}.tsv" for name in _SHARED_LISTS), TESTBED_CORPUS / "held-out.tsv")
+_LENSES = ("whole", "inbound", "sampled", "records")
+_ABLATION_PROVIDERS = [(FIRST_SEED + 200 + n, 20_000, *view) for n, view in enumerate(VIEWS)]
 
-def train_without(name: str, rows: pl.Expr) -> Path:
-    """The shipped judge's fit, with two folds instead of five to choose its threshold."""
-    table, model = WORK / "fold.parquet", WORK / f"without-{name.replace('/', '-')}.floodline"
-    pl.read_parquet(TABLE).filter(~rows.fill_null(False)).write_parquet(table)
-    floodline.train(table, model, folds=2)
+
+class OneFeature:
+    """The simplest rule that comes near the judge on whole captures. Under sampling, it is the rate itself."""
+
+    threshold = 0.5
+
+    def __call__(self, meter: Meter, tick: Tick) -> np.ndarray:
+        fruitless = column(tick, "fruitless_packets")
+        return 0.99 * (np.where(np.isnan(fruitless), column(tick, "packets"), fruitless) >= 200)
+
+
+def train_without(name: str, *, rows: pl.Expr | None = None, columns: Sequence[str] = ()) -> Path:
+    """One fit on 64% of the scenes, where the shipped judge learns from all."""
+    table, model = WORK / "fold.parquet", WORK / f"without-{name}.floodline"
+    windows = pl.read_parquet(TABLE).filter(True if rows is None else ~rows)
+    windows.with_columns(pl.lit(None, pl.Float32).alias(each) for each in columns).write_parquet(table)
+    floodline.train(table, model, split="stratified")
     return model
+
+
+def _assess(lists: Sequence[Path], lenses: Sequence[str], **judge: Any) -> Assessment:
+    return floodline.assess(lists, lenses=lenses, ignore=UNDECIDED, **judge)
+
+
+def recordings() -> None:
+    for listing in _LISTS:
+        assessment = _assess([listing], (*_LENSES, "sampled-records", "midway"), jobs=2)
+        for lens, score in assessment.scores.items():
+            false = "/".join(map(str, score.false_incidents.values()))
+            print(
+                f"{listing.name} {lens}: {score.found} of {score.floods} floods; {false} false by severity "
+                f"in {score.hours:.2f} h; {score.reached_judge} of {score.recordings} reach the judge"
+            )
+        for trial in assessment.trials:
+            mistakes = [
+                f"{each.outcome} {each.flood.target}" for each in trial.findings if each.outcome != "found"
+            ]
+            mistakes += [f"false {each.vectors[0].name} {each.severity}" for each in trial.false_incidents]
+            if mistakes:
+                print(f"  {trial.recording.path.name}, {trial.lens}: {', '.join(mistakes)}")
+
+
+def ablation() -> None:
+    scene, newer = pl.col("scene"), [feature.name for feature in FEATURES if feature.version > 1]
+    is_real = scene.is_in([each.name for each in corpus.recorded() + corpus.programs()])
+    judges: dict[str, Callable[[], dict[str, Any]]] = {
+        "shipped": dict,
+        "one fit": lambda: {"model": train_without("nothing")},
+        "no real traffic": lambda: {
+            "model": train_without("real", rows=is_real | scene.str.starts_with("telemetry."))
+        },
+        "no networks": lambda: {
+            "model": train_without("networks", rows=scene.str.contains(r"^(provider|telemetry)\."))
+        },
+        "no features of version 2": lambda: {"model": train_without("version-2", columns=newer)},
+        "one feature": lambda: {"judge": OneFeature()},
+    }
+    for name, make in judges.items():
+        _print_ablation(name, make())
+    with patch("floodline.detection.detector.simpler_causes", return_value={}):
+        _print_ablation("no simpler causes", {})
+
+
+def _print_ablation(name: str, judge: dict[str, Any]) -> None:
+    scores = _assess(_LISTS, _LENSES, **judge).scores.values()
+    found, floods = (sum(getattr(each, field) for each in scores) for field in ("found", "floods"))
+    false = sum(sum(each.false_incidents.values()) for each in scores)
+    trials = [
+        flood_trial(case, judge.get("judge") or ModelJudge(judge.get("model")))
+        for case in _ABLATION_PROVIDERS
+    ]
+    outcomes = [each for own, _ in trials for each in own]
+    print(
+        f"{name}: recordings {found} of {floods}, {false} false; providers "
+        f"{sum(each.is_found for each in outcomes)} of {len(outcomes)}, {sum(len(x) for _, x in trials)} false",
+        flush=True,
+    )
 
 
 def is_right(recording: Recording, incidents: tuple[Incident, ...]) -> bool:
     found = [(str(each.target.network_address), each.vectors[0].name) for each in incidents]
     return found == ([(recording.target, recording.vector)] if recording.vector else [])
-
-
-def origins_left_out() -> None:
-    recipes, right, wrong = corpus.recorded(), Counter[str](), []
-    recordings = listed("attacks") + listed("ordinary")
-    models = {
-        origin: train_without(
-            origin, pl.col("scene").is_in([f"{each.name}.pcap" for each in recipes if origin in each.origins])
-        )
-        for origin in sorted({each.origin for each in recordings if each.may_train})
-    }
-    for recording in recordings:
-        model = models.get(recording.origin)  # the shipped judge saw nothing of the other origins
-        group = "required" if recording.is_required else "stretch" if recording.vector else "ordinary"
-        outcomes = {group: is_right(recording, floodline.detect(recording.path, model=model).incidents)}
-        if not recording.vector:
-            outcomes["ordinary at 20 times"] = not incidents_in(recording.scene().at_speed(20), model)
-            outcomes["ordinary one way"] = not incidents_in(recording.scene().one_way(), model)
-        for name, outcome in outcomes.items():
-            right[name] += outcome
-            wrong += [] if outcome else [f"{recording.name} ({name})"]
-    print(f"Each origin left out: {dict(right)} right; wrong: {wrong}")
-    together = merged(listed("ordinary"))
-    print("Merged, at 1 and 20 times:", [len(incidents_in(together.at_speed(speed))) for speed in (1, 20)])
-
-
-def busiest_second(recording: Recording) -> int:
-    packets: Counter[tuple[int, int, int]] = Counter()
-    for batch in read_captures([recording.path], InputSummary()):
-        columns = batch.rows["time"] // SECOND, batch.rows["destination_high"], batch.rows["destination_low"]
-        packets.update(zip(*(column.tolist() for column in columns), strict=True))
-    return max(packets.values())
-
-
-def best_rate_threshold() -> None:
-    """Chosen with all the answers in view, so it flatters the threshold."""
-    attacks = np.array([busiest_second(each) for each in listed("attacks") if each.is_required])
-    ordinary = np.array([busiest_second(each) for each in listed("ordinary")])
-    for threshold in sorted(attacks):
-        found, false_alarms = (attacks >= threshold).sum(), (ordinary >= threshold).sum()
-        print(f"  {threshold} pps: {found} found, {false_alarms} false alarms")
 
 
 def overlays() -> None:
@@ -130,15 +172,7 @@ def _score_new_scenes(recipes: list[Recipe]) -> None:
 
 
 if __name__ == "__main__":
-    parts = (
-        origins_left_out,
-        best_rate_threshold,
-        overlays,
-        simulated,
-        sampled,
-        vectors_left_out,
-        novelty_false_alarms,
-    )
+    parts = recordings, overlays, simulated, sampled, ablation, vectors_left_out, novelty_false_alarms
     for part in (each for each in parts if each.__name__ in sys.argv or not sys.argv[1:]):
         print(f"== {part.__name__.replace('_', ' ')}", flush=True)
         part()

@@ -30,7 +30,7 @@ TELEMETRY_VIEWS = range(24)
 _LONG_EVERY, _LONG_SECONDS = 6, 1200  # such a provider has no floods, and time for rare events
 _WINDOWS_A_SCENE = 24
 _HARD, _HARD_LANES = 0.2, 25
-_UNDECIDED = ("23.144.251.86", "23.144.250.215")  # hosts in the backbone's records that may be under attack
+UNDECIDED = ("23.144.251.86", "23.144.250.215")  # hosts in the backbone's records that may be under attack
 _PACKET_FLOODS = [name for name in ATTACKS if name not in (*CONNECTED_VECTORS, "demo", "carpet")]
 
 
@@ -77,7 +77,7 @@ def telemetry_windows(view: int) -> pl.DataFrame:
         MarkedLabeller(real + laid_over, laid_over),
     )
     windows = measured(name, [as_batch(flows)], labeller, decoder.ports)
-    return windows.filter(~pl.col("target").is_in([f"{host}/32" for host in _UNDECIDED]))
+    return windows.filter(~pl.col("target").is_in([f"{host}/32" for host in UNDECIDED]))
 
 
 def _real_floods(flows: Rows) -> Iterator[Label]:

@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
 from itertools import product
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +12,7 @@ import numpy as np
 from floodline import Incident
 from floodline.detection.anomaly.novelty import Novelty
 from floodline.detection.detector import Detector
-from floodline.detection.scoring.judge import ModelJudge
+from floodline.detection.scoring.judge import Judge, ModelJudge
 from floodline.scenarios import START, Flood, Provider
 from floodline.traffic.addresses import Network
 from floodline.traffic.lenses import Exporter, going_to
@@ -27,7 +26,7 @@ SAMPLING, SAMPLES_A_SECOND = 1000, 20
 
 _ROUTER = Exporter()
 _IN_TIME, _PEAK_TOLERANCE = 3, 0.25
-_VIEWS = list(product(("NetFlow", "sFlow"), (1, 2)))
+VIEWS = list(product(("NetFlow", "sFlow"), (1, 2)))
 
 
 class Outcome(NamedTuple):
@@ -37,24 +36,24 @@ class Outcome(NamedTuple):
     has_true_peak: bool
 
 
-def incidents_of(provider: Provider, protocol: str, model: Path | None = None) -> list[Incident]:
+def incidents_of(provider: Provider, protocol: str, judge: Judge | None = None) -> list[Incident]:
     batches: Iterable[Batch] = (
         provider.samples() if protocol == "sFlow" else map(as_batch, provider.records(_ROUTER))
     )
-    detector = Detector(ModelJudge(model), novelty=Novelty(), protect=provider.site, ports=provider.ports)
+    detector = Detector(judge or ModelJudge(), novelty=Novelty(), protect=provider.site, ports=provider.ports)
     return [each for batch in batches for each in detector.feed(batch)] + detector.finish()
 
 
-def quiet_trial(case: tuple[int, int, float, str, int], model: Path | None = None) -> list[Incident]:
+def quiet_trial(case: tuple[int, int, float, str, int], judge: Judge | None = None) -> list[Incident]:
     seed, hosts, seconds, protocol, directions = case
     provider = Provider(
         seed, hosts=hosts, seconds=seconds, sampling=SAMPLING, directions=directions, floods=0
     )
-    return incidents_of(provider, protocol, model)
+    return incidents_of(provider, protocol, judge)
 
 
 def flood_trial(
-    case: tuple[int, int, str, int], model: Path | None = None
+    case: tuple[int, int, str, int], judge: Judge | None = None
 ) -> tuple[list[Outcome], list[Incident]]:
     """Thirty victims at once, one in five of them busy. Also returns the incidents that no flood explains."""
     seed, hosts, protocol, directions = case
@@ -71,7 +70,7 @@ def flood_trial(
     ]
     knobs = {"hosts": hosts, "sampling": SAMPLING, "directions": directions, "late": False}
     provider = Provider(seed, seconds=360, floods=floods, **knobs)
-    incidents, outcomes = incidents_of(provider, protocol, model), []
+    incidents, outcomes = incidents_of(provider, protocol, judge), []
     arrivals = _arrivals(provider) if protocol == "NetFlow" else {}
     for label in provider.labels:
         own = [each for each in incidents if each.target == label.target]
@@ -95,7 +94,7 @@ def _arrivals(provider: Provider) -> dict[Network, float]:
 
 def quiet() -> None:
     sizes = ((20_000, 86_400), (200_000, 3600))
-    cases = [(FIRST_SEED + n, *size, *view) for n, (size, view) in enumerate(product(sizes, _VIEWS))]
+    cases = [(FIRST_SEED + n, *size, *view) for n, (size, view) in enumerate(product(sizes, VIEWS))]
     for case, found in zip(cases, in_parallel(quiet_trial, cases, "Quiet providers", chunk=1), strict=True):
         print(
             case, dict(Counter(each.severity.value for each in found)), [_named(each) for each in found[:5]]
@@ -104,7 +103,7 @@ def quiet() -> None:
 
 def floods() -> None:
     sizes = (20_000, 20_000, 20_000, 200_000)
-    cases = [(FIRST_SEED + 100 + n, hosts, *view) for n, (hosts, view) in enumerate(product(sizes, _VIEWS))]
+    cases = [(FIRST_SEED + 100 + n, hosts, *view) for n, (hosts, view) in enumerate(product(sizes, VIEWS))]
     results = in_parallel(flood_trial, cases, "Flooded providers", chunk=1)
     outcomes = [each for found, _ in results for each in found]
     for field in Outcome._fields[1:]:

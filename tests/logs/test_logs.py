@@ -130,6 +130,10 @@ def test_a_folder_of_zeek_logs_gives_its_conn_logs_and_windows(tmp_path):
     assert floodline.windows(log, tmp_path / "windows.csv") > 0
     with pytest.raises(floodline.InputError, match="but not both"):
         floodline.detect([capture, log])
+    (damaged := tmp_path / "damaged.pcap").write_bytes(bytes(24) + capture.read_bytes()[24:])
+    with pytest.raises(floodline.DamagedCaptureError, match=r"damaged\.pcap") as raised:
+        floodline.detect([capture, damaged])
+    assert raised.value.partial.input.records == floodline.detect(capture).input.records
 
 
 @pytest.mark.parametrize(

@@ -43,5 +43,5 @@ def test_a_calm_report_is_small(tmp_path):
     write_report(detection(), tmp_path / "report.html", "quiet.pcap")
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert "No flood found" in page
-    assert "Protected: every destination. Sampling: none given." in page
+    assert "Protected: every destination. Sampling: as the input states." in page
     assert len(page) < 20_000

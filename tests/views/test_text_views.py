@@ -63,7 +63,7 @@ def test_no_flood_is_green_and_says_what_was_judged():
     assert summary(detection()).startswith(GREEN)
     assert plain(detection()).splitlines() == [
         "No flood found. 4,391 packets read (skipped: 18 not-ip).",
-        "Protected: every destination. Sampling: none given.",
+        "Protected: every destination. Sampling: as the input states.",
     ]
     narrowed = detection(protect=PROTECT, sampling=1000)
     assert "Protected: 10.0.0.0/8, 2001:db8::/32. Sampling: one packet in 1,000." in plain(narrowed)

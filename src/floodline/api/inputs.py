@@ -107,13 +107,18 @@ def read_traffic(
 
 
 def _are_logs(paths: Sequence[Path]) -> bool:
-    kinds = {_holds_packets(path): path for path in paths}
-    if True in kinds and False in kinds:
+    kinds = {path: _holds_packets(path) for path in paths}
+    captures, others = ([path for path, kind in kinds.items() if kind is each] for each in (True, False))
+    if not (captures and others):
+        return bool(others)
+    from floodline.tables.logs.files import holds_flows
+
+    if logs := [*filter(holds_flows, others)]:
         raise InputError(
-            f"{kinds[False]}: not a pcap or pcapng capture, as {kinds[True]} is; "
+            f"{logs[0]}: not a pcap or pcapng capture, as {captures[0]} is; "
             "give captures, or flow logs and tables, but not both"
         )
-    return False in kinds
+    return False  # the others are taken for damaged captures, which must not stop the rest
 
 
 def _holds_packets(path: Path) -> bool | None:

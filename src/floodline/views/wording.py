@@ -86,7 +86,7 @@ def tone_of(incidents: Iterable[Incident]) -> str:
 def scope(detection: Detection) -> str:
     """The options on which every figure depends."""
     protected = ", ".join(map(str, detection.protect)) or "every destination"
-    sampling = f"one packet in {detection.sampling:,}" if detection.sampling > 1 else "none given"
+    sampling = f"one packet in {detection.sampling:,}" if detection.sampling > 1 else "as the input states"
     return f"Protected: {protected}. Sampling: {sampling}."
 
 

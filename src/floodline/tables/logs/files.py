@@ -146,6 +146,14 @@ def _is_finished(path: Path) -> bool:
     return path.is_file() and not path.name.startswith((".nfstat", "nfcapd.current"))
 
 
+def holds_flows(path: Path) -> bool:
+    """Whether a file, or one in a folder, is of a format that can be read."""
+    try:
+        return bool(_find_readers([path], [], []))
+    except InputError:
+        return False
+
+
 def _reader_of(part: Part, *, among_others: bool) -> Reader:
     head = part.head(MARKED_BYTES)
     for known in FORMATS:
