@@ -12,7 +12,7 @@ from rich.progress import track
 
 import floodline
 from floodline.detection.scoring.judge import SHIPPED_JUDGE
-from floodline.measure.schema import FEATURE_NAMES
+from floodline.measure.schema import FEATURE_NAMES, LABEL_COLUMN, ORDINARY_LABEL
 from floodline.model.file import load_model
 from judge import corpus
 from judge.measuring import windows_of
@@ -23,6 +23,9 @@ WORK = Path("build/judge")
 TABLE = WORK / "windows.parquet"
 
 _FOLDS = 3
+_ORDINARY_AT_A_HOST = ("ack", "ack_stream", "rst_fin")
+_ORDINARY_AT_A_PREFIX = ("udp", "stream", "other", "dns_query", "icmp")
+_LEAST_RISE = 1.3
 
 Item, Result = TypeVar("Item"), TypeVar("Result")
 
@@ -33,6 +36,18 @@ def in_parallel(
     with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:
         results: Iterable[Result] = pool.map(work, items, chunksize=chunk)
         return list(track(results, what, total=len(items), transient=True))
+
+
+def as_the_evidence_shows(windows: pl.DataFrame) -> pl.DataFrame:
+    """Networks are full of ACKs and resets, and summed over a prefix of UDP too. A sample shows no more of these
+    than their shape, so without a rise they are ordinary, whatever they were."""
+    kind, is_prefix = pl.col("kind"), pl.col("is_prefix") == 1
+    looks_ordinary = kind.is_in(_ORDINARY_AT_A_HOST) | (is_prefix & kind.is_in(_ORDINARY_AT_A_PREFIX))
+    is_unproven = (
+        looks_ordinary & (pl.col("sampling") > 1) & (pl.col("least_rise").fill_null(0) < _LEAST_RISE)
+    )
+    label = pl.when(is_unproven).then(pl.lit(ORDINARY_LABEL)).otherwise(LABEL_COLUMN)
+    return windows.with_columns(label.alias(LABEL_COLUMN))
 
 
 def with_hard_lanes(scenes: pl.DataFrame, networks: pl.DataFrame) -> pl.DataFrame:
@@ -53,7 +68,9 @@ def main() -> None:
     scenes = in_parallel(windows_of, corpus.training(), "Measuring scenes")
     networks = in_parallel(provider_windows, PROVIDERS, "Measuring providers")
     networks += in_parallel(telemetry_windows, TELEMETRY_VIEWS, "Measuring telemetry")
-    with_hard_lanes(pl.concat(scenes), pl.concat(networks)).write_parquet(TABLE)
+    with_hard_lanes(*(as_the_evidence_shows(pl.concat(each)) for each in (scenes, networks))).write_parquet(
+        TABLE
+    )
     training = floodline.train(TABLE, SHIPPED_JUDGE, folds=_FOLDS)
     print(f"{training.data.rows:,} windows from {training.data.scenes:,} scenes")
     print("Threshold:", training.manifest.threshold)

@@ -12,6 +12,7 @@ from floodline.scenarios import ATTACKS, ORDINARY, Scene, generate, overlay, sta
 from floodline.scenarios.packets import put
 from floodline.traffic.addresses import within
 from floodline.traffic.lenses import Exporter, inbound
+from floodline.traffic.record import TCP
 from floodline.traffic.services import DNS_PORT
 from judge.recordings import (
     Recording,
@@ -51,7 +52,14 @@ _ORDINARY_SCENES = dict.fromkeys(ORDINARY, 120) | {
     "multicast-video": 0,
 }
 _AT_DNS_SCENES = {"udp-flood": 180}
-_LAB_SCENES = {"icmp-flood": 200, "udp-flood": 160, "syn-flood": 80, "rst-fin-flood": 40}
+_LAB_SCENES = {
+    "icmp-flood": 200,
+    "udp-flood": 160,
+    "syn-flood": 80,
+    "rst-fin-flood": 40,
+    "fragment-flood": 60,
+}
+_TINY_FRAGMENT_SCENES = {"fragment-flood": 80}
 # Sped up, these would be floods.
 _AT_THEIR_OWN_PACE = (
     "port-scan",
@@ -85,7 +93,10 @@ class Recipe:
 def training() -> list[Recipe]:
     at_dns = _recipes(_at_dns, "dns.", 1, _AT_DNS_SCENES)
     in_a_lab = _recipes(_in_a_lab, "lab.", 1, _LAB_SCENES)
-    return simulated() + excerpts() + at_dns + in_a_lab + sampled() + reported() + recorded() + programs()
+    tiny = _recipes(_in_tiny_pieces, "tiny.", 1, _TINY_FRAGMENT_SCENES)
+    return (
+        simulated() + excerpts() + at_dns + in_a_lab + tiny + sampled() + reported() + recorded() + programs()
+    )
 
 
 def simulated(share: float = 0.9) -> list[Recipe]:
@@ -223,6 +234,22 @@ def _in_a_lab(name: str, rng: np.random.Generator) -> Scene:
     """One host runs a tool against another."""
     scene = generate(name, seed=int(rng.integers(1 << 62)), sources=1, ramp=0, budget=_BUDGET // 3)
     return _with_evidence_removed(scene, rng)
+
+
+def _in_tiny_pieces(name: str, rng: np.random.Generator) -> Scene:
+    """As tools cut TCP to slip past a firewall, where the simulator cuts datagrams to fit a link."""
+    sources = int(_speed(rng, 1, 3000) if rng.random() < 0.5 else 1)
+    scene = generate(
+        name,
+        seed=int(rng.integers(1 << 62)),
+        sources=sources,
+        pps=_speed(rng, 300, 30_000),
+        budget=_EXCERPT * 3,
+    )
+    rows = put(scene.rows.copy(), protocol=TCP, payload_length=8 * rng.integers(1, 12), datagram_length=0)
+    return _with_evidence_removed(
+        replace(scene, rows=put(rows, tcp_flags=rng.integers(64, size=len(rows)))), rng
+    )
 
 
 def _after_history(name: str, rng: np.random.Generator) -> Scene:

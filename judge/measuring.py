@@ -19,7 +19,21 @@ from floodline.tables.window_labels import Labeller, WindowTable
 from floodline.traffic.addresses import meet
 from floodline.traffic.captures import read_captures
 from floodline.traffic.lenses import Exporter, exported
-from floodline.traffic.record import SAMPLED, SECOND, Batch, InputSummary, Port, copy_of, joined
+from floodline.traffic.record import (
+    ACK,
+    CONNECTION,
+    GUESSED_FLAGS,
+    SAMPLED,
+    SECOND,
+    SYN,
+    TCP,
+    Batch,
+    InputSummary,
+    Port,
+    Rows,
+    copy_of,
+    joined,
+)
 from floodline.traffic.reports import as_batch
 from judge.corpus import Recipe, any_exporter
 
@@ -27,6 +41,7 @@ EPOCH = int(START.timestamp()) * SECOND
 
 # The share of scenes that lose their DNS names, as a short snap length does.
 _NAMELESS, _NAMELESS_IF_SAMPLED = 0.1, 0.4
+_LOGGED = 0.25  # of the scenes that become unsampled records
 _LATEST_RECORD, _MOSTLY = 200 * SECOND, 0.6
 _ABOUT_NAMES = ("not_dns", "same_name", "same_zone")
 
@@ -71,6 +86,13 @@ def batches_of(scene: Scene, exporter: Exporter | None = None) -> list[Batch]:
     return [as_batch(exported(joined([each.rows for each in batches]), exporter))] if exporter else batches
 
 
+def _as_logged(rows: Rows) -> None:
+    """An intrusion detector gives no flags for a flow whose SYN it did not see."""
+    is_unknown = (rows["protocol"] == TCP) & (rows["tcp_flags"] != SYN) & (rows["kind"] != CONNECTION)
+    rows["tcp_flags"][is_unknown] = ACK
+    rows["known"][is_unknown] |= GUESSED_FLAGS
+
+
 def timed(labels: Iterable[SceneLabel]) -> list[Label]:
     return [
         Label(each.target, EPOCH + int(each.start * SECOND), EPOCH + int(each.end * SECOND), each.vector)
@@ -95,6 +117,9 @@ def windows_of(recipe: Recipe) -> pl.DataFrame:
     rng = np.random.default_rng(crc32(recipe.name.encode()))
     scene = recipe.make(rng)
     batches = batches_of(scene, any_exporter(rng) if recipe.as_records else None) if len(scene) else []
+    if recipe.as_records and scene.sampling == 1 and rng.random() < _LOGGED:
+        for batch in batches:
+            _as_logged(batch.rows)
     labels = timed(scene.labels)
     windows = measured(
         recipe.name, batches, MarkedLabeller(labels, labels * scene.rows["is_attack"].any().item())

@@ -124,7 +124,9 @@ class _CompileNotice(event.Listener):  # type: ignore[misc]
             return
         self.told = True
         if _cache_folder(Path(function.__code__.co_filename).parent):
-            log.warning("Compiling Floodline for this processor. This happens once, in about a minute at most.")
+            log.warning(
+                "Compiling Floodline for this processor. This happens once, in about a minute at most."
+            )
         else:
             log.warning("Compiling Floodline. Set NUMBA_CACHE_DIR to a writable folder to keep the result.")
 

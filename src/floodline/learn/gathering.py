@@ -196,6 +196,7 @@ def gather_windows(
         trends=tuple(feature.trend for feature in features),
         baselines=tuple(place for place, feature in enumerate(features) if feature.needs_baseline),
     )
+    is_sampled = values[: len(labels), layout.columns.index("sampling")] > 1
     examples = Examples(
         layout=layout,
         values=values,
@@ -206,7 +207,7 @@ def gather_windows(
         times=None if keys[TIME].has_nulls() else keys[TIME].cast(pl.Int64).to_numpy(),
         is_test=keys.select(is_test.all().over(SCENE)).to_series().to_numpy(),
         weights=scene_weights(scenes, labels),
-        lacks_baseline=rng.random(len(labels)) < window_recipe.NO_BASELINE_SHARE,
+        lacks_baseline=(rng.random(len(labels)) < window_recipe.NO_BASELINE_SHARE) & ~is_sampled,
     )
     data = Data(
         files=table.files,

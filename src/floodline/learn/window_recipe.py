@@ -1,6 +1,7 @@
 """Every setting of training on window tables."""
 
 # Share of the training rows that lose their baseline features, since a capture may have no quiet start.
+# Sampled rows keep theirs: a rise can be all that tells them from ordinary traffic.
 NO_BASELINE_SHARE = 0.2
 
 # The threshold flags at most this share of held-out ordinary windows, each scene counting equally.

@@ -16,6 +16,8 @@ from floodline.traffic.addresses import Network, meet
 from floodline.traffic.record import SECOND, Batch
 
 _UDP = {Kind.UDP, Kind.STREAM}
+_TCP_CONTROL = {Kind.SYN, Kind.SYN_ACK, Kind.ACK, Kind.ACK_STREAM, Kind.RST_FIN}
+_GUESSED_FLAGS = FEATURE_NAMES.index("guessed_flags")
 _EVERY_KIND = {Kind(kind) for kind in range(JUDGED_KINDS)}
 
 # The kinds that make up a vector, and those that it can stir up on the side.
@@ -77,11 +79,12 @@ class Labeller:
         first, last = began.min(initial=tick.end) - _ECHO, ended.max(initial=0)
         current = [label for label in self._labels if label.start <= last and first <= label.end]
         return [
-            self._label(meter, tick, window, current) if current else ORDINARY_LABEL
-            for window in tick.windows
+            self._label(meter, tick, number, current) if current else ORDINARY_LABEL
+            for number in range(len(began))
         ]
 
-    def _label(self, meter: Meter, tick: Tick, window: np.void, labels: Sequence[Label]) -> str | None:
+    def _label(self, meter: Meter, tick: Tick, number: int, labels: Sequence[Label]) -> str | None:
+        window, has_guessed_flags = tick.windows[number], tick.features[number, _GUESSED_FLAGS] > 1 / 2
         lane, packets = int(window["lane"]), int(window["packets"])
         target, kind = meter.target(lane), meter.kind(lane)
         began, ended = window["began"] - tick.shift, window["ended"] - tick.shift
@@ -90,6 +93,8 @@ class Labeller:
             if not (meet(label.target, target) and label.start <= ended and began <= label.end + _ECHO):
                 continue
             main, side = _KINDS[family_of(label.vector)]
+            if has_guessed_flags and main <= _TCP_CONTROL:
+                main = _TCP_CONTROL
             is_usual_known = label.start + tick.shift >= meter.observed_from + _BASELINE_TAKES
             usual_pps = window["usual_pps"] if is_usual_known else np.nan
             is_risen = has_risen(

@@ -149,7 +149,7 @@ def _is_finished(path: Path) -> bool:
 def holds_flows(path: Path) -> bool:
     """Whether a file, or one in a folder, is of a format that can be read."""
     try:
-        return bool(_find_readers([path], [], []))
+        return bool(_find_readers([Part(path)], [], []))
     except InputError:
         return False
 
