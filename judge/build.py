@@ -39,13 +39,13 @@ def in_parallel(
 
 
 def as_the_evidence_shows(windows: pl.DataFrame) -> pl.DataFrame:
-    """Networks are full of ACKs and resets, and summed over a prefix of UDP too. A sample shows no more of these
-    than their shape, so without a rise they are ordinary, whatever they were."""
+    """Networks are full of ACKs, resets and web requests, and summed over a prefix of UDP too. Where the
+    input shows no more of these than their shape, they are ordinary without a rise, whatever they were."""
     kind, is_prefix = pl.col("kind"), pl.col("is_prefix") == 1
     looks_ordinary = kind.is_in(_ORDINARY_AT_A_HOST) | (is_prefix & kind.is_in(_ORDINARY_AT_A_PREFIX))
-    is_unproven = (
-        looks_ordinary & (pl.col("sampling") > 1) & (pl.col("least_rise").fill_null(0) < _LEAST_RISE)
-    )
+    is_like_clients = (kind == "request") & (pl.col("is_reported") == 1)
+    has_not_risen = pl.col("least_rise").fill_null(0) < _LEAST_RISE
+    is_unproven = ((looks_ordinary & (pl.col("sampling") > 1)) | is_like_clients) & has_not_risen
     label = pl.when(is_unproven).then(pl.lit(ORDINARY_LABEL)).otherwise(LABEL_COLUMN)
     return windows.with_columns(label.alias(LABEL_COLUMN))
 

@@ -8,7 +8,7 @@ from zlib import crc32
 import numpy as np
 
 from floodline.detection.explain.naming import CONNECTED_VECTORS
-from floodline.scenarios import ATTACKS, ORDINARY, Scene, generate, overlay, stage
+from floodline.scenarios import ATTACKS, ORDINARY, Knobs, Scene, generate, overlay, stage
 from floodline.scenarios.packets import put
 from floodline.traffic.addresses import within
 from floodline.traffic.lenses import Exporter, inbound
@@ -59,6 +59,10 @@ _LAB_SCENES = {
     "rst-fin-flood": 40,
     "fragment-flood": 60,
 }
+_LOGGED_SCENES = {"syn-ack-reflection": 150, "ack-flood": 60, "rst-fin-flood": 30} | dict.fromkeys(
+    ("web-server", "nat-pool", "video-server", "p2p"), 40
+)
+_SLOW_SCENES = {"syn-flood": 300, "ack-flood": 60, "rst-fin-flood": 40, "icmp-flood": 60}
 _TINY_FRAGMENT_SCENES = {"fragment-flood": 80}
 # Sped up, these would be floods.
 _AT_THEIR_OWN_PACE = (
@@ -68,6 +72,8 @@ _AT_THEIR_OWN_PACE = (
     "ping-monitoring",
     "traceroutes",
     "health-checks",
+    "server-restart",
+    "dead-host",
 )
 _UNDECIDED = ("http-one-source",)  # no window tells it from a busy proxy
 _WITH_REQUESTS = ("web-server", "flash-crowd", "proxy-backend", "dns-server", "iot-broker", "game-server")
@@ -80,6 +86,7 @@ class Recipe:
     make: Callable[[np.random.Generator], Scene]
     origins: frozenset[str] = frozenset()  # of the recordings in it
     as_records: bool = False  # a router's flow cache stands between the scene and the meter
+    as_log: bool = False  # and gives flags only where it saw a SYN
 
     @property
     def scenario(self) -> str:
@@ -94,9 +101,14 @@ def training() -> list[Recipe]:
     at_dns = _recipes(_at_dns, "dns.", 1, _AT_DNS_SCENES)
     in_a_lab = _recipes(_in_a_lab, "lab.", 1, _LAB_SCENES)
     tiny = _recipes(_in_tiny_pieces, "tiny.", 1, _TINY_FRAGMENT_SCENES)
-    return (
-        simulated() + excerpts() + at_dns + in_a_lab + tiny + sampled() + reported() + recorded() + programs()
+    slow = _recipes(_scattered_slowly, "scattered.", 1, {"udp-flood": 240}) + _recipes(
+        _slowly, "slow.", 1, _SLOW_SCENES
     )
+    slow = [replace(each, as_records=number % 3 == 0) for number, each in enumerate(slow)]
+    from_tools = (
+        at_dns + in_a_lab + tiny + slow + _recipes(_from_one_socket, "socket.", 1, {"udp-flood": 160})
+    )
+    return simulated() + excerpts() + from_tools + sampled() + reported() + recorded() + programs()
 
 
 def simulated(share: float = 0.9) -> list[Recipe]:
@@ -117,7 +129,8 @@ def reported(share: float = 0.25) -> list[Recipe]:
     """As flow records, of every packet and of a sample."""
     whole = [each for each in _recipes(_simulated, "records.", share) if each.scenario != "slow-connection"]
     recipes = whole + _stateless(_recipes(_sampled, "sampled-records.", share))
-    return [replace(each, as_records=True) for each in recipes]
+    logged = _recipes(_simulated, "log.", 1, _LOGGED_SCENES)
+    return [replace(each, as_records=True, as_log=".log." in each.name) for each in recipes + logged]
 
 
 def any_exporter(rng: np.random.Generator) -> Exporter:
@@ -234,6 +247,41 @@ def _in_a_lab(name: str, rng: np.random.Generator) -> Scene:
     """One host runs a tool against another."""
     scene = generate(name, seed=int(rng.integers(1 << 62)), sources=1, ramp=0, budget=_BUDGET // 3)
     return _with_evidence_removed(scene, rng)
+
+
+def _slowly(name: str, rng: np.random.Generator) -> Scene:
+    """A tool on one host, at the modest rates at which retries and checks also come."""
+    knobs: Knobs = {
+        "sources": int(rng.choice([1, 1, 1, 3])),
+        "pps": _speed(rng, 800, 6000),
+        "budget": _BUDGET // 2,
+    }
+    return _with_evidence_removed(stage(name, seed=int(rng.integers(1 << 62)), **knobs), rng)
+
+
+def _scattered_slowly(name: str, rng: np.random.Generator) -> Scene:
+    """Large datagrams to port after port. No service is spoken to like that, at any rate."""
+    scene = generate(
+        name, seed=int(rng.integers(1 << 62)), sources=1, pps=_speed(rng, 300, 5000), victim="silent"
+    )
+    scene, lowest = scene.cropped(0, _speed(rng, 0.5, 8)), rng.integers(300, 1473)
+    ports, lengths = rng.integers(1, 65536, len(scene)), rng.integers(lowest, 1473, len(scene))
+    return replace(scene, rows=put(scene.rows.copy(), destination_port=ports, payload_length=lengths))
+
+
+def _from_one_socket(name: str, rng: np.random.Generator) -> Scene:
+    """The plainest script, at a rate that no stream of its packets' size has, on a host that is in use."""
+    pps, seed = _speed(rng, 8000, 100_000), int(rng.integers(1 << 62))
+    flood = generate(
+        name, seed=seed, ipv6=rng.random() < 0.15, sources=1, pps=pps, budget=_BUDGET, victim="silent"
+    )
+    ports = {field: rng.integers(1024, 65536) for field in ("source_port", "destination_port")}
+    flood = replace(flood, rows=put(flood.rows.copy(), payload_length=int(_speed(rng, 1, 1000)) - 1, **ports))
+    flood = flood.delayed(rng.uniform(0, 10))
+    site = generate(
+        str(rng.choice(_SITES)), seed=seed, target=flood.targets[0], seconds=flood.seconds, budget=_EXCERPT
+    )
+    return _with_evidence_removed(overlay(flood, site), rng)
 
 
 def _in_tiny_pieces(name: str, rng: np.random.Generator) -> Scene:

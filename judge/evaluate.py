@@ -38,7 +38,7 @@ _ABLATION_PROVIDERS = [(FIRST_SEED + 200 + n, 20_000, *view) for n, view in enum
 
 
 class OneFeature:
-    """The simplest rule that comes near the judge on whole captures. Under sampling, it is the rate itself."""
+    """The simplest rule that comes near the judge on whole captures. Under sampling, it is the rate."""
 
     threshold = 0.5
 
@@ -110,7 +110,8 @@ def _print_ablation(name: str, judge: dict[str, Any]) -> None:
     outcomes = [each for own, _ in trials for each in own]
     print(
         f"{name}: recordings {found} of {floods}, {false} false; providers "
-        f"{sum(each.is_found for each in outcomes)} of {len(outcomes)}, {sum(len(x) for _, x in trials)} false",
+        f"{sum(each.is_found for each in outcomes)} of {len(outcomes)}, "
+        f"{sum(len(others) for _, others in trials)} false",
         flush=True,
     )
 

@@ -9,6 +9,7 @@ from zlib import crc32
 import numpy as np
 import polars as pl
 
+from floodline.measure.kinds import Kind
 from floodline.measure.meter import Meter, Tick
 from floodline.measure.schema import ORDINARY_LABEL
 from floodline.scenarios import START, Scene, write
@@ -41,7 +42,6 @@ EPOCH = int(START.timestamp()) * SECOND
 
 # The share of scenes that lose their DNS names, as a short snap length does.
 _NAMELESS, _NAMELESS_IF_SAMPLED = 0.1, 0.4
-_LOGGED = 0.25  # of the scenes that become unsampled records
 _LATEST_RECORD, _MOSTLY = 200 * SECOND, 0.6
 _ABOUT_NAMES = ("not_dns", "same_name", "same_zone")
 
@@ -60,13 +60,16 @@ class MarkedLabeller(Labeller):
         current = [each for each in self._marked if each.start < now < each.end + _LATEST_RECORD]
         for number, window in enumerate(tick.windows if current else ()):
             target = meter.target(window["lane"])
-            if any(meet(each.target, target) for each in current):
-                rows = meter.recent_rows(window["lane"], window["began"] - SECOND // 10)
-                share = rows["weight"] @ (rows["ingress"] >= FLOOD_MARK) / max(rows["weight"].sum(), 1e-9)
-                if len(rows) and share == 0:
-                    labels[number] = ORDINARY_LABEL
-                elif share < _MOSTLY or labels[number] == ORDINARY_LABEL:
+            rows = meter.recent_rows(window["lane"], window["began"] - SECOND // 10)
+            share = rows["weight"] @ (rows["ingress"] >= FLOOD_MARK) / max(rows["weight"].sum(), 1e-9)
+            if not any(meet(each.target, target) for each in current):
+                # An echo reply is all but the flood itself. The detector knows a victim's replies.
+                if share and meter.kind(window["lane"]) == Kind.ICMP:
                     labels[number] = None
+            elif len(rows) and share == 0:
+                labels[number] = ORDINARY_LABEL
+            elif share < _MOSTLY or labels[number] == ORDINARY_LABEL:
+                labels[number] = None
         return labels
 
 
@@ -117,7 +120,7 @@ def windows_of(recipe: Recipe) -> pl.DataFrame:
     rng = np.random.default_rng(crc32(recipe.name.encode()))
     scene = recipe.make(rng)
     batches = batches_of(scene, any_exporter(rng) if recipe.as_records else None) if len(scene) else []
-    if recipe.as_records and scene.sampling == 1 and rng.random() < _LOGGED:
+    if recipe.as_log:
         for batch in batches:
             _as_logged(batch.rows)
     labels = timed(scene.labels)

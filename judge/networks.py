@@ -27,7 +27,8 @@ from judge.recordings import DATA
 PROVIDERS = range(240)  # their seeds. Scores are taken on seeds from 10,000 on
 TELEMETRY_VIEWS = range(24)
 
-_LONG_EVERY, _LONG_SECONDS = 6, 1200  # such a provider has no floods, and time for rare events
+_LARGE_EVERY, _LARGE_SECONDS = 16, 400  # such a provider has more busy hosts than the meter has lanes
+_LONG_EVERY, _LONG_SECONDS = 6, 900  # such a provider has no floods, and time for rare events
 _WINDOWS_A_SCENE = 24
 _HARD, _HARD_LANES = 0.2, 25
 UNDECIDED = ("23.144.251.86", "23.144.250.215")  # hosts in the backbone's records that may be under attack
@@ -36,7 +37,10 @@ _PACKET_FLOODS = [name for name in ATTACKS if name not in (*CONNECTED_VECTORS, "
 
 def provider_windows(seed: int) -> pl.DataFrame:
     rng = np.random.default_rng(seed)
-    if seed % _LONG_EVERY == 0:
+    if seed % _LARGE_EVERY == 0:
+        hosts = int(rng.integers(60_000, 300_000))
+        provider = Provider(seed, hosts=hosts, seconds=_LARGE_SECONDS, sampling=1024, floods=0)
+    elif seed % _LONG_EVERY == 0:
         provider = Provider(seed, seconds=_LONG_SECONDS, floods=0)
     else:
         seconds = rng.uniform(40, 260)
@@ -122,7 +126,8 @@ def _flood_over(flows: Rows, rng: np.random.Generator) -> tuple[Rows, list[Label
 
 def as_scenes(windows: pl.DataFrame, probabilities: pl.Series | float = 0.0) -> pl.DataFrame:
     """A network is thousands of lanes, and training weighs each scene alike. Each flood becomes a scene, and
-    so do the ordinary lanes to which a first fit gave the highest `probabilities`. The rest make one for each kind."""
+    so do the ordinary lanes with the highest `probabilities` from a first fit. The rest make one a kind.
+    """
     is_ordinary, lane = pl.col(LABEL_COLUMN) == ORDINARY_LABEL, ("scene", "target", "kind")
     windows = windows.with_columns(doubt=pl.lit(probabilities) * is_ordinary).drop_nulls(LABEL_COLUMN)
     worst = pl.col("doubt").max().over(lane)

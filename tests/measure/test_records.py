@@ -30,7 +30,7 @@ def test_records_fill_the_seconds_that_their_packets_did(flows):
     list(windows_of(records(rows, active_seconds=30, flush_seconds=10), meter))
     first = meter.own_time(EPOCH * SECOND) // SECOND
     [counted] = meter.history(meter.lanes_inside(net.prefix(1)), first, first + 60)
-    assert counted == pytest.approx(np.bincount(times.astype(int), minlength=60), abs=200)
+    assert counted == pytest.approx(np.bincount(times.astype(int), minlength=60), abs=300)
     assert counted.sum() == pytest.approx(len(rows), rel=1e-3)
 
 

@@ -162,7 +162,7 @@ class Detector:
 
     def _keep_house(self, now: int | None) -> list[Incident]:
         """End what is over by a time, or everything."""
-        self._observations.close_before(now)
+        self._observations.settle(now, self._tracker.states.alerting)
         ended = [self._describe(each) for each in self._tracker.close_before(now, self._under_mitigation)]
         self._plan_housekeeping(now or 0)
         return ended

@@ -12,7 +12,15 @@ from floodline.measure.baselines import has_baseline, is_rising
 from floodline.measure.hashing import Hash, address_hash
 from floodline.measure.history import book_record, seconds_of, volume_in
 from floodline.measure.kinds import JUDGED_KINDS
-from floodline.measure.lanes import admit, applicant_for, apply_for_lane, find_lane, lane_key, wake
+from floodline.measure.lanes import (
+    admit,
+    applicant_for,
+    apply_for_lane,
+    find_lane,
+    lane_key,
+    ticks_waited,
+    wake,
+)
 from floodline.measure.samples import is_drawn, sampling_of, take
 from floodline.measure.sources import count_source
 from floodline.measure.starts import note_exporter, note_record
@@ -166,8 +174,13 @@ def _new_lane(
         )
         lane.level, lane.kind, lane.woke_time = level, packet.kind, time
         applicant = applicant_for(tables, packet.key, level)
-        if applicant.rows > seen:  # what earned the lane counts in it
-            earned = max(int(applicant.packets) - packets, 1)
-            _add(tables, index, row, earned, earned, applicant.rows - seen)
+        # What earned the lane counts in it, as far as that came in the last second.
+        lately = min(TICKS_A_SECOND / (ticks_waited(applicant, clock.tick) + 1), 1)
+        earned, earned_rows = (
+            int((applicant.packets - packets) * lately),
+            int((applicant.rows - seen) * lately),
+        )
+        if earned > 0 and earned_rows > 0:
+            _add(tables, index, row, earned, earned, earned_rows)
         applicant.rows = applicant.packets = 0
     return index

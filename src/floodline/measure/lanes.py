@@ -35,6 +35,7 @@ _FADING[-1] = 0
 
 _ROWS_TO_APPLY = 4
 _PACKETS_TO_DISPLACE = 16
+_UNNOTICED = 3
 _IDLE_PPS = 0.1
 _BOTH_SECONDS = 2
 _SAMPLED_SOURCES_SECONDS = 16  # sampled floods take longer to show
@@ -69,7 +70,7 @@ def apply_for_lane(tables: LaneTables, key: Hash, level: int, packets: int, rows
         return True
     # Rivals for a counter cancel each other, so scattered traffic never adds up.
     tag = np.uint16(key >> np.uint64(48))
-    if applicant.tag != tag or _ticks_waited(applicant, tick) > _SLOW_TICKS:
+    if applicant.tag != tag or ticks_waited(applicant, tick) > _SLOW_TICKS:
         if applicant.tag != tag and applicant.rows > rows:
             applicant.packets *= 1 - rows / applicant.rows
             applicant.rows -= rows
@@ -88,7 +89,7 @@ def applicant_for(tables: LaneTables, key: Hash, level: int) -> Row:
 
 
 @inlined
-def _ticks_waited(applicant: Row, tick: int) -> int:
+def ticks_waited(applicant: Row, tick: int) -> int:
     return int((tick - applicant.since) & 0xFFFF)
 
 
@@ -129,11 +130,11 @@ def admit(tables: LaneTables, clock: Row, key: Hash, level: int, kind: int) -> i
             weakest, least = index, strength
     applicant = applicant_for(tables, key, level)
     packets = applicant.packets
-    pps = packets * TICKS_A_SECOND / (_ticks_waited(applicant, clock.tick) + 1)
+    pps = packets * TICKS_A_SECOND / (ticks_waited(applicant, clock.tick) + 1)
     if least > _IDLE_PPS and (packets < _PACKETS_TO_DISPLACE or pps * _importance(kind) < 2 * least):
         return -1
     # Had it been much busier than the lane it displaces, it would have had one already.
-    _reset(tables, clock, weakest, key, min(least / _importance(kind), pps))
+    _reset(tables, clock, weakest, key, min(_UNNOTICED * least / _importance(kind), pps))
     return weakest
 
 

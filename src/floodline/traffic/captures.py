@@ -86,7 +86,10 @@ def find_captures(paths: list[str], notices: list[str]) -> list[_Input]:
 
     for path, status in [(path, _status_of(path)) for path in paths]:
         if not stat.S_ISDIR(status.st_mode):
-            add(path, status, alone=len(paths) == 1)
+            try:
+                add(path, status, alone=len(paths) == 1)
+            except NotACaptureError:  # its header may be damaged, which must not stop the others
+                found[status.st_dev, status.st_ino] = _Input(path, status.st_size, _WITHOUT_ROWS)
             continue
         others = []
         for member in _files_under(path):

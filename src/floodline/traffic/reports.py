@@ -49,7 +49,7 @@ _TCP_HEADER, _DATAGRAM_HEADER, _USUAL_SYN_OPTIONS, _MOST_OPTIONS = 20, 8, 20, 42
 _MTU, _LINK_HEADERS = 1500, 22
 _LEAST_FRAMES = (60, 64, 68)  # of Ethernet: alone, with its checksum, and with a tag too
 _MOST_PACKETS, _MOST_PACKETS_A_ROW, _LONGEST_PACKET, _MOST_STEPS = 1 << 36, 0xFFFFFFFF, 0xFFFF, 0xFFFF
-_FEW_PACKETS, _MOST_SYN_RETRIES = 16, 7
+_FEW_PACKETS, _MOST_SYN_RETRIES, _HANDSHAKE_PACKETS = 16, 7, 3
 _SHORTEST_GAP, _GUESSED_GAP = 10, SECOND // 1000  # between packets, in nanoseconds
 _USUAL_ACTIVE_TIMEOUT = 60 * SECOND
 
@@ -139,7 +139,8 @@ def _settle_segments(flow: Row, row: Row, rows: Rows, count: int) -> int:
         return 0
     # Some routers give the first packet's flags alone. SYNs that are sent again are all alike.
     went_on = has_data and not is_alike
-    if flags & SYN and (went_on or (flags & ACK and (flags & (FIN | RST | PSH) or not _is_server(flow)))):
+    has_connected = not _is_server(flow) and (flow.packets <= _HANDSHAKE_PACKETS or not is_alike)
+    if flags & SYN and (went_on or (flags & ACK and (flags & (FIN | RST | PSH) or has_connected))):
         is_client = not _is_server(flow) if flags & ACK else True
         row.kind, row.tcp_flags = CONNECTION, ACK | (flags & (FIN | RST | PSH))
         row.known |= GUESSED_FLAGS

@@ -1,6 +1,7 @@
 """Simpler causes than an attack: a scan, or a service that has stopped. They become observations."""
 
-from dataclasses import replace
+from collections.abc import Container
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from floodline.traffic.record import SECOND, Rows
 _FEW_SOURCES, _SCATTERED = 1 / 4, 1 / 20  # as the chance that two packets agree
 _LONGEST_PROBE = 200
 _FASTEST_SCAN, _FASTEST_SWEEP = 8000, 100  # packets a second in all, or else to each host
+_MOST_IN_A_BURST = 2500  # a scanner tries the usual thousand ports at any speed
 _FALLEN = 0.35  # of the target's usual traffic
 _MOST_RETRIES = 12  # the SYNs that a client's system sends before it gives up
 _PAUSE = 60 * SECOND
@@ -51,9 +53,8 @@ def _is_scan(window: Verdict) -> bool:
     """A few sources try one port or host after another with small probes, or trace the route."""
     feature = window.feature
     to_each_host = window.packets * feature("same_destination")
-    if not feature("mean_length") <= _LONGEST_PROBE or (
-        window.packets > _FASTEST_SCAN and to_each_host > _FASTEST_SWEEP
-    ):
+    is_too_fast = window.packets > _MOST_IN_A_BURST and feature("pps") > _FASTEST_SCAN
+    if not feature("mean_length") <= _LONGEST_PROBE or (is_too_fast and to_each_host > _FASTEST_SWEEP):
         return False
     if feature("expiring") > 1 / 2:
         return True
@@ -71,12 +72,20 @@ def _is_scan(window: Verdict) -> bool:
     )
 
 
+@dataclass(slots=True)
+class _Open:
+    observation: Observation
+    lane: int
+    seen: int
+    is_told: bool = False
+
+
 class Observations:
     """One for each cause and target, until it has not been seen for a minute."""
 
     def __init__(self, meter: Meter) -> None:
         self._meter = meter
-        self._open: dict[tuple[Reason, Network], tuple[Observation, int]] = {}  # with when it was last seen
+        self._open: dict[tuple[Reason, Network], _Open] = {}
         self._events: list[ObservationEvent] = []
 
     def __bool__(self) -> bool:
@@ -88,28 +97,33 @@ class Observations:
         if not len(rows) or (key not in self._open and len(self._open) >= _MOST_OPEN):
             return
         target = key[1] if key[1].num_addresses == 1 else hit_range(rows, 0.05)
-        end = moment(window.ended, tick.shift)
+        start, end = moment(window.began, tick.shift), moment(window.ended, tick.shift)
         if known := self._open.get(key):
-            observation = replace(
-                known[0], target=covering(known[0].target, target), end=max(known[0].end, end)
+            earlier, known.seen = known.observation, tick.end
+            known.observation = replace(
+                earlier, target=covering(earlier.target, target), end=max(earlier.end, end)
             )
+        elif cause == Reason.SCAN:
+            evidence = _about_scan(window, rows, target, self._meter.kind(window.lane))
+            scan = Observation(id_for(target, start, cause), "scan", target, start, end, evidence)
+            self._open[key] = _Open(scan, window.lane, tick.end)
         else:
-            start, about = (
-                moment(window.began, tick.shift),
-                _about_scan if cause == Reason.SCAN else _about_outage,
-            )
-            evidence = about(window, rows, target, self._meter.kind(window.lane))
-            kind = "scan" if cause == Reason.SCAN else "outage"
-            observation = Observation(id_for(target, start, kind), kind, target, start, end, evidence)  # type: ignore[arg-type]
-            self._events.append(ObservationEvent("start", observation))
-        self._open[key] = observation, tick.end
+            evidence = _about_outage(window, rows, target)
+            outage = Observation(id_for(target, start, cause), "outage", target, start, end, evidence)
+            self._open[key] = _Open(outage, window.lane, tick.end)
 
-    def close_before(self, now: int | None) -> None:
-        """Those that are over by this time, or all."""
-        for key, (observation, seen) in list(self._open.items()):
-            if now is None or now - seen > _PAUSE:
+    def settle(self, now: int | None, alerting: Container[int]) -> None:
+        """Tell the new ones, unless a flood began so, and end those that are over by now, or all."""
+        for key, each in list(self._open.items()):
+            if not each.is_told and each.lane in alerting:
                 del self._open[key]
-                self._events.append(ObservationEvent("end", observation))
+                continue
+            if not each.is_told:
+                each.is_told = True
+                self._events.append(ObservationEvent("start", each.observation))
+            if now is None or now - each.seen > _PAUSE:
+                del self._open[key]
+                self._events.append(ObservationEvent("end", each.observation))
 
     def take_events(self) -> list[ObservationEvent]:
         events, self._events = self._events, []
@@ -128,7 +142,7 @@ def _about_scan(window: Verdict, rows: Rows, target: Network, kind: Kind) -> tup
     )
 
 
-def _about_outage(window: Verdict, rows: Rows, target: Network, kind: Kind) -> tuple[str, ...]:
+def _about_outage(window: Verdict, rows: Rows, target: Network) -> tuple[str, ...]:
     ported = with_ports(rows)
     port = f" on TCP port {commonest(ported, 'destination_port')[0][0]}" if len(ported) else ""
     what = "refuses connections" if window.feature("refused") > 1 / 2 else "stopped answering"

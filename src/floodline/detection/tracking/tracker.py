@@ -36,12 +36,12 @@ class Tracker:
         for verdict in verdicts:
             if verdict.lane in self.states.alerting:
                 self.go_on(verdict, threshold)
-            elif verdict.lane in causes:
-                self.states.suppress(verdict, tick.number, causes[verdict.lane])
-            elif not self.states.is_held_down(verdict, tick.number) and (
-                passed := self.states.weigh(verdict, tick.number, threshold, self._least_ticks(verdict))
-            ):
-                confirmed.append(passed)
+            elif not self.states.is_held_down(verdict, tick.number):
+                passed = self.states.weigh(verdict, tick.number, threshold, self._least_ticks(verdict))
+                if passed and verdict.lane in causes:
+                    self.states.suppress(verdict, tick.number, causes[verdict.lane])
+                elif passed:
+                    confirmed.append(passed)
         self.confirm(confirmed, tick)
 
     def confirm(self, verdicts: Sequence[Verdict], tick: Tick) -> None:
