@@ -1,4 +1,4 @@
-"""The shipped judge on public recordings. `judge.evaluate` scores the recipe with their origins left out."""
+"""The shipped judge on public recordings. `judge.evaluate` also scores a judge that never saw them."""
 
 import pytest
 
