@@ -160,3 +160,14 @@ def test_a_forged_outgoing_flood_is_known_by_its_link(outgoing, link, is_found):
     flood["link"] = links[link]
     found = detect_in(join(site, flood), protect=[net.prefix(0, 8)], outgoing=outgoing)
     assert [(each.target, bool(each.sender)) for each in found] == [(net.prefix(70_000), True)] * is_found
+
+
+def test_a_lane_that_loses_its_place_and_returns_counts_once():
+    net, detector = Net(), Detector(ModelJudge())
+    first, second = join(net.visits(20, 0, 6, 2), ntp(net, 5000, 6, 10, 1)), ntp(net, 5000, 10, 14, 1)
+    detector.feed(*batches(first, len(first)))
+    states = detector._tracker.states
+    [lane] = states.alerting
+    states.release(lane, detector.meter.now)  # as when a stronger flood needs its place
+    [incident] = detector.feed(*batches(second, len(second))) + detector.finish()
+    assert (incident.peak_pps, incident.packets) == pytest.approx((5000, 40_000), rel=0.1)

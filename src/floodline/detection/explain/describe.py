@@ -157,13 +157,23 @@ def _sources_of(component: Component) -> LaneSources:
 
 
 def _attack_by_kind(incident: OpenIncident) -> Volumes:
-    """The attack by kind and second. Lanes of different levels can hold the same packets."""
+    """The attack by kind and second. Lanes of different levels can hold the same packets.
+
+    So can two components of a lane that lost its place for a while, since the later one reaches back.
+    """
     seconds = len(incident.by_kind)
-    series = np.zeros((len(LEVELS), KINDS, seconds, len(VOLUME)), np.float32)
+    by_lane: dict[tuple[int, Kind, Network], list[Component]] = defaultdict(list)
     for component in incident.components:
-        first = component.first_second - incident.first_second
-        attack, first = component.attack()[max(-first, 0) : max(seconds - first, 0)], max(first, 0)
-        series[component.level, component.kind, first : first + len(attack)] += attack
+        by_lane[component.level, component.kind, component.target].append(component)
+    series = np.zeros((len(LEVELS), KINDS, seconds, len(VOLUME)), np.float32)
+    for (level, kind, _), components in by_lane.items():
+        own = np.zeros((seconds, len(VOLUME)), np.float32)
+        for component in components:
+            first = component.first_second - incident.first_second
+            attack, first = component.attack()[max(-first, 0) : max(seconds - first, 0)], max(first, 0)
+            span = own[first : first + len(attack)]
+            np.maximum(span, attack, out=span)
+        series[level, kind] += own
     return series.max(axis=0)  # type: ignore[no-any-return]
 
 

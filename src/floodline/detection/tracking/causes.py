@@ -41,7 +41,8 @@ def _is_outage(window: Verdict) -> bool:
     """The target's traffic has fallen, while its clients keep coming and try again."""
     feature = window.feature
     return (
-        feature("is_syn") > feature("is_prefix")
+        feature("is_syn") == 1
+        and not feature("is_prefix")
         and feature("others_rise") < _FALLEN
         and window.least_rise <= _MOST_RETRIES
         and window.packets >= window.usual_pps / 2
@@ -113,7 +114,7 @@ class Observations:
             self._open[key] = _Open(outage, window.lane, tick.end)
 
     def settle(self, now: int | None, alerting: Container[int]) -> None:
-        """Tell the new ones, unless a flood began so, and end those that are over by now, or all."""
+        """Tell the new ones, unless their lanes have turned out to be floods. End those over, or all."""
         for key, each in list(self._open.items()):
             if not each.is_told and each.lane in alerting:
                 del self._open[key]

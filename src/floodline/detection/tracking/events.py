@@ -34,7 +34,7 @@ class IncidentEvents:
                 events.append(Event("start", incident))
             events.append(Event("end", incident))
         still_open = self._detector.open_incidents()
-        for absorbed in self._told.keys() - {tracked.id for tracked in still_open}:
+        for absorbed in sorted(self._told.keys() - {tracked.id for tracked in still_open}):
             events.append(Event("end", self._told.pop(absorbed).incident))
         due = sorted(filter(self._is_due, still_open), key=lambda tracked: self._told[tracked.id].at)
         events += [

@@ -58,10 +58,8 @@ class Component:
         self.snapshots: list[Rows] = []
         self.is_live, self.flow_scores = True, FlowScores()
         self.surprise, self.is_unknown = verdict.surprise, True
-        self.first_second, self.history = (
-            _first_second(meter, self.began),
-            np.zeros((0, len(VOLUME)), np.float32),
-        )
+        self.first_second = _first_second(meter, self.began)
+        self.history = np.zeros((0, len(VOLUME)), np.float32)
         self.sources, self.names = meter.source_sketch(self.lane), kept_names(meter.names(self.lane))
         self.mean_bits = 8 * float(meter.recent_rows(self.lane)["ip_length"].mean())
         self._verdicts, self._snapshot_every, self._rows_taken = 0, 1, 0
@@ -72,6 +70,7 @@ class Component:
         lane = meter.lanes[self.lane]
         self.latest, self.ended = verdict, max(self.ended, verdict.ended)
         self.delay = max(self.delay, int(lane["delay"] * SECOND))
+        self._last_second = None
         if not lane["is_reported"]:
             last = self.ended // SECOND
             self._last_second = meter.volumes(np.array([self.lane]), last, last + 1)[0, 0]
@@ -237,11 +236,13 @@ class OpenIncident:
     def absorb(self, other: "OpenIncident") -> None:
         self.components += other.components
         self.background |= other.background
-        self.hosts |= other.hosts
-        self.apart = (self.apart | other.apart) - {other.target.network_address}
+        for address, peak in other.hosts.items():
+            self._note_host(address, peak)
+        self.apart |= other.apart
         if other.target.num_addresses == 1:
+            self.apart.discard(other.target.network_address)
             peaks = [peak_of(each.attack(), (each.ended - each.began) / SECOND) for each in other.components]
-            self.hosts[other.target.network_address] = max(peaks)
+            self._note_host(other.target.network_address, max(peaks))
         self.absorbed += 1
         self.detected = min(self.detected, other.detected)
         self.hold_down = max(self.hold_down, other.hold_down)
@@ -279,18 +280,19 @@ class OpenIncident:
         lanes = lanes[(lately >= _HARD_HIT_SAMPLES) & (meter.lanes["slow_packets"][lanes] >= _HARD_HIT_PPS)]
         first = max(self.began // SECOND, until - HISTORY_SECONDS)
         volumes = meter.volumes(lanes, first, until)
+        is_usual_known = self.began > meter.observed_from + 2 * SECOND
         by_host: dict[Address, Volumes] = {}
         for place in np.flatnonzero(volumes[..., PACKETS].max(axis=1, initial=0) >= _HARD_HIT_PPS).tolist():
             lane = meter.lanes[lanes[place]]
-            address, is_known = (
-                address_of(lane["high"], lane["low"]),
-                self.began > meter.observed_from + 2 * SECOND,
-            )
-            attack = beyond_usual(volumes[place], lane["usual_pps"] * is_known, volumes[place, :0])
+            address = address_of(lane["high"], lane["low"])
+            attack = beyond_usual(volumes[place], lane["usual_pps"] * is_usual_known, volumes[place, :0])
             by_host[address] = by_host.get(address, 0) + attack
         for address, attack in by_host.items():
             peak = peak_of(attack, min((self.ended - self.began) / SECOND, until - first))
-            self.hosts[address] = max(peak, self.hosts.get(address, peak))
+            self._note_host(address, peak)
+
+    def _note_host(self, address: Address, peak: Peak) -> None:
+        self.hosts[address] = max(peak, self.hosts.get(address, peak))
 
 
 def _background_of(meter: Meter, index: int, began: int) -> Background | None:

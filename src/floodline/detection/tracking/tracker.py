@@ -94,18 +94,15 @@ class Tracker:
         )
 
     def _turn_of(self, verdict: Verdict) -> tuple[bool, int]:
-        return self._meter.kind(verdict.lane) in _REPLY_KINDS, _TURN[
-            int(self._meter.lanes[verdict.lane]["level"])
-        ]
+        """What may be a victim's replies comes last, when the victims are known."""
+        level = int(self._meter.lanes[verdict.lane]["level"])
+        return self._meter.kind(verdict.lane) in _REPLY_KINDS, _TURN[level]
 
     def _alert(self, verdict: Verdict, tick: Tick) -> Reason | None:
-        """Returns the reason if the lane does not."""
+        """Add the lane to an incident, or return the reason why it raises none."""
         meter, incidents = self._meter, self.incidents
-        kind, level, target = (
-            meter.kind(verdict.lane),
-            meter.lanes[verdict.lane]["level"],
-            meter.target(verdict.lane),
-        )
+        kind, target = meter.kind(verdict.lane), meter.target(verdict.lane)
+        level = meter.lanes[verdict.lane]["level"]
         rows = meter.recent_rows(verdict.lane, verdict.began - TICK)
         if not len(rows):
             rows = meter.recent_rows(verdict.lane)
