@@ -1,6 +1,5 @@
 """The list of recordings: a table with a `file` column, and others that say which floods each holds."""
 
-import csv
 import math
 import re
 import shlex
@@ -9,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from floodline.errors import InputError
-from floodline.tables.header import column_name, column_places, open_text, read_header
+from floodline.tables.header import open_text, read_header, read_rows
 from floodline.tables.labels import read_labels
 from floodline.tables.window_labels import check_vector
 from floodline.traffic.addresses import Network, parse_network
@@ -46,26 +45,16 @@ class Recording:
 
 def read_list(path: Path) -> list[Recording]:
     recordings: list[Recording] = []
+
+    def add(row: dict[str, str]) -> None:
+        given = {name: "" if cell.lower() in _NOTHING else cell for name, cell in row.items()}
+        recordings.append(_recording(path, given, recordings[-1] if recordings else None))
+
     with open_text(path) as file:
         header = read_header(file, _COLUMNS[:1])
         if header is None:
             raise InputError(f"{path}: not a list of recordings: expected a UTF-8 table with a column 'file'")
-        places = column_places(path, header.names, [name for name in _COLUMNS if name in header.names])
-        rows = csv.reader(file, delimiter=header.separator, skipinitialspace=True, strict=True)
-        try:
-            for row in rows:
-                cells = [cell.strip() for cell in row]
-                if not any(cells) or cells[0].startswith("#") or [*map(column_name, cells)] == header.names:
-                    continue
-                if any(cells[len(header.names) :]):
-                    raise InputError(f"{len(cells)} cells under a header of {len(header.names)}")
-                cells += [""] * len(header.names)
-                given = {
-                    name: "" if cells[at].lower() in _NOTHING else cells[at] for name, at in places.items()
-                }
-                recordings.append(_recording(path, given, recordings[-1] if recordings else None))
-        except (InputError, csv.Error) as error:
-            raise InputError(f"{path}, line {header.line + rows.line_num}: {error}") from None
+        read_rows(path, file, header, [name for name in _COLUMNS if name in header.names], add)
     if not recordings:
         raise InputError(f"{path}: lists no recording")
     return recordings

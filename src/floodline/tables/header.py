@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
@@ -60,3 +60,21 @@ def column_places(path: Path, names: list[str], wanted: Collection[str]) -> dict
     if repeated := [name for name in wanted if names.count(name) > 1]:
         raise InputError(f"{path}: more than one column is named {repeated[0]}")
     return {name: names.index(name) for name in wanted}
+
+
+def read_rows(
+    path: Path, file: TextIO, header: Header, wanted: Collection[str], take: Callable[[dict[str, str]], None]
+) -> None:
+    """Pass on the wanted cells of each row but comments and repeated headers. An error gets its line."""
+    places = column_places(path, header.names, wanted)
+    rows = csv.reader(file, delimiter=header.separator, skipinitialspace=True, strict=True)
+    try:
+        for row in rows:
+            cells = [cell.strip() for cell in row]
+            if not any(cells) or cells[0].startswith("#") or [*map(column_name, cells)] == header.names:
+                continue
+            if any(cells[len(header.names) :]):
+                raise InputError(f"{len(cells)} cells under a header of {len(header.names)}")
+            take({name: cells[at] if at < len(cells) else "" for name, at in places.items()})
+    except (InputError, csv.Error) as error:
+        raise InputError(f"{path}, line {header.line + rows.line_num}: {error}") from None

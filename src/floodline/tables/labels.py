@@ -1,12 +1,11 @@
 """The labels file: a CSV of `target,start,end,vector`, one row for each attack."""
 
-import csv
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 
 from floodline.errors import InputError
-from floodline.tables.header import column_name, column_places, open_text, read_header
+from floodline.tables.header import open_text, read_header, read_rows
 from floodline.tables.times import parse_time
 from floodline.traffic.addresses import Network, parse_network
 
@@ -24,23 +23,12 @@ class Label:
 def read_labels(path: str | PathLike[str]) -> list[Label]:
     """The attacks in the file's order. A file with a header alone says that there were none."""
     path = Path(path)
-    labels = []
+    labels: list[Label] = []
     with open_text(path) as file:
         header = read_header(file, COLUMNS)
         if header is None:
             raise InputError(f"{path}: not a labels file: expected a UTF-8 CSV headed {','.join(COLUMNS)}")
-        places = column_places(path, header.names, COLUMNS)
-        rows = csv.reader(file, delimiter=header.separator, skipinitialspace=True, strict=True)
-        try:
-            for row in rows:
-                cells = [cell.strip() for cell in row]
-                if not any(cells) or cells[0].startswith("#") or [*map(column_name, cells)] == header.names:
-                    continue
-                if any(cells[len(header.names) :]):
-                    raise InputError(f"{len(cells)} cells under a header of {len(header.names)}")
-                labels.append(_label({name: cells[at] for name, at in places.items() if at < len(cells)}))
-        except (InputError, csv.Error) as error:
-            raise InputError(f"{path}, line {header.line + rows.line_num}: {error}") from None
+        read_rows(path, file, header, COLUMNS, lambda row: labels.append(_label(row)))
     return labels
 
 
