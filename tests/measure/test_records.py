@@ -61,6 +61,15 @@ def test_what_a_new_exporter_adds_is_no_rise():
     assert np.nanmax(rises(rows, Meter(ports={1: Port("192.0.2.1", 1), 2: Port("192.0.2.2", 1)}))) < 1.5
 
 
+def test_a_new_exporter_that_adds_little_leaves_a_lane_its_baseline():
+    net = Net()
+    old, new = net.udp_flood(20_000, 0, 80, 1), net.udp_flood(200, 40, 80, 1)
+    elsewhere = net.udp_flood(5000, 30, 80, 70_000)
+    old["ingress"], new["ingress"], elsewhere["ingress"] = 1, 2, 2
+    meter = Meter(ports={1: Port("192.0.2.1", 1), 2: Port("192.0.2.2", 1)})
+    assert np.nanmax(rises(sampled(join(old, new, elsewhere), 100, net.rng), meter)) < 1.5
+
+
 def test_a_file_that_opens_with_stragglers_shows_no_rise_when_it_gets_going():
     net = Net()
 

@@ -107,14 +107,14 @@ def _count_partial(
     if packet.kind < JUDGED_KINDS:
         count_source(tables, index, packet.source, 1 + row.repeats)
     if drawn:
-        note_exporter(tables, clock, lane, row)
+        note_exporter(tables, clock, index, row)
         take(tables, index, row, data, packet, packets)
 
 
 @inlined
 def _add(tables: LaneTables, index: int, row: Row, packets: int, packets_a_second: int, seen: int) -> None:
     lane: Row = tables.lanes[index]
-    sampling = packets // seen if row.known & SAMPLED else 1
+    sampling = max(packets // seen, 1) if row.known & SAMPLED else 1
     lane.packets += packets_a_second
     lane.slow_samples += seen
     if row.known & REPORTED:

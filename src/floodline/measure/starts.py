@@ -4,7 +4,7 @@ import numpy as np
 
 from floodline.compiled import inlined, subroutine
 from floodline.measure.baselines import FIRST_SECONDS, start_baseline
-from floodline.measure.history import seconds_of, share_in
+from floodline.measure.history import packets_between, seconds_of, share_in
 from floodline.measure.kinds import KINDS
 from floodline.measure.state import HISTORY_SECONDS, LANES, TICKS_A_SECOND, LaneTables
 from floodline.traffic.record import SECOND, Row
@@ -16,8 +16,9 @@ _SETTLED_SECONDS = 120
 
 
 @inlined
-def note_exporter(tables: LaneTables, clock: Row, lane: Row, row: Row) -> None:
+def note_exporter(tables: LaneTables, clock: Row, index: int, row: Row) -> None:
     """Of a row that a lane samples. What a new exporter adds to the lane was there before, unseen."""
+    lane: Row = tables.lanes[index]
     exporter: Row = tables.exporters[tables.exporter_of[row.ingress]]
     second = clock.tick // TICKS_A_SECOND
     if not exporter.first_second:
@@ -25,7 +26,9 @@ def note_exporter(tables: LaneTables, clock: Row, lane: Row, row: Row) -> None:
     lane.delay = max(exporter.delay, _delay_of(row))
     known_from = max(lane.learning_from, clock.observed_from // SECOND)
     if known_from + FIRST_SECONDS < exporter.first_second > second - HISTORY_SECONDS:
-        start_baseline(lane, exporter.first_second + 1, 0.0)
+        first = exporter.first_second + 1
+        pps_since = packets_between(tables, index, first, second) / max(second - first, 1)
+        start_baseline(lane, first, max(pps_since, lane.usual_pps))
         lane.learned_seconds = min(lane.learned_seconds, FIRST_SECONDS)
 
 
