@@ -83,7 +83,8 @@ def _floods(listed_in: Path, row: Mapping[str, str], above: Recording | None) ->
     onset = _number(row, "onset_second")
     if row.get("vector") and not row.get("target"):
         raise InputError(f"the vector {row['vector']!r} has no target")
-    if row.get("target") and row.get("vector", "labels" not in row and "floods" not in row):
+    names_only_targets = not {"vector", "labels", "floods"} & row.keys()
+    if row.get("target") and (row.get("vector") or names_only_targets):
         vectors = _vectors(row.get("vector", ""))
         yield Flood(parse_network(row["target"]), vectors, onset_second=onset, pps=_number(row, "pps"))
     if row.get("floods", "").lower() == _AS_ABOVE:

@@ -39,6 +39,23 @@ def count_run(
     tables: LaneTables, clock: Row, rows: Rows, run: Rows, data: Bytes, level: int, protected: Rows
 ) -> int:
     """Count `run` at one level. Returns how many entries, moved to its front, go on to the next."""
+    if level == HOST and not clock.run_is_partial:  # most of the work, so it gets a loop of its own
+        return _count(tables, clock, rows, run, data, HOST, protected, 0)
+    return _count(tables, clock, rows, run, data, level, protected, SAMPLED | REPORTED)
+
+
+@inlined
+def _count(
+    tables: LaneTables,
+    clock: Row,
+    rows: Rows,
+    run: Rows,
+    data: Bytes,
+    level: int,
+    protected: Rows,
+    partial: int,
+) -> int:
+    """`partial` masks the rows' `known`, so that the compiler can drop what whole packets never need."""
     tick, shift, going_on = clock.tick, clock.shift, 0
     random_bits = np.uint64(48 - 16 * level)
     for number in range(len(run)):  # a pass of its own, so that the lanes are loaded many at a time
@@ -53,7 +70,7 @@ def count_run(
             continue
         row: Row = rows[packet.row]
         time = max(row.time + shift, tick * TICK)
-        if level == HOST and row.known & REPORTED:
+        if level == HOST and row.known & partial & REPORTED:
             note_record(tables, clock, row, packet.kind)
         index = find_lane(tables, packet.key, level) if admitted else packet.lane
         if index < 0:
@@ -69,7 +86,7 @@ def count_run(
                 continue
             lane.last_time = time
             lane.heard |= packet.heard
-            if row.known & (SAMPLED | REPORTED):
+            if row.known & partial:
                 _count_partial(tables, clock, index, packet, row, data, packet.random >> random_bits)
             elif not _count_packets(tables, index, packet, row, data, packet.random >> random_bits):
                 continue

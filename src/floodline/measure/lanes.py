@@ -146,7 +146,7 @@ def _reset(tables: LaneTables, clock: Row, index: int, key: Hash, usual_pps: flo
         _list_as_awake(tables, clock, index)
     lane.tick = lane.born_tick = lane.judged_tick = clock.tick
     lane.packets = lane.settled_packets = lane.booked_packets = lane.judged_packets = lane.tick_bytes = 0
-    lane.estimated_packets = 0
+    lane.estimated_packets = lane.resting_until = 0
     lane.slow_packets = lane.slow_samples = lane.offered_packets = lane.tick_variance = lane.delay = 0
     lane.rows_taken = lane.packets_to_pass_on = lane.earlier_taken = lane.heard = 0
     lane.watch, lane.sampling, lane.is_reported = UNWATCHED, 1, False

@@ -65,6 +65,11 @@ class Meter:
         """Ask for more windows of a lane, or for no more than the screen gives."""
         self._watches[lane] = watch
 
+    def rest(self, lane: int, until: int, packets: int) -> None:
+        """Ask for no window of a lane before a tick, unless it grows to so many packets."""
+        row = self._tables.lanes[lane]
+        row["resting_until"], row["resting_packets"] = until, packets
+
     def feed(self, batch: Batch) -> Iterator[Tick]:
         if len(self.ports) != self._known_ports:
             self._number_exporters()
@@ -139,7 +144,7 @@ class Meter:
         taken = int(self.lanes[lane]["rows_taken"])
         places = np.arange(max(taken - state.RECENT_ROWS, skipped), taken) % state.RECENT_ROWS
         rows = self._tables.recent[lane].take(places)
-        return rows.compress(rows["time"] >= since)
+        return np.asarray(rows.compress(rows["time"] >= since))
 
     def earlier_rows(self, lane: int) -> Rows:
         return self._tables.earlier[lane, : self.lanes[lane]["earlier_taken"]]
@@ -162,9 +167,8 @@ class Meter:
         if own["level"] == state.HOST:
             return np.zeros(0, np.intp)
         inside = self.lanes_inside(self.target(lane))
-        return inside[
-            (self.lanes["kind"][inside] == own["kind"]) & (self.lanes["level"][inside] < own["level"])
-        ]
+        is_alike = self.lanes["kind"][inside] == own["kind"]
+        return inside.compress(is_alike & (self.lanes["level"][inside] < own["level"]))
 
     def source_sketch(self, lane: int) -> Sketch:
         """Of the sources since shortly before the lane was watched."""

@@ -62,6 +62,7 @@ IS_WEB_PORT = np.isin(np.arange(1 << 16), WEB_PORTS)
 def sort_run(memory: FlowTables, clock: Row, rows: Rows, count: int, protected: Rows) -> None:
     """Fill `memory.run` for the first `count` rows, which are of the open tick."""
     seed, tick, random, target_packets = clock.seed, clock.tick, clock.random, clock.target_packets
+    known = 0
     for number in range(count):
         row: Row = rows[number]
         packet: Row = memory.run[number]
@@ -76,9 +77,10 @@ def sort_run(memory: FlowTables, clock: Row, rows: Rows, count: int, protected: 
             is_one_host(row.destination_high, row.destination_low, row.link)
             and is_protected(row.destination_high, row.destination_low, protected)
         )
-        packet.lane_pps = 0
+        packet.lane_pps, known = 0, known | row.known
         target_packets += packet.packets
     clock.random, clock.target_packets = random, target_packets
+    clock.run_is_partial = known & (SAMPLED | REPORTED) != 0
     for number in range(count):
         row, packet = rows[number], memory.run[number]
         prefetch(memory.flows, bucket_of(memory.run[min(number + _LOOK_AHEAD, count - 1)]["flow"]))

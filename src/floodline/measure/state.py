@@ -54,7 +54,9 @@ LANE = np.dtype(
         ("kind", "u1"),
         ("level", "u1"),
         ("heard", "u1"),  # the target was seen to answer in this lane
-        ("learned_seconds", "i4"),
+        ("has_sources", "?"),  # its sketch is not empty
+        ("is_reported", "?"),  # it has held a flow record
+        ("learned_seconds", "i2"),
         ("settled_packets", "i8"),  # of `packets`, those of closed ticks
         ("booked_packets", "i8"),  # of the open tick's, those that are in the history already
         ("slow_packets", "f8"),
@@ -65,6 +67,8 @@ LANE = np.dtype(
         ("born_tick", "i8"),
         ("judged_tick", "i8"),
         ("judged_packets", "i8"),
+        ("resting_until", "i8"),  # a tick, before which it has no window below `resting_packets`
+        ("resting_packets", "i8"),
         ("estimated_tick", "i8"),  # the same for the last estimate, which may not have passed the screen
         ("estimated_packets", "i8"),
         ("high", "u8"),
@@ -78,10 +82,8 @@ LANE = np.dtype(
         # The first and last second that flow records told of, for those of this second and the last.
         ("reported", "i8", (2, 2)),
         ("delay", "f4"),  # of its latest record's exporter
-        ("is_reported", "?"),  # it has held a flow record
-        ("has_sources", "?"),  # its sketch is not empty
         ("host_bits", "u1"),
-        ("padding", "u1", 49),
+        ("padding", "u1", 35),
     ],
     align=True,
 )
@@ -125,6 +127,7 @@ CLOCK = np.dtype(
         ("tick", "i8"),  # the open one; never goes back
         ("is_open", "u1"),
         ("outgoing", "u1"),
+        ("run_is_partial", "?"),  # the rows being counted hold a sample or a flow record
         ("shift", "i8"),  # added to the traffic's time, to undo its jumps; whole seconds
         ("tick_shift", "i8"),  # the shift when the tick opened
         ("late_since", "i8"),

@@ -179,6 +179,8 @@ def _passes_screen(tables: LaneTables, index: int, window: Row) -> bool:
     lane: Row = tables.lanes[index]
     if lane.kind >= JUDGED_KINDS or lane.packets == 0:
         return False
+    if lane.tick < lane.resting_until and lane.packets < lane.resting_packets:
+        return False
     if lane.kind == Kind.REQUEST and lane.level != HOST:
         return False  # requests to many servers are somebody browsing
     if not lane.watch and lane.packets < _FEWEST_PACKETS and lane.slow_packets < _FEWEST_SLOW_PACKETS:

@@ -62,7 +62,7 @@ def main_kinds(vector: str) -> set[Kind]:
     return _KINDS[family_of(vector)][0]
 
 
-def has_risen(packets: NDArray[np.number], usual_pps: NDArray[np.number]) -> NDArray[np.bool_]:
+def has_risen(packets: NDArray[np.number], usual_pps: NDArray[np.number] | float) -> NDArray[np.bool_]:
     """True without a baseline."""
     return np.logical_not(packets < 1.5 * usual_pps + 10)
 

@@ -79,6 +79,13 @@ class OpenIncidents:
     def range_around(self, target: Network) -> OpenIncident | None:
         return next((incident for incident in self._on_ranges if holds(incident.target, target)), None)
 
+    @property
+    def has_ranges(self) -> bool:
+        return bool(self._on_ranges)
+
+    def ranges_meeting(self, target: Network) -> Iterator[OpenIncident]:
+        return (incident for incident in self._on_ranges if meet(incident.target, target))
+
     def are_victims(
         self, high: NDArray[np.uint64], low: NDArray[np.uint64], *, but: Network | None = None
     ) -> NDArray[np.bool_]:

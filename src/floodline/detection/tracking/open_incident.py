@@ -218,6 +218,13 @@ class OpenIncident:
     def pps_of(self, kind: Kind) -> float:
         return sum(component.excess_pps for component in self.components if component.kind == kind)
 
+    def counts(self, kind: Kind, target: Network) -> bool:
+        """Whether a wider lane of this incident holds a target's traffic of a kind."""
+        return any(
+            each.kind == kind and each.target != target and holds(each.target, target)
+            for each in self.live_components()
+        )
+
     def reports_for(self, kind: Kind, verdict: Verdict) -> bool:
         """Whether a host of the prefix is hit like the others, or too lightly to be told apart from them."""
         if not (alike := [each for each in self.components if each.kind == kind]):

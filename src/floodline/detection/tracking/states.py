@@ -3,7 +3,7 @@
     idle -> pending      the judge suspects a window
     pending -> idle      the next windows clear it
     pending -> alerting  they add up to an attack, and the lane joins an incident
-    pending -> suppressed, and back to idle a second later: something else accounts for it
+    pending -> suppressed, and soon back to idle: something else accounts for it
     alerting -> idle     its incident ends, or a stronger flood needs its place in the meter
 
 The test is sequential, since ordinary traffic can look like a flood until its answers arrive: the judge's
@@ -29,6 +29,7 @@ SURE_TICKS, DOUBTFUL_TICKS = 2, 8  # the ticks that the test takes if the judge 
 _LONGEST_RUN = 30
 _ENOUGH_LOG_ODDS = 4
 _HELD_DOWN_TICKS, _COUNTED_AGAIN_TICKS = TICKS_A_SECOND, 60 * TICKS_A_SECOND
+_GROUPED_TICKS = 10 * TICKS_A_SECOND  # such lanes come in thousands
 _MOST_ALERTING = LANE_WAYS - 2  # of a set of lanes; the rest are for newcomers and for ordinary traffic
 _STRONGER = 2  # so that equals do not take turns
 
@@ -52,7 +53,6 @@ class _Run(NamedTuple):
 
 class _Hold(NamedTuple):
     tick: int
-    packets: int
     reason: Reason
 
 
@@ -63,12 +63,6 @@ class LaneStates:
         self._suppressed: dict[int, _Hold] = {}
         self.alerting: dict[int, tuple[Component, OpenIncident]] = {}
         self.suppressions: Counter[str] = Counter()
-
-    def is_held_down(self, verdict: Verdict, tick: int) -> bool:
-        hold = self._suppressed.get(verdict.lane)
-        return bool(
-            hold and tick - hold.tick < _HELD_DOWN_TICKS and verdict.packets < _STRONGER * hold.packets
-        )
 
     def weigh(self, verdict: Verdict, tick: int, threshold: float, least_ticks: int) -> Verdict | None:
         """Add a suspected window to the lane's test. Once that is passed, the verdict on all of them."""
@@ -86,7 +80,9 @@ class LaneStates:
     def suppress(self, verdict: Verdict, tick: int, reason: Reason) -> None:
         hold = self._suppressed.get(verdict.lane)
         self.suppressions[reason] += not (hold and hold.reason == reason)
-        self._suppressed[verdict.lane] = _Hold(tick, verdict.packets, reason)
+        self._suppressed[verdict.lane] = _Hold(tick, reason)
+        until = tick + (_GROUPED_TICKS if reason == Reason.GROUPED else _HELD_DOWN_TICKS)
+        self._meter.rest(verdict.lane, until, _STRONGER * int(self._meter.lanes[verdict.lane]["packets"]))
 
     def make_room(self, lane: int) -> bool:
         """Whether the lane may alert. It then keeps its place, so decoys must never hold a whole set."""
@@ -105,6 +101,7 @@ class LaneStates:
         self._pending.pop(component.lane, None)
         self.alerting[component.lane] = component, incident
         self._meter.watch(component.lane, EACH_SECOND)
+        self._meter.rest(component.lane, 0, 0)
 
     def release(self, lane: int, now: int) -> None:
         """Its incident stays open."""

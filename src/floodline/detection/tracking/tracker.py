@@ -36,7 +36,9 @@ class Tracker:
         for verdict in verdicts:
             if verdict.lane in self.states.alerting:
                 self.go_on(verdict, threshold)
-            elif not self.states.is_held_down(verdict, tick.number):
+            elif self._is_grouped(verdict):
+                self.states.suppress(verdict, tick.number, Reason.GROUPED)
+            else:
                 passed = self.states.weigh(verdict, tick.number, threshold, self._least_ticks(verdict))
                 if passed and verdict.lane in causes:
                     self.states.suppress(verdict, tick.number, causes[verdict.lane])
@@ -115,13 +117,10 @@ class Tracker:
             target = hit_range(rows, _strays(verdict))
             if target.num_addresses == 1 or self._is_left_to_hosts(verdict, rows, target):
                 return Reason.FEW_HOSTS
+        if self._is_grouped(verdict):
+            return Reason.GROUPED
         group = None if incident else incidents.range_around(target)
         if group and (level != HOST or group.reports_for(kind, verdict)):
-            if any(
-                each.kind == kind and each.level > level and holds(each.target, target)
-                for each in group.live_components()
-            ):
-                return Reason.GROUPED
             incident = group
         if not incident and verdict.ended <= (incidents.last_end(target) or 0):
             return Reason.REPORTED
@@ -149,6 +148,19 @@ class Tracker:
             self._widen(incident, hit)
         if is_new:
             incident.read_meter(self._meter, tick.end)
+
+    def _is_grouped(self, verdict: Verdict) -> bool:
+        """Whether a wider lane's incident counts this one, and a host does not stand out from it."""
+        if not self.incidents.has_ranges:
+            return False
+        kind, target = self._meter.kind(verdict.lane), self._meter.target(verdict.lane)
+        is_host = target.num_addresses == 1
+        if is_host and self.incidents.on_host(target):
+            return False
+        return any(
+            group.counts(kind, target) and (not is_host or group.reports_for(kind, verdict))
+            for group in self.incidents.ranges_meeting(target)
+        )
 
     def _is_left_to_hosts(self, verdict: Verdict, rows: Rows, hit: Network) -> bool:
         """Whether a prefix's traffic goes to few hosts, or to those that have incidents already."""
