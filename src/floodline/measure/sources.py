@@ -24,7 +24,7 @@ _MOST_PACKETS, _TAG_MASK = (1 << _COUNT_BITS) - 1, (1 << _TAG_BITS) - 1
 def count_source(tables: LaneTables, index: int, source: Hash, packets: int) -> None:
     place, key = source & np.uint64(SOURCE_REGISTERS - 1), _key_of(source)
     # Without branches: whether a source holds its register cannot be predicted.
-    held = max(np.int64(tables.sources[np.uint64(index), place]), key << _COUNT_BITS)
+    held = max(int(tables.sources[np.uint64(index), place]), key << _COUNT_BITS)
     added = min(packets, _MOST_PACKETS - (held & _MOST_PACKETS)) * (held >> _COUNT_BITS == key)
     tables.sources[np.uint64(index), place] = held + added
     tables.lanes[np.uint64(index)]["has_sources"] = True
