@@ -62,8 +62,10 @@ def collected(folder, datagram):
                 sender.sendto(datagram, address)
             assert any("New exporter" in line for line in collector.stderr)
         finally:
-            collector.send_signal(signal.SIGINT)
-            collector.communicate()
+            # A signal that comes just before it waits for a datagram does not wake it.
+            while collector.poll() is None:
+                collector.send_signal(signal.SIGINT)
+                time.sleep(0.1)
     return folder
 
 
