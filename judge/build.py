@@ -46,7 +46,14 @@ def as_the_evidence_shows(windows: pl.DataFrame) -> pl.DataFrame:
     is_like_clients = (kind == "request") & (pl.col("is_reported") == 1)
     has_not_risen = pl.col("least_rise").fill_null(0) < _LEAST_RISE
     is_unproven = ((looks_ordinary & (pl.col("sampling") > 1)) | is_like_clients) & has_not_risen
-    label = pl.when(is_unproven).then(pl.lit(ORDINARY_LABEL)).otherwise(LABEL_COLUMN)
+    # Large downloads are acknowledged so. Only the data that go the other way tell them from a flood.
+    is_like_downloads = (
+        (kind == "ack_stream")
+        & (pl.col("without_payload") > 0.5)
+        & (pl.col("same_flow") > pl.col("same_source") / 2)
+        & pl.col("answered").is_null()
+    )
+    label = pl.when(is_unproven | is_like_downloads).then(pl.lit(ORDINARY_LABEL)).otherwise(LABEL_COLUMN)
     return windows.with_columns(label.alias(LABEL_COLUMN))
 
 

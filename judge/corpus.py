@@ -105,9 +105,13 @@ def training() -> list[Recipe]:
         _slowly, "slow.", 1, _SLOW_SCENES
     )
     slow = [replace(each, as_records=number % 3 == 0) for number, each in enumerate(slow)]
-    from_tools = (
-        at_dns + in_a_lab + tiny + slow + _recipes(_from_one_socket, "socket.", 1, {"udp-flood": 160})
-    )
+    from_sockets = _recipes(_from_one_socket, "socket.", 1, {"udp-flood": 160})
+    plain_udp = [
+        replace(each, as_records=True)
+        for make in (_from_one_socket, _scattered_slowly, _from_a_small_botnet)
+        for each in _recipes(make, f"records{make.__name__}.", 1, {"udp-flood": 200})
+    ]
+    from_tools = at_dns + in_a_lab + tiny + slow + from_sockets + plain_udp
     return simulated() + excerpts() + from_tools + sampled() + reported() + recorded() + programs()
 
 
@@ -267,6 +271,11 @@ def _scattered_slowly(name: str, rng: np.random.Generator) -> Scene:
     scene, lowest = scene.cropped(0, _speed(rng, 0.5, 8)), rng.integers(300, 1473)
     ports, lengths = rng.integers(1, 65536, len(scene)), rng.integers(lowest, 1473, len(scene))
     return replace(scene, rows=put(scene.rows.copy(), destination_port=ports, payload_length=lengths))
+
+
+def _from_a_small_botnet(name: str, rng: np.random.Generator) -> Scene:
+    knobs: Knobs = {"ipv6": rng.random() < 0.3, "pps": _speed(rng, 1500, 8000), "budget": _BUDGET // 2}
+    return stage(name, seed=int(rng.integers(1 << 62)), **knobs)
 
 
 def _from_one_socket(name: str, rng: np.random.Generator) -> Scene:

@@ -200,7 +200,9 @@ def test_nfcapd_agrees_where_tshark_gives_up(tmp_path):
                 sender.sendto(datagram, ("127.0.0.1", port))
             wait_until_queue_is_empty()
         finally:
-            nfcapd.terminate()
+            while nfcapd.poll() is None:  # it can miss a signal
+                nfcapd.terminate()
+                time.sleep(0.1)
     command = [program("nfdump"), "-R", tmp_path, "-q", "-N", "-o", "fmt:%sa %da %pkt %byt"]
     theirs = [line.split() for line in subprocess.check_output(command, text=True).splitlines()]
     flows = decode(ExportDecoder(), *datagrams).flows

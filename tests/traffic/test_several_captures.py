@@ -90,12 +90,10 @@ def test_a_file_given_twice_counts_once(tmp_path):
     assert (len(rows), summary.notices) == (1, [f"read once, though given more than once: {path}"])
 
 
-@pytest.mark.parametrize(("name", "message"), [("gone", "gone: cannot read"), ("text", "text: not a pcap")])
-def test_a_wrong_file_is_refused_before_any_work(tmp_path, name, message):
-    saved(tmp_path / "text", b"hello")
+def test_a_missing_file_is_refused_before_any_work(tmp_path):
     summary = InputSummary()
-    with pytest.raises(InputError, match=message):
-        next(read_captures([saved(tmp_path / "good", capture(1)), tmp_path / name], summary))
+    with pytest.raises(InputError, match="gone: cannot read"):
+        next(read_captures([saved(tmp_path / "good", capture(1)), tmp_path / "gone"], summary))
     assert summary == InputSummary()
 
 

@@ -100,8 +100,8 @@ def _name_services(rows: Rows, answers: Rows, total: float) -> dict[str, Rows]:
         return {"fragment-flood": rows}
     fragmenting_port = np.bincount(likeliest["source_port"], likeliest["weight"]).argmax()
     ports = np.where(rows["fragment"] == LATER_FRAGMENT, fragmenting_port, rows["source_port"])
-    is_minor = weight_of(answers) < _SMALLEST_SERVICE * total
+    services = AMPLIFIERS if weight_of(answers) >= _SMALLEST_SERVICE * total else {}
     names = np.array(
-        ["udp-flood" if is_minor else f"{AMPLIFIERS[port]}-amplification" for port in ports.tolist()]
+        [f"{services[port]}-amplification" if port in services else "udp-flood" for port in ports.tolist()]
     )
     return {name: rows[names == name] for name in sorted(set(names.tolist()))}

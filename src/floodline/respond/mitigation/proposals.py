@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from statistics import fmean, median
+from statistics import fmean, median_low
 
 from floodline.detection.results import FilterRule, Incident
 from floodline.detection.severity import Floors
@@ -32,7 +32,8 @@ def filters_for(
         is_blind = _may_hit_unseen_clients(incident, found.rule)
         # What was not measured may be all of the ordinary traffic.
         hit = 1 if is_blind or found.collateral is None else found.collateral
-        ordinary_pps = hit * median(incident.timeline.other_pps or [0])
+        # The newest step can hold flood that is not judged yet, and must not be averaged in.
+        ordinary_pps = hit * median_low(incident.timeline.other_pps or [0])
         pieces = guards.pieces(found.rule.destination)
         for piece in pieces:
             policy = guards.settings.policy_for(piece)
