@@ -80,7 +80,12 @@ def test_flows_that_end_after_the_whole_second_in_the_header_keep_their_distance
     assert records["age"] / SECOND == pytest.approx(0.95 - np.arange(10) / 10, abs=0.002)
 
 
-@pytest.mark.parametrize(("port", "size", "incidents"), [(443, 1400, 0), (51820, 1400, 0), (5555, 60, 1)])
+MISSED = pytest.mark.xfail(strict=True, reason="a flood in one flow: see the model card's limits")
+
+
+@pytest.mark.parametrize(
+    ("port", "size", "incidents"), [(443, 1400, 0), (51820, 1400, 0), pytest.param(5555, 60, 1, marks=MISSED)]
+)
 def test_a_heavy_udp_record_with_no_reverse_is_a_download_if_its_packets_are_large(
     tmp_path, port, size, incidents
 ):

@@ -49,6 +49,7 @@ def flood(start, end, *rules, collateral=0.0, pps=PPS, vector="ntp-amplification
         (datetime.fromtimestamp(each, UTC) for each in (start, end)),
     )
     found = tuple(FilterRule(1 / len(rules), collateral, collateral, each, "") for each in rules)
+    changes.setdefault("timeline", Timeline(start - timedelta(seconds=60), 1, (pps,), (1000.0,)))
     return replace(
         incident(rules[0].destination, pps=pps),
         start=start,
@@ -56,7 +57,6 @@ def flood(start, end, *rules, collateral=0.0, pps=PPS, vector="ntp-amplification
         end=end,
         vectors=(Vector(vector, 1.0),),
         filter=Filter(1.0, collateral, collateral, found, ""),
-        timeline=Timeline(start - timedelta(seconds=60), 1, (pps,), (1000.0,)),
         **changes,
     )
 

@@ -1,10 +1,12 @@
 """What is done about an incident, and for how long."""
 
+from datetime import UTC, datetime
 from ipaddress import ip_address, ip_network
 
 import pytest
 
 from floodline.detection.detector import Detector
+from floodline.detection.results import Timeline
 from floodline.detection.severity import Severity
 from floodline.respond.mitigation.guards import Guards
 from floodline.respond.mitigation.policy import Situation, plan
@@ -274,3 +276,10 @@ def test_a_blackhole_is_no_longer_offered_once_the_filter_works(rigged):
     router.fails = lambda *call: False
     rig.attack(32, step=4)
     assert rig.states() == ["announced", "expired"]
+
+
+def test_a_limit_does_not_count_the_floods_newest_packets_as_ordinary(rigged):
+    rig = rigged()
+    timeline = Timeline(datetime.fromtimestamp(rig.start, UTC), 1, (5000.0, 4000.0), (0.0, 1000.0))
+    rig.attack(2, collateral=None, timeline=timeline)
+    assert [each.limit_pps for each in rig.wall.rules] == [20]
