@@ -149,7 +149,7 @@ def test_the_sensor_keeps_an_incident_open_while_its_rule_is_in_effect(tmp_path,
             enforce_until(
                 lambda: HOST in sensor._detector._under_mitigation, "the sensor to learn of the rule"
             )
-        monkeypatch.setattr("floodline.detection.detector.HOLD", SECOND // 2)
+        monkeypatch.setattr("floodline.detection.tracking.tracker.HOLD", SECOND // 2)
         time.sleep(2)  # long enough to end an incident without a rule
         assert "end" not in [each.name for each in events]
         ledger.withdraw_all("ann")
