@@ -133,8 +133,8 @@ def reported(share: float = 0.25) -> list[Recipe]:
     """As flow records, of every packet and of a sample."""
     whole = [each for each in _recipes(_simulated, "records.", share) if each.scenario != "slow-connection"]
     recipes = whole + _stateless(_recipes(_sampled, "sampled-records.", share))
-    logged = _recipes(_simulated, "log.", 1, _LOGGED_SCENES)
-    return [replace(each, as_records=True, as_log=".log." in each.name) for each in recipes + logged]
+    logged = [replace(each, as_log=True) for each in _recipes(_simulated, "log.", 1, _LOGGED_SCENES)]
+    return [replace(each, as_records=True) for each in recipes + logged]
 
 
 def any_exporter(rng: np.random.Generator) -> Exporter:

@@ -62,12 +62,13 @@ def provider_windows(seed: int) -> pl.DataFrame:
 def telemetry_windows(view: int) -> pl.DataFrame:
     """The first view of each file is the file itself. The others are thinned, and have floods added."""
     with (DATA / "telemetry.tsv").open(newline="") as file:
-        listed = [row for row in csv.DictReader(file, delimiter="\t") if row["options"] == "--exports"]
+        rows = list(csv.DictReader(file, delimiter="\t"))
+    listed = [row for row in rows if row["options"] == "--exports"]
     listed = [row for row in listed if row["may_train_shipped_model"] == "yes"]
     path, rng = DATA / listed[view % len(listed)]["file"], np.random.default_rng(view)
     decoder = ExportDecoder(default_sampling=1)
     flows = joined([copy_of(each.flows) for each in read_exports([path], InputSummary(), decoder)])
-    real, laid_over = list(_real_floods(flows)), []
+    real, laid_over = list(_real_floods(rows, flows)), []
     if view >= len(listed):
         is_sampled = flows["sampling"].max() > 1
         flows = _thinned(flows, int(rng.choice([1, 1, 2] if is_sampled else [1, 4, 16, 64])), rng)
@@ -84,11 +85,8 @@ def telemetry_windows(view: int) -> pl.DataFrame:
     return windows.filter(~pl.col("target").is_in([f"{host}/32" for host in UNDECIDED]))
 
 
-def _real_floods(flows: Rows) -> Iterator[Label]:
-    with (DATA / "telemetry.tsv").open(newline="") as file:
-        floods = [
-            each.split() for row in csv.DictReader(file, delimiter="\t") for each in row["floods"].split(";")
-        ]
+def _real_floods(listing: list[dict[str, str]], flows: Rows) -> Iterator[Label]:
+    floods = [each.split() for row in listing for each in row["floods"].split(";")]
     for address, vector in (each for each in floods if len(each) == 2 and each[0][0].isdigit()):
         if within(flows["destination_high"], flows["destination_low"], target := ip_network(address)).any():
             yield Label(target, 0, int(flows["arrival"].max()), vector)

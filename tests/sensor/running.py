@@ -50,30 +50,36 @@ class Running:
         events = [json.loads(line) for line in lines if line.endswith("\n")]
         return [each for each in events if name in (None, each["event"])]
 
-    @contextmanager
     def told_of_a_flood(self, target="192.0.2.10"):
         """sFlow that reports NTP answers at 200 kpps. Only the reports are sent, for a minute at most."""
-        over, random = threading.Event(), Random(0)
+        return reporting(self.port, sampled, target, pause=0.05)
 
-        def export():
-            with socket.socket(type=socket.SOCK_DGRAM) as sender:
-                for sequence in range(1200):
-                    flows = (
-                        craft.Flow(f"198.18.{random.randrange(256)}.{random.randrange(256)}", target, 1, 468)
-                        for _ in range(10)
-                    )
-                    samples = [craft.flow_sample([craft.ip_data(flow)]) for flow in flows]
-                    sender.sendto(craft.sflow(samples, sequence=sequence), ("127.0.0.1", self.port))
-                    if over.wait(0.05):
-                        return
 
-        exporter = threading.Thread(target=export)
-        exporter.start()
-        try:
-            yield
-        finally:
-            over.set()
-            exporter.join()
+def sampled(flows, sequence):
+    return craft.sflow([craft.flow_sample([craft.ip_data(flow)]) for flow in flows], sequence=sequence)
+
+
+@contextmanager
+def reporting(port, datagram, target, *, pause):
+    """Sends up to 1,200 datagrams over loopback, each of which reports ten NTP answers."""
+    over, random = threading.Event(), Random(0)
+
+    def export():
+        with socket.socket(type=socket.SOCK_DGRAM) as sender:
+            for sequence in range(1200):
+                sources = (f"198.18.{random.randrange(256)}.{random.randrange(256)}" for _ in range(10))
+                flows = [craft.Flow(source, target, 1, 468) for source in sources]
+                sender.sendto(datagram(flows, sequence), ("127.0.0.1", port))
+                if over.wait(pause):
+                    return
+
+    exporter = threading.Thread(target=export)
+    exporter.start()
+    try:
+        yield
+    finally:
+        over.set()
+        exporter.join()
 
 
 @contextmanager

@@ -1,12 +1,10 @@
 """Pauses of the sensor and steps of the wall clock. The machine's own clock is never touched."""
 
 import signal
-import socket
 import threading
 import time
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
-from random import Random
 from types import SimpleNamespace
 
 import numpy as np
@@ -19,7 +17,7 @@ from floodline.sensor.service import Sensor
 from floodline.sensor.settings import load_settings
 from floodline.traffic.record import RECORD, SECOND, Batch
 from tests.exports import craft
-from tests.sensor.running import free_port, sensor, until
+from tests.sensor.running import free_port, reporting, sampled, sensor, until
 
 HOUR = 3600 * SECOND
 START = 1_800_000_000 * SECOND
@@ -72,35 +70,13 @@ def test_backlogs_are_played_side_by_side_and_what_is_too_late_is_left_out():
     assert order.late == 2
 
 
-def sampled(flows, sequence):
-    return craft.sflow([craft.flow_sample([craft.ip_data(flow)]) for flow in flows], sequence=sequence)
-
-
 def recorded(flows, sequence):
     return craft.netflow5(flows, sampling=1000, sequence=10 * sequence)
 
 
-@contextmanager
 def reports(port, datagram):
     """Of NTP answers at no more than 100 kpps. Only the reports are sent, for two minutes at most."""
-    over, random = threading.Event(), Random(0)
-
-    def export():
-        with socket.socket(type=socket.SOCK_DGRAM) as sender:
-            for sequence in range(1200):
-                sources = (f"198.18.{random.randrange(256)}.{random.randrange(256)}" for _ in range(10))
-                flows = [craft.Flow(source, "192.0.2.10", 1, 468) for source in sources]
-                sender.sendto(datagram(flows, sequence), ("127.0.0.1", port))
-                if over.wait(0.1):
-                    return
-
-    exporter = threading.Thread(target=export)
-    exporter.start()
-    try:
-        yield
-    finally:
-        over.set()
-        exporter.join()
+    return reporting(port, datagram, "192.0.2.10", pause=0.1)
 
 
 @pytest.mark.parametrize("datagram", [sampled, recorded])
