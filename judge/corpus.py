@@ -51,7 +51,6 @@ _ORDINARY_SCENES = dict.fromkeys(ORDINARY, 120) | {
     "telemetry": 200,
     "multicast-video": 0,
 }
-_AT_DNS_SCENES = {"udp-flood": 180}
 _LAB_SCENES = {
     "icmp-flood": 200,
     "udp-flood": 160,
@@ -59,11 +58,10 @@ _LAB_SCENES = {
     "rst-fin-flood": 40,
     "fragment-flood": 60,
 }
+_SLOW_SCENES = {"syn-flood": 200, "ack-flood": 40, "rst-fin-flood": 40, "icmp-flood": 40}
 _LOGGED_SCENES = {"syn-ack-reflection": 150, "ack-flood": 60, "rst-fin-flood": 30} | dict.fromkeys(
     ("web-server", "nat-pool", "video-server", "p2p"), 40
 )
-_SLOW_SCENES = {"syn-flood": 300, "ack-flood": 60, "rst-fin-flood": 40, "icmp-flood": 60}
-_TINY_FRAGMENT_SCENES = {"fragment-flood": 80}
 # Sped up, these would be floods.
 _AT_THEIR_OWN_PACE = (
     "port-scan",
@@ -98,21 +96,25 @@ class Recipe:
 
 
 def training() -> list[Recipe]:
-    at_dns = _recipes(_at_dns, "dns.", 1, _AT_DNS_SCENES)
-    in_a_lab = _recipes(_in_a_lab, "lab.", 1, _LAB_SCENES)
-    tiny = _recipes(_in_tiny_pieces, "tiny.", 1, _TINY_FRAGMENT_SCENES)
-    slow = _recipes(_scattered_slowly, "scattered.", 1, {"udp-flood": 240}) + _recipes(
-        _slowly, "slow.", 1, _SLOW_SCENES
+    return simulated() + excerpts() + from_tools() + sampled() + reported() + recorded() + programs()
+
+
+def from_tools() -> list[Recipe]:
+    """Ways of flooding that the simulator seldom draws, with their scenes as packets and as flow records."""
+    ways = (
+        (_at_dns, {"udp-flood": 180}, {"udp-flood": 60}),
+        (_in_a_lab, _LAB_SCENES, {}),
+        (_in_tiny_pieces, {"fragment-flood": 80}, {}),
+        (_slowly, _SLOW_SCENES, _SLOW_SCENES | {"syn-flood": 100, "udp-flood": 300}),
+        (_scattered_slowly, {"udp-flood": 160}, {"udp-flood": 280}),
+        (_from_one_socket, {"udp-flood": 160}, {"udp-flood": 200}),
     )
-    slow = [replace(each, as_records=number % 3 == 0) for number, each in enumerate(slow)]
-    from_sockets = _recipes(_from_one_socket, "socket.", 1, {"udp-flood": 160})
-    plain_udp = [
-        replace(each, as_records=True)
-        for make in (_from_one_socket, _scattered_slowly, _from_a_small_botnet)
-        for each in _recipes(make, f"records{make.__name__}.", 1, {"udp-flood": 200})
-    ]
-    from_tools = at_dns + in_a_lab + tiny + slow + from_sockets + plain_udp
-    return simulated() + excerpts() + from_tools + sampled() + reported() + recorded() + programs()
+    recipes = []
+    for make, as_packets, as_records in ways:
+        recipes += _recipes(make, f"{make.__name__}.", 1, as_packets)
+        reports = _recipes(make, f"{make.__name__}.records.", 1, as_records)
+        recipes += [replace(each, as_records=True) for each in reports]
+    return recipes
 
 
 def simulated(share: float = 0.9) -> list[Recipe]:
@@ -227,7 +229,7 @@ def _simulated(name: str, rng: np.random.Generator) -> Scene:
         target = "2001:db8::/120" if ipv6 else f"198.18.0.0/{rng.choice([24, 24, 20])}"
     scene = stage(name, seed=int(rng.integers(1 << 62)), target=target, ipv6=ipv6, budget=_BUDGET)
     if name in ORDINARY and name not in _AT_THEIR_OWN_PACE and rng.random() < 0.2:
-        scene = scene.at_speed(_speed(rng, 1, 8))
+        scene = scene.at_speed(spread(rng, 1, 8))
     if name in _WITH_REQUESTS and rng.random() < 0.15:
         return _monotonous(scene)
     return _with_evidence_removed(scene, rng)
@@ -254,38 +256,31 @@ def _in_a_lab(name: str, rng: np.random.Generator) -> Scene:
 
 
 def _slowly(name: str, rng: np.random.Generator) -> Scene:
-    """A tool on one host, at the modest rates at which retries and checks also come."""
-    knobs: Knobs = {
-        "sources": int(rng.choice([1, 1, 1, 3])),
-        "pps": _speed(rng, 800, 6000),
-        "budget": _BUDGET // 2,
-    }
+    """A tool on a host or a small botnet, at the modest rates at which retries and checks also come."""
+    knobs: Knobs = {"ipv6": rng.random() < 0.2, "pps": spread(rng, 800, 8000), "budget": _BUDGET // 2}
+    if rng.random() < (0.3 if name == "udp-flood" else 0.9):
+        knobs["sources"] = int(rng.choice([1, 1, 1, 3]))
     return _with_evidence_removed(stage(name, seed=int(rng.integers(1 << 62)), **knobs), rng)
 
 
 def _scattered_slowly(name: str, rng: np.random.Generator) -> Scene:
     """Large datagrams to port after port. No service is spoken to like that, at any rate."""
     scene = generate(
-        name, seed=int(rng.integers(1 << 62)), sources=1, pps=_speed(rng, 300, 5000), victim="silent"
+        name, seed=int(rng.integers(1 << 62)), sources=1, pps=spread(rng, 300, 5000), victim="silent"
     )
-    scene, lowest = scene.cropped(0, _speed(rng, 0.5, 8)), rng.integers(300, 1473)
+    scene, lowest = scene.cropped(0, spread(rng, 0.5, 8)), rng.integers(300, 1473)
     ports, lengths = rng.integers(1, 65536, len(scene)), rng.integers(lowest, 1473, len(scene))
     return replace(scene, rows=put(scene.rows.copy(), destination_port=ports, payload_length=lengths))
 
 
-def _from_a_small_botnet(name: str, rng: np.random.Generator) -> Scene:
-    knobs: Knobs = {"ipv6": rng.random() < 0.3, "pps": _speed(rng, 1500, 8000), "budget": _BUDGET // 2}
-    return stage(name, seed=int(rng.integers(1 << 62)), **knobs)
-
-
 def _from_one_socket(name: str, rng: np.random.Generator) -> Scene:
     """The plainest script, at a rate that no stream of its packets' size has, on a host that is in use."""
-    pps, seed = _speed(rng, 8000, 100_000), int(rng.integers(1 << 62))
+    pps, seed = spread(rng, 8000, 100_000), int(rng.integers(1 << 62))
     flood = generate(
         name, seed=seed, ipv6=rng.random() < 0.15, sources=1, pps=pps, budget=_BUDGET, victim="silent"
     )
     ports = {field: rng.integers(1024, 65536) for field in ("source_port", "destination_port")}
-    flood = replace(flood, rows=put(flood.rows.copy(), payload_length=int(_speed(rng, 1, 1000)) - 1, **ports))
+    flood = replace(flood, rows=put(flood.rows.copy(), payload_length=int(spread(rng, 1, 1000)) - 1, **ports))
     flood = flood.delayed(rng.uniform(0, 10))
     site = generate(
         str(rng.choice(_SITES)), seed=seed, target=flood.targets[0], seconds=flood.seconds, budget=_EXCERPT
@@ -295,12 +290,12 @@ def _from_one_socket(name: str, rng: np.random.Generator) -> Scene:
 
 def _in_tiny_pieces(name: str, rng: np.random.Generator) -> Scene:
     """As tools cut TCP to slip past a firewall, where the simulator cuts datagrams to fit a link."""
-    sources = int(_speed(rng, 1, 3000) if rng.random() < 0.5 else 1)
+    sources = int(spread(rng, 1, 3000) if rng.random() < 0.5 else 1)
     scene = generate(
         name,
         seed=int(rng.integers(1 << 62)),
         sources=sources,
-        pps=_speed(rng, 300, 30_000),
+        pps=spread(rng, 300, 30_000),
         budget=_EXCERPT * 3,
     )
     rows = put(scene.rows.copy(), protocol=TCP, payload_length=8 * rng.integers(1, 12), datagram_length=0)
@@ -328,7 +323,7 @@ def _sampled(name: str, rng: np.random.Generator) -> Scene:
     incoming = scene.one_way()
     peak_pps = np.bincount((incoming.rows["time"] * 4).astype(int), minlength=1).max() * 4 + 1
     scene = incoming if rng.random() < 0.5 else scene
-    one_in = int(_speed(rng, 8, max(9, peak_pps / 4)))
+    one_in = int(spread(rng, 8, max(9, peak_pps / 4)))
     headroom = (ORDINARY[name].rates[1] if name in ORDINARY else 3e5) / peak_pps
     busier = np.clip(headroom, 1, 1000) ** (rng.random() ** (0.5 if name in ORDINARY else 2))
     thinned = scene.sampled(one_in, int(rng.integers(1 << 62)))
@@ -354,40 +349,41 @@ def _monotonous(scene: Scene) -> Scene:
 
 
 def _ordinary(recordings: Sequence[Recording], rng: np.random.Generator) -> Scene:
-    return _with_evidence_removed(merged(recordings).at_speed(_speed(rng, 1, 40)), rng)
+    return _with_evidence_removed(merged(recordings).at_speed(spread(rng, 1, 40)), rng)
 
 
 def _load(recordings: Sequence[Recording], rng: np.random.Generator) -> Scene:
-    return _with_evidence_removed(merged(recordings).at_speed(_speed(rng, 0.2, 10)), rng)
+    return _with_evidence_removed(merged(recordings).at_speed(spread(rng, 0.2, 10)), rng)
 
 
 def _program(recording: Recording, rng: np.random.Generator) -> Scene:
-    return _with_evidence_removed(recording.scene().at_speed(_speed(rng, 0.5, 2)), rng)
+    return _with_evidence_removed(recording.scene().at_speed(spread(rng, 0.5, 2)), rng)
 
 
 def _sampled_program(recording: Recording, rng: np.random.Generator) -> Scene:
     scene = _with_evidence_removed(recording.scene(), rng)
-    thinned = scene.sampled(int(_speed(rng, 8, 150)), int(rng.integers(1 << 62)))
-    return replace(thinned, sampling=int(thinned.sampling * _speed(rng, 1, 4)))
+    thinned = scene.sampled(int(spread(rng, 8, 150)), int(rng.integers(1 << 62)))
+    return replace(thinned, sampling=int(thinned.sampling * spread(rng, 1, 4)))
 
 
 def _attack(recordings: Sequence[Recording], rng: np.random.Generator) -> Scene:
     attack, *background = recordings
-    scene = attack.scene().at_speed(_speed(rng, 0.5, 2))
+    scene = attack.scene().at_speed(spread(rng, 0.5, 2))
     if background:
         scene = laid_over(scene, merged(background).cropped(0, 60), rng.uniform(0, 15))
     return _with_evidence_removed(scene, rng)
 
 
 def _under_simulated_attack(recordings: Sequence[Recording], rng: np.random.Generator) -> Scene:
-    ordinary = merged(recordings).at_speed(_speed(rng, 1, 20)).cropped(0, 40)
+    ordinary = merged(recordings).at_speed(spread(rng, 1, 20)).cropped(0, 40)
     name = rng.choice([name for name, count in _ATTACK_SCENES.items() if count > 100 and name != "carpet"])
     attack = generate(str(name), seed=int(rng.integers(1 << 62)), target=ordinary.targets[0], budget=_BUDGET)
     return _with_evidence_removed(overlay(attack.delayed(rng.uniform(0, 15)), ordinary), rng)
 
 
-def _speed(rng: np.random.Generator, slowest: float, fastest: float) -> float:
-    return float(np.exp(rng.uniform(np.log(slowest), np.log(fastest))))
+def spread(rng: np.random.Generator, least: float, most: float) -> float:
+    """Evenly over the orders of magnitude."""
+    return float(np.exp(rng.uniform(np.log(least), np.log(most))))
 
 
 def _with_evidence_removed(scene: Scene, rng: np.random.Generator) -> Scene:

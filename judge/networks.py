@@ -20,39 +20,47 @@ from floodline.traffic.exports.files import read_exports
 from floodline.traffic.lenses import Exporter, exported, going_to
 from floodline.traffic.record import SECOND, InputSummary, Rows, copy_of, joined
 from floodline.traffic.reports import as_batch
-from judge.corpus import any_exporter
+from judge.corpus import any_exporter, spread
 from judge.measuring import EPOCH, MarkedLabeller, batches_of, measured, timed
 from judge.recordings import DATA
 
-PROVIDERS = range(240)  # their seeds. Scores are taken on seeds from 10,000 on
+PROVIDERS = range(600)  # their seeds. Scores are taken on seeds from 10,000 on
 TELEMETRY_VIEWS = range(24)
 
-_LARGE_EVERY, _LARGE_SECONDS = 16, 400  # such a provider has more busy hosts than the meter has lanes
-_LONG_EVERY, _LONG_SECONDS = 6, 900  # such a provider has no floods, and time for rare events
+_SAMPLES_OF_A_FLOOD = 6000
 _WINDOWS_A_SCENE = 24
-_HARD, _HARD_LANES = 0.2, 25
+_HARD, _HARD_LANES = 0.1, 25
 UNDECIDED = ("23.144.251.86", "23.144.250.215")  # hosts in the backbone's records that may be under attack
 _PACKET_FLOODS = [name for name in ATTACKS if name not in (*CONNECTED_VECTORS, "demo", "carpet")]
 
 
+def _large(seed: int, rng: np.random.Generator) -> Provider:
+    """It has more busy hosts than the meter has lanes."""
+    return Provider(seed, hosts=int(rng.integers(60_000, 300_000)), seconds=400, sampling=1024, floods=0)
+
+
+def _eventful(seed: int, rng: np.random.Generator) -> Provider:
+    """It has in some minutes the rare events of many hours."""
+    size = {"hosts": int(spread(rng, 500, 30_000)), "pps": spread(rng, 20_000, 400_000)}
+    return Provider(seed, seconds=600, events=1200, floods=0, **size)
+
+
+def _flooded(seed: int, rng: np.random.Generator) -> Provider:
+    """Some floods are over before their first records come, and some outlast the exporter's timeouts."""
+    seconds, floods = rng.uniform(60, 300), []
+    for _ in range(min(Provider(seed).hosts // 10, 30)):
+        length = spread(rng, 4, 130)
+        rate = spread(rng, 4, min(400, _SAMPLES_OF_A_FLOOD / length))
+        floods.append(Flood(samples_per_second=rate, start=seconds * rng.uniform(0, 0.9), seconds=length))
+    return Provider(seed, seconds=seconds, floods=floods, marks_floods=True)
+
+
+_IN_TURN = (_large, *[_flooded, _eventful, _flooded] * 13)
+
+
 def provider_windows(seed: int) -> pl.DataFrame:
     rng = np.random.default_rng(seed)
-    if seed % _LARGE_EVERY == 0:
-        hosts = int(rng.integers(60_000, 300_000))
-        provider = Provider(seed, hosts=hosts, seconds=_LARGE_SECONDS, sampling=1024, floods=0)
-    elif seed % _LONG_EVERY == 0:
-        provider = Provider(seed, seconds=_LONG_SECONDS, floods=0)
-    else:
-        seconds = rng.uniform(40, 260)
-        floods = [
-            Flood(
-                samples_per_second=np.exp(rng.uniform(np.log(4), np.log(400))),
-                start=seconds * rng.uniform(0, 0.95),
-                seconds=rng.uniform(4, 20),
-            )
-            for _ in range(min(Provider(seed).hosts // 10, 30))
-        ]
-        provider = Provider(seed, seconds=seconds, floods=floods, marks_floods=True)
+    provider = _IN_TURN[seed % len(_IN_TURN)](seed, rng)
     is_sflow = rng.random() < 0.4
     batches = provider.samples() if is_sflow else map(as_batch, provider.records(any_exporter(rng)))
     labels = timed(provider.labels)
@@ -108,7 +116,7 @@ def _flood_over(flows: Rows, rng: np.random.Generator) -> tuple[Rows, list[Label
         name if rng.random() < 0.5 else str(rng.choice(["syn-flood", "udp-flood", "ack-flood"])),
         seed=int(rng.integers(1 << 62)),
         target=address_of(like["destination_high"], like["destination_low"]),
-        pps=np.exp(rng.uniform(np.log(15), np.log(300))) * max(100 / sampling, 1),
+        pps=spread(rng, 15, 300) * max(100 / sampling, 1),
         seconds=rng.uniform(1, 4),
         ramp=0,
         shape="steady",

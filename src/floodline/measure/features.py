@@ -43,7 +43,7 @@ from floodline.traffic.record import (
     Row,
     Rows,
 )
-from floodline.traffic.services import SESSION_PORTS
+from floodline.traffic.services import COMMON_PROTOCOLS, SESSION_PORTS
 
 FEATURE_ROW = np.dtype([(name, "f4") for name in FEATURE_NAMES])
 
@@ -58,6 +58,7 @@ _FULL_SIZE = 1200  # QUIC's least packet
 _EXPIRING_TTL = 16
 _WHOLE = 1 << 24
 _SKIPPED = np.uint64(0)
+_IS_RARE_PROTOCOL = np.isin(np.arange(256), COMMON_PROTOCOLS, invert=True)
 
 
 class Workbench(NamedTuple):
@@ -266,6 +267,7 @@ def _describe_packets(sample: Rows, weights: NDArray[np.float64], features: Row)
         features.full_size += weight * (length >= _FULL_SIZE)
         features.guessed_flags += weight * (row.known & GUESSED_FLAGS != 0)
         features.expiring += weight * (row.known & KNOWN_TTL != 0 and 0 < row.ttl <= _EXPIRING_TTL)
+        features.rare_protocols += weight * _IS_RARE_PROTOCOL[row.protocol]
         with_names += weight * (row.name != NAME_UNKNOWN)
         features.not_dns += weight * (row.name == NOT_A_NAME)
         if row.known & KNOWN_PAYLOAD_LENGTH and not row.fragment:

@@ -96,5 +96,6 @@ FEATURES = (
     Feature("full_size", "Share of 1,200 bytes or more", version=2),
     Feature("guessed_flags", "Share whose TCP flags are a guess", version=2),
     Feature("expiring", "Share with a TTL of 16 or less, as the probes of a traceroute have", version=2),
+    Feature("rare_protocols", "Share of IP protocols that networks do not ordinarily carry", 1, version=2),
 )
 FEATURE_NAMES = tuple(feature.name for feature in FEATURES)

@@ -42,4 +42,5 @@ def _derived(
         "full_size": (1 + np.tanh(_LOGISTIC_SCALE * deviations / 2)) / 2,
         "guessed_flags": 0,
         "expiring": 0,  # the meter's value too where it is shown no TTL
+        "rare_protocols": np.where(np.isnan(known["same_ports"]), np.nan, 0),
     }

@@ -1,4 +1,8 @@
-"""Well-known ports. They name and sort traffic; none of them makes it an attack."""
+"""Well-known ports and protocols. They name and sort traffic; none of them makes it an attack."""
+
+# ICMP, IGMP, IP in IP, TCP, UDP, IPv6 in IP, GRE, ESP, AH, ICMPv6, EIGRP, OSPF, EtherIP, PIM, VRRP, L2TP,
+# SCTP and MPLS in IP.
+COMMON_PROTOCOLS = (1, 2, 4, 6, 17, 41, 47, 50, 51, 58, 88, 89, 97, 103, 112, 115, 132, 137)
 
 DNS_PORT = 53
 

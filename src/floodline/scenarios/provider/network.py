@@ -82,7 +82,9 @@ class Topology:
 class Demand:
     """The ordinary traffic of a network."""
 
-    def __init__(self, plan: Plan, topology: Topology, pps: float, seconds: float, quic: float) -> None:
+    def __init__(
+        self, plan: Plan, topology: Topology, pps: float, seconds: float, quic: float, events: float
+    ) -> None:
         self._plan, self._topology, self._pps, self._quic = plan, topology, pps, quic
         self._peak, self._swing = plan.rng.uniform(0, DAY), plan.rng.uniform(0.15, 0.75)
         self._unrest = plan.scale(0.01, 0.12)
@@ -102,7 +104,7 @@ class Demand:
             (services.BACKSCATTER, 0.15),
         ):
             self.loads.append(self._load(service, everywhere, noise * share))
-        self._add_events(seconds)
+        self._add_events(seconds, events)
 
     def level(self, load: int, times: Times) -> Times:
         """The share of a load's usual rate at these times."""
@@ -157,9 +159,8 @@ class Demand:
                 self._add_steady(service, hosts, pps * share * part, weights)
         return np.asarray(self._servers[kinds == 0])
 
-    def _add_events(self, seconds: float) -> None:
+    def _add_events(self, seconds: float, hourly: float) -> None:
         plan = self._plan
-        hourly = plan.scale(10, 120)
         kinds = (*[self._elephant] * 5, self._job, self._crowd, self._release, self._outage, self._scan)
         span = seconds + _LONGEST_EVENT
         for start in plan.rng.uniform(-_LONGEST_EVENT, seconds, plan.rng.poisson(hourly * span / HOUR)):

@@ -26,7 +26,7 @@ FLOOD_MARK = 1 << 15
 MOST_HOSTS, MOST_ROUTERS, MOST_FLOODS = 400_000, 8, 10_000
 _RATES = (64, 100, 128, 256, 500, 512, 1000, 1000, 1024, 2000, 2048, 4096, 5000, 8192, 10_000, 16_384)
 _DRAWN_SAMPLES = (15, 4000)  # inbound, each second
-_MOST_SAMPLES = 1_000_000
+_MOST_SAMPLES, _MOST_EVENTS = 1_000_000, 10_000
 _CHUNK_SAMPLES, _CHUNK_SECONDS = 100_000, 120
 _NO_BYTES = np.frombuffer(b"", np.uint8)
 _SIZE, _ROUTERS, _ADDRESSES, _DEMAND, _FLOODS, _PACKETS = range(6)  # each has its own random numbers
@@ -51,6 +51,7 @@ class Provider:
     directions: int = None  # type: ignore[assignment]
     ipv6: float = None  # type: ignore[assignment]  # the share of hosts
     quic: float = None  # type: ignore[assignment]  # the share of subscribers' web traffic
+    events: float = None  # type: ignore[assignment]  # an hour: downloads, jobs, crowds, outages and scans
     late: bool = None  # type: ignore[assignment]  # the last of several routers is not heard at first
     floods: int | Sequence[Flood] = None  # type: ignore[assignment]
     marks_floods: bool = False  # by adding FLOOD_MARK to the `ingress` of their rows, for exact labels
@@ -71,6 +72,7 @@ class Provider:
         rates = rates or [_RATES[0 if self.pps / _RATES[0] < fewest else -1]]
         mixed = tuple(plan.pick(*rates) for _ in range(plan.count(2, 4)))
         self._settle("sampling", plan.pick(mixed[0], mixed[0], mixed), 1, 1 << 24)
+        self._settle("events", plan.scale(10, 120), 0, _MOST_EVENTS)
         check_range("the number of sampling rates", np.size(self.sampling), 1, MOST_ROUTERS)
         for rate in np.ravel(self.sampling):
             check_range("sampling", rate, 1, 1 << 24)
@@ -183,7 +185,7 @@ class Provider:
 
     @cached_property
     def _demand(self) -> Demand:
-        return Demand(self._plan(_DEMAND), self._topology, self.pps, self.seconds, self.quic)
+        return Demand(self._plan(_DEMAND), self._topology, self.pps, self.seconds, self.quic, self.events)
 
     @cached_property
     def _floods(self) -> list[PlannedFlood]:
