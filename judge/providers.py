@@ -21,7 +21,7 @@ from floodline.traffic.reports import as_batch
 from judge.build import in_parallel
 from judge.measuring import EPOCH
 
-FIRST_SEED = 20_000
+FIRST_SEED = 40_000  # faults were looked for on lower seeds
 SAMPLING, SAMPLES_A_SECOND = 1000, 20
 
 _ROUTER = Exporter()
