@@ -20,7 +20,7 @@ import numpy as np
 import polars as pl
 
 import floodline
-from floodline.learn.methods import METHODS, make_method
+from floodline.learn.methods.registry import METHODS, make_method
 from floodline.model.file import load_model
 from floodline.model.preparation import prepare
 from judge import corpus
@@ -95,7 +95,7 @@ def beside_pytorch(variant: str, folder: str) -> Row:
     def in_pytorch() -> object:
         if not hasattr(method, "head_"):
             return method.predict_proba(rows)
-        from floodline.learn.networks.loop import outputs
+        from floodline.learn.methods.networks.loop import outputs
 
         return method.head_.predict_proba(outputs(method.embedder_, prepare(method.preparation_, rows), None))
 

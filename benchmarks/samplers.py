@@ -9,8 +9,8 @@ from time import process_time
 
 import numpy as np
 
-from floodline.api.study import Options, prepare_study
-from floodline.learn.methods import make_method
+from floodline.learn.evaluation.setup import Options, prepare_study
+from floodline.learn.methods.registry import make_method
 from floodline.learn.search.minimise import minimise
 from floodline.learn.search.trials import Bench
 from floodline.learn.spaces import Space, Span

@@ -7,10 +7,10 @@ from pathlib import Path
 from typer.main import get_command
 
 from floodline.cli import app
+from floodline.config.settings import Settings
+from floodline.config.template import reference
 from floodline.measure.flow_schema import FLOW_FEATURE_VERSION, FLOW_FEATURES
 from floodline.measure.schema import FEATURE_VERSION, FEATURES
-from floodline.sensor.settings import Settings
-from floodline.sensor.settings_template import reference
 
 FOLDER = Path(__file__).parent / "reference"
 

@@ -7,7 +7,7 @@ from zlib import crc32
 
 import numpy as np
 
-from floodline.detection.explain.naming import CONNECTED_VECTORS
+from floodline.detection.vectors import CONNECTED_VECTORS
 from floodline.scenarios import ATTACKS, ORDINARY, Knobs, Scene, generate, overlay, stage
 from floodline.scenarios.packets import put
 from floodline.traffic.addresses import within

@@ -15,13 +15,13 @@ import polars as pl
 
 import floodline
 from floodline import Incident
-from floodline.assessment.results import Assessment
+from floodline.assessment.results import JudgeAssessment
 from floodline.detection.scoring.judge import ModelJudge
-from floodline.detection.tracking.verdicts import column
+from floodline.detection.tracking.verdicts import feature_column
+from floodline.detection.vectors import vector_family
 from floodline.measure.meter import Meter, Tick
 from floodline.measure.schema import FEATURES
 from floodline.scenarios import ATTACKS, START
-from floodline.tables.window_labels import family_of
 from judge import corpus
 from judge.build import TABLE, WORK, in_parallel
 from judge.corpus import Recipe
@@ -43,8 +43,8 @@ class OneFeature:
     threshold = 0.5
 
     def __call__(self, meter: Meter, tick: Tick) -> np.ndarray:
-        fruitless = column(tick, "fruitless_packets")
-        return 0.99 * (np.where(np.isnan(fruitless), column(tick, "packets"), fruitless) >= 200)
+        fruitless = feature_column(tick, "fruitless_packets")
+        return 0.99 * (np.where(np.isnan(fruitless), feature_column(tick, "packets"), fruitless) >= 200)
 
 
 def train_without(name: str, *, rows: pl.Expr | None = None, columns: Sequence[str] = ()) -> Path:
@@ -56,7 +56,7 @@ def train_without(name: str, *, rows: pl.Expr | None = None, columns: Sequence[s
     return model
 
 
-def _assess(lists: Sequence[Path], lenses: Sequence[str], **judge: Any) -> Assessment:
+def _assess(lists: Sequence[Path], lenses: Sequence[str], **judge: Any) -> JudgeAssessment:
     return floodline.assess(lists, lenses=lenses, ignore=UNDECIDED, **judge)
 
 
@@ -165,7 +165,7 @@ def _score_new_scenes(recipes: list[Recipe]) -> None:
     for recipe, result in zip(
         recipes, in_parallel(partial(_outcome, None), recipes, "New scenes"), strict=True
     ):
-        by_scenario[family_of(recipe.scenario)].append(result)
+        by_scenario[vector_family(recipe.scenario)].append(result)
     for scenario, results in by_scenario.items():
         outcomes, seconds = zip(*results, strict=True)
         delay = f"median {np.nanmedian(seconds):.1f} s" if scenario in ATTACKS else ""

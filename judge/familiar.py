@@ -7,11 +7,11 @@ import numpy as np
 import polars as pl
 from sklearn.cluster import MiniBatchKMeans
 
-from floodline.learn.correcting import space_of
+from floodline.feedback.correcting import space_of
+from floodline.feedback.drift import FAMILIAR
 from floodline.measure.schema import FEATURE_NAMES, LABEL_COLUMN, ORDINARY_LABEL
 from floodline.model.correction import distances
 from floodline.model.preparation import prepare
-from floodline.sensor.drift import FAMILIAR
 from judge.build import TABLE
 
 _CENTRES, _WINDOWS = 256, 40_000

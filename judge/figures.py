@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from floodline import Incident
-from floodline.detection.explain.naming import CONNECTED_VECTORS
+from floodline.detection.vectors import CONNECTED_VECTORS
 from floodline.scenarios import ATTACKS, Scene, generate, overlay
 from floodline.scenarios.packets import (
     FRAGMENT_HEADER,

@@ -11,9 +11,9 @@ from floodline import Incident
 from floodline.detection.anomaly.novelty import Novelty
 from floodline.detection.detector import Detector
 from floodline.detection.scoring.judge import ModelJudge
+from floodline.detection.vectors import VECTORS
 from floodline.scenarios import ORDINARY, Scene, write
-from floodline.tables.window_labels import VECTORS
-from floodline.traffic.addresses import holds
+from floodline.traffic.addresses import contains
 from floodline.traffic.captures import read_captures
 from floodline.traffic.record import InputSummary
 from judge import corpus
@@ -73,7 +73,7 @@ def _count_covered(recipes: list[Recipe], model: Path) -> str:
     for scene in (each.fresh(_SEED) for each in recipes):
         if scene.labels:  # cropping may have left no attack
             without, with_novelty = (
-                any(holds(each.target, scene.labels[0].target) for each in incidents)
+                any(contains(each.target, scene.labels[0].target) for each in incidents)
                 for incidents in incidents_without_and_with(scene, model)
             )
             alone, beside, count = alone + without, beside + with_novelty, count + 1

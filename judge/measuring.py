@@ -9,15 +9,15 @@ from zlib import crc32
 import numpy as np
 import polars as pl
 
-from floodline.measure.kinds import Kind
+from floodline.measure.classes import TrafficClass
 from floodline.measure.meter import Meter, Tick
 from floodline.measure.schema import ORDINARY_LABEL
+from floodline.offline.window_labels import Labeller, WindowCollector
 from floodline.scenarios import START, Scene, write
 from floodline.scenarios import Label as SceneLabel
 from floodline.scenarios.provider.scene import FLOOD_MARK
-from floodline.tables.labels import Label
-from floodline.tables.window_labels import Labeller, WindowTable
-from floodline.traffic.addresses import meet
+from floodline.tables.labels import AttackLabel
+from floodline.traffic.addresses import overlaps
 from floodline.traffic.captures import read_captures
 from floodline.traffic.lenses import Exporter, exported
 from floodline.traffic.record import (
@@ -50,7 +50,7 @@ class MarkedLabeller(Labeller):
     """A label says only when and where an attack was. The simulator also marks its packets, which shows the
     windows that merely coincide with it, such as a download beside a flood."""
 
-    def __init__(self, labels: Sequence[Label], marked: Sequence[Label]) -> None:
+    def __init__(self, labels: Sequence[AttackLabel], marked: Sequence[AttackLabel]) -> None:
         super().__init__(labels)
         self._marked = marked
 
@@ -62,9 +62,9 @@ class MarkedLabeller(Labeller):
             target = meter.target(window["lane"])
             rows = meter.recent_rows(window["lane"], window["began"] - SECOND // 10)
             share = rows["weight"] @ (rows["ingress"] >= FLOOD_MARK) / max(rows["weight"].sum(), 1e-9)
-            if not any(meet(each.target, target) for each in current):
+            if not any(overlaps(each.target, target) for each in current):
                 # An echo reply is all but the flood itself. The detector knows a victim's replies.
-                if share and meter.kind(window["lane"]) == Kind.ICMP:
+                if share and meter.kind(window["lane"]) == TrafficClass.ICMP:
                     labels[number] = None
             elif len(rows) and share == 0:
                 labels[number] = ORDINARY_LABEL
@@ -96,9 +96,11 @@ def _as_logged(rows: Rows) -> None:
     rows["known"][is_unknown] |= GUESSED_FLAGS
 
 
-def timed(labels: Iterable[SceneLabel]) -> list[Label]:
+def timed(labels: Iterable[SceneLabel]) -> list[AttackLabel]:
     return [
-        Label(each.target, EPOCH + int(each.start * SECOND), EPOCH + int(each.end * SECOND), each.vector)
+        AttackLabel(
+            each.target, EPOCH + int(each.start * SECOND), EPOCH + int(each.end * SECOND), each.vector
+        )
         for each in labels
     ]
 
@@ -108,7 +110,7 @@ def measured(
 ) -> pl.DataFrame:
     """A mark stands for no other exporter."""
     marked = {ingress + FLOOD_MARK: port for ingress, port in (ports or {}).items()}
-    table = WindowTable(Meter(ports=marked | dict(ports or {})), labeller)
+    table = WindowCollector(Meter(ports=marked | dict(ports or {})), labeller)
     for batch in batches:
         table.feed(batch)
     table.finish()

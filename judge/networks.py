@@ -8,12 +8,12 @@ from ipaddress import ip_network
 import numpy as np
 import polars as pl
 
-from floodline.detection.explain.naming import CONNECTED_VECTORS
+from floodline.detection.vectors import CONNECTED_VECTORS
 from floodline.measure.schema import LABEL_COLUMN, ORDINARY_LABEL
 from floodline.scenarios import ATTACKS, generate
 from floodline.scenarios.provider import Flood, Provider
 from floodline.scenarios.provider.scene import FLOOD_MARK
-from floodline.tables.labels import Label
+from floodline.tables.labels import AttackLabel
 from floodline.traffic.addresses import address_of, within
 from floodline.traffic.exports.decoder import ExportDecoder
 from floodline.traffic.exports.files import read_exports
@@ -93,11 +93,11 @@ def telemetry_windows(view: int) -> pl.DataFrame:
     return windows.filter(~pl.col("target").is_in([f"{host}/32" for host in UNDECIDED]))
 
 
-def _real_floods(listing: list[dict[str, str]], flows: Rows) -> Iterator[Label]:
+def _real_floods(listing: list[dict[str, str]], flows: Rows) -> Iterator[AttackLabel]:
     floods = [each.split() for row in listing for each in row["floods"].split(";")]
     for address, vector in (each for each in floods if len(each) == 2 and each[0][0].isdigit()):
         if within(flows["destination_high"], flows["destination_low"], target := ip_network(address)).any():
-            yield Label(target, 0, int(flows["arrival"].max()), vector)
+            yield AttackLabel(target, 0, int(flows["arrival"].max()), vector)
 
 
 def _thinned(flows: Rows, one_in: int, rng: np.random.Generator) -> Rows:
@@ -108,7 +108,7 @@ def _thinned(flows: Rows, one_in: int, rng: np.random.Generator) -> Rows:
     return flows
 
 
-def _flood_over(flows: Rows, rng: np.random.Generator) -> tuple[Rows, list[Label]]:
+def _flood_over(flows: Rows, rng: np.random.Generator) -> tuple[Rows, list[AttackLabel]]:
     """On a host of these records, while most of them came, and with their sampling rate and router."""
     like = flows[rng.integers(len(flows))]
     sampling, name = int(like["sampling"]), str(rng.choice(_PACKET_FLOODS))

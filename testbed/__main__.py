@@ -7,7 +7,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from floodline.errors import InputError
-from floodline.output import whole_file
+from floodline.output_files import whole_file
 from floodline.scenarios import generate
 from testbed.clients import Clients
 from testbed.corpus.recording import FOLDER, remake

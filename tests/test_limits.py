@@ -21,10 +21,10 @@ import floodline
 from floodline.model import limited
 from floodline.model.file import GRAPH_MEMBER, MANIFEST_MEMBER, load_model
 from floodline.model.preparation import prepare
-from floodline.tables import parquet
-from floodline.tables.cells import scan_cells
-from floodline.tables.files import Part
 from floodline.tables.recognise import recognise
+from floodline.tabular import parquet
+from floodline.tabular.cells import scan_cells
+from floodline.tabular.files import TableFile
 from tests.needs import program
 from tests.traffic import craft
 
@@ -228,7 +228,7 @@ def test_a_parquet_bomb_is_refused_by_each_reader(tmp_path, monkeypatch, kind):
         scan_cells(path, ["rate"])
     packed = craft.saved(tmp_path / "bomb.parquet.bz2", bz2.compress(path.read_bytes()))
     with pytest.raises(floodline.InputError, match="unpacks to over 1,000 times its size"):
-        recognise(Part(packed), "rate", ())
+        recognise(TableFile(packed), "rate", ())
 
 
 def test_a_parquet_page_is_stopped_while_it_is_unpacked(tmp_path, monkeypatch):

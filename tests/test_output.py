@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 import floodline
-from floodline.output import Kind, check_output, whole_file
-from floodline.tables.write import write_table
+from floodline.output_files import FileKind, check_output, whole_file
+from floodline.tabular.write import write_table
 from tests.sensor.running import until
 from tests.test_commands import FLOODLINE, run
 
@@ -91,7 +91,7 @@ def test_standard_input_is_an_input(folder):
 def test_each_kind_is_known_by_content(folder):
     Path("my.labels").write_text("target,start,end,vector\n")
     files = dict(
-        zip(Kind, ["page.html", "my.labels", "table", "w.parquet", "capture.csv", "model"], strict=True)
+        zip(FileKind, ["page.html", "my.labels", "table", "w.parquet", "capture.csv", "model"], strict=True)
     )
     Path("empty").touch()
     for kind, own in files.items():
@@ -104,7 +104,7 @@ def test_each_kind_is_known_by_content(folder):
 
 def test_a_table_without_columns_is_still_a_table(tmp_path):
     write_table([], path := tmp_path / "nothing.csv")
-    check_output(path, [], Kind.CSV)
+    check_output(path, [], FileKind.CSV)
 
 
 def test_a_command_can_run_again_with_its_output_among_its_captures(folder):
@@ -155,9 +155,9 @@ def test_a_signal_ends_a_command_that_waits_and_leaves_no_draft(tmp_path, ending
 def test_labels_and_tables_do_not_replace_each_other(tmp_path):
     (labels := tmp_path / "a.labels.csv").write_text("target,start,end,vector\n")
     (table := tmp_path / "b.labels.csv").write_text("target,start,end,vector,packets\n")
-    check_output(labels, [], Kind.LABELS)
-    check_output(table, [], Kind.CSV)
+    check_output(labels, [], FileKind.LABELS)
+    check_output(table, [], FileKind.CSV)
     with pytest.raises(floodline.InputError, match="is a label file"):
-        check_output(labels, [], Kind.CSV)
+        check_output(labels, [], FileKind.CSV)
     with pytest.raises(floodline.InputError, match="is not a label file"):
-        check_output(table, [], Kind.LABELS)
+        check_output(table, [], FileKind.LABELS)

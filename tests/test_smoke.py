@@ -11,8 +11,8 @@ from typer.testing import CliRunner
 from xopen import xopen
 
 from floodline.cli import app
+from floodline.learn.methods.shallow.forest import Forest
 from floodline.learn.papers.sbgc_vit.joining import chained
-from floodline.learn.shallow.forest import Forest
 from floodline.model.graph import Session
 
 

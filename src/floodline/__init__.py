@@ -6,25 +6,13 @@ from typing import TYPE_CHECKING
 from floodline.errors import InputError
 
 if TYPE_CHECKING:
-    from floodline.api.assess import UnreadRecordingsError, assess
-    from floodline.api.demo import demo
-    from floodline.api.detect import DamagedCaptureError, detect
-    from floodline.api.enforce import enforce
-    from floodline.api.evaluate import evaluate
-    from floodline.api.feedback import mark, marks, rollback
-    from floodline.api.flows import flows
-    from floodline.api.incidents import incidents
-    from floodline.api.init import init
-    from floodline.api.methods import methods
-    from floodline.api.reproduce import reproduce
-    from floodline.api.retrain import retrain
-    from floodline.api.rules import ledger
-    from floodline.api.score import score
-    from floodline.api.simulate import simulate
-    from floodline.api.train import compare, train
-    from floodline.api.watch import watch
-    from floodline.api.windows import windows
+    from floodline.api.learning import compare, evaluate, methods, reproduce, score, train
+    from floodline.api.mitigation import enforce, init, ledger
+    from floodline.api.sensor import demo, incidents, mark, marks, retrain, rollback, watch
+    from floodline.api.traffic import assess, detect, flows, simulate, windows
+    from floodline.assessment.run import UnreadRecordingsError
     from floodline.detection.results import Detection, Incident, Observation
+    from floodline.offline.detect import DamagedCaptureError
 
 __all__ = [
     "DamagedCaptureError",
@@ -58,32 +46,32 @@ __all__ = [
 
 # Imported on first use, so that a command pays only for the libraries it runs.
 _HOMES = {
-    "DamagedCaptureError": "api.detect",
+    "assess": "api.traffic",
+    "detect": "api.traffic",
+    "flows": "api.traffic",
+    "simulate": "api.traffic",
+    "windows": "api.traffic",
+    "compare": "api.learning",
+    "evaluate": "api.learning",
+    "methods": "api.learning",
+    "reproduce": "api.learning",
+    "score": "api.learning",
+    "train": "api.learning",
+    "enforce": "api.mitigation",
+    "init": "api.mitigation",
+    "ledger": "api.mitigation",
+    "demo": "api.sensor",
+    "incidents": "api.sensor",
+    "mark": "api.sensor",
+    "marks": "api.sensor",
+    "retrain": "api.sensor",
+    "rollback": "api.sensor",
+    "watch": "api.sensor",
+    "DamagedCaptureError": "offline.detect",
+    "UnreadRecordingsError": "assessment.run",
     "Detection": "detection.results",
     "Incident": "detection.results",
     "Observation": "detection.results",
-    "UnreadRecordingsError": "api.assess",
-    "assess": "api.assess",
-    "demo": "api.demo",
-    "detect": "api.detect",
-    "enforce": "api.enforce",
-    "ledger": "api.rules",
-    "flows": "api.flows",
-    "incidents": "api.incidents",
-    "init": "api.init",
-    "mark": "api.feedback",
-    "marks": "api.feedback",
-    "rollback": "api.feedback",
-    "retrain": "api.retrain",
-    "methods": "api.methods",
-    "simulate": "api.simulate",
-    "train": "api.train",
-    "compare": "api.train",
-    "evaluate": "api.evaluate",
-    "reproduce": "api.reproduce",
-    "score": "api.score",
-    "watch": "api.watch",
-    "windows": "api.windows",
 }
 
 

@@ -1,6 +1,12 @@
-"""How a running part is doing."""
+"""How a running part is doing, and telling the operator and systemd of it."""
 
+import os
+import socket
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
+
+_CALM_SECONDS = 30
 
 
 @dataclass(frozen=True, slots=True)
@@ -10,3 +16,27 @@ class Health:
     counts: dict[str, int] = field(default_factory=dict)  # since the start, by a name such as "kernel_drops"
     # What is wrong now, as sentences. A key stays the same while its trouble lasts.
     troubles: dict[str, str] = field(default_factory=dict)
+
+
+class Troubles:
+    def __init__(self) -> None:
+        self._last_seen: dict[tuple[str, str], tuple[str, float]] = {}
+
+    def news(self, parts: Mapping[str, Health], now: float) -> Iterator[str]:
+        for part, health in parts.items():
+            for key, sentence in health.troubles.items():
+                if (part, key) not in self._last_seen:
+                    yield sentence
+                self._last_seen[part, key] = sentence, now
+        for trouble, (sentence, seen) in list(self._last_seen.items()):
+            if now - seen > _CALM_SECONDS:
+                del self._last_seen[trouble]
+                yield f"No longer so: {sentence}"
+
+
+def report_alive() -> None:
+    """Call it from the loop that must not hang. It never waits, and does nothing outside systemd."""
+    if address := os.environ.get("NOTIFY_SOCKET"):
+        address = f"\0{address[1:]}" if address.startswith("@") else address
+        with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sender:
+            sender.sendto(b"READY=1\nWATCHDOG=1", socket.MSG_DONTWAIT, address)

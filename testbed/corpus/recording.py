@@ -14,7 +14,7 @@ from random import Random
 
 import numpy as np
 
-from floodline.output import whole_file
+from floodline.output_files import whole_file
 from floodline.traffic.addresses import halves
 from floodline.traffic.captures import read_captures
 from floodline.traffic.record import SECOND, InputSummary, Rows, joined

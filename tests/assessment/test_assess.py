@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 
 import floodline
-from floodline.api.inputs import Traffic
 from floodline.assessment import lenses
 from floodline.assessment.lenses import USUAL_LENSES, Lens
 from floodline.assessment.matching import Expected, match
-from floodline.assessment.recordings import Flood
+from floodline.assessment.recordings import LabelledFlood
 from floodline.detection.results import Vector
+from floodline.offline.inputs import Traffic
 from floodline.traffic.lenses import Exporter, exported
 from floodline.traffic.record import InputSummary, joined
 from floodline.traffic.reports import as_batch
@@ -135,7 +135,7 @@ def test_what_counts_as_found(assessment, target, named, vector, flood_starts, o
     incident = assessment.trials[0].findings[0].incident
     incident = replace(incident, target=ip_network(named), vectors=(Vector(vector, 1),))
     start = (incident.detected + timedelta(seconds=flood_starts)).timestamp()
-    expected = Expected(Flood(ip_network(target), ("amplification",)), start, start + 10)
+    expected = Expected(LabelledFlood(ip_network(target), ("amplification",)), start, start + 10)
     [finding], false = match([expected], [incident], (), 0)
     assert (finding.outcome, bool(false)) == (outcome, is_false)
 

@@ -3,7 +3,7 @@ from ipaddress import ip_network
 import pytest
 
 from floodline import InputError
-from floodline.assessment.recordings import Flood, read_list
+from floodline.assessment.recordings import LabelledFlood, read_list
 
 HOST, OTHER = ip_network("192.0.2.10"), ip_network("2001:db8::1")
 
@@ -44,7 +44,7 @@ def test_rows_without_a_flood(read, tmp_path, text):
     ],
 )
 def test_one_flood_however_the_list_was_saved(read, text):
-    assert [each.floods for each in read(text)] == [(Flood(HOST, ("syn-flood",)),)]
+    assert [each.floods for each in read(text)] == [(LabelledFlood(HOST, ("syn-flood",)),)]
 
 
 def test_several_floods_alternatives_and_options(read):
@@ -54,7 +54,9 @@ def test_several_floods_alternatives_and_options(read):
         "a.pcap\t--exports --sampling=64 --protect 192.0.2.10\tthe same\n"
     )
     assert (
-        first.floods == second.floods == (Flood(HOST, ("ack-flood", "syn-ack-reflection")), Flood(OTHER, ()))
+        first.floods
+        == second.floods
+        == (LabelledFlood(HOST, ("ack-flood", "syn-ack-reflection")), LabelledFlood(OTHER, ()))
     )
     assert (second.exports, second.sampling, second.protect) == (True, 64, (HOST,))
 

@@ -259,9 +259,8 @@ def test_the_token_is_kept_and_an_exposed_or_empty_one_is_refused(tmp_path):
 
 
 def test_the_sensor_does_not_import_the_web_server():
-    check = (
-        "import sys, floodline.api.watch; assert not {'fastapi', 'starlette', 'uvicorn'} & set(sys.modules)"
-    )
+    check = "import sys, floodline.sensor.watch; "
+    check += "assert not {'fastapi', 'starlette', 'uvicorn'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", check], check=True)
 
 

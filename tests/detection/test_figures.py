@@ -11,10 +11,10 @@ import pytest
 import floodline
 from floodline.detection.detector import Detector
 from floodline.detection.document import incident_from, whole_document
-from floodline.detection.explain.naming import CONNECTED_VECTORS
 from floodline.detection.scoring.judge import ModelJudge
 from floodline.detection.severity import Floors, Severity
 from floodline.detection.tracking.events import IncidentEvents
+from floodline.detection.vectors import CONNECTED_VECTORS
 from floodline.scenarios import generate, overlay, stage
 from floodline.traffic.addresses import address_of
 from floodline.traffic.record import SAMPLED, SYN, TCP

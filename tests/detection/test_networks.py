@@ -3,7 +3,7 @@
 import pytest
 
 import floodline
-from floodline.detection.explain.naming import CONNECTED_VECTORS
+from floodline.detection.vectors import CONNECTED_VECTORS
 from judge.networks import UNDECIDED
 from judge.providers import VIEWS, flood_trial, quiet_trial
 from tests.needs import program, real_data

@@ -11,12 +11,12 @@ from floodline.detection.anomaly.profile import Profile
 from floodline.detection.detector import Detector
 from floodline.detection.results import Event
 from floodline.detection.scoring.judge import ModelJudge
+from floodline.feedback.marks import Marks
+from floodline.feedback.shapes import Shapes
+from floodline.feedback.windows import SUBJECTS, WINDOW, Windows
 from floodline.measure.schema import FEATURE_NAMES
 from floodline.scenarios import stage, write
-from floodline.sensor.shapes import Shapes
-from floodline.store.marks import Marks
 from floodline.store.store import Store
-from floodline.store.windows import SUBJECTS, WINDOW, Windows
 from floodline.traffic.record import ACK, REPORTED, RST, SYN, TCP, UDP
 from tests.plain_traffic import Net, batches, detect_in, join, seconds_of, verdicts
 

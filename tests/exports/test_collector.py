@@ -12,9 +12,9 @@ import pytest
 
 import floodline
 from floodline.errors import InputError
-from floodline.sensor import collector as collector_module
 from floodline.sensor.clock import Clock
-from floodline.sensor.collector import Collector
+from floodline.sensor.inputs import collector as collector_module
+from floodline.sensor.inputs.collector import Collector
 from floodline.traffic.captures import read_captures
 from floodline.traffic.exports.decoder import ExportDecoder
 from floodline.traffic.record import SECOND, InputSummary

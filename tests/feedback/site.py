@@ -6,15 +6,15 @@ from datetime import UTC, datetime
 
 import numpy as np
 
-from floodline.api.standard_scenes import FILE_NAME, standard_scenes
 from floodline.detection.detector import Detector
 from floodline.detection.scoring.judge import ModelJudge
 from floodline.detection.tracking.events import IncidentEvents
-from floodline.sensor.recorder import Recorder
-from floodline.sensor.shapes import Shapes
-from floodline.store.models import model_in_force
+from floodline.feedback.models import model_in_force
+from floodline.feedback.recorder import Recorder
+from floodline.feedback.shapes import Shapes
+from floodline.feedback.standard_scenes import FILE_NAME, standard_scenes
+from floodline.feedback.windows import Windows
 from floodline.store.store import Store
-from floodline.store.windows import Windows
 from floodline.traffic.record import SECOND
 from tests.plain_traffic import EPOCH, batches, join
 

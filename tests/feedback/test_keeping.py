@@ -5,17 +5,17 @@ import pytest
 from typer.testing import CliRunner
 
 import floodline
-from floodline.api.site_windows import lessons_of
 from floodline.cli import app
 from floodline.detection.scoring.judge import ModelJudge
 from floodline.errors import InputError
-from floodline.sensor.drift import FAMILIAR, Drift
+from floodline.feedback import windows as pools
+from floodline.feedback.drift import FAMILIAR, Drift
+from floodline.feedback.marks import Marks
+from floodline.feedback.shapes import Shapes
+from floodline.feedback.site_windows import lessons_of
+from floodline.feedback.windows import ORDINARY, RECENT, Windows
 from floodline.sensor.feedback import Feedback
-from floodline.sensor.shapes import Shapes
-from floodline.store import windows as pools
-from floodline.store.marks import Marks
 from floodline.store.store import Store, microseconds
-from floodline.store.windows import ORDINARY, RECENT, Windows
 from tests.feedback.site import Site, at
 from tests.feedback.traffic import everyday
 

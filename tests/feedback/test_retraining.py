@@ -7,10 +7,10 @@ import zipfile
 import pytest
 
 import floodline
-from floodline.api.inputs import Traffic
 from floodline.errors import InputError
+from floodline.feedback.models import model_in_force
 from floodline.model.file import MANIFEST_MEMBER, load_model
-from floodline.store.models import model_in_force
+from floodline.offline.inputs import Traffic
 from floodline.traffic.record import InputSummary
 from judge.evaluate import is_right
 from judge.recordings import listed

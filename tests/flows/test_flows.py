@@ -12,11 +12,11 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import floodline
-from floodline.api import flows as flows_module
-from floodline.api.flows import flow_frames
 from floodline.measure.flow_schema import FLOW_FEATURES, FLOW_KEY_COLUMNS
 from floodline.measure.flows.meter import FlowMeter
-from floodline.tables.labels import Label
+from floodline.offline import flows as flows_module
+from floodline.offline.flows import flow_frames
+from floodline.tables.labels import AttackLabel
 from floodline.tables.metered import flow_frame, label_flows
 from floodline.traffic.record import ICMP, TCP, UDP, InputSummary
 from tests.needs import program, real_data
@@ -146,7 +146,7 @@ def test_labels_mark_the_attack_and_spare_the_targets_clients():
     for batch in batches(rows):
         meter.count(batch)
     [flows] = meter.finish()
-    attack = Label(NET.prefix(1), (EPOCH + 10) * 10**9, (EPOCH + 20) * 10**9, "syn-flood")
+    attack = AttackLabel(NET.prefix(1), (EPOCH + 10) * 10**9, (EPOCH + 20) * 10**9, "syn-flood")
     labels = label_flows(flow_frame(flows, list(FLOW_FEATURES)), flows.keys, [attack])
     assert Counter(labels) == {"syn-flood": 1000, None: 10, "benign": 310}
 

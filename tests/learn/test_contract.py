@@ -7,14 +7,14 @@ import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from floodline.learn.examples import WINDOWS, Examples, Layout
-from floodline.learn.experiment import run
-from floodline.learn.fitting import Task
-from floodline.learn.methods import METHODS, make_method
-from floodline.learn.saving import save
-from floodline.learn.search.effort import Effort
-from floodline.learn.splits import split
-from floodline.learn.thresholds import ThresholdRule
+from floodline.learn.data.examples import WINDOWS, Examples, Layout
+from floodline.learn.data.splits import split
+from floodline.learn.evaluation.experiment import run
+from floodline.learn.evaluation.fitting import Task
+from floodline.learn.evaluation.thresholds import ThresholdRule
+from floodline.learn.export.saving import save
+from floodline.learn.methods.registry import METHODS, make_method
+from floodline.learn.search.budget import Budget
 from floodline.measure.schema import FEATURE_NAMES
 from floodline.model.file import load_model
 from floodline.model.manifest import Labelling
@@ -104,5 +104,5 @@ def test_it_scores_at_chance_on_shuffled_labels(name):
 def test_sequences_search_and_threshold_leak_nothing_on_shuffled_labels():
     task = Task(examples=examples_of(WINDOWS, shuffled=True), threshold_rule=ThresholdRule(0.5))
     parts = split(task.examples, "kfold", 3, np.random.default_rng(0))
-    result = run("gru", quick("gru"), task, parts, to_save=False, probes=False, effort=Effort(trials=2))
+    result = run("gru", quick("gru"), task, parts, to_save=False, probes=False, effort=Budget(trials=2))
     assert abs(result.outcome.assessment.metrics.auroc - 0.5) < 0.1

@@ -5,7 +5,7 @@ import pytest
 
 import floodline
 from floodline.measure.schema import FEATURE_NAMES, FEATURE_VERSION, FEATURES
-from floodline.tables.write import write_table
+from floodline.tabular.write import write_table
 from tests.tables.sample import window_frame
 
 LATER = [feature.name for feature in FEATURES if feature.version > 1]

@@ -9,7 +9,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import floodline
 from floodline.learn.boosted import Boosted
-from floodline.learn.floors import Majority, OneRule
+from floodline.learn.methods.baselines import Majority, OneRule
 from tests.learn.flow_sample import flow_frame
 
 FRAME = flow_frame()

@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 from sklearn import metrics as reference
 
-from floodline.learn import splits
 from floodline.learn.boosted import Boosted
-from floodline.learn.examples import WINDOWS, Examples, Layout, fair_share, sequences
-from floodline.learn.gathering import scene_weights
-from floodline.learn.scores import Verdicts, assess
-from floodline.learn.thresholds import ThresholdRule
+from floodline.learn.data import splits
+from floodline.learn.data.examples import WINDOWS, Examples, Layout, fair_share, sequences
+from floodline.learn.data.gathering import scene_weights
+from floodline.learn.evaluation.scores import Verdicts, assess
+from floodline.learn.evaluation.thresholds import ThresholdRule
 from floodline.model.forest import forest_in, forest_probabilities
 from floodline.model.preparation import Step, prepare
 

@@ -12,17 +12,17 @@ from typer.testing import CliRunner
 
 import floodline
 from floodline import InputError
-from floodline.api.entrants import entrants
-from floodline.api.study import Options
 from floodline.cli import app
-from floodline.learn.estimator import Method, MethodFailedError
-from floodline.learn.floors import OneRule
-from floodline.learn.reproductions.measures import fold_interval, measures
-from floodline.learn.reproductions.papers import EXPERIMENTS
-from floodline.learn.reproductions.plan import Variant
-from floodline.learn.reproductions.provenance import provenance
+from floodline.learn.evaluation.reproductions.measures import fold_interval, measures
+from floodline.learn.evaluation.reproductions.papers import EXPERIMENTS
+from floodline.learn.evaluation.reproductions.plan import Variant
+from floodline.learn.evaluation.reproductions.provenance import provenance
+from floodline.learn.evaluation.scores import Verdicts, assess
+from floodline.learn.evaluation.setup import Options
+from floodline.learn.methods.baselines import OneRule
+from floodline.learn.methods.candidates import candidates
+from floodline.learn.methods.estimator import Method, MethodFailedError
 from floodline.learn.results import Data
-from floodline.learn.scores import Verdicts, assess
 from floodline.views.learning.reproduction import METRICS
 from tests.learn.flow_sample import flow_frame
 from tests.needs import real_data
@@ -166,7 +166,7 @@ def test_every_variant_has_settings_that_its_method_takes(paper):
     options = Options(**experiment.options)
     assert set(experiment.metrics) <= set(METRICS)
     for variant in experiment.variants:
-        for entrant in entrants(filter(None, (variant.method, variant.method_in_paper)), options):
+        for entrant in candidates(filter(None, (variant.method, variant.method_in_paper)), options):
             assert isinstance(entrant.method, Method)
         for published in variant.published:
             assert set(published.values) <= set(experiment.metrics)

@@ -4,7 +4,7 @@ import numpy as np
 import optuna
 import pytest
 
-from floodline.learn.search.effort import SEARCHES
+from floodline.learn.search.budget import SEARCHES
 from floodline.learn.search.minimise import minimise
 from floodline.learn.search.orca import OrcaSampler
 from floodline.learn.search.pod import Orca, Pod

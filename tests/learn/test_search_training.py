@@ -11,15 +11,15 @@ from typer.testing import CliRunner
 import floodline
 from floodline.cli import app
 from floodline.errors import InputError
-from floodline.learn import methods
-from floodline.learn.estimator import MethodFailedError, settings
-from floodline.learn.examples import Examples, Layout
-from floodline.learn.experiment import run
-from floodline.learn.fitting import Task
-from floodline.learn.floors import OneRule
-from floodline.learn.search.effort import Effort
+from floodline.learn.data.examples import Examples, Layout
+from floodline.learn.data.splits import split
+from floodline.learn.evaluation.experiment import run
+from floodline.learn.evaluation.fitting import Task
+from floodline.learn.methods import registry as methods
+from floodline.learn.methods.baselines import OneRule
+from floodline.learn.methods.estimator import MethodFailedError, settings
+from floodline.learn.search.budget import Budget
 from floodline.learn.search.settings import read_settings
-from floodline.learn.splits import split
 from tests.learn.flow_sample import flow_frame
 
 LABELS = {"label": "verdict", "benign": "normal"}
@@ -77,7 +77,7 @@ def searched(method, name="stratified", **effort):
     )
     Blind.met.clear()
     outcome = run(
-        "blind", method, Task(examples=examples), parts, to_save=False, probes=False, effort=Effort(**effort)
+        "blind", method, Task(examples=examples), parts, to_save=False, probes=False, effort=Budget(**effort)
     ).outcome
     return outcome, parts
 

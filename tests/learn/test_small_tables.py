@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from floodline.learn.estimator import MethodFailedError
-from floodline.learn.examples import Examples, Layout
-from floodline.learn.fitting import Task, fit
-from floodline.learn.methods import make_method
+from floodline.learn.data.examples import Examples, Layout
+from floodline.learn.evaluation.fitting import Task, fit
+from floodline.learn.methods.estimator import MethodFailedError
+from floodline.learn.methods.registry import make_method
 
 LABELS = np.arange(440) % 2
 VALUES = np.random.default_rng(0).normal(size=(440, 8)).astype(np.float32)

@@ -12,7 +12,7 @@ import floodline
 from floodline.cli.learning import train as train_command
 from floodline.measure.schema import FEATURE_NAMES, FEATURES
 from floodline.model.file import load_model
-from floodline.tables.write import write_table
+from floodline.tabular.write import write_table
 from tests.tables.sample import SIGNAL, window_frame
 
 FRAME = window_frame()

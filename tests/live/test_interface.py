@@ -17,9 +17,9 @@ import pytest
 from floodline.errors import InputError
 from floodline.measure.meter import Meter
 from floodline.scenarios import generate, overlay
-from floodline.sensor.interface.overload import MAX_SAMPLING, Overload
-from floodline.sensor.interface.ring import SNAP_LENGTH
-from floodline.sensor.interface.source import Interface
+from floodline.sensor.inputs.interface.overload import MAX_SAMPLING, Overload
+from floodline.sensor.inputs.interface.ring import SNAP_LENGTH
+from floodline.sensor.inputs.interface.source import Interface
 from floodline.traffic.captures import read_captures
 from floodline.traffic.record import SAMPLED, SECOND, TO_ONE_STATION, Batch, InputSummary
 from testbed.processes import LabError, wait_for
@@ -251,6 +251,6 @@ def test_what_cannot_be_opened_is_refused_with_its_cause(lab):
     for name in ("eth9", "lo:1", "x" * 40, ""):
         with pytest.raises(InputError, match=r"no interface .* this host has lo"):
             opened(host, name)
-    opening = "from floodline.sensor.interface.source import Interface; Interface('lo')"
+    opening = "from floodline.sensor.inputs.interface.source import Interface; Interface('lo')"
     with pytest.raises(LabError, match=r"InputError: .* needs the CAP_NET_RAW"):
         host.run(program("setpriv"), "--bounding-set=-net_raw", sys.executable, "-c", opening)

@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 
 from floodline.sensor.clock import Clock
-from floodline.sensor.interface.duplicates import Duplicates
-from floodline.sensor.interface.source import Interface
-from floodline.sensor.ordering import TimeOrder
+from floodline.sensor.inputs.interface.duplicates import Duplicates
+from floodline.sensor.inputs.interface.source import Interface
+from floodline.sensor.inputs.ordering import TimeOrder
 from floodline.traffic.record import SECOND
 from testbed.lab import Port
 from testbed.processes import wait_for
@@ -156,7 +156,7 @@ def test_a_routers_own_answers_count(lab):
 
 
 def test_a_forwarded_packet_counts_once_under_sampling(lab, monkeypatch):
-    monkeypatch.setattr("floodline.sensor.interface.source._BETWEEN_LOOKS", 3600 * SECOND)
+    monkeypatch.setattr("floodline.sensor.inputs.interface.source._BETWEEN_LOOKS", 3600 * SECOND)
     network = Routed(lab)
     network.watch("wan", "lan")
     network.counted(10)

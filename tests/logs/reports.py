@@ -9,10 +9,10 @@ from datetime import UTC, datetime
 
 import numpy as np
 
-from floodline.tables.logs.files import read_logs
-from floodline.tables.logs.format import Reading
+from floodline.offline.logs import read_logs
 from floodline.traffic.addresses import address_of
 from floodline.traffic.captures import read_captures
+from floodline.traffic.logs.format import Reading
 from floodline.traffic.record import ACK, FIN, ICMP, RST, SECOND, SYN, TCP, UDP, InputSummary
 from tests.needs import program
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import floodline
-from floodline.tables.logs import argus, ipfix
+from floodline.traffic.logs import argus, ipfix
 from floodline.traffic.record import (
     ACK,
     FIN,

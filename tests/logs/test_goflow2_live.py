@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 import floodline
-from floodline.sensor.goflow2 import Goflow2
-from floodline.sensor.settings import CollectorSettings
+from floodline.config.settings import CollectorSettings
+from floodline.sensor.inputs.goflow2 import Goflow2
 from floodline.traffic.record import REPORT_STEP, SECOND
 from tests.logs.reports import goflow2_line
 

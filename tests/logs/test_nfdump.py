@@ -14,7 +14,7 @@ import polars as pl
 import pytest
 
 import floodline
-from floodline.tables.logs.scaled_counts import ScaledCounts
+from floodline.traffic.logs.scaled_counts import ScaledCounts
 from floodline.traffic.record import ACK, ICMP, SECOND, SYN, TCP, UDP, Port
 from tests.logs.reports import read, written
 from tests.needs import program, real_data

@@ -9,7 +9,7 @@ from ipaddress import ip_network
 import numpy as np
 import pytest
 
-from floodline.measure.kinds import Kind
+from floodline.measure.classes import TrafficClass
 from floodline.measure.meter import Meter
 from floodline.measure.schema import FEATURE_NAMES
 from floodline.measure.sources import distinct_sources
@@ -41,36 +41,51 @@ HANDSHAKE = [(IN, 0, SYN, 0), (OUT, 0.01, SYN | ACK, 0), (IN, 0.02, ACK, 0)]
 @pytest.mark.parametrize(
     ("protocol", "ports", "packets", "expected"),
     [
-        (TCP, (5e4, 22), HANDSHAKE, {Kind.SYN: 1, Kind.TCP_SESSION: 1}),
-        (TCP, (80, 5e4), [(OUT, 0, SYN, 0), (IN, 0.1, SYN | ACK, 0)], {Kind.TCP_SESSION: 1}),
+        (TCP, (5e4, 22), HANDSHAKE, {TrafficClass.SYN: 1, TrafficClass.TCP_SESSION: 1}),
+        (TCP, (80, 5e4), [(OUT, 0, SYN, 0), (IN, 0.1, SYN | ACK, 0)], {TrafficClass.TCP_SESSION: 1}),
         (
             TCP,
             (80, 5e4),
             [(IN, 0, SYN | ACK, 0), (OUT, 0.1, RST, 0), (IN, 1, SYN | ACK, 0)],
-            {Kind.SYN_ACK: 2},
+            {TrafficClass.SYN_ACK: 2},
         ),
-        (TCP, (5e4, 22), [(IN, turn, ACK, 0) for turn in range(10)], {Kind.ACK: 8, Kind.ACK_STREAM: 2}),
-        (TCP, (5e4, 22), [(IN, 0, RST, 0), (IN, 1, 0, 0), (IN, 2, SYN | FIN, 0)], {Kind.RST_FIN: 3}),
+        (
+            TCP,
+            (5e4, 22),
+            [(IN, turn, ACK, 0) for turn in range(10)],
+            {TrafficClass.ACK: 8, TrafficClass.ACK_STREAM: 2},
+        ),
+        (TCP, (5e4, 22), [(IN, 0, RST, 0), (IN, 1, 0, 0), (IN, 2, SYN | FIN, 0)], {TrafficClass.RST_FIN: 3}),
         (
             TCP,
             (5e4, 80),
             [*HANDSHAKE, (IN, 0.1, PSH | ACK, 90), (OUT, 0.2, ACK, 0), (IN, 9, PSH | ACK, 9)],
-            {Kind.SYN: 1, Kind.TCP_SESSION: 1, Kind.REQUEST: 1, Kind.STALL: 1},
+            {
+                TrafficClass.SYN: 1,
+                TrafficClass.TCP_SESSION: 1,
+                TrafficClass.REQUEST: 1,
+                TrafficClass.STALL: 1,
+            },
         ),
         (
             TCP,
             (5e4, 80),
             [*HANDSHAKE, (IN, 0.1, PSH | ACK, 90), (OUT, 0.2, ACK, 900), (IN, 9, PSH | ACK, 9)],
-            {Kind.SYN: 1, Kind.TCP_SESSION: 1, Kind.REQUEST: 2},
+            {TrafficClass.SYN: 1, TrafficClass.TCP_SESSION: 1, TrafficClass.REQUEST: 2},
         ),
         (
             UDP,
             (123, 5e4),
             [(IN, 0, 0, 48), (OUT, 1, 0, 48), (IN, 2, 0, 48)],
-            {Kind.SERVICE: 1, Kind.ANSWER: 1},
+            {TrafficClass.SERVICE: 1, TrafficClass.ANSWER: 1},
         ),
-        (UDP, (5e4, 53), [(IN, 0, 0, 48), (OUT, 1, 0, 48), (IN, 2, 0, 48)], {Kind.DNS_QUERY: 2}),
-        (UDP, (5e4, 9), [(IN, turn, 0, 0) for turn in range(9)], {Kind.UDP: 8, Kind.STREAM: 1}),
+        (UDP, (5e4, 53), [(IN, 0, 0, 48), (OUT, 1, 0, 48), (IN, 2, 0, 48)], {TrafficClass.DNS_QUERY: 2}),
+        (
+            UDP,
+            (5e4, 9),
+            [(IN, turn, 0, 0) for turn in range(9)],
+            {TrafficClass.UDP: 8, TrafficClass.STREAM: 1},
+        ),
     ],
 )
 def test_packets_are_sorted_by_what_their_flow_has_done(protocol, ports, packets, expected):

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from floodline.measure.kinds import Kind
+from floodline.measure.classes import TrafficClass
 from floodline.measure.meter import Meter
 from floodline.measure.state import HOST
 from floodline.traffic.lenses import Exporter, exported, sampled
@@ -111,7 +111,7 @@ def test_a_connections_record_counts_its_one_syn_apart():
     counted = dict(
         zip(map(meter.kind, lanes), meter.history(lanes, now - 100, now + 1).sum(axis=1), strict=True)
     )
-    assert counted == pytest.approx({Kind.SYN: 1000, Kind.REQUEST: 3000}, rel=0.01)
+    assert counted == pytest.approx({TrafficClass.SYN: 1000, TrafficClass.REQUEST: 3000}, rel=0.01)
 
 
 def test_each_exporters_delay_is_learned_apart():

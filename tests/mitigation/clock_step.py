@@ -2,7 +2,7 @@
 
 import time
 
-from floodline.rules.action import Remedy
+from floodline.rules.rule import Remedy
 from floodline.store.entries import Entry
 from tests.mitigation.rig import guards
 

@@ -8,14 +8,13 @@ from ipaddress import ip_network
 
 import pytest
 
+from floodline.config.mitigation import MitigationSettings
 from floodline.detection.results import Event, Filter, FilterRule, Timeline, Vector
-from floodline.respond.backends.backend import BackendError, Installed
-from floodline.respond.mitigation.enforcer import Enforcer
-from floodline.respond.mitigation.guards import Guards
-from floodline.respond.mitigation.settings import MitigationSettings
-from floodline.rules.action import Remedy
+from floodline.enforcer.backends.backend import BackendError, Installed
+from floodline.enforcer.enforcer import Enforcer
+from floodline.enforcer.guards import Guards
 from floodline.rules.languages import FLOWSPEC, NFTABLES, check_expressible
-from floodline.rules.rule import Rule
+from floodline.rules.rule import Remedy, Rule
 from floodline.store.entries import Entry
 from floodline.store.ledger import Ledger
 from floodline.store.store import Store

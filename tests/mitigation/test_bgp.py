@@ -12,14 +12,13 @@ from tempfile import TemporaryDirectory
 import pytest
 from pydantic import ValidationError
 
-from floodline.respond.backends.backend import BackendError, Installed
-from floodline.respond.backends.gobgp import GoBgp
-from floodline.respond.backends.gobgp_settings import GoBgpSettings
-from floodline.respond.backends.gobgp_speaker import Speaker
-from floodline.rules.action import Action, Remedy
+from floodline.config.gobgp import GoBgpSettings
+from floodline.enforcer.backends.backend import BackendError, Installed
+from floodline.enforcer.backends.gobgp import GoBgp
+from floodline.enforcer.backends.gobgp_speaker import Speaker
 from floodline.rules.flowspec import to_flowspec
 from floodline.rules.languages import InexpressibleError
-from floodline.rules.rule import Rule
+from floodline.rules.rule import Action, Remedy, Rule
 from floodline.store.entries import Entry
 from floodline.traffic.record import ACK, CWR, ECE, GRE, ICMP, ICMPV6, RST, SYN, TCP, UDP
 from testbed.bgp import SCRUBBERS, SPEAKER, Peering

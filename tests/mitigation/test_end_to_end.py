@@ -12,11 +12,11 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from types import SimpleNamespace
 
+from floodline.config.settings import load_settings
 from floodline.detection.results import Event
-from floodline.respond.mitigation.enforcer import Enforcer
+from floodline.enforcer.enforcer import Enforcer
 from floodline.rules.flowspec import to_flowspec
 from floodline.sensor.service import Sensor
-from floodline.sensor.settings import load_settings
 from floodline.store.ledger import Ledger
 from floodline.store.store import Store
 from floodline.traffic.record import SECOND, UDP

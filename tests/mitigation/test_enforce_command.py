@@ -11,8 +11,8 @@ from typer.testing import CliRunner
 
 import floodline
 from floodline.cli import app
-from floodline.respond.backends.nftables import Nftables
-from floodline.respond.backends.nftables_settings import NftablesSettings
+from floodline.config.nftables import NftablesSettings
+from floodline.enforcer.backends.nftables import Nftables
 from floodline.scenarios import generate
 from floodline.store.ledger import Ledger
 from testbed.replay import from_attacker, replay, write_whole

@@ -10,8 +10,8 @@ from dataclasses import replace
 import pytest
 
 from floodline.detection.results import Event
-from floodline.respond.mitigation.policy import plan
-from floodline.rules.action import Action, Remedy
+from floodline.enforcer.policy import plan
+from floodline.rules.rule import Action, Remedy
 from floodline.store.database import StoreError
 from floodline.store.entries import Entry
 from floodline.store.ledger import Ledger
@@ -130,7 +130,7 @@ def test_new_guards_apply_to_the_rules_in_effect(rigged):
 
 
 def test_the_enforcer_loads_no_compiler_and_no_model():
-    code = "import sys, floodline.api.enforce, floodline.respond.backends.nftables; print(*sys.modules)"
+    code = "import sys, floodline.enforcer.service, floodline.enforcer.backends.nftables; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert not {"numba", "onnxruntime", "polars"} & set(loaded.split())
 
@@ -142,7 +142,7 @@ def test_a_rule_being_planned_does_not_slip_past_withdrawing_everything(rigged, 
         return plan(*given)
 
     rig = rigged()
-    monkeypatch.setattr("floodline.respond.mitigation.enforcer.plan", overtaken)
+    monkeypatch.setattr("floodline.enforcer.enforcer.plan", overtaken)
     rig.attack(4)
     assert (rig.states(), rig.wall.rules) == ([], [])
 

@@ -14,10 +14,10 @@ from pathlib import Path
 import pytest
 
 import floodline
+from floodline.config.outputs import OutputSettings
 from floodline.detection.results import Event
-from floodline.respond.mitigation.enforcer import Enforcer
-from floodline.respond.outputs.outputs import Outputs
-from floodline.respond.outputs.settings import OutputSettings
+from floodline.enforcer.enforcer import Enforcer
+from floodline.outputs.outputs import Outputs
 from floodline.sensor.reporter import Reporter
 from floodline.store.database import StoreError
 from floodline.store.store import Store
@@ -45,7 +45,9 @@ LOSSES = {
 @contextmanager
 def enforcing(folder, monkeypatch, backends):
     (config := folder / "floodline.toml").write_text(SETTINGS)
-    monkeypatch.setattr("floodline.api.enforce.backends_for", lambda settings: backends if settings else {})
+    monkeypatch.setattr(
+        "floodline.enforcer.service.backends_for", lambda settings: backends if settings else {}
+    )
     stop = threading.Event()
     with ThreadPoolExecutor(1) as thread:
         running = thread.submit(floodline.enforce, config, stop=stop)
@@ -110,7 +112,7 @@ def test_a_killed_enforcer_is_not_said_to_be_running(tmp_path):
 
 def test_enabling_names_the_rules_that_come_from_the_dry_run(tmp_path, monkeypatch, caplog):
     wall, stop, reload = Firewall(), threading.Event(), threading.Event()
-    monkeypatch.setattr("floodline.api.enforce.backends_for", lambda settings: {"wall": wall})
+    monkeypatch.setattr("floodline.enforcer.service.backends_for", lambda settings: {"wall": wall})
     (config := tmp_path / "floodline.toml").write_text(SETTINGS.replace("enabled = true", ""))
     with ThreadPoolExecutor(1) as thread:
         thread.submit(floodline.enforce, config, stop=stop, reload=reload)
@@ -127,7 +129,7 @@ def test_enabling_names_the_rules_that_come_from_the_dry_run(tmp_path, monkeypat
 
 
 def test_a_hung_enforcer_withdraws_its_routes_and_puts_them_back_if_it_recovers(tmp_path, monkeypatch):
-    monkeypatch.setattr("floodline.api.enforce._HUNG_SECONDS", 1)
+    monkeypatch.setattr("floodline.enforcer.service._HUNG_SECONDS", 1)
     router, may_turn, turn = Router(), threading.Event(), Enforcer.turn
     may_turn.set()
     monkeypatch.setattr(Enforcer, "turn", lambda self: may_turn.wait(60) and turn(self))
@@ -179,6 +181,6 @@ def on_a_small_disk(folder):
 
 
 def test_reading_and_marking_need_no_fcntl():
-    modules = "floodline.store.marks, floodline.store.ledger, floodline.api.incidents, floodline.api.feedback"
+    modules = "floodline.store.ledger, floodline.store.history, floodline.feedback.commands"
     code = f"import sys; sys.modules['fcntl'] = None; import {modules}"
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -7,9 +7,9 @@ from ipaddress import ip_network
 
 import pytest
 
-from floodline.respond.mitigation.backends import backends_for
-from floodline.respond.mitigation.guards import RefusedError
-from floodline.rules.action import Remedy
+from floodline.enforcer.backends.registry import backends_for
+from floodline.enforcer.guards import RefusedError
+from floodline.rules.rule import Remedy
 from floodline.store.entries import Entry
 from floodline.traffic.record import ACK, SYN, TCP, UDP
 from tests.mitigation.rig import HOST, Firewall, Router, guards, reflection, rule

@@ -8,8 +8,8 @@ import pytest
 from floodline.detection.detector import Detector
 from floodline.detection.results import Event
 from floodline.detection.tracking.events import IncidentEvents
-from floodline.respond.mitigation.guards import Guards
-from floodline.rules.action import Remedy
+from floodline.enforcer.guards import Guards
+from floodline.rules.rule import Remedy
 from floodline.traffic.lenses import Exporter, exported
 from floodline.traffic.record import SECOND, UDP
 from floodline.traffic.reports import as_batch

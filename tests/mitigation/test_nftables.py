@@ -11,13 +11,12 @@ from ipaddress import ip_network
 
 import pytest
 
-from floodline.respond.backends.backend import BackendError, Installed
-from floodline.respond.backends.nftables import Nftables
-from floodline.respond.backends.nftables_settings import NftablesSettings
-from floodline.rules.action import Action, Remedy
+from floodline.config.nftables import NftablesSettings
+from floodline.enforcer.backends.backend import BackendError, Installed
+from floodline.enforcer.backends.nftables import Nftables
 from floodline.rules.languages import InexpressibleError
 from floodline.rules.nftables import to_nftables
-from floodline.rules.rule import Rule
+from floodline.rules.rule import Action, Remedy, Rule
 from floodline.scenarios import generate
 from floodline.traffic.record import ICMP, ICMPV6, TCP, UDP
 from testbed.processes import wait_for

@@ -16,15 +16,14 @@ import pytest
 from pydantic import ValidationError
 
 import floodline
-from floodline.respond.backends import ovs
-from floodline.respond.backends.backend import BackendError, Installed
-from floodline.respond.backends.ovs import OpenVSwitch
-from floodline.respond.backends.ovs_settings import OvsSettings
-from floodline.rules.action import Action, Remedy
+from floodline.config.ovs import OvsSettings
+from floodline.enforcer.backends import ovs
+from floodline.enforcer.backends.backend import BackendError, Installed
+from floodline.enforcer.backends.ovs import OpenVSwitch
 from floodline.rules.languages import InexpressibleError
 from floodline.rules.match import matches
 from floodline.rules.openflow import flow_matches, to_openflow
-from floodline.rules.rule import Rule
+from floodline.rules.rule import Action, Remedy, Rule
 from floodline.traffic.record import FIRST_FRAGMENT, ICMP, ICMPV6, LATER_FRAGMENT, SYN, TCP, UDP
 from testbed.lab import Lab
 from testbed.processes import wait_for

@@ -8,9 +8,9 @@ import pytest
 from floodline.detection.detector import Detector
 from floodline.detection.results import Timeline
 from floodline.detection.severity import Severity
-from floodline.respond.mitigation.guards import Guards
-from floodline.respond.mitigation.policy import Situation, plan
-from floodline.rules.action import Remedy
+from floodline.enforcer.guards import Guards
+from floodline.enforcer.policy import Situation, plan
+from floodline.rules.rule import Remedy
 from floodline.traffic.record import ACK, SYN, TCP, UDP
 from tests.mitigation.rig import HOST, Firewall, Router, flood, guards, reflection, rule
 from tests.plain_traffic import Net, batches, join

@@ -9,12 +9,12 @@ from pathlib import Path
 
 import pytest
 
-from floodline.respond.backends import gobgp_speaker, nftables_listing
-from floodline.respond.backends.backend import BackendError, Installed
-from floodline.respond.backends.gobgp import GoBgp
-from floodline.respond.backends.gobgp_settings import GoBgpSettings
-from floodline.respond.backends.programs import require_version
-from floodline.respond.mitigation.backends import backends_for
+from floodline.config.gobgp import GoBgpSettings
+from floodline.enforcer.backends import gobgp_speaker, nftables_listing
+from floodline.enforcer.backends.backend import BackendError, Installed
+from floodline.enforcer.backends.gobgp import GoBgp
+from floodline.enforcer.backends.programs import require_version
+from floodline.enforcer.backends.registry import backends_for
 from tests.mitigation.rig import guards
 
 LISTINGS = Path(__file__).parent / "listings"

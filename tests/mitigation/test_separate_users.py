@@ -78,7 +78,7 @@ def enforcer_at(site):
 AS_THE_SENSOR = """
 import os, pickle, sqlite3, sys, time
 from pathlib import Path
-from floodline.console.desk import Desk, ForbiddenError
+from floodline.console.state import Desk, ForbiddenError
 from floodline.errors import InputError
 from floodline.sensor.status import Status
 from floodline.store.ledger import Ledger

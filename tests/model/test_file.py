@@ -12,7 +12,7 @@ from onnx import TensorProto, helper, numpy_helper
 from floodline import InputError
 from floodline.model.file import load_model, save_model
 from floodline.model.graph import GraphError, Session
-from floodline.model.manifest import Manifest, Metrics, Scores, Source, dump_manifest
+from floodline.model.manifest import Manifest, Metrics, Scores, TrainingFile, dump_manifest
 
 MANIFEST = Manifest(
     method="linear",
@@ -25,7 +25,7 @@ MANIFEST = Manifest(
     preparation=(),
     classes=("benign", "attack"),
     threshold=0.5,
-    training_data=(Source("windows.csv", "00" * 32),),
+    training_data=(TrainingFile("windows.csv", "00" * 32),),
     scores=Scores("held out", Metrics(9, 1.0, 1.0, 1.0, 1.0, 0.0, 0.0, 1.0, 1.0), {"benign": 1.0}),
 )
 WEIGHTS = np.array([[0, 1], [0, -2]], np.float32)

@@ -4,8 +4,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from floodline.respond.outputs.outputs import Outputs
-from floodline.respond.outputs.settings import OutputSettings
+from floodline.config.outputs import OutputSettings
+from floodline.outputs.outputs import Outputs
 
 
 @pytest.fixture

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pytest
 
+from floodline.config.outputs import OutputSettings
 from floodline.detection.document import event_document
 from floodline.errors import InputError
-from floodline.respond.outputs import courier
-from floodline.respond.outputs.eve import eve_document, signature_id
-from floodline.respond.outputs.settings import OutputSettings
+from floodline.outputs import delivery as courier
+from floodline.outputs.eve import eve_document, signature_id
 from floodline.traffic.services import AMPLIFIERS
 from tests.outputs.news import event, lines_of, until
 from tests.views.examples import HOSTILE
@@ -97,7 +97,7 @@ def test_a_full_disk_is_a_trouble_that_costs_updates_first(make_outputs, tmp_pat
 def test_a_line_that_half_fits_is_taken_back_and_apprise_is_not_loaded(tmp_path):
     program = """
 import resource, sys
-from floodline.respond.outputs.outputs import Outputs, OutputSettings
+from floodline.outputs.outputs import Outputs, OutputSettings
 from tests.outputs.news import event, until
 outputs = Outputs(OutputSettings(json_lines=sys.argv[1]))
 resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))

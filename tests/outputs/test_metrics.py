@@ -5,9 +5,9 @@ from http.client import HTTPConnection
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from floodline.config.outputs import OutputSettings
 from floodline.errors import InputError
 from floodline.health import Health
-from floodline.respond.outputs.settings import OutputSettings
 from floodline.sensor.metrics import MetricsServer, render_metrics
 from floodline.sensor.status import Status
 from tests.views.examples import crowd

@@ -2,10 +2,10 @@ import logging
 
 import pytest
 
+from floodline.config.outputs import OutputSettings
 from floodline.detection.severity import Severity
 from floodline.errors import InputError
-from floodline.respond.outputs import notifier
-from floodline.respond.outputs.settings import OutputSettings
+from floodline.outputs import notifier
 from tests.outputs.news import event, until
 from tests.views.examples import flooded
 

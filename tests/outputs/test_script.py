@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from floodline.config.outputs import OutputSettings
 from floodline.errors import InputError
-from floodline.respond.outputs import courier
-from floodline.respond.outputs.settings import OutputSettings
+from floodline.outputs import delivery as courier
 from floodline.sensor.reporter import Reporter
 from floodline.store.store import Store
 from tests.detection.test_live import watched

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from floodline.sensor.systemd import report_alive
+from floodline.health import report_alive
 from tests.needs import program
 
 UNITS = sorted((Path(__file__).parents[2] / "deploy").glob("*.service"))

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from floodline.api.standard_scenes import FILE_NAME
+from floodline.feedback.standard_scenes import FILE_NAME
 from tests.feedback.site import standard_folder
 
 

@@ -16,13 +16,13 @@ from tempfile import TemporaryDirectory
 from floodline.detection.bulletins import Bulletins
 from floodline.detection.judge import ModelJudge
 from floodline.detection.novelty import Novelty
+from floodline.sensor.recorder import Recorder
+from floodline.store.windows import Windows
 
 import floodline
 from floodline.detection.detector import Detector
 from floodline.scenarios import stage, write
-from floodline.sensor.recorder import Recorder
 from floodline.store.store import Store
-from floodline.store.windows import Windows
 from tests.feedback.site import in_seconds
 from tests.feedback.traffic import download, everyday, reboot
 from tests.plain_traffic import Net, join

@@ -13,13 +13,13 @@ import pytest
 
 import floodline
 from floodline.detection.scoring.judge import ModelJudge
+from floodline.feedback.models import BEFORE_REFIT, has_earlier_judge, model_in_force
+from floodline.feedback.shapes import Shapes
+from floodline.feedback.windows import ORDINARY, RECENT, Windows
 from floodline.measure.schema import FEATURE_NAMES
 from floodline.model.file import GRAPH_MEMBER, load_model
 from floodline.sensor.feedback import Feedback
-from floodline.sensor.shapes import Shapes
-from floodline.store.models import BEFORE_REFIT, has_earlier_judge, model_in_force
 from floodline.store.store import Store
-from floodline.store.windows import ORDINARY, RECENT, Windows
 from tests.feedback.site import Site, at
 from tests.feedback.traffic import download, everyday, reboot
 from tests.plain_traffic import Net, verdicts

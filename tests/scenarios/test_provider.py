@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 from floodline import InputError, simulate
-from floodline.api.inputs import Traffic
+from floodline.offline.inputs import Traffic
 from floodline.scenarios import Flood, Provider
 from floodline.scenarios.provider.attacks import VECTORS
 from floodline.scenarios.provider.scene import EPOCH
-from floodline.traffic.addresses import holds
+from floodline.traffic.addresses import contains
 from floodline.traffic.lenses import Exporter, going_to
 from floodline.traffic.record import SAMPLED, SECOND, SYN, TCP, InputSummary, copy_of, joined
 from floodline.traffic.reports import as_batch
@@ -61,7 +61,7 @@ def test_samples_are_in_order_and_cross_the_site_s_edge(seed):
     )
     assert np.array_equal(going_to(rows, provider.site), ~faces_the_site)
     assert faces_the_site.any() == (provider.directions == 2)
-    assert all(any(holds(prefix, label.target) for prefix in provider.site) for label in provider.labels)
+    assert all(any(contains(prefix, label.target) for prefix in provider.site) for label in provider.labels)
 
 
 def test_the_rate_asked_for_is_the_mean_of_a_daily_cycle():
@@ -175,7 +175,7 @@ def test_the_command_writes_a_provider_and_names_its_prefixes(tmp_path):
     assert going_to(read_back(tmp_path / "a.pcap"), site).all()
     labels = [line.split(",") for line in (tmp_path / "a.labels.csv").read_text().splitlines()[1:]]
     assert [label[3] for label in labels] == ["syn-flood"] * 2
-    assert all(any(holds(prefix, ip_network(label[0])) for prefix in site) for label in labels)
+    assert all(any(contains(prefix, ip_network(label[0])) for prefix in site) for label in labels)
 
 
 @pytest.mark.parametrize(

@@ -10,12 +10,12 @@ import pytest
 from pydantic import Field, ValidationError
 
 import floodline
-from floodline.fields import HostPort, Prefixes, Section
-from floodline.sensor.settings import Settings, load_settings
-from floodline.sensor.settings_messages import complaint
-from floodline.sensor.settings_outline import tables_of
-from floodline.sensor.settings_places import lines_of
-from floodline.sensor.settings_template import template
+from floodline.config.fields import HostPort, Prefixes, Section
+from floodline.config.messages import complaint
+from floodline.config.outline import tables_of
+from floodline.config.places import lines_of
+from floodline.config.settings import Settings, load_settings
+from floodline.config.template import template
 
 
 @pytest.fixture

@@ -11,10 +11,10 @@ import numpy as np
 import pytest
 
 import floodline
+from floodline.config.settings import load_settings
 from floodline.sensor.clock import UNKNOWN_TIME, Arrivals, Clock
-from floodline.sensor.ordering import TimeOrder
+from floodline.sensor.inputs.ordering import TimeOrder
 from floodline.sensor.service import Sensor
-from floodline.sensor.settings import load_settings
 from floodline.traffic.record import RECORD, SECOND, Batch
 from tests.exports import craft
 from tests.sensor.running import free_port, reporting, sampled, sensor, until

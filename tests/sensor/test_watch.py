@@ -13,18 +13,17 @@ import numpy as np
 import pytest
 
 import floodline
+from floodline.config.outputs import OutputSettings
+from floodline.config.settings import load_settings
 from floodline.detection.results import Event, Victim
 from floodline.detection.severity import Severity
-from floodline.health import Health
-from floodline.respond.outputs.outputs import Outputs
-from floodline.respond.outputs.settings import OutputSettings
+from floodline.health import Health, Troubles
+from floodline.outputs.outputs import Outputs
 from floodline.scenarios import generate, write
-from floodline.sensor.carryover import Carryover
+from floodline.sensor.recovery import Carryover
 from floodline.sensor.reporter import Reporter
 from floodline.sensor.samples import PacketSamples
 from floodline.sensor.service import Sensor
-from floodline.sensor.settings import load_settings
-from floodline.sensor.troubles import Troubles
 from floodline.store.store import Store
 from floodline.traffic.captures import read_captures
 from floodline.traffic.record import RECORD, SECOND, Batch, InputSummary
@@ -205,7 +204,7 @@ def test_a_packet_sample_is_bounded_and_holds_the_targets_packets(tmp_path):
 
 
 def test_a_reload_that_would_open_the_collector_to_anyone_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr("floodline.sensor.collector._is_loopback", lambda host: False)
+    monkeypatch.setattr("floodline.sensor.inputs.collector._is_loopback", lambda host: False)
     config = tmp_path / "floodline.toml"
     config.write_text('collector.exporters = ["192.0.2.1"]')
     with ExitStack() as cleanup:

@@ -10,12 +10,12 @@ from polars.testing import assert_frame_equal
 
 from floodline.errors import InputError
 from floodline.measure.flow_schema import FLOW_FEATURES
-from floodline.tables import blocks
 from floodline.tables.attack_names import is_denial_of_service, label_name, label_of_file
-from floodline.tables.files import is_table
 from floodline.tables.flow_table import open_flow_table
 from floodline.tables.windows import is_window_table
-from floodline.tables.write import write_table
+from floodline.tabular import blocks
+from floodline.tabular.files import is_table
+from floodline.tabular.write import write_table
 from tests.tables.flow_samples import csv_of, legacy_row, read
 from tests.tables.sample import window_frame
 

@@ -3,7 +3,7 @@ from ipaddress import ip_network
 import pytest
 
 from floodline import InputError
-from floodline.tables.labels import Label, read_labels
+from floodline.tables.labels import AttackLabel, read_labels
 
 HEADER = "target,start,end,vector\n"
 START = 1715784640 * 10**9  # 2024-05-15T14:50:40Z
@@ -28,7 +28,7 @@ def read(tmp_path):
     ],
 )
 def test_a_file_saved_in_any_usual_way_gives_the_same_label(read, text):
-    assert read(text) == [Label(ip_network("192.0.2.10/32"), START, START + 1_500_000_000, "syn-flood")]
+    assert read(text) == [AttackLabel(ip_network("192.0.2.10/32"), START, START + 1_500_000_000, "syn-flood")]
 
 
 def test_a_header_alone_means_no_attacks(read):

@@ -5,7 +5,7 @@ import pytest
 from floodline import InputError
 from floodline.measure.schema import FEATURE_NAMES, FEATURE_VERSION
 from floodline.tables.windows import read_windows
-from floodline.tables.write import write_table
+from floodline.tabular.write import write_table
 from tests.tables.sample import SIGNAL, window_frame
 
 FRAME = window_frame(scenes=2, rows=4)

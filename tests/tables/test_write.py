@@ -6,8 +6,8 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from floodline import InputError
-from floodline.tables import write
-from floodline.tables.write import write_table
+from floodline.tabular import write
+from floodline.tabular.write import write_table
 
 FRAME = pl.DataFrame({"name": [f"row {n}" for n in range(100)], "value": [None, *range(-9, 90)]})
 each_format = pytest.mark.parametrize("name", ["table [1].csv", "table [1].PARQUET"])

@@ -1,7 +1,7 @@
 import re
 from dataclasses import replace
 
-from floodline.console.desk import Desk
+from floodline.console.state import Desk
 from floodline.sensor.status import Status
 from floodline.store.entries import EnforcerStatus
 from floodline.store.ledger import Ledger

@@ -18,7 +18,7 @@ from floodline.detection.results import Observation, ObservationEvent
 from floodline.store.store import KeptObservation, Store
 from floodline.views.document import detection_document
 from floodline.views.observations import observation_line
-from floodline.views.report import write_report
+from floodline.views.report import write_detection_report
 from floodline.views.terminal import summary
 from tests.console.serving import console
 from tests.exports import craft
@@ -66,7 +66,9 @@ def test_json_has_them_beside_the_incidents():
 
 
 def test_the_report_shows_them_as_text(visit, tmp_path):
-    write_report(detection(observations=(OUTAGE,), suppressed={"outage": 1}), tmp_path / "report.html", "x")
+    write_detection_report(
+        detection(observations=(OUTAGE,), suppressed={"outage": 1}), tmp_path / "report.html", "x"
+    )
     page = visit(tmp_path / "report.html")
     expect(page.locator("#observations")).to_contain_text("<script>window.hacked")
     expect(page.locator("#suppressed")).to_contain_text("outages (1)")

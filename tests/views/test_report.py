@@ -1,6 +1,6 @@
 from playwright.sync_api import expect
 
-from floodline.views.report import write_report
+from floodline.views.report import write_detection_report
 from floodline.views.text import printable
 from tests.views.examples import HOSTILE, crowd, detection, incident
 
@@ -10,7 +10,7 @@ def test_a_large_hostile_report_works_on_a_phone_and_requests_nothing(visit, tmp
         "2001:db8:1234:5678:9abc:def0:1234:5678", seconds=0.02, collateral=None, evidence=(HOSTILE,)
     )
     path = tmp_path / "report.html"
-    write_report(detection(brief, *crowd(499).incidents, notices=[HOSTILE]), path, HOSTILE)
+    write_detection_report(detection(brief, *crowd(499).incidents, notices=[HOSTILE]), path, HOSTILE)
     page = visit(path)
 
     expect(page.locator("#overview .point")).to_have_count(500)
@@ -40,7 +40,7 @@ def test_a_large_hostile_report_works_on_a_phone_and_requests_nothing(visit, tmp
 
 
 def test_a_calm_report_is_small(tmp_path):
-    write_report(detection(), tmp_path / "report.html", "quiet.pcap")
+    write_detection_report(detection(), tmp_path / "report.html", "quiet.pcap")
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert "No flood found" in page
     assert "Protected: every destination. Sampling: as the input states." in page

@@ -15,8 +15,8 @@ from floodline.views import wording
 from floodline.views.document import detection_document
 from floodline.views.events import event_line
 from floodline.views.filters import joint_bpf
-from floodline.views.incidents import for_provider, in_detail, listing
-from floodline.views.report import write_report
+from floodline.views.incidents import for_provider, in_detail, incident_list
+from floodline.views.report import write_detection_report
 from floodline.views.terminal import summary
 from tests.views.examples import HOSTILE, crowd, detection, flooded, incident
 
@@ -81,7 +81,7 @@ def test_no_flood_is_green_and_says_what_was_judged():
     ],
 )
 def test_nothing_judged_is_a_warning(unjudged, cause, tmp_path):
-    write_report(unjudged, tmp_path / "report.html", "quiet.pcap")
+    write_detection_report(unjudged, tmp_path / "report.html", "quiet.pcap")
     warning = f"Warning: nothing was judged, since {cause}"
     assert f'<h1 class="costly">{warning}</h1>' in (tmp_path / "report.html").read_text()
     assert plain(unjudged).startswith(warning) and GREEN not in summary(unjudged)
@@ -94,7 +94,7 @@ def text_views(found):
         plain(detection(found)),
         plain(detection(*[found] * 4)).partition("in detail")[0].partition("Target")[2],
         *(event_line(Event(name, found)) for name in ("start", "update", "end")),
-        listing(History((kept,), 1), 120),
+        incident_list(History((kept,), 1), 120),
         in_detail(kept, 80),
         for_provider(kept),
     ]

@@ -1,1 +1,1 @@
-"""The public functions, one module for each. `floodline` exports them by name."""
+"""The public functions: signatures and docstrings. Each imports what does its work only when it is called."""

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import get_args
 
-from floodline.assessment.recordings import Flood
-from floodline.assessment.results import Finding, Outcome
+from floodline.assessment.recordings import LabelledFlood
+from floodline.assessment.results import Finding, FloodOutcome
 from floodline.detection.results import Incident
-from floodline.tables.window_labels import family_of
-from floodline.traffic.addresses import Network, holds, meet
+from floodline.detection.vectors import vector_family
+from floodline.traffic.addresses import Network, contains, overlaps
 
 _SLACK_SECONDS = 2  # labels are not exact, and flow records are booked by the second
 _SLACK_BITS = 2  # a spread attack need not reach the edges of its prefix
@@ -18,7 +18,7 @@ _SLACK_BITS = 2  # a spread attack need not reach the edges of its prefix
 class Expected:
     """A flood as one lens shows it. Times are seconds since the epoch, and infinite where not known."""
 
-    flood: Flood
+    flood: LabelledFlood
     start: float
     end: float
     first_packet: float | None = None  # to its target
@@ -26,7 +26,7 @@ class Expected:
 
     def overlaps(self, incident: Incident) -> bool:
         return (
-            meet(self.flood.target, incident.target)
+            overlaps(self.flood.target, incident.target)
             and incident.start.timestamp() <= self.end + _SLACK_SECONDS
             and self.start - _SLACK_SECONDS <= max(incident.end, incident.detected).timestamp()
         )
@@ -37,7 +37,7 @@ class Expected:
             self.overlaps(incident)
             and incident.detected.timestamp() >= self.start - _SLACK_SECONDS
             and (
-                holds(self.flood.target, incident.target)
+                contains(self.flood.target, incident.target)
                 or self.is_on_target(incident)
                 or self.is_in(incident)
             )
@@ -50,7 +50,7 @@ class Expected:
         return abs(named.prefixlen - target.prefixlen) <= _SLACK_BITS
 
     def is_called(self, vector: str) -> bool:
-        return not self.flood.vectors or bool({vector, family_of(vector)} & {*self.flood.vectors})
+        return not self.flood.vectors or bool({vector, vector_family(vector)} & {*self.flood.vectors})
 
     def is_in(self, incident: Incident) -> bool:
         return any(self.is_called(vector.name) for vector in incident.vectors)
@@ -63,30 +63,34 @@ def match(
     true: list[Incident] = []
     false: list[Incident] = []
     for incident in incidents:
-        if any(each.explains(incident) for each in expected):
+        if any(flood.explains(incident) for flood in expected):
             true.append(incident)
-        elif not any(holds(network, incident.target) for network in ignored):
+        elif not any(contains(network, incident.target) for network in ignored):
             false.append(incident)
     findings = (
-        _finding(each, expected, true, since) for each in expected if each.end > since or each.samples
+        _finding(flood, expected, true, since) for flood in expected if flood.end > since or flood.samples
     )
     return tuple(findings), tuple(false)
 
 
 def _finding(one: Expected, expected: Sequence[Expected], true: Sequence[Incident], since: float) -> Finding:
-    candidates = [(_outcome(one, expected, each), each) for each in true if one.overlaps(each)]
+    candidates = [
+        (_outcome(one, expected, incident), incident) for incident in true if one.overlaps(incident)
+    ]
     if not candidates:
         return Finding(one.flood, "missed", None, None, one.samples)
-    outcome, incident = min(candidates, key=lambda each: (get_args(Outcome).index(each[0]), each[1].detected))
+    outcome, incident = min(
+        candidates, key=lambda pair: (get_args(FloodOutcome).index(pair[0]), pair[1].detected)
+    )
     detected = incident.detected.timestamp()
     start = max(one.start, since, one.first_packet or detected)
     return Finding(one.flood, outcome, incident, round(max(detected - start, 0), 3), one.samples)
 
 
-def _outcome(one: Expected, expected: Sequence[Expected], incident: Incident) -> Outcome:
+def _outcome(one: Expected, expected: Sequence[Expected], incident: Incident) -> FloodOutcome:
     """Of several floods on one target, any may be the incident's main vector."""
     if not one.is_on_target(incident):
         return "wrong-target"
     main = incident.vectors[0].name if incident.vectors else "unknown"
-    is_main_labelled = any(each.overlaps(incident) and each.is_called(main) for each in expected)
+    is_main_labelled = any(flood.overlaps(incident) and flood.is_called(main) for flood in expected)
     return "found" if is_main_labelled and one.is_in(incident) else "wrong-vector"

@@ -7,10 +7,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from floodline.detection.vectors import check_vector
 from floodline.errors import InputError
-from floodline.tables.header import open_text, read_header, read_rows
 from floodline.tables.labels import read_labels
-from floodline.tables.window_labels import check_vector
+from floodline.tabular.header import open_text, read_header, read_rows
 from floodline.traffic.addresses import Network, parse_network
 
 _COLUMNS = ("file", "target", "vector", "floods", "labels", "onset_second", "pps", "grade", "options")
@@ -19,7 +19,7 @@ _AS_ABOVE = "the same"
 
 
 @dataclass(frozen=True, slots=True)
-class Flood:
+class LabelledFlood:
     target: Network
     vectors: tuple[str, ...]  # any of them is right; without one, every vector is
     start: int | None = None  # nanoseconds since the epoch
@@ -33,7 +33,7 @@ class Recording:
     name: str  # as its list has it
     path: Path
     listed_in: Path
-    floods: tuple[Flood, ...] = ()
+    floods: tuple[LabelledFlood, ...] = ()
     targets: tuple[Network, ...] = ()  # whom it is about, flooded or not
     grade: str = ""
     exports: bool = False
@@ -79,14 +79,16 @@ def _recording(listed_in: Path, row: Mapping[str, str], above: Recording | None)
     return _with_options(recording, row.get("options", ""))
 
 
-def _floods(listed_in: Path, row: Mapping[str, str], above: Recording | None) -> Iterator[Flood]:
+def _floods(listed_in: Path, row: Mapping[str, str], above: Recording | None) -> Iterator[LabelledFlood]:
     onset = _number(row, "onset_second")
     if row.get("vector") and not row.get("target"):
         raise InputError(f"the vector {row['vector']!r} has no target")
     names_only_targets = not {"vector", "labels", "floods"} & row.keys()
     if row.get("target") and (row.get("vector") or names_only_targets):
         vectors = _vectors(row.get("vector", ""))
-        yield Flood(parse_network(row["target"]), vectors, onset_second=onset, pps=_number(row, "pps"))
+        yield LabelledFlood(
+            parse_network(row["target"]), vectors, onset_second=onset, pps=_number(row, "pps")
+        )
     if row.get("floods", "").lower() == _AS_ABOVE:
         if above is None:
             raise InputError(f"the floods are {_AS_ABOVE!r}, but there is no row above")
@@ -99,10 +101,10 @@ def _floods(listed_in: Path, row: Mapping[str, str], above: Recording | None) ->
                     f"{entry.strip()!r}: put a semicolon between floods; a comma starts a remark"
                 )
             target, *vector = flood.split(maxsplit=1)
-            yield Flood(parse_network(target), _vectors("".join(vector)), onset_second=onset)
+            yield LabelledFlood(parse_network(target), _vectors("".join(vector)), onset_second=onset)
     if row.get("labels"):
         for label in read_labels(listed_in.parent / row["labels"]):
-            yield Flood(label.target, _vectors(label.vector), label.start, label.end)
+            yield LabelledFlood(label.target, _vectors(label.vector), label.start, label.end)
 
 
 def _vectors(text: str) -> tuple[str, ...]:

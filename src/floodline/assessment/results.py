@@ -6,26 +6,26 @@ from dataclasses import dataclass
 from statistics import median
 from typing import Literal, TypeAlias
 
-from floodline.assessment.recordings import Flood, Recording
+from floodline.assessment.recordings import LabelledFlood, Recording
 from floodline.detection.results import Incident
 from floodline.detection.severity import Severity
 
-Outcome: TypeAlias = Literal["found", "wrong-vector", "wrong-target", "missed"]
+FloodOutcome: TypeAlias = Literal["found", "wrong-vector", "wrong-target", "missed"]
 
 
 @dataclass(frozen=True, slots=True)
 class Finding:
     """What became of one labelled flood."""
 
-    flood: Flood
-    outcome: Outcome
+    flood: LabelledFlood
+    outcome: FloodOutcome
     incident: Incident | None
     delay_seconds: float | None
     samples: int  # packets to its target that the lens let through while it lasted
 
 
 @dataclass(frozen=True, slots=True)
-class Trial:
+class RecordingTrial:
     """One recording through one lens."""
 
     recording: Recording
@@ -37,7 +37,7 @@ class Trial:
 
 
 @dataclass(frozen=True, slots=True)
-class Score:
+class LensScore:
     """The sum of some trials."""
 
     recordings: int
@@ -51,10 +51,10 @@ class Score:
     false_incidents: dict[Severity, int]
 
     @classmethod
-    def of(cls, trials: Sequence[Trial]) -> "Score":
+    def of(cls, trials: Sequence[RecordingTrial]) -> "LensScore":
         findings = [finding for trial in trials for finding in trial.findings]
-        on_target = [each for each in findings if each.outcome in ("found", "wrong-vector")]
-        delays = [each.delay_seconds for each in on_target if each.delay_seconds is not None]
+        on_target = [finding for finding in findings if finding.outcome in ("found", "wrong-vector")]
+        delays = [finding.delay_seconds for finding in on_target if finding.delay_seconds is not None]
         false = Counter(incident.severity for trial in trials for incident in trial.false_incidents)
         return cls(
             recordings=len(trials),
@@ -62,7 +62,7 @@ class Score:
             hours=sum(trial.seconds for trial in trials) / 3600,
             floods=len(findings),
             right_target=len(on_target),
-            found=sum(each.outcome == "found" for each in findings),
+            found=sum(finding.outcome == "found" for finding in findings),
             median_delay_seconds=round(median(delays), 3) if delays else None,
             longest_delay_seconds=max(delays, default=None),
             false_incidents={severity: false[severity] for severity in Severity},
@@ -75,20 +75,22 @@ class Score:
 
 
 @dataclass(frozen=True, slots=True)
-class Assessment:
-    trials: tuple[Trial, ...]  # in the order of the lists
+class JudgeAssessment:
+    trials: tuple[RecordingTrial, ...]  # in the order of the lists
     lenses: tuple[str, ...]  # as they were asked for
     seed: int
     unread: tuple[str, ...] = ()  # why some recordings have no trials
 
     @property
-    def scores(self) -> dict[str, Score]:
+    def scores(self) -> dict[str, LensScore]:
         """By lens, for those that suited some recording."""
         trials = {lens: [trial for trial in self.trials if trial.lens == lens] for lens in self.lenses}
-        return {lens: Score.of(its) for lens, its in trials.items() if its}
+        return {lens: LensScore.of(its) for lens, its in trials.items() if its}
 
-    def by_list(self) -> dict[str, "Assessment"]:
-        lists: dict[str, list[Trial]] = {}
+    def by_list(self) -> dict[str, "JudgeAssessment"]:
+        lists: dict[str, list[RecordingTrial]] = {}
         for trial in self.trials:
             lists.setdefault(str(trial.recording.listed_in), []).append(trial)
-        return {name: Assessment(tuple(trials), self.lenses, self.seed) for name, trials in lists.items()}
+        return {
+            name: JudgeAssessment(tuple(trials), self.lenses, self.seed) for name, trials in lists.items()
+        }

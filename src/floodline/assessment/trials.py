@@ -17,7 +17,7 @@ from floodline.assessment import lenses
 from floodline.assessment.lenses import Lens
 from floodline.assessment.matching import Expected, match
 from floodline.assessment.recordings import Recording
-from floodline.assessment.results import Assessment, Trial
+from floodline.assessment.results import JudgeAssessment, RecordingTrial
 from floodline.detection.anomaly.novelty import Novelty
 from floodline.detection.detector import Detector
 from floodline.detection.results import Incident
@@ -63,11 +63,11 @@ class Assessor:
 
     def assess(
         self, recordings: Sequence[Recording], jobs: int, progress: Callable[[int, int], None] | None
-    ) -> Assessment:
+    ) -> JudgeAssessment:
         chosen = self.lenses
         if self.judge is None and judges_for(self.model, has_every_packet=True)[1]:
             chosen = [lens for lens in chosen if lens.keeps_every_packet]
-        trials: list[Trial] = []
+        trials: list[RecordingTrial] = []
         unread: list[str] = []
         for done, result in enumerate(_mapped(partial(self._trials, chosen), recordings, jobs), 1):
             if isinstance(result, str):
@@ -81,20 +81,22 @@ class Assessor:
                 "no lens that was asked for suits these recordings: sampling and flow records are made "
                 "from captures of every packet, and a flow model can judge neither"
             )
-        return Assessment(tuple(trials), tuple(lens.name for lens in self.lenses), self.seed, tuple(unread))
+        return JudgeAssessment(
+            tuple(trials), tuple(lens.name for lens in self.lenses), self.seed, tuple(unread)
+        )
 
-    def _trials(self, chosen: Sequence[Lens], recording: Recording) -> list[Trial] | str:
+    def _trials(self, chosen: Sequence[Lens], recording: Recording) -> list[RecordingTrial] | str:
         """Or why the recording cannot be read."""
         survey = cache(lambda: _some_rows(self.open_traffic(recording).batches(InputSummary())))
         try:
             is_whole = self.open_traffic(recording).has_every_packet
             return [
-                self._trial(recording, each, survey) for each in chosen if is_whole or each.keeps_every_packet
+                self._trial(recording, lens, survey) for lens in chosen if is_whole or lens.keeps_every_packet
             ]
         except InputError as error:
             return str(error) if str(recording.path) in str(error) else f"{recording.path}: {error}"
 
-    def _trial(self, recording: Recording, lens: Lens, survey: Callable[[], Rows]) -> Trial:
+    def _trial(self, recording: Recording, lens: Lens, survey: Callable[[], Rows]) -> RecordingTrial:
         traffic = self.open_traffic(recording)
         seeds = np.random.SeedSequence([self.seed, crc32(recording.path.name.encode())])
         for_start, for_sample = map(np.random.default_rng, seeds.spawn(2))
@@ -130,7 +132,7 @@ class Assessor:
             incidents += detector.feed(tally.as_shown(batch))
         incidents += detector.finish()
         findings, false = match(tally.expected, incidents, recording.ignore, start / SECOND)
-        return Trial(recording, lens.name, tally.seconds, tally.windows, findings, false)
+        return RecordingTrial(recording, lens.name, tally.seconds, tally.windows, findings, false)
 
 
 class _Tally:
@@ -154,21 +156,21 @@ class _Tally:
             return batch
         if self._latest is None:
             self._latest = int(rows["time"][0])
-            for each in self.expected:
-                if each.flood.onset_second is not None:
-                    each.start = self._latest / SECOND + each.flood.onset_second
+            for expected in self.expected:
+                if expected.flood.onset_second is not None:
+                    expected.start = self._latest / SECOND + expected.flood.onset_second
         times = np.maximum.accumulate(np.append(self._latest, rows["time"]))
         gaps, self._latest = np.diff(times), int(times[-1])
         self.seconds += int(gaps[(gaps <= _LONGEST_GAP) & (times[:-1] >= self._start)].sum()) / SECOND
-        for each in self.expected:
-            if each.first_packet is None and len(own := _rows_of(each, rows)):
-                each.first_packet = int(own["time"].min()) / SECOND
+        for expected in self.expected:
+            if expected.first_packet is None and len(own := _rows_of(expected, rows)):
+                expected.first_packet = int(own["time"].min()) / SECOND
         return batch
 
     def as_shown(self, batch: Batch) -> Batch:
-        for each in self.expected:
-            own = _rows_of(each, batch.rows)
-            each.samples += len(own) + int(own["repeats"][own["known"] & REPORTED != 0].sum())
+        for expected in self.expected:
+            own = _rows_of(expected, batch.rows)
+            expected.samples += len(own) + int(own["repeats"][own["known"] & REPORTED != 0].sum())
         return batch
 
     def as_judged(self, meter: object, tick: object, probabilities: Sized) -> None:
@@ -207,8 +209,8 @@ def _made(judge: AnyJudge) -> Judge:
 
 
 def _mapped(
-    work: Callable[[Recording], list[Trial] | str], recordings: Sequence[Recording], jobs: int
-) -> Iterator[list[Trial] | str]:
+    work: Callable[[Recording], list[RecordingTrial] | str], recordings: Sequence[Recording], jobs: int
+) -> Iterator[list[RecordingTrial] | str]:
     if min(jobs, len(recordings)) == 1:
         yield from map(work, recordings)
         return

@@ -21,7 +21,7 @@ def demo(
     """
     stop, _ = stop_and_reload(hangup_stops=True)
     # The enforcer would advise commands for a state that only the console knows.
-    logging.getLogger("floodline.api.enforce").disabled = True
+    logging.getLogger("floodline.enforcer.service").disabled = True
     floodline.demo(
         console=console,
         on_ready=lambda url: typer.echo(

@@ -31,7 +31,7 @@ def enforce(
     """
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if withdraw_routes:
-        from floodline.api import enforce as service
+        from floodline.enforcer import service
 
         service.withdraw_routes(config)
         return

@@ -80,7 +80,7 @@ def incidents(
     elif id:
         print_styled(views.in_detail(found.incidents[0], min(width, WIDEST)))
     else:
-        print_styled(views.listing(found, width))
+        print_styled(views.incident_list(found, width))
         if found.observed.matching:
             print_styled(f"\n{views.observed_listing(found.observed, width, MOST_LISTED)}")
     if found.matching > len(found.incidents):

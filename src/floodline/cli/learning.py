@@ -65,7 +65,9 @@ def compare(
     with telling("Reading") as tell:
         chosen = study_options(options | {"methods": method}, [report])
         comparison = floodline.compare(tables, cluster=cluster, report=report, tell=tell, **chosen)
-    notes = tuple(f"{each.method}: {sentence}" for each in comparison.outcomes for sentence in each.notes)
+    notes = tuple(
+        f"{outcome.method}: {sentence}" for outcome in comparison.outcomes for sentence in outcome.notes
+    )
     _show(comparison, as_json, report, notes)
 
 
@@ -125,7 +127,7 @@ def _show(
         from floodline.views.learning.terminal import result_summary
 
         Console().print(result_summary(result))
-    for sentence in (*(f"Warning: {each}" for each in result.warnings), *notes):
+    for sentence in (*(f"Warning: {warning}" for warning in result.warnings), *notes):
         note(sentence)
     if report:
         note(f"Wrote the report to {report}")

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
     from rich.console import RenderableType
 
-    from floodline.api.methods import Description
+    from floodline.learn.methods.descriptions import Description
 
 
 def methods(
@@ -25,7 +25,7 @@ def methods(
     """List the methods and their papers, or the settings of one."""
     found = floodline.methods(name)
     if as_json:
-        print_json({"methods": [asdict(each) for each in found]})
+        print_json({"methods": [asdict(method) for method in found]})
         return
     from rich.console import Console, Group
 
@@ -34,10 +34,10 @@ def methods(
 
 def _listing(found: "tuple[Description, ...]") -> "Iterator[RenderableType]":
     yield _table(
-        ("Method", "Paper", "Stages"), [(each.name, each.paper or "", each.stages) for each in found]
+        ("Method", "Paper", "Stages"), [(method.name, method.paper or "", method.stages) for method in found]
     )
     yield ""
-    yield from dict.fromkeys(f"{each.paper}: {each.citation}" for each in found if each.paper)
+    yield from dict.fromkeys(f"{method.paper}: {method.citation}" for method in found if method.paper)
     yield "\n'floodline methods NAME' shows a method's settings."
 
 
@@ -50,13 +50,13 @@ def _settings(method: "Description") -> "Iterator[RenderableType]":
         yield f"Search: {method.search}, {when}"
     rows = [
         (
-            each.name,
-            each.takes,
-            _typed(each.default),
-            "" if each.paper == each.default else _typed(each.paper),
-            _searched(each.searched),
+            setting.name,
+            setting.takes,
+            _typed(setting.default),
+            "" if setting.paper == setting.default else _typed(setting.paper),
+            _searched(setting.searched),
         )
-        for each in method.settings or ()
+        for setting in method.settings or ()
     ]
     yield ""
     yield _table(("Setting", "Takes", "Default", "Paper", "Searched"), rows)
@@ -65,7 +65,7 @@ def _settings(method: "Description") -> "Iterator[RenderableType]":
 def _table(headings: tuple[str, ...], rows: "Sequence[tuple[str, ...]]") -> "RenderableType":
     from rich.table import Column, Table
 
-    columns = (Column(each, overflow="fold", no_wrap=not place) for place, each in enumerate(headings))
+    columns = (Column(heading, overflow="fold", no_wrap=not place) for place, heading in enumerate(headings))
     table = Table(*columns, box=None, pad_edge=False)
     for row in rows:
         table.add_row(*row)

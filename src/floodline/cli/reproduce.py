@@ -51,9 +51,9 @@ def reproduce(
     else:
         Console().print(reproduction_summary(result))
     outcomes = (run.outcome for finding in result.findings for run in finding.runs.values())
-    of_runs = (f"{each.method}: {sentence}" for each in outcomes for sentence in each.notes)
+    of_runs = (f"{outcome.method}: {sentence}" for outcome in outcomes for sentence in outcome.notes)
     for sentence in (
-        *(f"Warning: {each}" for each in result.warnings),
+        *(f"Warning: {warning}" for warning in result.warnings),
         *result.notes,
         *dict.fromkeys(of_runs),
     ):

@@ -62,7 +62,7 @@ def _list(
     if as_json:
         print_json(views.rules_document(status, entries))
     else:
-        print_styled(views.listing(status, entries, time.time()))
+        print_styled(views.rule_list(status, entries, time.time()))
     if limit and len(entries) == limit:
         note(f"These are the newest {limit:,}; --limit 0 lists all.")
 
@@ -102,8 +102,9 @@ def add(
     config: Config = None,
 ) -> None:
     """Add a rule by hand. The guards and the policy's furthest step hold for it too."""
-    from floodline.api.rules import add_by_hand, written_rule
-    from floodline.rules.action import Remedy
+    from floodline.enforcer.commands import add_by_hand
+    from floodline.rules.parsing import written_rule
+    from floodline.rules.rule import Remedy
 
     rule = written_rule(
         destination,
@@ -140,7 +141,7 @@ def withdraw(
 
 
 def _withdraw_all(context: typer.Context, state: Path | None, config: Path | None) -> None:
-    from floodline.api.rules import withdraw_unrecorded
+    from floodline.enforcer.commands import withdraw_unrecorded
     from floodline.store.database import StoreError
 
     try:
@@ -200,13 +201,13 @@ def _ledger(
 
 
 def _who() -> str:
-    from floodline.api.rules import operator
+    from floodline.store.place import operator
 
     return operator()
 
 
 def _seconds(span: str) -> float:
-    from floodline.api.incidents import parse_span
+    from floodline.arguments import parse_span
 
     if not (length := parse_span(span)) or not 1 <= length.total_seconds() <= _LONGEST_SECONDS:
         raise InputError(f"{span!r} is not a time such as 90s, 10m or 2h, from a second to 30 days")
@@ -214,7 +215,7 @@ def _seconds(span: str) -> float:
 
 
 def _show_answer(ledger: "Ledger", numbers: Iterable[int]) -> None:
-    from floodline.api.rules import answered
+    from floodline.enforcer.commands import answered
     from floodline.views.rules import entry_line
 
     entries = answered(ledger, numbers)

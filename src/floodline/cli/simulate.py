@@ -78,8 +78,8 @@ def simulate(
     ] = False,
 ) -> None:
     """Write labelled attack or ordinary traffic to a capture file. Nothing is sent."""
-    from floodline.api.simulate import simulate
     from floodline.cli.notes import note
+    from floodline.offline.simulate import simulate
 
     options: dict[str, Any] = {
         name: value for name, value in context.params.items() if value not in (None, ())

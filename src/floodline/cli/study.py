@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
-from floodline.output import check_output
+from floodline.output_files import check_output
 
 _A_MOMENT = 0.001
 
@@ -100,7 +100,11 @@ def _options(
 
 def with_study_options(command: Callable[..., None]) -> Callable[..., None]:
     """Declare the shared options on a command that takes them as `**options`."""
-    own = [each for each in inspect.signature(command).parameters.values() if each.kind != each.VAR_KEYWORD]
+    own = [
+        parameter
+        for parameter in inspect.signature(command).parameters.values()
+        if parameter.kind != parameter.VAR_KEYWORD
+    ]
     shared = inspect.signature(_options).parameters.values()
     command.__signature__ = inspect.Signature([*own, *shared])  # type: ignore[attr-defined]
     command.__annotations__ = command.__annotations__ | _options.__annotations__
@@ -117,7 +121,7 @@ def study_options(options: dict[str, Any], outputs: Iterable[Path | None] = ()) 
     for output in filter(None, outputs if file else ()):
         check_output(output, [file])
     if chosen.get("budget", 0) > 0:
-        import_module("floodline.api.train")  # it takes seconds, which count too
+        import_module("floodline.learn.evaluation.training")  # it takes seconds, which count too
         chosen["budget"] = max(chosen["budget"] - (monotonic() - start), _A_MOMENT)
     return chosen
 

@@ -7,10 +7,10 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request, Response
 from pydantic import AwareDatetime, BaseModel, ConfigDict, StrictBool
 
-from floodline.console.desk import Desk
 from floodline.console.packets import first_packets
+from floodline.console.state import Desk
 from floodline.detection.document import timestamp, whole_document
-from floodline.store.marks import Mark
+from floodline.feedback.marks import Mark
 from floodline.traffic.addresses import parse_network
 from floodline.views.incidents import history_document, kept_document, observed_document
 from floodline.views.rules import entry_document, rules_document
@@ -50,7 +50,7 @@ def api_routes(desk: Desk) -> APIRouter:
             "open_observations": sum(latest.open_observations.values()),
             "suppressed": latest.suppressed,
             "traffic": [{"time": _stamp(time), "pps": pps} for time, pps in desk.traffic.copy()],
-            "busiest": [{**asdict(each), "target": str(each.target)} for each in latest.busiest],
+            "busiest": [{**asdict(host), "target": str(host.target)} for host in latest.busiest],
             "parts": {
                 name: {"counts": health.counts, "troubles": list(health.troubles.values())}
                 for name, health in latest.parts.items()

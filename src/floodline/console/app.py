@@ -13,8 +13,8 @@ from plotly.offline import get_plotlyjs
 from starlette import exceptions
 
 from floodline.console.api import api_routes
-from floodline.console.desk import Desk, ForbiddenError, NotFoundError
 from floodline.console.pages import page_routes
+from floodline.console.state import Desk, ForbiddenError, NotFoundError
 from floodline.errors import InputError
 from floodline.sensor.metrics import CONTENT_TYPE, render_metrics
 from floodline.store.database import StoreError

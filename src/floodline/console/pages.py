@@ -5,8 +5,8 @@ import time
 from fastapi import APIRouter
 
 from floodline.console.api import Offset
-from floodline.console.desk import Desk, NotFoundError
 from floodline.console.packets import first_packets
+from floodline.console.state import Desk, NotFoundError
 from floodline.errors import InputError
 from floodline.store.store import Observed
 from floodline.traffic.addresses import Network, parse_network
@@ -48,7 +48,8 @@ def page_routes(desk: Desk) -> APIRouter:
             history = books.store.search(target=network, limit=0 if fault else _PAGE_SIZE, offset=offset)
             observed = Observed() if fault else books.store.observed(target=network, limit=_MOST_OBSERVATIONS)
             marks = {
-                each.incident.id: books.marks.of_incident(each.incident.id) for each in history.incidents
+                incident.incident.id: books.marks.of_incident(incident.incident.id)
+                for incident in history.incidents
             }
         return page(
             "incidents",

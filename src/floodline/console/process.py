@@ -15,9 +15,9 @@ from ipaddress import ip_address
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from floodline.config.fields import endpoint_in_words
 from floodline.console.token import token_in
 from floodline.errors import InputError
-from floodline.fields import endpoint_in_words
 from floodline.sensor.status import Status
 
 if TYPE_CHECKING:  # the console's own process imports this module, and needs no detector
@@ -110,12 +110,12 @@ def _slimmed(status: Status) -> Status:
     """The console reads incidents from the store. Those in the status serve only its metrics."""
     incidents = tuple(
         replace(
-            each,
-            timeline=replace(each.timeline, attack_pps=(), other_pps=()),
-            filter=replace(each.filter, rules=()),
+            incident,
+            timeline=replace(incident.timeline, attack_pps=(), other_pps=()),
+            filter=replace(incident.filter, rules=()),
             other_filters={},
             top_sources=(),
         )
-        for each in status.incidents
+        for incident in status.incidents
     )
     return replace(status, incidents=incidents)

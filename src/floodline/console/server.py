@@ -12,9 +12,9 @@ import uvicorn
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from floodline.console.app import make_app
-from floodline.console.desk import Desk
 from floodline.console.guard import Guard
 from floodline.console.process import Charter
+from floodline.console.state import Desk
 from floodline.errors import InputError
 
 _MOST_CONNECTIONS = 256

@@ -138,7 +138,7 @@ class Detector:
             verdicts = [Verdict.on(tick, number, probabilities[number]) for number in suspected]
             self._tracker.take(verdicts, causes, tick, threshold)
         if self._novelty and (novel := self._novelty(self.meter, tick, judged, is_suspected)):
-            self._add_novel([each for each in novel if each.lane not in causes], tick)
+            self._add_novel([verdict for verdict in novel if verdict.lane not in causes], tick)
         if self._flow_judge:
             self._hear(self._flow_judge, tick.windows["lane"][suspected], judged[suspected] >= threshold)
 
@@ -163,7 +163,9 @@ class Detector:
     def _keep_house(self, now: int | None) -> list[Incident]:
         """End what is over by a time, or everything."""
         self._observations.settle(now, self._tracker.states.alerting)
-        ended = [self._describe(each) for each in self._tracker.close_before(now, self._under_mitigation)]
+        ended = [
+            self._describe(incident) for incident in self._tracker.close_before(now, self._under_mitigation)
+        ]
         self._plan_housekeeping(now or 0)
         return ended
 

@@ -41,15 +41,15 @@ def incident_document(incident: Incident) -> dict[str, object]:
         "peak_bps": incident.peak_bps,
         "packets": incident.packets,
         "victims": [
-            {**asdict(each), "address": str(each.address), "severity": each.severity.value}
-            for each in incident.victims
+            {**asdict(victim), "address": str(victim.address), "severity": victim.severity.value}
+            for victim in incident.victims
         ],
         "sources": incident.sources,
-        "top_sources": [{"address": str(each), "share": share} for each, share in incident.top_sources],
+        "top_sources": [{"address": str(source), "share": share} for source, share in incident.top_sources],
         "confidence": incident.confidence,
         "evidence": list(incident.evidence),
         "delay_seconds": incident.delay_seconds,
-        "ingress": [asdict(each) for each in incident.ingress],
+        "ingress": [asdict(ingress) for ingress in incident.ingress],
         "direction": "outgoing" if incident.sender else "incoming",
         "sender": str(incident.sender) if incident.sender else None,
         "filter": _filter_document(incident.filter),
@@ -68,7 +68,7 @@ def observation_document(observation: Observation) -> dict[str, object]:
 
 
 def _filter_document(found: Filter) -> dict[str, object]:
-    rules = [{**as_dict(each.rule), "bpf": each.bpf, **_effect(each)} for each in found.rules]
+    rules = [{**as_dict(rule.rule), "bpf": rule.bpf, **_effect(rule)} for rule in found.rules]
     return {"bpf": found.bpf, "rules": rules, **_effect(found)}
 
 
@@ -89,7 +89,7 @@ def whole_document(incident: Incident) -> dict[str, object]:
     timeline = incident.timeline
     return {
         **incident_document(incident),
-        "other_filters": {name: _filter_document(each) for name, each in incident.other_filters.items()},
+        "other_filters": {name: _filter_document(found) for name, found in incident.other_filters.items()},
         "timeline": {
             "start": timestamp(timeline.start),
             "step_seconds": timeline.step_seconds,
@@ -115,15 +115,18 @@ def incident_from(document: Mapping[str, Any]) -> Incident:
         packets=document["packets"],
         victims=tuple(
             Victim(
-                ip_address(each["address"]), each["peak_pps"], each["peak_bps"], Severity(each["severity"])
+                ip_address(victim["address"]),
+                victim["peak_pps"],
+                victim["peak_bps"],
+                Severity(victim["severity"]),
             )
-            for each in document["victims"]
+            for victim in document["victims"]
         ),
         sources=document["sources"],
         confidence=document["confidence"],
         evidence=tuple(document["evidence"]),
         filter=_filter_from(document["filter"]),
-        other_filters={name: _filter_from(each) for name, each in document["other_filters"].items()},
+        other_filters={name: _filter_from(found) for name, found in document["other_filters"].items()},
         timeline=Timeline(
             datetime.fromisoformat(timeline["start"]),
             timeline["step_seconds"],
@@ -131,10 +134,10 @@ def incident_from(document: Mapping[str, Any]) -> Incident:
             tuple(timeline["other_pps"]),
         ),
         delay_seconds=document.get("delay_seconds", 0),
-        ingress=tuple(Ingress(**each) for each in document["ingress"]),
+        ingress=tuple(Ingress(**ingress) for ingress in document["ingress"]),
         sender=ip_address(document["sender"]) if document["sender"] else None,
         top_sources=tuple(
-            (ip_address(each["address"]), each["share"]) for each in document.get("top_sources", ())
+            (ip_address(source["address"]), source["share"]) for source in document.get("top_sources", ())
         ),
     )
 
@@ -154,7 +157,7 @@ def _with_severity(document: Mapping[str, Any]) -> Mapping[str, Any]:
 
 def _filter_from(document: Mapping[str, Any]) -> Filter:
     rules = (
-        FilterRule(**_effect_from(each), rule=rule_from(each), bpf=each["bpf"]) for each in document["rules"]
+        FilterRule(**_effect_from(rule), rule=rule_from(rule), bpf=rule["bpf"]) for rule in document["rules"]
     )
     return Filter(**_effect_from(document), rules=tuple(rules), bpf=document["bpf"])
 

@@ -10,6 +10,8 @@ from floodline.rules.rule import Rule
 from floodline.traffic.addresses import Address, Network
 from floodline.traffic.record import InputSummary
 
+LONGEST_DELAY_SECONDS = 300  # whatever a stored incident claims
+
 
 @dataclass(frozen=True, slots=True)
 class Vector:
@@ -134,3 +136,16 @@ class Detection:
     observations: tuple[Observation, ...] = ()  # by start
     # By reason, how often a lane that the judge suspected raised no incident of its own
     suppressed: Mapping[str, int] = field(default_factory=dict, hash=False)
+
+
+def delay_of(incident: Incident) -> float:
+    """In seconds. A flood of a few long flows comes later than its exporter's other records do."""
+    if not incident.delay_seconds > 0:
+        return 0
+    own = (incident.detected - incident.start).total_seconds()
+    return min(max(incident.delay_seconds, own), LONGEST_DELAY_SECONDS)
+
+
+def quiet_seconds(incident: Incident, now: float) -> float:
+    """For how long more of the flood would have been reported, had there been any."""
+    return max(now - incident.end.timestamp() - delay_of(incident), 0)

@@ -8,11 +8,11 @@ import lightgbm
 import numpy as np
 
 from floodline.learn import flow_recipe, window_recipe
-from floodline.learn.estimator import Context, Method, Rows, settings
-from floodline.learn.examples import WINDOWS
+from floodline.learn.data.examples import WINDOWS
+from floodline.learn.export.graphs import tree_graph
+from floodline.learn.methods.estimator import Context, Method, TrainingRows, settings
 from floodline.learn.results import Round
 from floodline.learn.spaces import Space, Span
-from floodline.learn.tree_graph import tree_graph
 from floodline.model.predictor import Probabilities
 from floodline.model.preparation import Values
 
@@ -39,7 +39,7 @@ class Boosted(Method):
     leaves: int | None = None
     learning_rate: float | None = None
 
-    def _fit(self, rows: Rows, context: Context) -> None:
+    def _fit(self, rows: TrainingRows, context: Context) -> None:
         self.threads_ = context.threads if len(rows.values) >= _ROWS_FOR_THREADS else 1
         training = lightgbm.Dataset(rows.values, rows.classes, weight=rows.weights)
         watched = [training]
@@ -52,12 +52,12 @@ class Boosted(Method):
             valid_sets=watched,
             callbacks=[lightgbm.record_evaluation(losses), partial(_stop_at, context.deadline)],
         )
-        series = [next(iter(each.values())) for each in losses.values()]
+        series = [next(iter(loss.values())) for loss in losses.values()]
         self.rounds_ = [
-            Round(number, *map(float, each)) for number, each in enumerate(zip(*series, strict=True), 1)
+            Round(number, *map(float, loss)) for number, loss in enumerate(zip(*series, strict=True), 1)
         ]
 
-    def _settings(self, rows: Rows, context: Context) -> dict[str, object]:
+    def _settings(self, rows: TrainingRows, context: Context) -> dict[str, object]:
         layout, classes = context.layout, len(self.classes_)
         recipe = dict((window_recipe if layout.table == WINDOWS else flow_recipe).BOOSTED_SETTINGS)
         if (scale := len(rows.values) / _ROWS_OF_THE_RECIPE) < 1:  # or a small table allows no split at all

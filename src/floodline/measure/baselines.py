@@ -70,8 +70,8 @@ def learn(tables: LaneTables, index: int, second: int) -> None:
         return
     lane.next_second_to_learn = until
     idle_from = max(first, min(until, lane.tick // TICKS_A_SECOND + 1))
-    for each in range(first, idle_from):
-        packets = float(tables.history[index, each % HISTORY_SECONDS, PACKETS])
+    for past in range(first, idle_from):
+        packets = float(tables.history[index, past % HISTORY_SECONDS, PACKETS])
         if lane.learned_seconds >= _FREE_LEARNING_SECONDS and packets > most_usual_pps(lane):
             packets = lane.usual_pps + (most_usual_pps(lane) - lane.usual_pps) * _WEIGHT_OF_A_SURGE
         _average_in(lane, packets, 1)

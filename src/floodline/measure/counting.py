@@ -9,9 +9,9 @@ import numpy as np
 
 from floodline.compiled import inlined, prefetch, subroutine
 from floodline.measure.baselines import has_baseline, is_rising
+from floodline.measure.classes import JUDGED_CLASSES
 from floodline.measure.hashing import Hash, address_hash
 from floodline.measure.history import book_record, seconds_of, volume_in
-from floodline.measure.kinds import JUDGED_KINDS
 from floodline.measure.lanes import (
     admit,
     applicant_for,
@@ -104,7 +104,7 @@ def _count_packets(tables: LaneTables, index: int, packet: Row, row: Row, data: 
     lane.packets += packet.packets
     lane.packets_to_pass_on += packet.packets
     lane.tick_bytes += packet.packets * row.ip_length
-    if (packet.kind < JUDGED_KINDS) & ((lane.watch != 0) | is_rising(lane)):
+    if (packet.kind < JUDGED_CLASSES) & ((lane.watch != 0) | is_rising(lane)):
         count_source(tables, index, packet.source, packet.packets)
     if drawn:
         take(tables, index, row, data, packet, packet.packets)
@@ -121,7 +121,7 @@ def _count_partial(
     packets = _packets_a_second(packet, row)
     drawn = is_drawn(lane, random, packets)
     _add(tables, index, row, packet.packets, packets, 1 + row.repeats)
-    if packet.kind < JUDGED_KINDS:
+    if packet.kind < JUDGED_CLASSES:
         count_source(tables, index, packet.source, 1 + row.repeats)
     if drawn:
         note_exporter(tables, clock, index, row)
@@ -157,7 +157,7 @@ def _surging_pps(tables: LaneTables, index: int, row: Row) -> float:
         last = seconds_of(row, lane.tick)[1]
         pps = max(volume_in(tables, index, last, PACKETS), volume_in(tables, index, last - 1, PACKETS))
     least = _HEAVY_RISE * lane.usual_pps + max(_HEAVY_PPS, _HEAVY_SAMPLES * sampling_of(row))
-    return float(lane.packets) if lane.kind < JUDGED_KINDS and has_baseline(lane) and pps > least else 0.0
+    return float(lane.packets) if lane.kind < JUDGED_CLASSES and has_baseline(lane) and pps > least else 0.0
 
 
 @inlined

@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 
 from floodline.compiled import inlined, subroutine
 from floodline.measure.baselines import has_baseline
+from floodline.measure.classes import CLASSES, JUDGED_CLASSES, TrafficClass
+from floodline.measure.classification import IS_WEB_PORT
 from floodline.measure.estimates import WINDOW, busy_ticks, is_partial
 from floodline.measure.flow_memory import (
     CLOSED,
@@ -25,11 +27,9 @@ from floodline.measure.flow_memory import (
 )
 from floodline.measure.hashing import address_hash, combine
 from floodline.measure.history import packets_between
-from floodline.measure.kinds import JUDGED_KINDS, KINDS, Kind
 from floodline.measure.lanes import find_lane, lane_key, slow_packets_at
 from floodline.measure.samples import NAME_UNKNOWN, NOT_A_NAME
 from floodline.measure.schema import FEATURE_NAMES
-from floodline.measure.sorting import IS_WEB_PORT
 from floodline.measure.state import HOST, LANES, RECENT_ROWS, TICK, TICKS_A_SECOND, LaneTables
 from floodline.measure.targets import is_ipv4, prefix_at
 from floodline.traffic.record import (
@@ -83,7 +83,7 @@ def new_workbench() -> Workbench:
 
 
 @subroutine
-def describe(tables: LaneTables, flows: Rows, clock: Row, bench: Workbench, index: int) -> None:
+def extract_features(tables: LaneTables, flows: Rows, clock: Row, bench: Workbench, index: int) -> None:
     """Keep the lane's window, which is estimated already, unless it only repeats a narrower lane."""
     lane: Row = tables.lanes[index]
     sample, number = tables.recent[index], clock.screened
@@ -101,7 +101,7 @@ def describe(tables: LaneTables, flows: Rows, clock: Row, bench: Workbench, inde
     if not (_describe_target(tables, lane, clock, window, features) or is_heard):
         features.answered = features.refused = features.served = np.nan
     _describe_clients(sample, bench.weights, flows, clock, features)
-    if lane.kind != Kind.REQUEST:
+    if lane.kind != TrafficClass.REQUEST:
         features.client_requests = features.new_clients = np.nan
     _describe_packets(sample, bench.weights, features)
     for field in range(_NARROWER_TARGET):
@@ -112,7 +112,7 @@ def describe(tables: LaneTables, flows: Rows, clock: Row, bench: Workbench, inde
     features.packets_per_flow = features.packets * features.same_flow
     features.bits_a_second = features.pps * features.mean_length * 8
     features.answer_length = np.nan
-    if lane.kind == Kind.SERVICE:  # apart, so that a larger answer never looks more innocent
+    if lane.kind == TrafficClass.SERVICE:  # apart, so that a larger answer never looks more innocent
         features.answer_length, features.mean_length = features.mean_length, np.nan
     if lane.sampling > 1:  # sampling hides what became of each flow
         features.served = features.completed = features.with_data = features.closed = np.nan
@@ -215,18 +215,18 @@ def _describe_target(tables: LaneTables, lane: Row, clock: Row, window: Row, fea
     """The target's other lanes. Returns whether the input holds its own packets, so that silence tells."""
     target, is_heard = address_hash(lane.high, lane.low, clock.seed), bool(lane.heard)
     alike = others = two_way = others_now = others_usual = 0.0
-    for kind in range(KINDS):
+    for kind in range(CLASSES):
         index = find_lane(tables, lane_key(target, kind), lane.level)
         if index < 0:
             continue
         other: Row = tables.lanes[index]
-        packets, takes_part = slow_packets_at(other, clock.tick), kind >= JUDGED_KINDS and other.heard
+        packets, takes_part = slow_packets_at(other, clock.tick), kind >= JUDGED_CLASSES and other.heard
         is_heard |= takes_part
         is_alike = _is_tcp(kind) == _is_tcp(lane.kind)
         alike += packets * is_alike
         if kind != lane.kind:
             others, two_way = others + packets, two_way + packets * takes_part
-        if kind != lane.kind and is_alike and kind != Kind.RST_FIN:
+        if kind != lane.kind and is_alike and kind != TrafficClass.RST_FIN:
             last = window.ended // SECOND - (not lane.is_reported)  # the open second is not over
             seconds = int(window.seconds)
             others_now += packets_between(tables, index, last + 1 - seconds, last + 1) / seconds
@@ -244,7 +244,7 @@ def _describe_target(tables: LaneTables, lane: Row, clock: Row, window: Row, fea
 
 @inlined
 def _is_tcp(kind: int) -> bool:
-    return kind <= Kind.STALL or kind == Kind.TCP_SESSION
+    return kind <= TrafficClass.STALL or kind == TrafficClass.TCP_SESSION
 
 
 @inlined

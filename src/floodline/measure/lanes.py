@@ -5,9 +5,9 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 
 from floodline.compiled import inlined, subroutine
 from floodline.measure.baselines import learn, start_baseline
+from floodline.measure.classes import JUDGED_CLASSES, TrafficClass
 from floodline.measure.hashing import Hash
 from floodline.measure.history import clear_second, forget_reported
-from floodline.measure.kinds import JUDGED_KINDS, Kind
 from floodline.measure.state import (
     APPLICANTS,
     BYTES,
@@ -95,7 +95,7 @@ def ticks_waited(applicant: Row, tick: int) -> int:
 
 @inlined
 def _importance(kind: int) -> float:
-    return 16.0 if kind == Kind.STALL else 1.0 if kind < JUDGED_KINDS else 1 / 16
+    return 16.0 if kind == TrafficClass.STALL else 1.0 if kind < JUDGED_CLASSES else 1 / 16
 
 
 @inlined
@@ -155,7 +155,9 @@ def _reset(tables: LaneTables, clock: Row, index: int, key: Hash, usual_pps: flo
         lane.ticks[place] = 0
     for second in range(HISTORY_SECONDS):
         clear_second(tables, index, second)
-    for name in range(NAMES_KEPT if lane.kind == Kind.DNS_QUERY or lane.kind == Kind.SERVICE else 0):
+    for name in range(
+        NAMES_KEPT if lane.kind == TrafficClass.DNS_QUERY or lane.kind == TrafficClass.SERVICE else 0
+    ):
         tables.names[index, name, 0] = 0
     _forget_sources(tables, index)
     start_baseline(lane, clock.observed_from // SECOND + 1, usual_pps)

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from floodline.measure import state
+from floodline.measure.classes import CLASSES, TrafficClass
 from floodline.measure.features import new_workbench
-from floodline.measure.kinds import KINDS, Kind
 from floodline.measure.sources import Sketch
 from floodline.measure.ticking import LONGEST_SILENCE, advance, restore_baselines
 from floodline.traffic.addresses import Network, network_of, within
@@ -105,7 +105,7 @@ class Meter:
         return learned[list(state.BASELINE.names or ())].astype(state.BASELINE)
 
     def restore(self, baselines: Rows, now: int) -> None:
-        is_valid = (baselines["level"] < len(state.LEVELS)) & (baselines["kind"] < KINDS)
+        is_valid = (baselines["level"] < len(state.LEVELS)) & (baselines["kind"] < CLASSES)
         valid = baselines[is_valid & (baselines["usual_pps"] >= 0)]
         restore_baselines(self._clocks, self._tables, valid, self._protected, now)
 
@@ -125,8 +125,8 @@ class Meter:
             )
             rows = rows[done:]
 
-    def kind(self, lane: int) -> Kind:
-        return Kind(self.lanes[lane]["kind"])
+    def kind(self, lane: int) -> TrafficClass:
+        return TrafficClass(self.lanes[lane]["kind"])
 
     def target(self, lane: int) -> Network:
         row = self.lanes[lane]

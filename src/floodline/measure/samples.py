@@ -5,8 +5,8 @@ from numpy.typing import NDArray
 
 from floodline.compiled import inlined
 from floodline.measure.baselines import has_baseline, most_usual_pps
+from floodline.measure.classes import TrafficClass
 from floodline.measure.hashing import Hash, combine
-from floodline.measure.kinds import Kind
 from floodline.measure.state import (
     EACH_SECOND,
     EARLIER_ROWS,
@@ -66,8 +66,8 @@ def take(tables: LaneTables, index: int, row: Row, data: Bytes, packet: Row, pac
     sample.known, sample.wrapping, sample.tunnel_depth = row.known, row.wrapping, row.tunnel_depth
     sample.name = sample.zone = NAME_UNKNOWN
     sample.deeds, sample.ingress, sample.repeats = 0, row.ingress, min(row.repeats, 255)
-    is_query = lane.kind == Kind.DNS_QUERY and row.destination_port == DNS_PORT
-    if is_query or (lane.kind == Kind.SERVICE and row.source_port == DNS_PORT):
+    is_query = lane.kind == TrafficClass.DNS_QUERY and row.destination_port == DNS_PORT
+    if is_query or (lane.kind == TrafficClass.SERVICE and row.source_port == DNS_PORT):
         _read_question(tables, index, sample, row, data)
 
 

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from floodline.measure.kinds import JUDGED_KINDS, Kind
+from floodline.measure.classes import JUDGED_CLASSES, TrafficClass
 
 # Each version adds columns at the end, so the models and tables of an earlier one stay usable.
 FEATURE_VERSION = 2
@@ -15,7 +15,7 @@ ORDINARY_LABEL = "benign"
 # A sequence is a lane's latest windows. A longer pause between two of them starts a new one.
 SEQUENCE_GAP_SECONDS = 10
 
-JUDGED_KIND_NAMES = tuple(Kind(kind).name.lower() for kind in range(JUDGED_KINDS))
+JUDGED_CLASS_NAMES = tuple(TrafficClass(kind).name.lower() for kind in range(JUDGED_CLASSES))
 
 
 class Feature(NamedTuple):
@@ -27,7 +27,7 @@ class Feature(NamedTuple):
 
 
 FEATURES = (
-    *(Feature(f"is_{kind}", f"The lane's kind is `{kind}`") for kind in JUDGED_KIND_NAMES),
+    *(Feature(f"is_{kind}", f"The lane's kind is `{kind}`") for kind in JUDGED_CLASS_NAMES),
     Feature("is_prefix", "The target is a prefix, not a host"),
     Feature("observed_seconds", "How long the input has run, up to 2"),
     Feature("active_seconds", "How much of the last second the packets span"),

@@ -4,8 +4,8 @@ import numpy as np
 
 from floodline.compiled import inlined, subroutine
 from floodline.measure.baselines import FIRST_SECONDS, start_baseline
+from floodline.measure.classes import CLASSES
 from floodline.measure.history import packets_between, seconds_of, share_in
-from floodline.measure.kinds import KINDS
 from floodline.measure.state import HISTORY_SECONDS, LANES, TICKS_A_SECOND, LaneTables
 from floodline.traffic.record import SECOND, Row
 
@@ -64,7 +64,7 @@ def notice_late_start(tables: LaneTables, clock: Row) -> None:
     if earlier < 1:
         return
     busy = risen = 0
-    for kind in range(KINDS):
+    for kind in range(CLASSES):
         before = 0.0
         for second in range(1, 1 + earlier):
             before += tables.site[kind, second] / earlier
@@ -81,6 +81,6 @@ def notice_late_start(tables: LaneTables, clock: Row) -> None:
 @inlined
 def begin_observing(tables: LaneTables, clock: Row, time: int) -> None:
     clock.observed_from = time
-    for kind in range(KINDS):
+    for kind in range(CLASSES):
         for second in range(HISTORY_SECONDS):
             tables.site[kind, second] = np.float32(0)

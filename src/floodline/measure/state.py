@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from floodline.measure.classes import CLASSES
 from floodline.measure.flow_memory import BUCKETS, FLOW, WAYS
-from floodline.measure.kinds import KINDS
 from floodline.traffic.addresses import Network, halves
 from floodline.traffic.record import SECOND, Rows
 
@@ -203,7 +203,7 @@ class LaneTables(NamedTuple):
     exporter_of: NDArray[np.uint16]  # by ingress
 
 
-class FlowTables(NamedTuple):
+class ClassifierTables(NamedTuple):
     flows: Rows
     first_fragments: Rows
     tunnelled_blocks: NDArray[np.uint32]  # tags of the blocks that tunnels last delivered to
@@ -222,14 +222,14 @@ def new_lane_tables() -> LaneTables:
         names=np.zeros((LANES, NAMES_KEPT, LONGEST_NAME), np.uint8),
         awake=np.zeros(LANES, np.int32),
         applicants=np.zeros((len(LEVELS), APPLICANTS), APPLICANT),
-        site=np.zeros((KINDS, HISTORY_SECONDS), np.float32),
+        site=np.zeros((CLASSES, HISTORY_SECONDS), np.float32),
         exporters=np.zeros(INGRESSES, EXPORTER),
         exporter_of=np.zeros(INGRESSES, np.uint16),
     )
 
 
-def new_flow_tables() -> FlowTables:
-    return FlowTables(
+def new_flow_tables() -> ClassifierTables:
+    return ClassifierTables(
         flows=on_cache_lines(BUCKETS * WAYS, FLOW),
         first_fragments=np.zeros(FIRST_FRAGMENTS, FRAGMENTED_PAIR),
         tunnelled_blocks=np.zeros(TUNNELLED_BLOCKS, np.uint32),
@@ -241,7 +241,7 @@ def new_flow_tables() -> FlowTables:
 def prefix_ranges(networks: Sequence[Network]) -> Rows:
     """The prefixes as ranges in order, without those that lie inside another."""
     ranges: list[tuple[int, ...]] = []
-    for network in sorted(networks, key=lambda each: (halves(each.network_address), each.prefixlen)):
+    for network in sorted(networks, key=lambda prefix: (halves(prefix.network_address), prefix.prefixlen)):
         first, last = halves(network.network_address), halves(network.broadcast_address)
         if not ranges or last > ranges[-1][2:4]:
             ranges.append((*first, *last, network.max_prefixlen - network.prefixlen))

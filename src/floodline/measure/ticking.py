@@ -7,13 +7,13 @@ import numpy as np
 
 from floodline.compiled import inlined, kernel, subroutine
 from floodline.measure.baselines import has_baseline, is_rising
+from floodline.measure.classes import JUDGED_CLASSES, TrafficClass
+from floodline.measure.classification import sort_run
 from floodline.measure.counting import count_run
 from floodline.measure.estimates import estimate, is_partial
-from floodline.measure.features import Workbench, describe
+from floodline.measure.features import Workbench, extract_features
 from floodline.measure.hashing import address_hash
-from floodline.measure.kinds import JUDGED_KINDS, Kind
 from floodline.measure.lanes import admit, lane_key, settle, wake
-from floodline.measure.sorting import sort_run
 from floodline.measure.starts import begin_observing, notice_late_start
 from floodline.measure.state import (
     EACH_SECOND,
@@ -25,7 +25,7 @@ from floodline.measure.state import (
     TICK,
     TICKS_A_SECOND,
     UNWATCHED,
-    FlowTables,
+    ClassifierTables,
     LaneTables,
 )
 from floodline.measure.targets import target_at
@@ -47,7 +47,7 @@ _STEADY_TICKS, _STEADY_PARTIAL_TICKS = 50, 300
 def advance(
     clocks: Rows,
     tables: LaneTables,
-    memory: FlowTables,
+    memory: ClassifierTables,
     bench: Workbench,
     protected: Rows,
     rows: Rows,
@@ -167,7 +167,7 @@ def _close_tick(tables: LaneTables, flows: Rows, clock: Row, bench: Workbench) -
             lane.watch = UNWATCHED
         if passes:
             lane.judged_tick, lane.judged_packets = lane.tick, lane.packets
-            describe(tables, flows, clock, bench, index)
+            extract_features(tables, flows, clock, bench, index)
 
 
 @inlined
@@ -177,11 +177,11 @@ def _passes_screen(tables: LaneTables, index: int, window: Row) -> bool:
     If it passes, `window` has its estimate.
     """
     lane: Row = tables.lanes[index]
-    if lane.kind >= JUDGED_KINDS or lane.packets == 0:
+    if lane.kind >= JUDGED_CLASSES or lane.packets == 0:
         return False
     if lane.tick < lane.resting_until and lane.packets < lane.resting_packets:
         return False
-    if lane.kind == Kind.REQUEST and lane.level != HOST:
+    if lane.kind == TrafficClass.REQUEST and lane.level != HOST:
         return False  # requests to many servers are somebody browsing
     if not lane.watch and lane.packets < _FEWEST_PACKETS and lane.slow_packets < _FEWEST_SLOW_PACKETS:
         return False

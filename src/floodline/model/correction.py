@@ -27,7 +27,8 @@ class Corrected(Predictor):
     @cached_property
     def _centres(self) -> list[Values]:
         return [
-            np.array(each, np.float32) for each in (self._correction.false_alarms, self._correction.missed)
+            np.array(marked, np.float32)
+            for marked in (self._correction.false_alarms, self._correction.missed)
         ]
 
     def __call__(self, values: Values, target_of: TargetOf | None = None) -> Probabilities:

@@ -26,7 +26,7 @@ from floodline.model.manifest import (
 )
 from floodline.model.predictor import Predictor, Probabilities, attack_probability
 from floodline.model.wording import Wording
-from floodline.output import whole_file
+from floodline.output_files import whole_file
 
 MANIFEST_MEMBER = "manifest.json"
 GRAPH_MEMBER = "model.onnx"

@@ -34,9 +34,11 @@ class Forest(NamedTuple):
 def forest_in(graph: bytes, columns: int, classes: int) -> Forest | None:
     """None for a graph of any other kind. Give it only a graph that ONNX Runtime has run."""
     operators = onnx.load_from_string(graph).graph.node
-    if [each.op_type for each in operators] != _OPERATORS:
+    if [operator.op_type for operator in operators] != _OPERATORS:
         return None
-    fields = {each.name: onnx.helper.get_attribute_value(each) for each in operators[0].attribute}
+    fields = {
+        attribute.name: onnx.helper.get_attribute_value(attribute) for attribute in operators[0].attribute
+    }
     try:
         forest = _read(fields, classes)
     except (KeyError, IndexError, ValueError, RecursionError):

@@ -42,7 +42,7 @@ class Session:
             )
         except Exception as error:  # its errors have no narrower base class
             raise GraphError(str(error)) from error
-        self._asks_present = any(each.name == PRESENT for each in self._session.get_inputs())
+        self._asks_present = any(declared.name == PRESENT for declared in self._session.get_inputs())
 
     def run(
         self, features: NDArray[np.float32], present: NDArray[np.float32] | None = None

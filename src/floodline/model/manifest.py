@@ -28,7 +28,7 @@ _LARGEST = {int: 2**63 - 1, float: sys.float_info.max}  # JSON has no bound, and
 
 
 @dataclass(frozen=True, slots=True)
-class Source:
+class TrainingFile:
     """A table that the model was trained on."""
 
     name: str  # without its folder
@@ -132,7 +132,7 @@ class Manifest:
     labelling: Labelling = Labelling()
     classes: tuple[str, ...]  # ordinary traffic first
     threshold: float  # a row is an attack from this probability on
-    training_data: tuple[Source, ...]
+    training_data: tuple[TrainingFile, ...]
     scores: Scores | None  # None where the data allowed no honest score
 
     def __post_init__(self) -> None:
@@ -152,7 +152,8 @@ class Manifest:
             raise ValueError(f"its preparation has over {MAX_STEPS} steps")
         most = max(MAX_PREPARED_VALUES, MAX_GROWTH * len(self.columns))
         if (
-            max(widest_row(each, len(self.columns)) for each in self.preparations) * self.sequence_length
+            max(widest_row(preparation, len(self.columns)) for preparation in self.preparations)
+            * self.sequence_length
             > most
         ):
             raise ValueError(f"its preparation makes over {most:,} values of a row")

@@ -29,7 +29,7 @@ def widest_row(steps: Sequence[Step], columns: int) -> int:
     """No fewer than the most values that any of the steps holds for one row."""
     widest = columns
     for step in steps:
-        lengths = [len(each) for each in step.numbers]
+        lengths = [len(number) for number in step.numbers]
         match step.name:
             case "select":
                 columns = len(step.columns)

@@ -64,8 +64,8 @@ class Wording:
                 read = encoder.encode_batch_fast(
                     [written(self.text.names, row) for row in distinct[part].tolist()]
                 )
-                is_there = [each.attention_mask for each in read]
-                tokens[part] = np.where(is_there, [each.ids for each in read], PADDING)
+                is_there = [encoded.attention_mask for encoded in read]
+                tokens[part] = np.where(is_there, [encoded.ids for encoded in read], PADDING)
             except Exception as error:  # its errors have no narrower base class
                 raise GraphError(f"its rows cannot be read as text: {error}") from error
         return tokens, places.reshape(-1)

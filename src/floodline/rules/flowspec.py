@@ -15,7 +15,7 @@ from typing import TypeAlias
 from floodline.rules.languages import FLOWSPEC, InexpressibleError, check_expressible
 from floodline.rules.overlap import ranges_meet
 from floodline.rules.rule import Ranges, Rule
-from floodline.traffic.addresses import Network, holds
+from floodline.traffic.addresses import Network, contains
 from floodline.traffic.record import ICMP, ICMPV6, TCP, UDP
 
 MOST_SOURCES = 16
@@ -138,7 +138,7 @@ def exceptions_to(
         replace(match, source=source)
         for match in matches
         for source in sources
-        if match.source is None or holds(match.source, source)
+        if match.source is None or contains(match.source, source)
     ]
     found += [Match(host, None, match.components) for match in matches for host in hosts]
     _check_sizes(found)

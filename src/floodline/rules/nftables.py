@@ -96,7 +96,7 @@ def alternatives(rule: Rule) -> list[str]:
     network += within(f"{ip} length", lengths)
     network += within("ip ttl" if version == 4 else "ip6 hoplimit", rule.ttls)
     kind = _WITH_TRANSPORT[rule.fragment] if transport else rule.fragment
-    fragments = [[each] for each in _FRAGMENTS[version][kind]] if kind else [[]]
+    fragments = [[condition] for condition in _FRAGMENTS[version][kind]] if kind else [[]]
     return [" ".join([*network, *fragment, *transport]) for fragment in fragments]
 
 

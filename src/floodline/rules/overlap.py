@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from floodline.rules.rule import Ranges, Rule
-from floodline.traffic.addresses import Network, holds, meet
+from floodline.traffic.addresses import Network, contains, overlaps
 
 # By each field of ranges, its highest value
 RANGE_FIELDS = {
@@ -19,7 +19,7 @@ RANGE_FIELDS = {
 def covers(wide: Rule, narrow: Rule) -> bool:
     """Whether the first is sure to match all that the second does."""
     return (
-        holds(wide.destination, narrow.destination)
+        contains(wide.destination, narrow.destination)
         and wide.protocol in (None, narrow.protocol)
         and not wide.flags_set & ~narrow.flags_set
         and not wide.flags_clear & ~narrow.flags_clear
@@ -51,14 +51,14 @@ def ports_without(ranges: Ranges, ports: Iterable[int]) -> Ranges:
 def networks_without(networks: Iterable[Network], holes: Iterable[Network]) -> list[Network]:
     left = list(networks)
     for hole in holes:
-        around = [each for each in left if meet(each, hole) and each.prefixlen < hole.prefixlen]
-        left = [each for each in left if not meet(each, hole)]
-        left += [part for each in around for part in each.address_exclude(hole)]  # type: ignore[arg-type]
+        around = [piece for piece in left if overlaps(piece, hole) and piece.prefixlen < hole.prefixlen]
+        left = [piece for piece in left if not overlaps(piece, hole)]
+        left += [part for wider in around for part in wider.address_exclude(hole)]  # type: ignore[arg-type]
     return left
 
 
 def _networks_cover(wide: Iterable[Network], narrow: Iterable[Network]) -> bool:
-    return all(any(holds(outer, each) for outer in wide) for each in narrow)
+    return all(any(contains(outer, inner) for outer in wide) for inner in narrow)
 
 
 def _ranges_cover(wide: Ranges, narrow: Ranges) -> bool:

@@ -169,8 +169,8 @@ def stage(
     if background is None:
         likelihood = 0 if name in ("demo", "multicast-video", *EVASIONS) else 0.3 if name in ORDINARY else 0.7
         background = [plan.pick(*_BACKGROUNDS) for _ in range(plan.pick(1, 1, 2) * plan.chance(likelihood))]
-    for each in background:
-        check_choice("background", each, list(ORDINARY))
+    for activity in background:
+        check_choice("background", activity, list(ORDINARY))
     if not background:
         return generate(name, seed=seed, target=target, ipv6=ipv6, **knobs).delayed(delay or 0)
 
@@ -184,7 +184,8 @@ def stage(
     seconds = scene.seconds + plan.pick(0.01, plan.rng.uniform(0.5, 4))
     share = max(100, budget * 4 // 10 // len(background))
     return overlay(
-        scene, *(_part(plan, each, seconds=seconds, budget=share, opening="running") for each in background)
+        scene,
+        *(_part(plan, activity, seconds=seconds, budget=share, opening="running") for activity in background),
     )
 
 
@@ -220,4 +221,4 @@ def _check(name: str, seed: int, knobs: Knobs) -> None:
     if "vectors" in knobs and name not in _COMPOSED:
         raise InputError("vectors apply only to carpet, multi-vector and recordings")
     for vector in knobs.get("vectors", ()):
-        check_choice("vector", vector, [each for each in ATTACKS if each not in _COMPOSED])
+        check_choice("vector", vector, [attack for attack in ATTACKS if attack not in _COMPOSED])

@@ -10,7 +10,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from floodline.output import Kind, check_output, whole_file
+from floodline.output_files import FileKind, check_output, whole_file
 from floodline.scenarios.encoding import CONNECTION, MAX_RECORD, encode
 from floodline.scenarios.scene import MAX_SECONDS, Label, Scene, check_range
 from floodline.traffic.record import Bytes, Rows
@@ -27,8 +27,8 @@ def labels_beside(capture: Path) -> Path:
 
 
 def check_outputs(capture: Path, inputs: Sequence[Path] = ()) -> None:
-    check_output(capture, inputs, Kind.PCAP)
-    check_output(labels_beside(capture), inputs, Kind.LABELS)
+    check_output(capture, inputs, FileKind.PCAP)
+    check_output(labels_beside(capture), inputs, FileKind.LABELS)
 
 
 def write(scene: Scene, path: Path | str) -> Path:

@@ -68,8 +68,8 @@ def barrage(plan: Plan, protocol: int, *crowds: Crowd, packets_each: float = 1) 
     """One flow entry for each packet, from one of the crowds that suit the knobs."""
     sources, pps = plan.knobs.get("sources"), plan.knobs.get("pps", inf)
     if sources:
-        crowds = tuple(each for each in crowds if each.sources[0] <= sources <= each.sources[1]) or crowds
-    crowd = plan.pick(*[each for each in crowds if each.rates[0] <= pps] or crowds[:1])
+        crowds = tuple(crowd for crowd in crowds if crowd.sources[0] <= sources <= crowd.sources[1]) or crowds
+    crowd = plan.pick(*[crowd for crowd in crowds if crowd.rates[0] <= pps] or crowds[:1])
     pace = plan.attack_pace(crowd.rates)
     times, style = pace.arrivals(packets_each), plan.pick(*crowd.ports)
     forged = crowd.sources == _FORGED and not sources

@@ -14,7 +14,7 @@ from floodline.scenarios.packets import (
     UDP_HEADER,
     expanded,
     fragmented,
-    joined,
+    join_drafts,
     put,
     turned,
 )
@@ -64,7 +64,7 @@ class Interruption:
     lasting: Span  # as shares of the scene
 
     def packets(self, plan: Plan, pace: Pace) -> list[Rows]:
-        rows = joined(self.clients.packets(plan, pace))
+        rows = join_drafts(self.clients.packets(plan, pace))
         rows = rows.take(np.argsort(rows["time"], kind="stable"))
         down = pace.seconds * plan.rng.uniform(0.2, 0.55)
         up = down + pace.seconds * plan.scale(*self.lasting)
@@ -83,19 +83,19 @@ class Interruption:
             pause = plan.scale(0.05, 1) if self.refuses else plan.scale(2, 10)
             port = 32768 + (syns["source_port"].astype(np.int64) + 7919 * (turn + 1)) % 28232
             again.append(put(syns.copy(), time=syns["time"] + pause * (turn + 1), source_port=port))
-        syns = joined([syns, *again])
+        syns = join_drafts([syns, *again])
         if self.refuses:
-            tries = joined([syns.compress(syns["time"] < up), others])
+            tries = join_drafts([syns.compress(syns["time"] < up), others])
             asked = tries.compress(tries["tcp_flags"] & RST == 0)
             flags = np.where(asked["tcp_flags"] == SYN, RST | ACK, RST)
             bare = dict.fromkeys(("window", "options_length", "payload_length", "content_length"), 0)
             resets = put(turned(asked), time=asked["time"] + 5e-5, tcp_flags=flags, ttl=64, **bare)
             return [rows.compress(~is_lost), tries, resets]
         data = others.compress(others["payload_length"] > 0)
-        repeats = joined(
+        repeats = join_drafts(
             [
-                put(each.copy(), time=each["time"] + delay)
-                for each, delays in ((syns, (0, *plan.pick(*_SYN_RETRIES))), (data, _DATA_RETRIES))
+                put(packets.copy(), time=packets["time"] + delay)
+                for packets, delays in ((syns, (0, *plan.pick(*_SYN_RETRIES))), (data, _DATA_RETRIES))
                 for delay in delays
             ]
         )

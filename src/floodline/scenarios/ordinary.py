@@ -409,14 +409,14 @@ ORDINARY = {
     "server-restart": Ordinary(
         "A server that resets its clients for a while",
         (50, 50_000),
-        tuple(Interruption(each, refuses=True, lasting=(0.05, 0.6)) for each in _CLIENTS),
+        tuple(Interruption(client, refuses=True, lasting=(0.05, 0.6)) for client in _CLIENTS),
         cost=3,
         openings=("running",),
     ),
     "dead-host": Ordinary(
         "A server that falls silent, and its clients' retries",
         (50, 50_000),
-        tuple(Interruption(each, refuses=False, lasting=(0.2, 2)) for each in _CLIENTS),
+        tuple(Interruption(client, refuses=False, lasting=(0.2, 2)) for client in _CLIENTS),
         cost=3,
         openings=("running",),
     ),

@@ -73,7 +73,7 @@ def put(rows: Rows, **fields: Any) -> Rows:
     return rows
 
 
-def joined(parts: Sequence[Rows]) -> Rows:
+def join_drafts(parts: Sequence[Rows]) -> Rows:
     # Plain bytes are copied whole, records field by field.
     plain = np.dtype((np.void, DRAFT.itemsize))
     return np.concatenate([np.empty(0, plain), *(part.view(plain) for part in parts)]).view(DRAFT)
@@ -119,7 +119,7 @@ def fragmented(rows: Rows, header: int, rng: np.random.Generator, mtu: int = MTU
         fragment_field=place * room // 8 + (left > room) * MORE_FRAGMENTS,
         datagram_length=left * first,
     )
-    return joined([rows.compress(~large), pieces])
+    return join_drafts([rows.compress(~large), pieces])
 
 
 def match_icmp_to_family(rows: Rows, *, ipv6: bool) -> None:

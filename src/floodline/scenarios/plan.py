@@ -12,7 +12,7 @@ from floodline.scenarios.packets import (
     IPV6_HEADER,
     Numbers,
     Times,
-    joined,
+    join_drafts,
     match_icmp_to_family,
 )
 from floodline.scenarios.scene import Label, Scene, check_size
@@ -201,7 +201,7 @@ class Plan:
 
     def scene(self, parts: Sequence[Rows], pace: Pace, vector: str | None = None) -> Scene:
         """The packets that fall in the scene's time, in order. An attack has a label for each pulse."""
-        rows = joined(parts)
+        rows = join_drafts(parts)
         order = np.argsort(rows["time"], kind="stable")
         bounds = np.searchsorted(rows["time"][order], pace.pulses)
         kept = np.concatenate([order[first:last] for first, last in bounds])

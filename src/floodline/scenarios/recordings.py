@@ -20,7 +20,7 @@ from floodline.scenarios.packets import (
     Numbers,
     are_ipv4,
     expanded,
-    joined,
+    join_drafts,
     put,
 )
 from floodline.scenarios.relocation import fingerprints
@@ -69,7 +69,7 @@ def load_recording(
     recorded = recorded[order]
     gaps = np.diff(recorded, prepend=recorded[0])
     seconds = np.cumsum(np.where(gaps > _LONGEST_GAP, SECOND, gaps)) / SECOND
-    rows = put(joined(parts).take(order), time=seconds)
+    rows = put(join_drafts(parts).take(order), time=seconds)
 
     def moment(time: int) -> float:
         return float(np.interp(time - recorded[0], recorded - recorded[0], seconds))

@@ -7,7 +7,7 @@ import numpy as np
 from floodline.scenarios.contents import Names
 from floodline.scenarios.floods import refusals, refusing
 from floodline.scenarios.flows import Flows, any_ports, connect, syn_fields, unreachable
-from floodline.scenarios.packets import MTU, UDP_HEADER, Numbers, expanded, fragmented, joined, put
+from floodline.scenarios.packets import MTU, UDP_HEADER, Numbers, expanded, fragmented, join_drafts, put
 from floodline.scenarios.plan import Pace, Plan, Span
 from floodline.scenarios.scene import Scene
 from floodline.traffic.record import ACK, RST, SYN, TCP, UDP
@@ -124,7 +124,7 @@ def syn_ack_reflection(plan: Plan) -> Scene:
     rows[closed] = put(rows.compress(closed), tcp_flags=RST | ACK, window=0, options_length=0)
     reset = plan.rng.random(len(rows)) < share
     waiting = np.flatnonzero(~reset & ~closed)
-    repeats = joined([flows.towards(waiting, flows.start[waiting] + delay) for delay in delays])
+    repeats = join_drafts([flows.towards(waiting, flows.start[waiting] + delay) for delay in delays])
     return plan.scene(
         [rows, repeats, refusals(plan, flows, np.flatnonzero(reset))], pace, "syn-ack-reflection"
     )

@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 
 from floodline.errors import InputError
-from floodline.scenarios.packets import TUNNELS, joined, put
+from floodline.scenarios.packets import TUNNELS, join_drafts, put
 from floodline.scenarios.relocation import Relocation
 from floodline.traffic.addresses import Network, parse_network, within
 from floodline.traffic.record import Bytes, Rows
@@ -82,7 +82,7 @@ class Scene:
         """The whole scene as one attack on its first target."""
         start = float(self.rows["time"][0])
         return replace(
-            self, labels=tuple(Label(self.targets[0], start, self.seconds, each) for each in vectors)
+            self, labels=tuple(Label(self.targets[0], start, self.seconds, vector) for vector in vectors)
         )
 
     def moved(self, target: object, salt: int = 0) -> Self:
@@ -116,7 +116,7 @@ def overlay(*scenes: Scene) -> Scene:
     if len(scenes) == 1:
         return scenes[0]
     check_size(sum(map(len, scenes)))
-    rows, first, stored = joined([scene.rows for scene in scenes]), 0, 0
+    rows, first, stored = join_drafts([scene.rows for scene in scenes]), 0, 0
     for scene in scenes:
         rows["content_start"][first : first + len(scene)] += stored
         first, stored = first + len(scene), stored + len(scene.data)

@@ -8,14 +8,14 @@ from pathlib import Path
 
 from floodline.detection.scoring.judge import Judges, ModelJudge
 from floodline.errors import InputError
+from floodline.feedback.drift import Drift
+from floodline.feedback.models import has_earlier_judge, model_in_force
+from floodline.feedback.recorder import Recorder
+from floodline.feedback.refitting import Refitting
+from floodline.feedback.windows import Windows
 from floodline.health import Health
 from floodline.sensor.clock import Clock
-from floodline.sensor.drift import Drift
-from floodline.sensor.recorder import Recorder
-from floodline.sensor.refitting import Refitting
-from floodline.store.models import has_earlier_judge, model_in_force
 from floodline.store.store import Store, microseconds
-from floodline.store.windows import Windows
 
 _DRIFT = "drift"
 _DRIFT_SAVED_EVERY = 60  # seconds

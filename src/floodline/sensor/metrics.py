@@ -16,8 +16,8 @@ from prometheus_client import ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from floodline.detection.severity import Severity
+from floodline.detection.words import direction_of, largest_vector
 from floodline.errors import InputError
-from floodline.respond.outputs.words import direction_of, largest_vector
 from floodline.sensor.status import Status
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -49,12 +49,12 @@ class _Snapshot:
         incidents = self.status.incidents
         opened = GaugeMetricFamily("floodline_open_incidents", "Incidents open now", labels=["direction"])
         for direction in _DIRECTIONS:
-            opened.add_metric([direction], sum(direction_of(each) == direction for each in incidents))
+            opened.add_metric([direction], sum(direction_of(incident) == direction for incident in incidents))
         yield opened
         graded = GaugeMetricFamily(
             "floodline_severity_incidents", "Open incidents, by severity", labels=["direction", "severity"]
         )
-        counts = Counter((direction_of(each), each.severity) for each in incidents)
+        counts = Counter((direction_of(incident), incident.severity) for incident in incidents)
         for direction, severity in product(_DIRECTIONS, Severity):
             graded.add_metric([direction, severity.value], counts[direction, severity])
         yield graded

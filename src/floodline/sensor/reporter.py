@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from floodline.detection.results import Event, ObservationEvent
 from floodline.health import Health
-from floodline.respond.outputs.outputs import Outputs
+from floodline.outputs.outputs import Outputs
 from floodline.store.database import StoreError
 from floodline.store.store import Store
 
@@ -88,7 +88,7 @@ class Reporter:
 
     def report(self, events: Iterable[Event]) -> None:
         # Ends go last, so that a host keeps its ban when an incident on its prefix takes over from its own.
-        for event in sorted(events, key=lambda each: each.name == "end"):
+        for event in sorted(events, key=lambda event: event.name == "end"):
             self._keeper.add((event.incident.id, event.name), event)
 
     def observe(self, events: Iterable[ObservationEvent]) -> None:
@@ -117,7 +117,7 @@ class Reporter:
         self.outputs.close()
 
     def _keep(self, work: list[object]) -> None:
-        events = [each for each in work if isinstance(each, Event)]
+        events = [item for item in work if isinstance(item, Event)]
         self._unsaved |= {event.incident.id: event for event in events}
         for event in events:
             self._open[event.incident.id] = event
@@ -136,7 +136,7 @@ class Reporter:
             if isinstance(chore, _Chore):
                 self._try(chore)
         self._record()  # pruning may have made room
-        self._keep_observations([each for each in work if isinstance(each, ObservationEvent)])
+        self._keep_observations([item for item in work if isinstance(item, ObservationEvent)])
 
     def _keep_observations(self, events: list[ObservationEvent]) -> None:
         def record(store: Store) -> None:
@@ -186,13 +186,13 @@ class Reporter:
         self._trouble = next((sentence for _, sentence in reversed(self._failed.values())), None)
 
     def _tell(self, news: list[object]) -> None:
-        for each in news:
+        for item in news:
             try:
-                if isinstance(each, Event):
-                    self._on_event(each)
-                elif isinstance(each, ObservationEvent):
-                    self._on_observation(each)
+                if isinstance(item, Event):
+                    self._on_event(item)
+                elif isinstance(item, ObservationEvent):
+                    self._on_observation(item)
                 else:
-                    log.warning("%s", each)
+                    log.warning("%s", item)
             except Exception as error:  # noqa: BLE001 (the caller's fault must not silence later events)
                 log.warning("An event could not be passed on: %s", error)

@@ -44,8 +44,8 @@ class PacketSamples:
             return
         rows = batch.rows
         # A reload may have lowered the limit below what a sample holds.
-        unfilled = (each for each in self._open.values() if len(each.records) < self.most_packets)
-        for sample in [each for each in unfilled if each.due <= now][:_MOST_AT_ONCE]:
+        unfilled = (sample for sample in self._open.values() if len(sample.records) < self.most_packets)
+        for sample in [sample for sample in unfilled if sample.due <= now][:_MOST_AT_ONCE]:
             room = min(-(-self.most_packets // _TAKINGS), self.most_packets - len(sample.records))
             is_wanted = within(rows["destination_high"], rows["destination_low"], sample.target)
             found = np.flatnonzero(is_wanted & (rows["captured"] > 0))[:room]

@@ -14,31 +14,29 @@ from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import get_args, get_type_hints
 
+from floodline.config.settings import Settings
 from floodline.detection.detector import Detector
 from floodline.detection.results import Event, Incident, Observation, ObservationEvent
 from floodline.detection.scoring.judge import Judges, judges_for
 from floodline.detection.tracking.events import IncidentEvents
 from floodline.detection.tracking.states import Reason
 from floodline.errors import InputError
-from floodline.health import Health
+from floodline.feedback.recorder import SAVE_SECONDS
+from floodline.feedback.shapes import Shapes
+from floodline.health import Health, Troubles, report_alive
 from floodline.measure.state import NO_OUTGOING, OUTGOING
-from floodline.respond.outputs.outputs import Outputs
+from floodline.outputs.outputs import Outputs
 from floodline.rules.words import network_in_words
 from floodline.sensor.busiest import busiest_targets
-from floodline.sensor.carryover import Carryover
 from floodline.sensor.clock import Clock
 from floodline.sensor.feedback import Feedback
-from floodline.sensor.inputs import TEMPLATES, Inputs
-from floodline.sensor.ordering import TimeOrder
-from floodline.sensor.recorder import SAVE_SECONDS
+from floodline.sensor.inputs.ordering import TimeOrder
+from floodline.sensor.inputs.registry import TEMPLATES, Inputs
+from floodline.sensor.inputs.source import LiveInput
+from floodline.sensor.recovery import Carryover
 from floodline.sensor.reporter import Reporter
 from floodline.sensor.samples import PacketSamples
-from floodline.sensor.settings import Settings
-from floodline.sensor.shapes import Shapes
-from floodline.sensor.source import Source
-from floodline.sensor.status import Status
-from floodline.sensor.systemd import report_alive
-from floodline.sensor.troubles import Troubles, late_exporters
+from floodline.sensor.status import Status, late_exporters
 from floodline.store.ledger import Ledger
 from floodline.store.place import default_state_folder
 from floodline.store.store import Store
@@ -61,7 +59,7 @@ class Sensor:
         load: Callable[[], Settings],
         on_event: Callable[[Event], None],
         cleanup: ExitStack,
-        *sources: Source,
+        *sources: LiveInput,
         on_observation: Callable[[ObservationEvent], None] = lambda event: None,
     ) -> None:
         self._load = load
@@ -172,14 +170,14 @@ class Sensor:
             self._reporter.observe([ObservationEvent(news.name, in_wall_time)])
 
     def _publish(self, events: Iterable[Event]) -> None:
-        self._reporter.report(Event(each.name, self._clock.in_wall_time(each.incident)) for each in events)
+        self._reporter.report(Event(event.name, self._clock.in_wall_time(event.incident)) for event in events)
 
     def _tell_of_clock(self) -> None:
         clock = self._clock
         if abs(step := clock.offset - self._told_offset) >= _NOTABLE_STEP:
             self._told_offset = clock.offset
             # At once, or what is stored would look stale, or like the future, to the enforcer.
-            self._publish(Event("update", each) for each in self._open.values())
+            self._publish(Event("update", incident) for incident in self._open.values())
             way = "forward" if step > 0 else "back"
             self._reporter.warn(
                 f"The clock was set {way} by {abs(step) / SECOND:,.0f} s; incidents go on under the new time",
@@ -299,7 +297,7 @@ class Sensor:
 
 
 def targets_in_words(protected: tuple[Network, ...]) -> str:
-    named = [network_in_words(each) for each in protected[:_PREFIXES_NAMED]]
+    named = [network_in_words(prefix) for prefix in protected[:_PREFIXES_NAMED]]
     more = f" and {len(protected) - len(named):,} more" * (len(protected) > len(named))
     return (", ".join(named) or "every destination") + more
 

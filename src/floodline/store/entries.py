@@ -6,8 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from floodline.rules.action import Remedy
-from floodline.rules.rule import Rule
+from floodline.rules.rule import Remedy, Rule
 
 HEARTBEAT_SECONDS = 5
 # What a row can raise, since any process may have written it.

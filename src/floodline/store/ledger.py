@@ -21,8 +21,7 @@ from typing import Any
 from floodline.detection.document import incident_from, rule_from
 from floodline.detection.results import Incident
 from floodline.errors import InputError
-from floodline.rules.action import Remedy
-from floodline.rules.rule import Rule
+from floodline.rules.rule import Remedy, Rule
 from floodline.rules.words import as_dict
 from floodline.store.database import FILE_NAME, Database, StoreError, is_left
 from floodline.store.entries import (
@@ -38,7 +37,7 @@ from floodline.store.entries import (
     ending,
 )
 from floodline.store.place import enforcer_folder
-from floodline.store.words import described
+from floodline.store.words import entry_in_words
 from floodline.traffic.addresses import Network
 
 ENFORCER = "enforcer"
@@ -172,8 +171,8 @@ class Ledger:
     def version(self) -> tuple[int, ...]:
         """It changes when another connection has written a rule or an incident."""
         versions = []
-        for each in filter(None, (self._database, self._sensors)):
-            with suppress(StoreError), each.reading() as database:
+        for opened in filter(None, (self._database, self._sensors)):
+            with suppress(StoreError), opened.reading() as database:
                 versions.append(int(database.execute("PRAGMA data_version").fetchone()[0]))
         return tuple(versions)
 
@@ -182,7 +181,7 @@ class Ledger:
         with (self._sensors or self._database).reading() as database:
             rows = database.execute(query, [_MOST_INCIDENTS]).fetchall()
         known = self._incidents  # most are as they were at the last reading
-        self._incidents = {each: known[each] if each in known else _incident(each) for (each,) in rows}
+        self._incidents = {text: known[text] if text in known else _incident(text) for (text,) in rows}
         return list(filter(None, self._incidents.values()))
 
     def recent(self, since: float, incidents: Collection[str]) -> list[Entry]:
@@ -229,7 +228,7 @@ class Ledger:
         if not changes:
             return []
         with self._database.writing() as database:
-            moved = [each.entry.number for each in changes if _change(database, each, ENFORCER, now)]
+            moved = [change.entry.number for change in changes if _change(database, change, ENFORCER, now)]
             return [_numbered(database, number) for number in moved]
 
     def report(self, **status: object) -> None:
@@ -290,7 +289,7 @@ def _put(database: sqlite3.Connection, entry: Entry, names: Sequence[str]) -> in
 def _insert(database: sqlite3.Connection, entry: Entry, who: str, now: float) -> int:
     number = _put(database, replace(entry, created=now, changed=now), _COLUMNS[1:])
     what = "proposed" if entry.state == State.WAITING else "added"
-    _log(database, now, who, what, number, f"{described(entry)} ({entry.why})")
+    _log(database, now, who, what, number, f"{entry_in_words(entry)} ({entry.why})")
     return number
 
 

@@ -1,5 +1,6 @@
 """Where the state is kept unless the user says."""
 
+import getpass
 import os
 from pathlib import Path
 
@@ -14,3 +15,11 @@ def default_state_folder() -> Path:
 def enforcer_folder(state: Path) -> Path:
     """If this folder exists, the ledger is kept there. Beside the state, the sensor cannot reach it."""
     return Path(f"{os.path.abspath(state)}-enforcer")  # noqa: PTH100 (`absolute` keeps ".." in a path)
+
+
+def operator() -> str:
+    """A name for the audit log."""
+    try:
+        return os.environ.get("SUDO_USER") or getpass.getuser()
+    except (KeyError, OSError):
+        return f"user {os.getuid()}"

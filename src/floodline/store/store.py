@@ -91,7 +91,9 @@ class Store:
         self._put("incidents", [_row(e.incident, e.name, whole_document(e.incident)) for e in events])
 
     def observe(self, events: Iterable[ObservationEvent]) -> None:
-        rows = [_row(each.observation, each.name, observation_document(each.observation)) for each in events]
+        rows = [
+            _row(event.observation, event.name, observation_document(event.observation)) for event in events
+        ]
         self._put("observations", rows)
 
     def end_observations(self) -> None:
@@ -238,7 +240,7 @@ def _newest(
 ) -> tuple[sqlite3.Cursor, int]:
     """The rows that pass the tests, and how many do without the limit."""
     matches = f"FROM {table} WHERE {' AND '.join(tests)}"
-    values = [value for each in tests.values() for value in each]
+    values = [value for test in tests.values() for value in test]
     (matching,) = database.execute(f"SELECT count(*) {matches}", values).fetchone()
     rows = database.execute(
         f"SELECT {columns} {matches} ORDER BY started DESC LIMIT ? OFFSET ?",

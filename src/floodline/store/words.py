@@ -1,11 +1,11 @@
 """An entry of the ledger in words, for the audit log and the views."""
 
-from floodline.rules.action import ROUTES, Remedy
+from floodline.rules.rule import ROUTES, Remedy
 from floodline.rules.words import in_words, network_in_words
 from floodline.store.entries import UNREADABLE, Entry
 
 
-def described(entry: Entry) -> str:
+def entry_in_words(entry: Entry) -> str:
     """Such as "192.0.2.10 at nftables: drop UDP from port 123"."""
     return f"{network_in_words(entry.rule.destination)} at {entry.backend}: {remedy_in_words(entry)}"
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection
 
 from floodline.measure.schema import ORDINARY_LABEL
-from floodline.tables.cells import UNKNOWN
+from floodline.tabular.cells import UNKNOWN
 
 ATTACK = "attack"  # of no stated kind
 

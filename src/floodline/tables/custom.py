@@ -13,9 +13,10 @@ import polars as pl
 from floodline.errors import InputError
 from floodline.measure.schema import ORDINARY_LABEL
 from floodline.tables.attack_names import ATTACK, label_name
-from floodline.tables.blocks import Rows
-from floodline.tables.cells import as_number, clean_text
-from floodline.tables.dialects.dialect import IDENTIFIES, LABEL, Dialect, key, spellings
+from floodline.tables.dialects.dialect import IDENTIFIES, LABEL, Dialect, spellings
+from floodline.tabular.blocks import RowBlocks
+from floodline.tabular.cells import as_number, clean_text
+from floodline.tabular.header import key
 
 CUSTOM = "custom"
 MAX_CATEGORIES = 1000
@@ -82,7 +83,7 @@ class _Column:
 
 
 def survey(
-    tables: Sequence[Rows],
+    tables: Sequence[RowBlocks],
     label: str | None,
     benign: Sequence[str],
     expect: Sequence[str],
@@ -126,7 +127,7 @@ def _dialect(kept: Sequence[str], texts: Collection[str], left_out: dict[str, st
     )
 
 
-def _check_labels(rows: Rows, label: str | None, values: set[str], benign: Sequence[str]) -> None:
+def _check_labels(rows: RowBlocks, label: str | None, values: set[str], benign: Sequence[str]) -> None:
     if len(values) > MAX_CATEGORIES:
         raise InputError(f"{rows.part}: {label} has over {MAX_CATEGORIES} values, too many for a label")
     is_flag = {label_name(value) for value in values} <= {ORDINARY_LABEL, ATTACK, None}

@@ -9,14 +9,15 @@ import polars as pl
 from floodline.errors import InputError
 from floodline.measure.schema import ORDINARY_LABEL
 from floodline.tables.attack_names import ATTACK, label_name, label_of_file
-from floodline.tables.blocks import Rows
-from floodline.tables.cells import as_number, clean_text
-from floodline.tables.dialects.dialect import ADDRESSES, KIND, LABEL, PORTS, TIME, Dialect, Repair, key
-from floodline.tables.times import time_reader
+from floodline.tables.dialects.dialect import ADDRESSES, KIND, LABEL, PORTS, TIME, Dialect, Repair
+from floodline.tabular.blocks import RowBlocks
+from floodline.tabular.cells import as_number, clean_text
+from floodline.tabular.header import key
+from floodline.tabular.times import time_reader
 
 
 class FlowFile:
-    def __init__(self, rows: Rows, dialect: Dialect, label: str | None, benign: Sequence[str]) -> None:
+    def __init__(self, rows: RowBlocks, dialect: Dialect, label: str | None, benign: Sequence[str]) -> None:
         self.rows, self.dialect, self._benign = rows, dialect, benign
         self._cells = {name: name for name in rows.names}  # the column of the file that has each name
         for name in rows.names:

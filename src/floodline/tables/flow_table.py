@@ -8,12 +8,12 @@ from pathlib import Path
 import polars as pl
 
 from floodline.errors import InputError
-from floodline.tables.blocks import Rows
 from floodline.tables.custom import CUSTOM, survey
 from floodline.tables.dialects.dialect import ADDRESSES, IDENTIFIES, LABEL, PORTS, TIME, Dialect
-from floodline.tables.files import parts_of, table_files
 from floodline.tables.flow_file import FlowFile
 from floodline.tables.recognise import NoFlowTableError, recognise
+from floodline.tabular.blocks import RowBlocks
+from floodline.tabular.files import parts_of, table_files
 
 Reader = Callable[[Counter[str]], Iterator[pl.DataFrame]]  # it counts the faults that it meets
 
@@ -147,7 +147,7 @@ def open_flow_table(
 
 def _recognise_all(
     paths: list[Path], label: str | None, expect: Sequence[str]
-) -> tuple[list[tuple[Rows, Dialect | None]], list[str]]:
+) -> tuple[list[tuple[RowBlocks, Dialect | None]], list[str]]:
     """A folder or zip file may hold other files beside its flow tables."""
     found, refusals = [], {}
     for file in table_files(paths):

@@ -5,25 +5,25 @@ from os import PathLike
 from pathlib import Path
 
 from floodline.errors import InputError
-from floodline.tables.header import open_text, read_header, read_rows
-from floodline.tables.times import parse_time
+from floodline.tabular.header import open_text, read_header, read_rows
+from floodline.tabular.times import parse_time
 from floodline.traffic.addresses import Network, parse_network
 
 COLUMNS = ("target", "start", "end", "vector")
 
 
 @dataclass(frozen=True, slots=True)
-class Label:
+class AttackLabel:
     target: Network
     start: int  # nanoseconds since the epoch
     end: int
     vector: str  # in lower case
 
 
-def read_labels(path: str | PathLike[str]) -> list[Label]:
+def read_labels(path: str | PathLike[str]) -> list[AttackLabel]:
     """The attacks in the file's order. A file with a header alone says that there were none."""
     path = Path(path)
-    labels: list[Label] = []
+    labels: list[AttackLabel] = []
     with open_text(path) as file:
         header = read_header(file, COLUMNS)
         if header is None:
@@ -32,10 +32,10 @@ def read_labels(path: str | PathLike[str]) -> list[Label]:
     return labels
 
 
-def _label(row: dict[str, str]) -> Label:
+def _label(row: dict[str, str]) -> AttackLabel:
     if empty := [name for name in COLUMNS if not row.get(name)]:
         raise InputError(f"no value for {', '.join(empty)}")
     start, end = parse_time(row["start"]), parse_time(row["end"])
     if end < start:
         raise InputError(f"the end, {row['end']}, is before the start, {row['start']}")
-    return Label(parse_network(row["target"]), start, end, row["vector"].lower())
+    return AttackLabel(parse_network(row["target"]), start, end, row["vector"].lower())

@@ -9,11 +9,11 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from floodline.detection.vectors import vector_family
 from floodline.measure.flow_schema import FLOW_FEATURES
-from floodline.measure.flows.meter import Flows
+from floodline.measure.flows.meter import EndedFlows
 from floodline.measure.schema import LABEL_COLUMN, ORDINARY_LABEL
-from floodline.tables.labels import Label
-from floodline.tables.window_labels import family_of
+from floodline.tables.labels import AttackLabel
 from floodline.traffic.addresses import IPV4_MARK, within
 from floodline.traffic.record import ICMP, ICMPV6, TCP, UDP, Rows
 from floodline.traffic.services import AMPLIFIERS, DNS_PORT
@@ -48,7 +48,7 @@ _FORMS = {
 }
 
 
-def flow_frame(flows: Flows, columns: Sequence[str]) -> pl.DataFrame:
+def flow_frame(flows: EndedFlows, columns: Sequence[str]) -> pl.DataFrame:
     keys = flows.keys
     identity = {
         "time": pl.Series(keys["start"].copy()).cast(pl.Datetime("us", "UTC")),
@@ -73,11 +73,13 @@ def _as_text(high: NDArray[np.uint64], low: NDArray[np.uint64]) -> pl.Series:
     ipv6 = np.flatnonzero((high != 0) | (low >> 32 != IPV4_MARK))
     packed = np.column_stack([high[ipv6], low[ipv6]]).astype(">u8").view("V16").ravel().tolist()
     return (
-        text.scatter(ipv6, [socket.inet_ntop(socket.AF_INET6, each) for each in packed]) if packed else text
+        text.scatter(ipv6, [socket.inet_ntop(socket.AF_INET6, address) for address in packed])
+        if packed
+        else text
     )
 
 
-def label_flows(frame: pl.DataFrame, keys: Rows, attacks: Sequence[Label]) -> pl.Series:
+def label_flows(frame: pl.DataFrame, keys: Rows, attacks: Sequence[AttackLabel]) -> pl.Series:
     """Each flow's vector, or `benign`, or null where the attacks do not settle it."""
     labels = pl.repeat(ORDINARY_LABEL, frame.height, eager=True).alias(LABEL_COLUMN)
     is_attack, is_doubtful = np.zeros((2, frame.height), bool)
@@ -87,7 +89,9 @@ def label_flows(frame: pl.DataFrame, keys: Rows, attacks: Sequence[Label]) -> pl
             continue
         to_target = during & within(keys["destination_high"], keys["destination_low"], attack.target)
         is_doubtful |= to_target | (during & within(keys["source_high"], keys["source_low"], attack.target))
-        fits = to_target & ~is_attack & frame.select(_FORMS[family_of(attack.vector)]).to_series().to_numpy()
+        fits = (
+            to_target & ~is_attack & frame.select(_FORMS[vector_family(attack.vector)]).to_series().to_numpy()
+        )
         labels.scatter(np.flatnonzero(fits), attack.vector)
         is_attack |= fits
     is_doubtful &= ~is_attack & frame.select(_UNANSWERED).to_series().to_numpy()

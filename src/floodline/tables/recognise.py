@@ -5,19 +5,19 @@ import io
 from collections.abc import Sequence
 
 from floodline.errors import InputError
-from floodline.tables.blocks import SAMPLE_BYTES, Rows, scan_parquet
-from floodline.tables.cells import UNKNOWN
 from floodline.tables.dialects import DIALECTS
-from floodline.tables.dialects.dialect import Dialect, key
-from floodline.tables.files import PARQUET_MAGIC, Part
-from floodline.tables.header import Header, column_name, possible_headers
+from floodline.tables.dialects.dialect import Dialect
+from floodline.tabular.blocks import SAMPLE_BYTES, RowBlocks, scan_parquet
+from floodline.tabular.cells import UNKNOWN
+from floodline.tabular.files import PARQUET_MAGIC, TableFile
+from floodline.tabular.header import Header, column_name, key, possible_headers
 
 
 class NoFlowTableError(InputError):
     """The file is of no known layout, and has no column that the user named."""
 
 
-def recognise(part: Part, label: str | None, expect: Sequence[str]) -> tuple[Rows, Dialect | None]:
+def recognise(part: TableFile, label: str | None, expect: Sequence[str]) -> tuple[RowBlocks, Dialect | None]:
     """The dialect is None for a table of the user's own."""
     head = part.head(SAMPLE_BYTES)
     is_parquet = head.startswith(PARQUET_MAGIC)
@@ -27,8 +27,8 @@ def recognise(part: Part, label: str | None, expect: Sequence[str]) -> tuple[Row
     else:
         headers = _csv_headers(head)
 
-    def found(header: Header, dialect: Dialect | None) -> tuple[Rows, Dialect | None]:
-        return Rows(part, _names(part, header, dialect), None if is_parquet else header), dialect
+    def found(header: Header, dialect: Dialect | None) -> tuple[RowBlocks, Dialect | None]:
+        return RowBlocks(part, _names(part, header, dialect), None if is_parquet else header), dialect
 
     for header in headers:
         for dialect in DIALECTS:
@@ -53,7 +53,7 @@ def _csv_headers(head: bytes) -> list[Header]:
     return [header for header in headers if len(header.names) > 1 and "\0" not in "".join(header.names)]
 
 
-def _names(part: Part, header: Header, dialect: Dialect | None) -> list[str]:
+def _names(part: TableFile, header: Header, dialect: Dialect | None) -> list[str]:
     """Names in the vocabulary. CICIDS2017 has one column twice; a second copy is not read."""
     names: list[str] = []
     for at, spelled in enumerate(header.names):

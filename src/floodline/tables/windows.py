@@ -18,8 +18,8 @@ from floodline.measure.schema import (
     SEQUENCE_GAP_SECONDS,
     Feature,
 )
-from floodline.tables.cells import PLACE, Cells, scan_cells
-from floodline.tables.files import table_files
+from floodline.tabular.cells import PLACE, Cells, scan_cells
+from floodline.tabular.files import table_files
 
 SCENE, TIME, VERSION = "scene", "time", "feature_version"
 FILE = "#file"  # a row's file, by its place among those read
@@ -117,7 +117,9 @@ def _read_rows(cells: Cells, names: Sequence[str]) -> pl.DataFrame:
 def _version_of(cells: Cells) -> int:
     """The oldest among the rows. A table without rows goes by its columns."""
     versions = cells.read(texts=(), numbers=(VERSION,))
-    unknown = versions.filter(~pl.col(VERSION).is_in([float(each + 1) for each in range(FEATURE_VERSION)]))
+    unknown = versions.filter(
+        ~pl.col(VERSION).is_in([float(version + 1) for version in range(FEATURE_VERSION)])
+    )
     if unknown.height:
         raise cells.error(
             unknown[PLACE][0],

@@ -37,7 +37,7 @@ def parse_network(text: object) -> Network:
         raise InputError(f"{str(text)!r} is not an address or a prefix such as 192.0.2.0/24") from None
 
 
-def holds(outer: Network, inner: Network) -> bool:
+def contains(outer: Network, inner: Network) -> bool:
     return (
         outer.version == inner.version
         and outer.prefixlen <= inner.prefixlen
@@ -45,7 +45,7 @@ def holds(outer: Network, inner: Network) -> bool:
     )
 
 
-def meet(one: Network, other: Network) -> bool:
+def overlaps(one: Network, other: Network) -> bool:
     return one.version == other.version and one.overlaps(other)
 
 

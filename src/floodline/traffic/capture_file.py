@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 from floodline.errors import InputError
 from floodline.traffic import blocks
 from floodline.traffic.frames import FRAME_ROWS
-from floodline.traffic.headers import HeaderError, Layout, starts_a_capture
+from floodline.traffic.headers import CaptureLayout, HeaderError, starts_a_capture
 from floodline.traffic.links import SKIP_REASONS, UNKNOWN_LINK
 from floodline.traffic.record import RECORD, Batch, InputSummary
-from floodline.traffic.sources import Source, StreamError, name_of, open_source
+from floodline.traffic.sources import ByteSource, StreamError, name_of, open_source
 
 _BYTES_A_ROW = 256  # of a file are read at a time, so that many small batches hold little memory
 _DAMAGE = {
@@ -27,10 +27,6 @@ class NotACaptureError(InputError):
     """A file of another kind."""
 
 
-class DamagedCaptureError(InputError):
-    """A capture that cannot be read to its end."""
-
-
 class CaptureFile:
     def __init__(
         self, path: str, summary: InputSummary, on_read: Callable[[int], None] | None = None
@@ -38,7 +34,7 @@ class CaptureFile:
         """`on_read` is told how many more bytes of the input were read."""
         self._path, self._name = path, name_of(path)
         self._summary, self._on_read = summary, on_read
-        self._layout = Layout()
+        self._layout = CaptureLayout()
         self._frames = self._bytes_read = self._unknown_link_frames = 0
 
     def batches(self, batch_size: int) -> Generator[Batch, None, None]:
@@ -50,7 +46,7 @@ class CaptureFile:
                 raise self._damage(source, len(source.window), str(error)) from error
             self._note_what_was_missed(source)
 
-    def _has_content(self, source: Source) -> bool:
+    def _has_content(self, source: ByteSource) -> bool:
         while len(source.window) < blocks.EMPTY_BLOCK and self._advance(source, 0):
             pass
         head = source.window[: blocks.EMPTY_BLOCK].tobytes()
@@ -61,7 +57,7 @@ class CaptureFile:
             )
         return bool(head)
 
-    def _decode(self, source: Source, batch_size: int) -> Generator[Batch, None, None]:
+    def _decode(self, source: ByteSource, batch_size: int) -> Generator[Batch, None, None]:
         layout, summary = self._layout, self._summary
         skipped = np.zeros(len(SKIP_REASONS), np.int64)
         at = 0
@@ -94,7 +90,7 @@ class CaptureFile:
             if count:
                 yield Batch(rows[:count], source.window)
 
-    def _advance(self, source: Source, used: int) -> bool:
+    def _advance(self, source: ByteSource, used: int) -> bool:
         more = source.advance(used)
         if self._on_read:
             self._on_read(source.bytes_read - self._bytes_read)
@@ -108,7 +104,7 @@ class CaptureFile:
                 self._summary.skipped[reason] = self._summary.skipped.get(reason, 0) + count
         skipped.fill(0)
 
-    def _note_what_was_missed(self, source: Source) -> None:
+    def _note_what_was_missed(self, source: ByteSource) -> None:
         notices = self._summary.notices
         if len(source.window) or source.cut:
             outcome = "; read up to there" if self._frames else ""
@@ -122,9 +118,9 @@ class CaptureFile:
                 f"whose link type is not supported (link types in the file: {links})"
             )
 
-    def _damage(self, source: Source, at: int, cause: str) -> DamagedCaptureError:
-        return DamagedCaptureError(f"{self._name}: damaged at {self._place(source, at)}: {cause}")
+    def _damage(self, source: ByteSource, at: int, cause: str) -> InputError:
+        return InputError(f"{self._name}: damaged at {self._place(source, at)}: {cause}")
 
-    def _place(self, source: Source, at: int) -> str:
+    def _place(self, source: ByteSource, at: int) -> str:
         byte = f"byte {source.start + at:,}{' of the decompressed data' if source.compressed else ''}"
         return f"{byte}, {f'after frame {self._frames:,}' if self._frames else 'before the first frame'}"

@@ -60,7 +60,7 @@ def read_captures(
             faults.append(type(error)(str(error)))  # without the traceback, which holds the buffers
 
     with ExitStack() as stack:
-        readers = [stack.enter_context(closing(up_to_a_fault(each.path))) for each in found]
+        readers = [stack.enter_context(closing(up_to_a_fault(capture.path))) for capture in found]
         if len(readers) == 1:
             yield from readers[0]
         else:
@@ -162,7 +162,7 @@ class _Meter:
     """Adds up the bytes read, and passes them on a few times a second."""
 
     def __init__(self, inputs: list[_Input], progress: Callable[[int, int | None], None] | None) -> None:
-        sizes = [each.size for each in inputs if each.size is not None]
+        sizes = [capture.size for capture in inputs if capture.size is not None]
         self._total = sum(sizes) if len(sizes) == len(inputs) else None
         self._progress = progress
         self._done = 0

@@ -36,7 +36,7 @@ def starts_a_capture(head: bytes) -> bool:
     return head[:4] in _PCAP_MAGICS
 
 
-class Layout:
+class CaptureLayout:
     """What the headers so far say, in the form that the kernel takes."""
 
     def __init__(self) -> None:

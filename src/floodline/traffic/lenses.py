@@ -54,7 +54,7 @@ class Exporter:
 
 def going_to(rows: Rows, networks: Sequence[Network]) -> NDArray[np.bool_]:
     high, low = rows["destination_high"], rows["destination_low"]
-    inside = [np.zeros(len(rows), bool), *(within(high, low, each) for each in networks)]
+    inside = [np.zeros(len(rows), bool), *(within(high, low, network) for network in networks)]
     return np.asarray(np.any(inside, axis=0))
 
 
@@ -91,7 +91,7 @@ class FlowCache:
         entries.view(np.uint8)[: self._open.nbytes] = self._open.view(np.uint8)
         slots = np.full(2 << len(entries).bit_length(), -1, np.int32)
         timeouts = exporter.active_seconds, exporter.inactive_seconds, exporter.flush_seconds
-        active, inactive, flush = (max(int(each * SECOND), 1) for each in timeouts)
+        active, inactive, flush = (max(int(timeout * SECOND), 1) for timeout in timeouts)
         habits = active, inactive, flush, self._busy_since, exporter.counts_link_layer
         entries = entries[: _count(np.require(rows, requirements=["C", "W"]), entries, held, slots, *habits)]
         is_due = entries["arrival"] < until

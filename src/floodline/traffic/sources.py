@@ -30,7 +30,7 @@ _HEAD = 12
 _GZIP_MAGIC = b"\x1f\x8b"
 
 
-class Source(ABC):
+class ByteSource(ABC):
     """A window that slides over an input. What it showed before stays valid."""
 
     def __init__(self) -> None:
@@ -58,7 +58,7 @@ def name_of(path: str) -> str:
 
 
 @contextmanager
-def open_source(path: str, file_step: int = SMALLEST_FILE_STEP) -> Iterator[Source]:
+def open_source(path: str, file_step: int = SMALLEST_FILE_STEP) -> Iterator[ByteSource]:
     """`file_step` is how many bytes of a plain capture file are read at a time."""
     with ExitStack() as stack:
         try:
@@ -72,7 +72,7 @@ def open_source(path: str, file_step: int = SMALLEST_FILE_STEP) -> Iterator[Sour
             head = b""
             while len(head) < _HEAD and (more := file.read(_HEAD - len(head))):
                 head += more
-            source: Source
+            source: ByteSource
             if is_whole_file and starts_a_capture(head):
                 source = _PlainFile(file, status.st_size, max(file_step, SMALLEST_FILE_STEP))
             else:
@@ -82,7 +82,7 @@ def open_source(path: str, file_step: int = SMALLEST_FILE_STEP) -> Iterator[Sour
         yield source
 
 
-class _PlainFile(Source):
+class _PlainFile(ByteSource):
     """Read as far as it reached when it was opened."""
 
     def __init__(self, file: io.FileIO, size: int, step: int) -> None:
@@ -129,7 +129,7 @@ class _Replayed(io.RawIOBase):
         return count
 
 
-class _Streamed(Source):
+class _Streamed(ByteSource):
     def __init__(self, head: bytes, rest: io.FileIO, stack: ExitStack) -> None:
         super().__init__()
         self._file = _Replayed(head, rest)

@@ -6,7 +6,7 @@ from datetime import timedelta
 
 from typer import style
 
-from floodline.assessment.results import Assessment, Finding, Score, Trial
+from floodline.assessment.results import Finding, JudgeAssessment, LensScore, RecordingTrial
 from floodline.detection.document import timestamp
 from floodline.detection.results import Incident
 from floodline.detection.severity import Severity
@@ -19,51 +19,51 @@ _ANY_WIDTH = 200
 _RATE_TOLERANCE = 0.25
 
 
-def assessment_text(assessment: Assessment) -> str:
+def assessment_text(assessment: JudgeAssessment) -> str:
     parts = assessment.by_list()
     if len(parts) > 1:
         parts["All lists"] = assessment
-    sections = [[style(printable(name), bold=True), *_table(each.scores)] for name, each in parts.items()]
+    sections = [[style(printable(name), bold=True), *_table(part.scores)] for name, part in parts.items()]
     trials = assessment.trials
     findings = [(trial, finding) for trial in trials for finding in trial.findings]
     mistakes = {
         "Floods not found": [
-            _line(trial, _miss(each)) for trial, each in findings if each.outcome != "found"
+            _line(trial, _miss(finding)) for trial, finding in findings if finding.outcome != "found"
         ],
         f"Peaks that are off by over {_RATE_TOLERANCE:.0%}": [
-            _line(trial, words) for trial, each in findings if (words := _wrong_rate(each))
+            _line(trial, words) for trial, finding in findings if (words := _wrong_rate(finding))
         ],
         "False incidents": [
-            _line(trial, _incident(each)) for trial in trials for each in trial.false_incidents
+            _line(trial, _incident(incident)) for trial in trials for incident in trial.false_incidents
         ],
     }
     sections += [[style(heading, bold=True), *lines] for heading, lines in mistakes.items() if lines]
     return "\n\n".join(map("\n".join, sections))
 
 
-def _table(by_lens: Mapping[str, Score]) -> Iterator[str]:
+def _table(by_lens: Mapping[str, LensScore]) -> Iterator[str]:
     scores = by_lens.values()
     columns = {
-        "Files": [f"{each.recordings:,}" for each in scores],
-        "Traffic": [wording.duration(timedelta(hours=each.hours)) for each in scores],
-        "Floods": [f"{each.floods:,}" for each in scores],
-        "On target": [f"{each.right_target:,}" for each in scores],
-        "Found": [f"{each.found:,}" for each in scores],
+        "Files": [f"{score.recordings:,}" for score in scores],
+        "Traffic": [wording.duration(timedelta(hours=score.hours)) for score in scores],
+        "Floods": [f"{score.floods:,}" for score in scores],
+        "On target": [f"{score.right_target:,}" for score in scores],
+        "Found": [f"{score.found:,}" for score in scores],
         "Delay": [
-            "-" if (delay := each.median_delay_seconds) is None else f"{delay:.1f} s" for each in scores
+            "-" if (delay := score.median_delay_seconds) is None else f"{delay:.1f} s" for score in scores
         ],
-        **{f"False {severity}": [_false(each, severity) for each in scores] for severity in Severity},
+        **{f"False {severity}": [_false(score, severity) for score in scores] for severity in Severity},
     }
     figures = [column(heading, cells, ">") for heading, cells in columns.items()]
     return fitted([column("Lens", list(by_lens), "<"), *figures], _ANY_WIDTH)
 
 
-def _false(score: Score, severity: Severity) -> str:
+def _false(score: LensScore, severity: Severity) -> str:
     count, rate = score.false_incidents[severity], score.false_per_hour[severity]
     return f"{count:,} ({rate:,.{0 if rate >= 10 else 2}f}/h)" if rate else f"{count:,}"
 
 
-def _line(trial: Trial, words: str) -> str:
+def _line(trial: RecordingTrial, words: str) -> str:
     return printable(f"  {trial.recording.name}, {trial.lens}: {words}")
 
 
@@ -88,33 +88,33 @@ def _incident(incident: Incident) -> str:
     )
 
 
-def assessment_document(assessment: Assessment) -> dict[str, object]:
+def assessment_document(assessment: JudgeAssessment) -> dict[str, object]:
     return {
         "seed": assessment.seed,
         "lenses": _scores(assessment),
-        "lists": {name: _scores(each) for name, each in assessment.by_list().items()},
+        "lists": {name: _scores(listed) for name, listed in assessment.by_list().items()},
         "trials": [_trial_document(trial) for trial in assessment.trials],
         "unread": list(assessment.unread),
     }
 
 
-def _scores(assessment: Assessment) -> dict[str, object]:
+def _scores(assessment: JudgeAssessment) -> dict[str, object]:
     scores = assessment.scores.items()
     return {lens: {**asdict(score), "false_per_hour": score.false_per_hour} for lens, score in scores}
 
 
-def _trial_document(trial: Trial) -> dict[str, object]:
+def _trial_document(trial: RecordingTrial) -> dict[str, object]:
     floods = [
         {
-            "target": str(each.flood.target),
-            "vectors": list(each.flood.vectors),
-            "pps": each.flood.pps,
-            "outcome": each.outcome,
-            "delay_seconds": each.delay_seconds,
-            "samples": each.samples,
-            "incident": each.incident and _incident_document(each.incident),
+            "target": str(finding.flood.target),
+            "vectors": list(finding.flood.vectors),
+            "pps": finding.flood.pps,
+            "outcome": finding.outcome,
+            "delay_seconds": finding.delay_seconds,
+            "samples": finding.samples,
+            "incident": finding.incident and _incident_document(finding.incident),
         }
-        for each in trial.findings
+        for finding in trial.findings
     ]
     return {
         "list": str(trial.recording.listed_in),
@@ -124,7 +124,7 @@ def _trial_document(trial: Trial) -> dict[str, object]:
         "seconds": round(trial.seconds, 3),
         "windows": trial.windows,
         "floods": floods,
-        "false_incidents": [_incident_document(each) for each in trial.false_incidents],
+        "false_incidents": [_incident_document(incident) for incident in trial.false_incidents],
     }
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from floodline.detection.results import Incident
 from floodline.detection.severity import Severity
-from floodline.respond.outputs.words import is_brief, packet_figure
+from floodline.detection.words import is_brief, packet_figure
 from floodline.rules.words import network_in_words
 from floodline.views import wording
 from floodline.views.figure import BLUE, GREY, ORANGE, RED, Figure, colour, figure
@@ -87,7 +87,7 @@ def overview_chart(incidents: Sequence[Incident]) -> Figure:
             for incident in incidents
         ],
         "mode": "markers",
-        "marker": {"size": 9, "color": [colour(_HUES[each.severity], 0.65) for each in incidents]},
+        "marker": {"size": 9, "color": [colour(_HUES[incident.severity], 0.65) for incident in incidents]},
         "hovertemplate": "%{text}<extra></extra>",
     }
     return _figure([dots], {}, {"type": "log", "nticks": 6})

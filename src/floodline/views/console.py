@@ -6,15 +6,14 @@ from datetime import UTC, datetime, timedelta
 from functools import cache
 from importlib.resources import files
 
-from floodline.detection.results import Incident
-from floodline.respond.lateness import quiet_seconds
-from floodline.respond.outputs import words
+from floodline.detection import words
+from floodline.detection.results import Incident, quiet_seconds
+from floodline.feedback.marks import MOST_NOTE_CHARACTERS
 from floodline.rules.words import in_words, network_in_words
 from floodline.sensor.status import Status
 from floodline.store.entries import STANDING, EnforcerStatus, Entry, State
-from floodline.store.marks import MOST_NOTE_CHARACTERS
 from floodline.store.store import History
-from floodline.store.words import described, remedy_in_words
+from floodline.store.words import entry_in_words, remedy_in_words
 from floodline.views import charts, wording
 from floodline.views.page import templates
 from floodline.views.rules import status_lines, time_left
@@ -72,7 +71,7 @@ class Situation:
 
     @property
     def waiting(self) -> list[Entry]:
-        return [each for each in self.rules if each.state == State.WAITING]
+        return [rule for rule in self.rules if rule.state == State.WAITING]
 
     @property
     def floods(self) -> list[Incident]:
@@ -142,7 +141,7 @@ def render(page: str, situation: Situation, **names: object) -> dict[str, str]:
             network_in_words=network_in_words,
             remedy_in_words=remedy_in_words,
             settled=_settled,
-            described=described,
+            entry_in_words=entry_in_words,
             status_lines=status_lines,
             time_left=time_left,
             STATES=_STATES,

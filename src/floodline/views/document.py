@@ -13,6 +13,6 @@ def detection_document(detection: Detection) -> dict[str, object]:
         "sampling": detection.sampling,
         "judged_packets": detection.judged_packets,
         "incidents": [incident_document(incident) for incident in detection.incidents],
-        "observations": [observation_document(each) for each in detection.observations],
+        "observations": [observation_document(observation) for observation in detection.observations],
         "suppressed": dict(detection.suppressed),
     }

@@ -1,7 +1,7 @@
 """The news of an incident, as lines for a log or a terminal."""
 
 from floodline.detection.results import Event
-from floodline.respond.outputs.words import is_brief, size_in_words
+from floodline.detection.words import is_brief, size_in_words
 from floodline.rules.words import in_words, network_in_words
 from floodline.views import wording
 from floodline.views.text import printable
@@ -29,5 +29,5 @@ def event_line(event: Event) -> str:
     ]
     if event.name == "start":
         lines += [f"  {sentence}" for sentence in incident.evidence[:1]]
-        lines += [f"  Filter: {in_words(each.rule)}" for each in incident.filter.rules]
+        lines += [f"  Filter: {in_words(rule.rule)}" for rule in incident.filter.rules]
     return "\n".join(map(printable, lines))

@@ -2,9 +2,9 @@
 
 from dataclasses import asdict
 
-from floodline.learn.promotion import Errors, Retraining
+from floodline.feedback.marks import Mark
+from floodline.feedback.promotion import Errors, Retraining
 from floodline.rules.words import network_in_words
-from floodline.store.marks import Mark
 from floodline.views.text import printable
 
 
@@ -16,9 +16,9 @@ def mark_line(mark: Mark) -> str:
 
 
 def retraining_text(result: Retraining) -> str:
-    totals = (sum(getattr(each, name) for each in result.scenarios) for name in Errors._fields[1:])
+    totals = (sum(getattr(scenario, name) for scenario in result.scenarios) for name in Errors._fields[1:])
     rows = [
-        *(each._replace(name=f"Windows of mark {each.name}") for each in result.marks),
+        *(mark._replace(name=f"Windows of mark {mark.name}") for mark in result.marks),
         result.ordinary._replace(name="Ordinary windows of this site"),
         Errors("Scenes of the standard scenarios", *totals),
     ]
@@ -28,7 +28,10 @@ def retraining_text(result: Retraining) -> str:
     if result.promoted:
         lines.append(f"Promoted as {result.promoted}. A sensor without --model takes it up in a few seconds.")
     elif result.objections:
-        lines += [f"{result.candidate} cannot be promoted:", *(f"- {each}" for each in result.objections)]
+        lines += [
+            f"{result.candidate} cannot be promoted:",
+            *(f"- {objection}" for objection in result.objections),
+        ]
     else:
         lines.append(f"{result.candidate} passes. 'floodline retrain --promote' installs it.")
     return "\n".join(lines)
@@ -38,7 +41,7 @@ def retraining_document(result: Retraining) -> dict[str, object]:
     return asdict(result) | {
         "candidate": str(result.candidate),
         "promoted": result.promoted and str(result.promoted),
-        "marks": [each._asdict() for each in result.marks],
+        "marks": [mark._asdict() for mark in result.marks],
         "ordinary": result.ordinary._asdict(),
-        "scenarios": [each._asdict() for each in result.scenarios],
+        "scenarios": [scenario._asdict() for scenario in result.scenarios],
     }

@@ -41,7 +41,7 @@ def _render(language: str, rules: Sequence[Rule], detection: Detection) -> str:
     return "\n".join(
         to_flowspec(own, incident.peak_bps // (8 * max(incident.peak_pps, 1))).rstrip("\n")
         for incident in detection.incidents
-        if (own := [each.rule for each in incident.filter_in(language).rules if each.rule in rules])
+        if (own := [rule.rule for rule in incident.filter_in(language).rules if rule.rule in rules])
     )
 
 

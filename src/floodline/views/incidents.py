@@ -2,8 +2,8 @@
 
 import textwrap
 
+from floodline.detection import words
 from floodline.detection.document import incident_document, observation_document
-from floodline.respond.outputs import words
 from floodline.rules.words import in_words, network_in_words
 from floodline.store.store import History, KeptIncident, Observed
 from floodline.views import observations, wording
@@ -20,7 +20,8 @@ def history_document(history: History) -> dict[str, object]:
 
 def observed_document(observed: Observed) -> dict[str, object]:
     found = [
-        {**observation_document(each.observation), "open": each.is_open} for each in observed.observations
+        {**observation_document(observation.observation), "open": observation.is_open}
+        for observation in observed.observations
     ]
     return {"matching_observations": observed.matching, "observations": found}
 
@@ -30,7 +31,11 @@ def observed_listing(observed: Observed, width: int, most: int | None = None) ->
     if not listed:
         return "No observations."
     going_on = [kept.observation.id for kept in listed if kept.is_open]
-    lines = [*observations.listing([kept.observation for kept in listed], observed.matching, width, going_on)]
+    lines = [
+        *observations.observation_list(
+            [kept.observation for kept in listed], observed.matching, width, going_on
+        )
+    ]
     more = [f"  and {observed.matching - len(listed):,} more; --observations --limit 0 lists all"]
     return "\n".join(lines + more * (observed.matching > len(listed)))
 
@@ -39,7 +44,7 @@ def kept_document(kept: KeptIncident) -> dict[str, object]:
     return {**incident_document(kept.incident), "open": kept.is_open, "has_sample": kept.has_sample}
 
 
-def listing(history: History, width: int) -> str:
+def incident_list(history: History, width: int) -> str:
     if not history.incidents:
         return "No incidents."
     incidents = [kept.incident for kept in history.incidents]

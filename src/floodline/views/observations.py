@@ -14,16 +14,21 @@ from floodline.views.text import printable
 MOST_LISTED = 10
 
 
-def listing(
+def observation_list(
     observations: Sequence[Observation], total: int, width: int, going_on: Sequence[str] = ()
 ) -> Iterator[str]:
     """`going_on` holds the IDs of those that are open."""
     yield style(f"{wording.counted(total, 'observation')}, with no rule or alarm:", bold=True)
-    for each in observations:
-        lasted = "open" if each.id in going_on else f"for {wording.duration(each.end - each.start)}"
-        heading = f"{each.kind} {network_in_words(each.target)}, {wording.moment(each.start)} UTC, {lasted}"
+    for observation in observations:
+        lasted = (
+            "open"
+            if observation.id in going_on
+            else f"for {wording.duration(observation.end - observation.start)}"
+        )
+        target, start = network_in_words(observation.target), wording.moment(observation.start)
+        heading = f"{observation.kind} {target}, {start} UTC, {lasted}"
         yield from textwrap.wrap(heading, width, initial_indent="  ", subsequent_indent="    ")
-        for sentence in map(printable, each.evidence):
+        for sentence in map(printable, observation.evidence):
             yield from textwrap.wrap(sentence, width, initial_indent="    • ", subsequent_indent="      ")
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from plotly.offline import get_plotlyjs
 
-from floodline.output import whole_file
+from floodline.output_files import whole_file
 from floodline.views.text import printable
 
 

@@ -2,14 +2,14 @@
 
 from pathlib import Path
 
+from floodline.detection import words
 from floodline.detection.results import Detection
-from floodline.respond.outputs import words
 from floodline.rules.words import in_words, network_in_words
 from floodline.views import charts, wording
 from floodline.views.page import write_page
 
 
-def write_report(detection: Detection, path: Path, title: str) -> None:
+def write_detection_report(detection: Detection, path: Path, title: str) -> None:
     """Write the report. `title` names what was read, and is shown as text whatever it holds."""
     write_page(
         "report.html",

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 from floodline.detection.document import timestamp
 from floodline.rules.words import as_dict, network_in_words
 from floodline.store.entries import STANDING, AuditLine, EnforcerStatus, Entry
-from floodline.store.words import described, remedy_in_words
+from floodline.store.words import entry_in_words, remedy_in_words
 from floodline.views import wording
 from floodline.views.terminal import column, fitted
 from floodline.views.text import printable
@@ -41,28 +41,28 @@ def entry_document(entry: Entry) -> dict[str, object]:
 def audit_document(lines: Sequence[AuditLine]) -> list[dict[str, object]]:
     return [
         {
-            "time": _stamp(each.time),
-            "who": each.who,
-            "what": each.what,
-            "rule": each.number,
-            "detail": each.detail,
+            "time": _stamp(line.time),
+            "who": line.who,
+            "what": line.what,
+            "rule": line.number,
+            "detail": line.detail,
         }
-        for each in lines
+        for line in lines
     ]
 
 
-def listing(status: EnforcerStatus, entries: Sequence[Entry], now: float) -> str:
+def rule_list(status: EnforcerStatus, entries: Sequence[Entry], now: float) -> str:
     lines = [printable(line) for line in status_lines(status)]
     if not entries:
         return "\n".join([*lines, "No rules."])
     columns = [
-        column("No.", [str(each.number) for each in entries], ">"),
-        column("State", [each.state for each in entries], "<"),
-        column("Target", [printable(network_in_words(each.rule.destination)) for each in entries], "<"),
-        column("Back end", [printable(each.backend) for each in entries], "<"),
-        column("Expires", [time_left(each, now) for each in entries], ">"),
-        column("Packets", ["" if each.packets is None else f"{each.packets:,}" for each in entries], ">"),
-        column("Incident", [printable(each.incident or "by hand") for each in entries], "<"),
+        column("No.", [str(entry.number) for entry in entries], ">"),
+        column("State", [entry.state for entry in entries], "<"),
+        column("Target", [printable(network_in_words(entry.rule.destination)) for entry in entries], "<"),
+        column("Back end", [printable(entry.backend) for entry in entries], "<"),
+        column("Expires", [time_left(entry, now) for entry in entries], ">"),
+        column("Packets", ["" if entry.packets is None else f"{entry.packets:,}" for entry in entries], ">"),
+        column("Incident", [printable(entry.incident or "by hand") for entry in entries], "<"),
     ]
     heading, *rows = fitted(columns, 1000)
     lines += ["", heading]
@@ -90,15 +90,15 @@ def status_lines(status: EnforcerStatus) -> Iterator[str]:
 
 
 def entry_line(entry: Entry) -> str:
-    return printable(f"Rule {entry.number} {entry.state}: {described(entry)} ({entry.why})")
+    return printable(f"Rule {entry.number} {entry.state}: {entry_in_words(entry)} ({entry.why})")
 
 
 def audit_listing(lines: Sequence[AuditLine]) -> str:
     """The oldest first, as logs are."""
     rows = (
-        f"{_moment(each.time)}  {each.who}  "
-        f"{f'rule {each.number} ' if each.number else ''}{each.what}  {each.detail}"
-        for each in reversed(lines)
+        f"{_moment(line.time)}  {line.who}  "
+        f"{f'rule {line.number} ' if line.number else ''}{line.what}  {line.detail}"
+        for line in reversed(lines)
     )
     return "\n".join(printable(row.rstrip()) for row in rows) or "Nothing has been done."
 

@@ -7,9 +7,9 @@ from datetime import timedelta
 
 from typer import style
 
+from floodline.detection import words
 from floodline.detection.results import Detection, Filter, Incident, Timeline
 from floodline.detection.severity import Severity
-from floodline.respond.outputs import words
 from floodline.rules.words import in_words, network_in_words
 from floodline.views import observations, wording
 from floodline.views.text import printable
@@ -40,8 +40,8 @@ def summary(detection: Detection, width: int = 80) -> str:
         lines += ["", *details(incident, width)]
     if seen := detection.observations:
         # Outages first: they are the rarer, and the operator's own.
-        listed = sorted(seen, key=lambda each: each.kind == "scan")[: observations.MOST_LISTED]
-        lines += ["", *observations.listing(listed, len(seen), width)]
+        listed = sorted(seen, key=lambda observation: observation.kind == "scan")[: observations.MOST_LISTED]
+        lines += ["", *observations.observation_list(listed, len(seen), width)]
         if len(seen) > len(listed):
             lines.append(f"  and {len(seen) - len(listed):,} more in --report and --json")
     if suppressed := textwrap.wrap(wording.suppressions(detection), width):

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING
 
-from floodline.respond.outputs.words import counted as counted
-from floodline.respond.outputs.words import duration as duration
-from floodline.respond.outputs.words import rate as rate
+from floodline.detection.words import counted as counted
+from floodline.detection.words import duration as duration
+from floodline.detection.words import rate as rate
 from floodline.views.text import printable
 
 if TYPE_CHECKING:  # the views of learning use these words too, and should not load the detector
@@ -80,7 +80,7 @@ def tone(detection: Detection) -> str:
 
 
 def tone_of(incidents: Iterable[Incident]) -> str:
-    return "costly" if all(each.severity == "minor" for each in incidents) else "alarm"
+    return "costly" if all(incident.severity == "minor" for incident in incidents) else "alarm"
 
 
 def scope(detection: Detection) -> str:

@@ -9,17 +9,17 @@ import pytest
 import torch
 
 from floodline import InputError
-from floodline.learn.estimator import Context
-from floodline.learn.examples import WINDOWS, Examples, Layout
-from floodline.learn.experiment import run
-from floodline.learn.fitting import Task
-from floodline.learn.methods import make_method
-from floodline.learn.networks.layers import Shape
+from floodline.learn.data.examples import WINDOWS, Examples, Layout
+from floodline.learn.data.splits import split
+from floodline.learn.evaluation.experiment import run
+from floodline.learn.evaluation.fitting import Task
+from floodline.learn.export.saving import save
+from floodline.learn.methods.estimator import Context
+from floodline.learn.methods.networks.layers import Shape
+from floodline.learn.methods.registry import make_method
 from floodline.learn.papers.attention import stages
 from floodline.learn.papers.attention.methods import AttentionPooling
 from floodline.learn.papers.attention.pretrained import load_pretrained
-from floodline.learn.saving import save
-from floodline.learn.splits import split
 from floodline.model.file import load_model
 from floodline.model.manifest import Labelling
 from floodline.model.preparation import prepare

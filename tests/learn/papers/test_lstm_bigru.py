@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from floodline.errors import InputError
-from floodline.learn.estimator import Context, Rows
-from floodline.learn.methods import make_method
+from floodline.learn.methods.estimator import Context, TrainingRows
+from floodline.learn.methods.registry import make_method
 from floodline.model.preparation import prepare
 
 
@@ -30,7 +30,8 @@ def test_elimination_keeps_the_telling_features(elimination):
 def test_the_validation_rows_choose_how_many_stay():
     values, labels = table(1)
     usual, contrary = (
-        fitted(Context(validation=Rows(values, each)), fewest_features=1) for each in (labels, 1 - labels)
+        fitted(Context(validation=TrainingRows(values, each)), fewest_features=1)
+        for each in (labels, 1 - labels)
     )
     assert usual.features_ != contrary.features_
 

@@ -7,12 +7,12 @@ from sklearn.naive_bayes import GaussianNB
 from sklearn.svm import SVC
 
 from floodline.errors import InputError
-from floodline.learn.estimator import Context, Rows
-from floodline.learn.examples import Examples, Layout
-from floodline.learn.fitting import Task, fit
-from floodline.learn.methods import make_method
-from floodline.learn.shallow.gaussian import GaussianBayes
-from floodline.learn.shallow.svm import KernelSvm
+from floodline.learn.data.examples import Examples, Layout
+from floodline.learn.evaluation.fitting import Task, fit
+from floodline.learn.methods.estimator import Context, TrainingRows
+from floodline.learn.methods.registry import make_method
+from floodline.learn.methods.shallow.gaussian import GaussianBayes
+from floodline.learn.methods.shallow.svm import KernelSvm
 from floodline.model.graph import Session
 from floodline.model.preparation import prepare
 
@@ -78,7 +78,7 @@ def test_tempering_makes_naive_bayes_as_sure_as_it_is_right():
 
 def test_the_members_are_weighted_by_their_auroc_on_validation_rows():
     (values, labels), method = crossed(1), make_method("nb-svm")
-    method.fit(*crossed(0), context=Context(validation=Rows(values, labels)))
+    method.fit(*crossed(0), context=Context(validation=TrainingRows(values, labels)))
     answers = [each.predict_proba(prepare(method.preparation_, values))[:, 1] for each in method.members_]
     areas = [roc_auc_score(labels, each) for each in answers]
     assert areas[0] < 0.7 < 0.95 < areas[1]
@@ -88,7 +88,7 @@ def test_the_members_are_weighted_by_their_auroc_on_validation_rows():
 
 def test_validation_rows_of_one_class_give_equal_weights_and_a_note():
     values, labels = crossed(0)
-    context = Context(validation=Rows(values, labels)[labels == 0])
+    context = Context(validation=TrainingRows(values, labels)[labels == 0])
     method = make_method("nb-svm").fit(values, labels, context=context)
     assert method.shares_.tolist() == [0.5, 0.5]
     assert "AUROC" in method.notes_[0]

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from floodline.errors import InputError
-from floodline.learn.estimator import Context
-from floodline.learn.examples import WINDOWS, Layout
-from floodline.learn.methods import make_method
+from floodline.learn.data.examples import WINDOWS, Layout
+from floodline.learn.methods.estimator import Context
+from floodline.learn.methods.registry import make_method
 from floodline.learn.papers.populations.columns import population_columns, valleys
 from floodline.learn.papers.populations.features import FEATURE_SETS
 from floodline.learn.papers.populations.selection import correlation_groups, representative

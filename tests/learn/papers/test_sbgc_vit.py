@@ -10,18 +10,18 @@ from scipy.special import softmax
 from sklearn.neighbors import KernelDensity, KNeighborsClassifier
 
 from floodline.errors import InputError
-from floodline.learn.estimator import Context, Rows
-from floodline.learn.networks import loop
-from floodline.learn.networks.layers import Shape
+from floodline.learn.methods.estimator import Context, TrainingRows
+from floodline.learn.methods.networks import loop
+from floodline.learn.methods.networks.layers import Shape
+from floodline.learn.methods.shallow.forest import Forest
+from floodline.learn.methods.shallow.kernel_bayes import KernelBayes
+from floodline.learn.methods.shallow.neighbours import METRICS, Neighbours
 from floodline.learn.papers.sbgc_vit import heads
 from floodline.learn.papers.sbgc_vit.balancing import balanced
 from floodline.learn.papers.sbgc_vit.graph_block import EDGES, GraphConvolution, Scrutiny, adjacency
 from floodline.learn.papers.sbgc_vit.method import SbgcVit
 from floodline.learn.papers.sbgc_vit.network import frame_differences
 from floodline.learn.papers.sbgc_vit.vision import column_order
-from floodline.learn.shallow.forest import Forest
-from floodline.learn.shallow.kernel_bayes import KernelBayes
-from floodline.learn.shallow.neighbours import METRICS, Neighbours
 from floodline.model.graph import Session
 from floodline.model.predictor import present_steps
 from floodline.model.preparation import prepare
@@ -34,7 +34,7 @@ def blobs(sizes=(120, 80), gap=4.0, columns=4, seed=0):
     classes = rng.permutation(np.repeat(np.arange(len(sizes)), sizes))
     values = rng.normal(size=(len(classes), columns))
     values[:, :2] += gap * classes[:, None]
-    return Rows(values.astype(np.float32), classes)
+    return TrainingRows(values.astype(np.float32), classes)
 
 
 def test_smote_evens_the_classes_and_enn_removes_more_of_the_overlap_than_tomek_links():
@@ -50,7 +50,7 @@ def test_made_sequences_have_weights_and_present_steps_and_a_tiny_class_is_kept(
     present = np.ones((len(rows), 3), np.float32)
     present[rows.classes == 1, 0] = 0
     after = balanced(
-        Rows(rows.values[:, ::-1].reshape(-1, 3, 2), rows.classes, 1.0 + rows.classes, present),
+        TrainingRows(rows.values[:, ::-1].reshape(-1, 3, 2), rows.classes, 1.0 + rows.classes, present),
         "smote-enn",
         0,
         inf,

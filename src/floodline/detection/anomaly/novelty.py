@@ -14,7 +14,7 @@ from floodline.detection.samples import hit_range
 from floodline.detection.tracking.verdicts import Verdict
 from floodline.measure.meter import Meter, Tick
 from floodline.measure.state import EACH_SECOND, HOST, TICKS_A_SECOND
-from floodline.traffic.addresses import Network, holds
+from floodline.traffic.addresses import Network, contains
 
 _FEWEST_PACKETS, _LEAST_RISE = 200, 5
 _MOST_FRUIT = 1 / 4
@@ -80,7 +80,7 @@ class Novelty:
             return False
         hit = hit_range(rows, _STRAYS)
         return any(
-            holds(target, hit) and shapes.surprise_at(features).distance < _LEAST_DISTANCE
+            contains(target, hit) and shapes.surprise_at(features).distance < _LEAST_DISTANCE
             for target, shapes in self.excused.items()
         )
 

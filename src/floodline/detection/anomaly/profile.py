@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from floodline.measure.kinds import JUDGED_KINDS
+from floodline.measure.classes import JUDGED_CLASSES
 from floodline.measure.schema import FEATURE_NAMES
 
 
@@ -108,7 +108,7 @@ class Profile:
 
 def _shapes_of(features: NDArray[np.float32]) -> NDArray[np.void]:
     shapes = np.zeros(len(features), _SHAPE)
-    shapes["kind"], shapes["values"] = features[:, :JUDGED_KINDS].argmax(axis=1), features[:, _COLUMNS]
+    shapes["kind"], shapes["values"] = features[:, :JUDGED_CLASSES].argmax(axis=1), features[:, _COLUMNS]
     return shapes
 
 

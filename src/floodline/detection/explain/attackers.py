@@ -67,7 +67,7 @@ def _attackers(lane: LaneSources) -> NDArray[np.bool_]:
 
 def standing_out(tally: SourceTally) -> list[tuple[Address, float]]:
     """The largest sources, as far as the sample shows that they sent more than those below them."""
-    shares, spreads = (np.append(each[: _MOST_NAMED + 1], 0) for each in (tally.shares, tally.spreads))
+    shares, spreads = (np.append(figures[: _MOST_NAMED + 1], 0) for figures in (tally.shares, tally.spreads))
     count = min(len(tally.shares), _MOST_NAMED)
     rest, noise = shares[count], spreads[count]
     while count and shares[count - 1] - rest < _DEVIATIONS * math.hypot(spreads[count - 1], noise):

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from floodline.detection.explain.attackers import LaneSources, count_attackers, standing_out
-from floodline.detection.explain.evidence import Finding, about_path, explain
+from floodline.detection.explain.evidence import VectorFacts, about_path, explain
 from floodline.detection.explain.naming import split_into_vectors
-from floodline.detection.filters.ordinary import Ordinary, newcomers
+from floodline.detection.filters.ordinary import OrdinarySample, newcomers
 from floodline.detection.filters.search import find_filter
 from floodline.detection.results import Incident, Ingress, Timeline, Vector, Victim
 from floodline.detection.samples import SourceTally, commonest, join_rows, weight_of
@@ -19,12 +19,12 @@ from floodline.detection.scoring.flow_scores import about_flows
 from floodline.detection.severity import Floors, Severity
 from floodline.detection.tracking.open_incident import Component, OpenIncident
 from floodline.detection.tracking.rates import Peak, Volumes, peak_of
-from floodline.detection.tracking.verdicts import moment
+from floodline.detection.tracking.verdicts import traffic_time
+from floodline.measure.classes import CLASSES, TrafficClass
 from floodline.measure.flow_memory import COMPLETED
-from floodline.measure.kinds import KINDS, Kind
 from floodline.measure.state import LEVELS, PACKETS, VOLUME
 from floodline.rules.languages import can_say
-from floodline.traffic.addresses import Address, Network, meet
+from floodline.traffic.addresses import Address, Network, overlaps
 from floodline.traffic.record import SECOND, Port, Rows
 
 _MOST_STRAY_SYNS = 0.01
@@ -42,7 +42,7 @@ def describe(
     languages: Sequence[str],
     floors: Floors,
 ) -> Incident:
-    by_kind: dict[Kind, list[Component]] = {}
+    by_kind: dict[TrafficClass, list[Component]] = {}
     for component in incident.components:
         by_kind.setdefault(component.kind, []).append(component)
     volumes = _attack_by_kind(incident)
@@ -56,7 +56,7 @@ def describe(
     usual = {kind: _usual_pps(components) for kind, components in by_kind.items()}
     peaks = {kind: _peak(volumes[kind], components).pps for kind, components in by_kind.items()}
     findings = [
-        Finding(
+        VectorFacts(
             part,
             share=part.packets / weight_of(attack),
             peak_pps=peaks[part.kind] * min(part.packets / weight_of(rows[part.kind]), 1),
@@ -69,13 +69,13 @@ def describe(
     peak, tally = _peak(volumes.sum(axis=0), incident.components), SourceTally.of(attack)
     sources = count_attackers(list(map(_sources_of, incident.components)), tally, incident.seed)
     strays = {kind: _ordinary_share(series[kind], usual[kind]) for kind in by_kind}
-    if Kind.SYN in strays:  # its sample has lost its real clients, except those with a slow handshake
-        strays[Kind.SYN] = min(strays[Kind.SYN], _MOST_STRAY_SYNS)
+    if TrafficClass.SYN in strays:  # its sample has lost its real clients, except those with a slow handshake
+        strays[TrafficClass.SYN] = min(strays[TrafficClass.SYN], _MOST_STRAY_SYNS)
     ingress, sender = _ingress(attack, ports), _sender(tally, incident.target, protected)
     background = list(incident.background.values())
     if any(part.name == "syn-flood" for part in parts):
-        background += newcomers(rows[Kind.SYN], peaks[Kind.SYN], usual[Kind.SYN])
-    search = partial(find_filter, incident.target, parts, Ordinary(background, parts), strays)
+        background += newcomers(rows[TrafficClass.SYN], peaks[TrafficClass.SYN], usual[TrafficClass.SYN])
+    search = partial(find_filter, incident.target, parts, OrdinarySample(background, parts), strays)
     best, top = search(), standing_out(tally)
     is_slow = any(part.name == "slow-connection" for part in parts)
     severity = floors.severity_of(*peak.least, exhausts_a_service=is_slow)
@@ -83,9 +83,9 @@ def describe(
     return Incident(
         id=incident.id,
         target=incident.target,
-        start=moment(incident.began, incident.shift),
-        detected=moment(incident.detected, incident.shift),
-        end=moment(incident.ended, incident.shift),
+        start=traffic_time(incident.began, incident.shift),
+        detected=traffic_time(incident.detected, incident.shift),
+        end=traffic_time(incident.ended, incident.shift),
         vectors=_vectors(findings),
         severity=severity,
         peak_pps=round(peak.pps),
@@ -108,12 +108,12 @@ def describe(
         other_filters={
             name: search(name)
             for name in languages
-            if not all(can_say(name, each.rule) for each in best.rules)
+            if not all(can_say(name, rule.rule) for rule in best.rules)
         },
     )
 
 
-def _vectors(findings: Sequence[Finding]) -> tuple[Vector, ...]:
+def _vectors(findings: Sequence[VectorFacts]) -> tuple[Vector, ...]:
     shares: dict[str, float] = defaultdict(float)
     for finding in findings:
         shares["unknown" if finding.component.is_unknown else finding.part.name] += finding.share
@@ -123,13 +123,15 @@ def _vectors(findings: Sequence[Finding]) -> tuple[Vector, ...]:
 
 
 def _ingress(attack: Rows, ports: Mapping[int, Port]) -> tuple[Ingress, ...]:
-    numbers, shares = (each[:_MOST_PORTS].tolist() for each in commonest(attack, "ingress"))
+    numbers, shares = (column[:_MOST_PORTS].tolist() for column in commonest(attack, "ingress"))
     pairs = zip(numbers, shares, strict=True)
     return tuple(Ingress(*ports[number], round(share, 3)) for number, share in pairs if number in ports)
 
 
 def _sender(tally: SourceTally, target: Network, protected: Sequence[Network]) -> Address | None:
-    return None if not protected or any(meet(each, target) for each in protected) else tally.address(0)
+    return (
+        None if not protected or any(overlaps(prefix, target) for prefix in protected) else tally.address(0)
+    )
 
 
 def _victims(incident: OpenIncident, peak: Peak, severity: Severity, floors: Floors) -> tuple[Victim, ...]:
@@ -137,10 +139,10 @@ def _victims(incident: OpenIncident, peak: Peak, severity: Severity, floors: Flo
         return (Victim(incident.target.network_address, round(peak.pps), round(peak.bps), severity),)
     victims = (
         Victim(address, round(own.pps), round(own.bps), floors.severity_of(*own.least))
-        for address, own in sorted(incident.hosts.items(), key=lambda each: each[1], reverse=True)
+        for address, own in sorted(incident.hosts.items(), key=lambda pair: pair[1], reverse=True)
         if address not in incident.apart
     )
-    return tuple(each for each in victims if each.severity.reaches(Severity.MAJOR))[:_MOST_VICTIMS]
+    return tuple(victim for victim in victims if victim.severity.reaches(Severity.MAJOR))[:_MOST_VICTIMS]
 
 
 def _sources_of(component: Component) -> LaneSources:
@@ -149,7 +151,9 @@ def _sources_of(component: Component) -> LaneSources:
         len(attack) - max(component.began // SECOND - component.first_second, 0)
     )
     packets = float(attack.sum()) + usual
-    if component.kind == Kind.SYN:  # clients show themselves without a baseline too, by their handshakes
+    if (
+        component.kind == TrafficClass.SYN
+    ):  # clients show themselves without a baseline too, by their handshakes
         rows = component.rows()
         completed = weight_of(rows[rows["deeds"] & COMPLETED != 0]) / weight_of(rows)
         usual = max(usual, packets * completed * (completed < 1 / 2))
@@ -162,10 +166,10 @@ def _attack_by_kind(incident: OpenIncident) -> Volumes:
     So can two components of a lane that lost its place for a while, since the later one reaches back.
     """
     seconds = len(incident.by_kind)
-    by_lane: dict[tuple[int, Kind, Network], list[Component]] = defaultdict(list)
+    by_lane: dict[tuple[int, TrafficClass, Network], list[Component]] = defaultdict(list)
     for component in incident.components:
         by_lane[component.level, component.kind, component.target].append(component)
-    series = np.zeros((len(LEVELS), KINDS, seconds, len(VOLUME)), np.float32)
+    series = np.zeros((len(LEVELS), CLASSES, seconds, len(VOLUME)), np.float32)
     for (level, kind, _), components in by_lane.items():
         own = np.zeros((seconds, len(VOLUME)), np.float32)
         for component in components:
@@ -216,6 +220,6 @@ def _timeline(incident: OpenIncident, series: NDArray[np.float32]) -> Timeline:
     starts = np.arange(0, len(attack), step)
     widths = np.diff(starts, append=len(attack))
     attack_pps, other_pps = (
-        tuple((np.add.reduceat(each, starts) / widths).round(1).tolist()) for each in (attack, other)
+        tuple((np.add.reduceat(pps, starts) / widths).round(1).tolist()) for pps in (attack, other)
     )
-    return Timeline(moment(incident.first_second * SECOND, incident.shift), step, attack_pps, other_pps)
+    return Timeline(traffic_time(incident.first_second * SECOND, incident.shift), step, attack_pps, other_pps)

@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from floodline.detection.anomaly.profile import Difference, Surprise
-from floodline.detection.explain.naming import Part
+from floodline.detection.explain.naming import VectorSample
 from floodline.detection.results import Ingress
 from floodline.detection.samples import commonest, weight_of, with_ports
 from floodline.detection.tracking.open_incident import Component
-from floodline.measure.kinds import Kind
+from floodline.measure.classes import TrafficClass
 from floodline.traffic.addresses import Address, Network
 from floodline.traffic.record import SECOND, TCP, UDP, Rows
 
@@ -34,10 +34,10 @@ _NOTABLE = 0.05
 
 
 @dataclass(frozen=True, slots=True)
-class Finding:
+class VectorFacts:
     """One vector with its rates, and the component that showed it most clearly."""
 
-    part: Part
+    part: VectorSample
     share: float
     peak_pps: float
     usual_pps: float | None
@@ -46,7 +46,7 @@ class Finding:
 
 def explain(
     target: Network,
-    findings: Sequence[Finding],
+    findings: Sequence[VectorFacts],
     attack: Rows,
     sources: int,
     top: Sequence[tuple[Address, float]],
@@ -55,7 +55,9 @@ def explain(
         yield _about_vector(finding)
         if question := _about_question(finding):
             yield question
-    if surprise := next((each.component.surprise for each in findings if each.component.surprise), None):
+    if surprise := next(
+        (finding.component.surprise for finding in findings if finding.component.surprise), None
+    ):
         yield _about_surprise(surprise)
     if findings and (sampling := findings[0].component.sampling) > 1:
         samples = sum(finding.part.packets / finding.component.sampling for finding in findings)
@@ -71,19 +73,19 @@ def explain(
 def about_path(
     ingress: Sequence[Ingress], sender: Address | None, protected: Sequence[Network]
 ) -> Iterator[str]:
-    if sender and not any(sender in each for each in protected):
+    if sender and not any(sender in prefix for prefix in protected):
         yield f"It leaves the protected network with forged source addresses, such as {sender}"
     elif sender:
         yield f"It leaves the protected network, mostly from {sender}"
     ways = [
-        each.exporter + f" interface {each.interface}" * (each.interface is not None) + f" ({each.share:.0%})"
-        for each in ingress[:4]
+        port.exporter + f" interface {port.interface}" * (port.interface is not None) + f" ({port.share:.0%})"
+        for port in ingress[:4]
     ]
     if ways:
         yield f"It comes in by {', '.join(ways)}"
 
 
-def _about_vector(finding: Finding) -> str:
+def _about_vector(finding: VectorFacts) -> str:
     rows, name, feature = finding.part.rows, finding.part.name, finding.component.peak.feature
     is_heard = not math.isnan(feature("answered"))
     is_shown = feature("sampling") == 1 and (is_heard or name in _SHOWN_BY_THE_SENDER)
@@ -133,7 +135,7 @@ def _about_difference(difference: Difference) -> str:
     return f"{difference.field.words} {difference.observed:{form}}, usually {difference.usual:{form}}"
 
 
-def _about_question(finding: Finding) -> str | None:
+def _about_question(finding: VectorFacts) -> str | None:
     names = finding.component.names
     if not names or not finding.part.name.startswith("dns-"):
         return None
@@ -141,7 +143,7 @@ def _about_question(finding: Finding) -> str | None:
     ending = max((ending for ending, count in endings.items() if count > len(names) / 2), key=len)
     if names.count(ending) > len(names) / 2:
         return f"The name asked for is {_dotted(ending)}"
-    if ending and finding.part.kind == Kind.DNS_QUERY:
+    if ending and finding.part.kind == TrafficClass.DNS_QUERY:
         return f"The names asked for keep changing under {_dotted(ending)}, such as {_dotted(names[0])}"
     return "Names asked for include " + ", ".join(_dotted(name) for name, _ in Counter(names).most_common(3))
 

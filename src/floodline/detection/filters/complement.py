@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from floodline.detection.filters.ordinary import Ordinary
+from floodline.detection.filters.ordinary import OrdinarySample
 from floodline.detection.samples import commonest
 from floodline.rules.match import matches
 from floodline.rules.rule import Ranges, Rule
@@ -19,7 +19,7 @@ _SERVED = 0.99  # of the ordinary traffic that the rule matches; the rest is str
 _TOP = 0xFFFF
 
 
-def rules_around(rule: Rule, ordinary: Ordinary, conditions: Collection[str]) -> Iterator[Rule]:
+def rules_around(rule: Rule, ordinary: OrdinarySample, conditions: Collection[str]) -> Iterator[Rule]:
     """The rule without the lengths of clients' SYNs, and without the ports that the sample shows in use."""
     if "lengths" in conditions and rule.flags_set == SYN and not rule.lengths:
         bare = BARE_SYN_LENGTH[rule.destination.version]
@@ -29,7 +29,7 @@ def rules_around(rule: Rule, ordinary: Ordinary, conditions: Collection[str]) ->
         yield replace(rule, destination_ports=_all_but(ports))
 
 
-def _served_ports(rule: Rule, ordinary: Ordinary) -> list[int]:
+def _served_ports(rule: Rule, ordinary: OrdinarySample) -> list[int]:
     hit = matches(rule, ordinary.rows)
     rows = ordinary.rows.compress(hit)
     rows["weight"] = ordinary.cost[hit]

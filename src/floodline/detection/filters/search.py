@@ -13,17 +13,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from floodline.detection.explain.naming import CONNECTED_VECTORS, Part
+from floodline.detection.explain.naming import VectorSample
 from floodline.detection.filters.complement import BARE_SYN_LENGTH, rules_around
-from floodline.detection.filters.ordinary import Ordinary
+from floodline.detection.filters.ordinary import OrdinarySample
 from floodline.detection.results import Filter, FilterRule
 from floodline.detection.samples import SourceTally, commonest, hit_range, join_rows, weight_of
-from floodline.measure.kinds import Kind
+from floodline.detection.vectors import CONNECTED_VECTORS
+from floodline.measure.classes import TrafficClass
 from floodline.rules.bpf import covered, to_bpf
 from floodline.rules.languages import BPF, LACKING, sees_protocol_of_later_fragments
 from floodline.rules.match import matches
 from floodline.rules.rule import Ranges, Rule
-from floodline.traffic.addresses import Network, covering, holds
+from floodline.traffic.addresses import Network, contains, covering
 from floodline.traffic.record import (
     ACK,
     FIN,
@@ -58,7 +59,14 @@ _FEWEST_SPARED_ROWS = 3  # unless they are all: any condition spares one or two 
 _MOST_COLLATERAL = 0.01
 _LEAST_LIMIT_PPS = 100
 _STATE_FLAGS = SYN | ACK | RST | FIN
-_KINDS_LIKE_CLIENTS = (Kind.SYN, Kind.ACK, Kind.ACK_STREAM, Kind.REQUEST, Kind.STALL, Kind.DNS_QUERY)
+_KINDS_LIKE_CLIENTS = (
+    TrafficClass.SYN,
+    TrafficClass.ACK,
+    TrafficClass.ACK_STREAM,
+    TrafficClass.REQUEST,
+    TrafficClass.STALL,
+    TrafficClass.DNS_QUERY,
+)
 _FIELDS = {
     "source_ports": "source_port",
     "destination_ports": "destination_port",
@@ -71,9 +79,9 @@ _FIELDS = {
 
 def find_filter(
     target: Network,
-    parts: Sequence[Part],
-    ordinary: Ordinary,
-    strays: dict[Kind, float],
+    parts: Sequence[VectorSample],
+    ordinary: OrdinarySample,
+    strays: dict[TrafficClass, float],
     language: str = BPF,
 ) -> Filter:
     """`strays` is the share of each kind's sample that is ordinary traffic, and need not be matched.
@@ -106,7 +114,7 @@ def find_filter(
         rules.append(FilterRule(_share(shares, catches), *collateral, rule, to_bpf([rule], wrappings)))
         caught |= catches
         hit |= hits
-    bpf = to_bpf([each.rule for each in rules], wrappings)
+    bpf = to_bpf([rule.rule for rule in rules], wrappings)
     return Filter(_share(shares, caught), *ordinary.collateral(hit), tuple(rules), bpf)
 
 
@@ -128,9 +136,9 @@ def _for_the_wire(rule: Rule, rows: Rows) -> Rule:
     return replace(rule, lengths=tuple(lengths))
 
 
-def _without_stray_icmp(part: Part, packets: float) -> Part:
+def _without_stray_icmp(part: VectorSample, packets: float) -> VectorSample:
     """Reflection drags along errors of several types. Those few are not worth the loss of all ICMP."""
-    if part.kind != Kind.ICMP:
+    if part.kind != TrafficClass.ICMP:
         return part
     is_usual = part.rows["icmp_type"] == commonest(part.rows, "icmp_type")[0][0]
     is_minor = part.packets < packets / 4 and weight_of(part.rows[~is_usual]) < _MOST_SPARED_ICMP * packets
@@ -146,15 +154,15 @@ def _wrappings(attack: Rows) -> list[int]:
     return covered(values[shares >= min(0.01, shares[0])].tolist())
 
 
-def _reach(target: Network, part: Part) -> Network:
+def _reach(target: Network, part: VectorSample) -> Network:
     """The whole target, unless this vector hits just one host of it."""
     if target.num_addresses == 1:
         return target
     hit = hit_range(part.rows, 0.01)
-    return hit if hit.num_addresses == 1 and holds(target, hit) else target
+    return hit if hit.num_addresses == 1 and contains(target, hit) else target
 
 
-def _groups(target: Network, part: Part, language: str) -> Iterator[tuple[Rule, Rows]]:
+def _groups(target: Network, part: VectorSample, language: str) -> Iterator[tuple[Rule, Rows]]:
     sees_protocol = sees_protocol_of_later_fragments(language, target.version)
     protocols, shares = commonest(part.rows, "protocol")
     if shares[:_MOST_VALUES].sum() < 0.9:  # random protocols
@@ -190,7 +198,7 @@ def _groups_by_flags(rule: Rule, rows: Rows) -> Iterator[tuple[Rule, Rows]]:
         yield replace(rule, flags_set=state, flags_clear=clear), rows[states == state]
 
 
-def _tighten(rule: Rule, rows: Rows, part: Part, keep: float, lacking: Collection[str]) -> Rule:
+def _tighten(rule: Rule, rows: Rows, part: VectorSample, keep: float, lacking: Collection[str]) -> Rule:
     """Add what the group has in common."""
     is_connected = part.name in CONNECTED_VECTORS
     changes: dict[str, Any] = {}
@@ -215,7 +223,7 @@ def _tighten(rule: Rule, rows: Rows, part: Part, keep: float, lacking: Collectio
     return replace(rule, **changes)
 
 
-def _sources(rule: Rule, rows: Rows, part: Part, most: int) -> dict[Network, float]:
+def _sources(rule: Rule, rows: Rows, part: VectorSample, most: int) -> dict[Network, float]:
     """The largest sources that a rule may name. Reflectors are innocent, and the attacker has more."""
     if part.name.endswith(("-amplification", "-reflection")):
         return {}
@@ -260,7 +268,12 @@ def _span(rows: Rows, field: str, keep: float) -> tuple[int, int]:
 
 
 def _spare(
-    rule: Rule, rows: Rows, part: Part, ordinary: Ordinary, least_kept: float, lacking: Collection[str]
+    rule: Rule,
+    rows: Rows,
+    part: VectorSample,
+    ordinary: OrdinarySample,
+    least_kept: float,
+    lacking: Collection[str],
 ) -> Rule:
     """Add the condition that saves the most ordinary traffic, while one does."""
     hit = matches(rule, ordinary.rows)
@@ -270,8 +283,8 @@ def _spare(
         return rule
     # Of equals the first wins, and what clients do holds beyond the sample.
     around = rules_around(rule, ordinary, _conditions_for(rule, rows, lacking))
-    choices = [(each, least_kept - _LOST_AROUND_CLIENTS) for each in around]
-    choices += [(each, least_kept) for each in _narrower_rules(rule, rows, least_kept, part, lacking)]
+    choices = [(spared, least_kept - _LOST_AROUND_CLIENTS) for spared in around]
+    choices += [(narrower, least_kept) for narrower in _narrower_rules(rule, rows, least_kept, part, lacking)]
     best = rule
     for narrower, least in choices:
         still_hit = matches(narrower, ordinary.rows)
@@ -292,7 +305,7 @@ def _kept(rule: Rule, rows: Rows) -> float:
 
 
 def _narrower_rules(
-    rule: Rule, rows: Rows, least_kept: float, part: Part, lacking: Collection[str]
+    rule: Rule, rows: Rows, least_kept: float, part: VectorSample, lacking: Collection[str]
 ) -> Iterator[Rule]:
     keep = 1 - (1 - least_kept) / 3
     for condition in _conditions_for(rule, rows, lacking):
@@ -312,7 +325,9 @@ def _narrower_rules(
         yield replace(rule, sources=tuple(sources[:_MOST_CONNECTED_SOURCES]))
 
 
-def _is_unsafe_to_drop(rule: Rule, kind: Kind, packets: float | None, connections: float | None) -> bool:
+def _is_unsafe_to_drop(
+    rule: Rule, kind: TrafficClass, packets: float | None, connections: float | None
+) -> bool:
     if max(packets or 0, connections or 0) > _MOST_COLLATERAL:
         return True
     if rule.protocol == TCP and not (rule.sources or rule.flags_set or rule.flags_clear or rule.fragment):
@@ -320,7 +335,7 @@ def _is_unsafe_to_drop(rule: Rule, kind: Kind, packets: float | None, connection
     is_narrow = rule.protocol is not None or rule.fragment == "later"
     if rule.sources or (is_narrow and kind not in _KINDS_LIKE_CLIENTS):
         return False
-    if kind == Kind.SYN:
+    if kind == TrafficClass.SYN:
         bare = BARE_SYN_LENGTH[rule.destination.version]
         return rule.lengths != ((bare, bare),) and connections is None
-    return packets is None or kind not in (Kind.ACK, Kind.ACK_STREAM)
+    return packets is None or kind not in (TrafficClass.ACK, TrafficClass.ACK_STREAM)

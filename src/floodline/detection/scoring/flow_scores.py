@@ -32,7 +32,7 @@ class FlowScores:
 
 
 def about_flows(scores: Sequence[FlowScores]) -> Iterator[str]:
-    if scored := sum(each.scored for each in scores):
-        share = sum(each.flagged for each in scores) / scored
-        alone = "" if any(each.judge_agreed for each in scores) else ", and it alone raised this incident"
+    if scored := sum(score.scored for score in scores):
+        share = sum(score.flagged for score in scores) / scored
+        alone = "" if any(score.judge_agreed for score in scores) else ", and it alone raised this incident"
         yield f"The flow model flags {share:.0%} of the flows sampled from it ({scored:,} scored){alone}"

@@ -8,8 +8,8 @@ import numpy as np
 from floodline.detection.results import Observation, ObservationEvent
 from floodline.detection.samples import SourceTally, commonest, hit_range, with_ports
 from floodline.detection.tracking.states import Reason
-from floodline.detection.tracking.verdicts import Verdict, column, id_for, moment
-from floodline.measure.kinds import Kind
+from floodline.detection.tracking.verdicts import Verdict, feature_column, id_for, traffic_time
+from floodline.measure.classes import TrafficClass
 from floodline.measure.meter import Meter, Tick
 from floodline.rules.words import network_in_words
 from floodline.traffic.addresses import Network, covering
@@ -27,8 +27,12 @@ _MOST_OPEN = 1000
 
 def simpler_causes(tick: Tick) -> dict[int, Reason]:
     """By the window's number."""
-    may_have_one = (column(tick, "same_source") > _FEW_SOURCES) & (column(tick, "short_flows") > 1 / 2)
-    may_have_one |= (column(tick, "others_rise") < _FALLEN) | (column(tick, "expiring") > 1 / 2)
+    may_have_one = (feature_column(tick, "same_source") > _FEW_SOURCES) & (
+        feature_column(tick, "short_flows") > 1 / 2
+    )
+    may_have_one |= (feature_column(tick, "others_rise") < _FALLEN) | (
+        feature_column(tick, "expiring") > 1 / 2
+    )
     verdicts = ((number, Verdict.on(tick, number, 0)) for number in may_have_one.nonzero()[0].tolist())
     return {number: cause for number, verdict in verdicts if (cause := _cause_of(verdict))}
 
@@ -98,7 +102,7 @@ class Observations:
         if not len(rows) or (key not in self._open and len(self._open) >= _MOST_OPEN):
             return
         target = key[1] if key[1].num_addresses == 1 else hit_range(rows, 0.05)
-        start, end = moment(window.began, tick.shift), moment(window.ended, tick.shift)
+        start, end = traffic_time(window.began, tick.shift), traffic_time(window.ended, tick.shift)
         if known := self._open.get(key):
             earlier, known.seen = known.observation, tick.end
             known.observation = replace(
@@ -115,26 +119,28 @@ class Observations:
 
     def settle(self, now: int | None, alerting: Container[int]) -> None:
         """Tell the new ones, unless their lanes have turned out to be floods. End those over, or all."""
-        for key, each in list(self._open.items()):
-            if not each.is_told and each.lane in alerting:
+        for key, ongoing in list(self._open.items()):
+            if not ongoing.is_told and ongoing.lane in alerting:
                 del self._open[key]
                 continue
-            if not each.is_told:
-                each.is_told = True
-                self._events.append(ObservationEvent("start", each.observation))
-            if now is None or now - each.seen > _PAUSE:
+            if not ongoing.is_told:
+                ongoing.is_told = True
+                self._events.append(ObservationEvent("start", ongoing.observation))
+            if now is None or now - ongoing.seen > _PAUSE:
                 del self._open[key]
-                self._events.append(ObservationEvent("end", each.observation))
+                self._events.append(ObservationEvent("end", ongoing.observation))
 
     def take_events(self) -> list[ObservationEvent]:
         events, self._events = self._events, []
         return events
 
 
-def _about_scan(window: Verdict, rows: Rows, target: Network, kind: Kind) -> tuple[str, ...]:
+def _about_scan(window: Verdict, rows: Rows, target: Network, kind: TrafficClass) -> tuple[str, ...]:
     tally = SourceTally.of(rows)
     who = str(tally.address(0)) + " and others" * bool(tally.shares[0] < 0.9)
-    probes = {Kind.SYN: "SYNs", Kind.ICMP: "ICMP"}.get(kind, "UDP" if kind == Kind.UDP else "small packets")
+    probes = {TrafficClass.SYN: "SYNs", TrafficClass.ICMP: "ICMP"}.get(
+        kind, "UDP" if kind == TrafficClass.UDP else "small packets"
+    )
     if window.feature("expiring") > 1 / 2:
         return (f"The route to {network_in_words(target)} is traced from {who}, with {probes}",)
     what = "ports" if target.num_addresses == 1 else "hosts"

@@ -12,9 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from floodline.detection.tracking.open_incident import STANDS_OUT, OpenIncident
-from floodline.measure.kinds import Kind
+from floodline.measure.classes import TrafficClass
 from floodline.measure.state import BLOCK, HOST_BITS
-from floodline.traffic.addresses import Network, covering, halves, holds, meet, within
+from floodline.traffic.addresses import Network, contains, covering, halves, overlaps, within
 from floodline.traffic.record import SECOND
 
 FEWEST_HOSTS = 6  # of a spread attack, which then fill half of their range or are too thinly hit
@@ -77,33 +77,39 @@ class OpenIncidents:
         return self._on_hosts.get(halves(host.network_address))
 
     def range_around(self, target: Network) -> OpenIncident | None:
-        return next((incident for incident in self._on_ranges if holds(incident.target, target)), None)
+        return next((incident for incident in self._on_ranges if contains(incident.target, target)), None)
 
     @property
     def has_ranges(self) -> bool:
         return bool(self._on_ranges)
 
     def ranges_meeting(self, target: Network) -> Iterator[OpenIncident]:
-        return (incident for incident in self._on_ranges if meet(incident.target, target))
+        return (incident for incident in self._on_ranges if overlaps(incident.target, target))
 
     def are_victims(
         self, high: NDArray[np.uint64], low: NDArray[np.uint64], *, but: Network | None = None
     ) -> NDArray[np.bool_]:
-        found = np.array([each in self._on_hosts for each in zip(high.tolist(), low.tolist(), strict=True)])
+        found = np.array(
+            [address in self._on_hosts for address in zip(high.tolist(), low.tolist(), strict=True)]
+        )
         for incident in self._on_ranges:
             if incident.target != but:
                 found |= within(high, low, incident.target)
         return found
 
-    def group_around(self, host: Network, kind: Kind) -> list[OpenIncident]:
+    def group_around(self, host: Network, kind: TrafficClass) -> list[OpenIncident]:
         """The incidents on a host and its neighbours, once they are one spread attack."""
         neighbours = self._by_block[_block_of(host)]
         if len(neighbours) < FEWEST_HOSTS:
             return []
-        alike = [each for each in neighbours if each.pps_of(kind) and self._may_cover(host, each.target)]
-        typical = median(each.pps_of(kind) for each in alike)
-        alike = [each for each in alike if each.pps_of(kind) < STANDS_OUT * typical]
-        is_dense = 2 * len(alike) >= covering(*(each.target for each in alike)).num_addresses
+        alike = [
+            neighbour
+            for neighbour in neighbours
+            if neighbour.pps_of(kind) and self._may_cover(host, neighbour.target)
+        ]
+        typical = median(incident.pps_of(kind) for incident in alike)
+        alike = [incident for incident in alike if incident.pps_of(kind) < STANDS_OUT * typical]
+        is_dense = 2 * len(alike) >= covering(*(incident.target for incident in alike)).num_addresses
         return alike if len(alike) >= (FEWEST_HOSTS if is_dense else MANY_HOSTS) else []
 
     def widen(self, incident: OpenIncident, hit: Network) -> None:
@@ -113,8 +119,8 @@ class OpenIncidents:
             for other in others:
                 incident.target = covering(incident.target, other.target)
                 self.join(incident, other)
-        for other in [each for each in self._on_hosts.values() if holds(incident.target, each.target)]:
-            if all(incident.reports_for(each.kind, each.peak) for each in other.components):
+        for other in [host for host in self._on_hosts.values() if contains(incident.target, host.target)]:
+            if all(incident.reports_for(component.kind, component.peak) for component in other.components):
                 self.join(incident, other)
             else:
                 incident.apart.add(other.target.network_address)
@@ -129,13 +135,13 @@ class OpenIncidents:
             return False
         around = covering(one, two)
         filled = (one.num_addresses + two.num_addresses) / around.num_addresses
-        return meet(one, two) or holds(_block_of(one), around) or filled >= _NEIGHBOURS_FILL
+        return overlaps(one, two) or contains(_block_of(one), around) or filled >= _NEIGHBOURS_FILL
 
     def _may_cover(self, one: Network, other: Network) -> bool:
         """No target is wider than the protected prefix that holds it."""
         around = covering(one, other)
-        met = [each for each in self.protected if meet(each, around)]
-        return not met or any(holds(each, around) for each in met)
+        met = [prefix for prefix in self.protected if overlaps(prefix, around)]
+        return not met or any(contains(prefix, around) for prefix in met)
 
 
 def _block_of(network: Network) -> Network:

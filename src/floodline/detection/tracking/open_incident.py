@@ -12,8 +12,8 @@ from floodline.detection.samples import join_rows
 from floodline.detection.scoring.flow_scores import FlowScores
 from floodline.detection.severity import Severity
 from floodline.detection.tracking.rates import Peak, Volumes, beyond_usual, peak_of
-from floodline.detection.tracking.verdicts import Verdict, id_for, moment
-from floodline.measure.kinds import JUDGED_KINDS, KINDS, Kind
+from floodline.detection.tracking.verdicts import Verdict, id_for, traffic_time
+from floodline.measure.classes import CLASSES, JUDGED_CLASSES, TrafficClass
 from floodline.measure.meter import Meter, Tick
 from floodline.measure.samples import kept_names, pps_when_drawn
 from floodline.measure.state import (
@@ -25,7 +25,7 @@ from floodline.measure.state import (
     TICK,
     VOLUME,
 )
-from floodline.traffic.addresses import Address, Network, address_of, holds
+from floodline.traffic.addresses import Address, Network, address_of, contains
 from floodline.traffic.record import SECOND, Rows
 
 STANDS_OUT = 4  # times what a typical host of a spread attack gets
@@ -112,7 +112,7 @@ class Component:
     def counts_in(self, narrower: "Component") -> bool:
         """Whether the packets of a narrower lane are all in this one."""
         is_small = narrower.latest.packets <= _SMALL_PART * self.latest.packets
-        return self.kind == narrower.kind and is_small and holds(self.target, narrower.target)
+        return self.kind == narrower.kind and is_small and contains(self.target, narrower.target)
 
     @property
     def ordinary_pps(self) -> float:
@@ -149,7 +149,7 @@ def _has_crept(meter: Meter, verdict: Verdict, began: int) -> bool:
     It can be told only of ACKs, with every packet of both directions: then connections have other lanes.
     """
     is_complete = verdict.feature("sampling") == 1 and verdict.feature("answered") >= 0
-    if meter.kind(verdict.lane) != Kind.ACK or not is_complete:
+    if meter.kind(verdict.lane) != TrafficClass.ACK or not is_complete:
         return False
     second = began // SECOND
     before = meter.history(np.array([verdict.lane]), second - _SECONDS_BEFORE_ONSET, second)
@@ -187,7 +187,7 @@ class Background(NamedTuple):
 class OpenIncident:
     def __init__(self, meter: Meter, target: Network, began: int, tick: Tick, hold_down: int) -> None:
         self.target, self.detected, self.shift = target, tick.end, tick.shift
-        self.id = id_for(target, moment(began, tick.shift))
+        self.id = id_for(target, traffic_time(began, tick.shift))
         self.hold_down = hold_down  # a shorter pause does not end it
         self.severity = Severity.MINOR  # the highest that it was described with
         self.absorbed = 0  # other incidents
@@ -195,7 +195,7 @@ class OpenIncident:
         self.components: list[Component] = []
         self.first_second = _first_second(meter, began)
         self.read_at = self.mitigated_until = tick.end
-        self.by_kind = np.zeros((0, KINDS), np.float32)  # all packets to the target, by second
+        self.by_kind = np.zeros((0, CLASSES), np.float32)  # all packets to the target, by second
         self.background: dict[int, Background] = {}
         self.apart: set[Address] = set()  # hosts of a prefix that have had incidents of their own
         self.hosts: dict[Address, Peak] = {}  # of a prefix, those that are hit hard themselves
@@ -215,24 +215,26 @@ class OpenIncident:
     def live_components(self) -> Iterator[Component]:
         return (component for component in self.components if component.is_live)
 
-    def pps_of(self, kind: Kind) -> float:
+    def pps_of(self, kind: TrafficClass) -> float:
         return sum(component.excess_pps for component in self.components if component.kind == kind)
 
-    def counts(self, kind: Kind, target: Network) -> bool:
+    def counts(self, kind: TrafficClass, target: Network) -> bool:
         """Whether a wider lane of this incident holds a target's traffic of a kind."""
         return any(
-            each.kind == kind and each.target != target and holds(each.target, target)
-            for each in self.live_components()
+            component.kind == kind and component.target != target and contains(component.target, target)
+            for component in self.live_components()
         )
 
-    def reports_for(self, kind: Kind, verdict: Verdict) -> bool:
+    def reports_for(self, kind: TrafficClass, verdict: Verdict) -> bool:
         """Whether a host of the prefix is hit like the others, or too lightly to be told apart from them."""
-        if not (alike := [each for each in self.components if each.kind == kind]):
+        if not (alike := [component for component in self.components if component.kind == kind]):
             return False
-        typical = [median([each.latest.packets for each in alike if each.level == HOST] or [0])]
-        for each in (each for each in alike if each.level != HOST):
-            share = max(each.latest.feature("same_destination"), 1 / self.target.num_addresses)
-            typical.append(each.latest.packets * share)
+        typical = [
+            median([component.latest.packets for component in alike if component.level == HOST] or [0])
+        ]
+        for prefix in (component for component in alike if component.level != HOST):
+            share = max(prefix.latest.feature("same_destination"), 1 / self.target.num_addresses)
+            typical.append(prefix.latest.packets * share)
         light = max(_LIGHT_PPS, _LIGHT_SAMPLES * verdict.feature("sampling"))
         return verdict.excess_pps <= max(STANDS_OUT * max(typical), light)
 
@@ -248,7 +250,10 @@ class OpenIncident:
         self.apart |= other.apart
         if other.target.num_addresses == 1:
             self.apart.discard(other.target.network_address)
-            peaks = [peak_of(each.attack(), (each.ended - each.began) / SECOND) for each in other.components]
+            peaks = [
+                peak_of(component.attack(), (component.ended - component.began) / SECOND)
+                for component in other.components
+            ]
             self._note_host(other.target.network_address, max(peaks))
         self.absorbed += 1
         self.detected = min(self.detected, other.detected)
@@ -271,18 +276,18 @@ class OpenIncident:
         if self.target.num_addresses > 1:
             self._read_hosts(meter, lanes[levels == HOST], until)
         lanes = lanes[levels == levels.max(initial=0)]
-        fresh = np.zeros((KINDS, until - first), np.float32)
+        fresh = np.zeros((CLASSES, until - first), np.float32)
         np.add.at(fresh, meter.lanes["kind"][lanes], meter.history(lanes, first, until))
         self.by_kind = _merged(self.by_kind, fresh.T, first - self.first_second)
         began = self.began
-        crept = {each.lane for each in self.components if each.has_crept}
+        crept = {component.lane for component in self.components if component.has_crept}
         for lane in sorted(set(lanes.tolist()) - crept):
-            is_wanted = lane not in self.background or meter.lanes[lane]["kind"] >= JUDGED_KINDS
+            is_wanted = lane not in self.background or meter.lanes[lane]["kind"] >= JUDGED_CLASSES
             if is_wanted and (seen := _background_of(meter, lane, began)):
                 self.background[lane] = seen
 
     def _read_hosts(self, meter: Meter, lanes: NDArray[np.intp], until: int) -> None:
-        lanes = lanes[np.isin(meter.lanes["kind"][lanes], [each.kind for each in self.components])]
+        lanes = lanes[np.isin(meter.lanes["kind"][lanes], [component.kind for component in self.components])]
         lately = meter.lanes["slow_packets"][lanes] / meter.lanes["sampling"][lanes]
         lanes = lanes[(lately >= _HARD_HIT_SAMPLES) & (meter.lanes["slow_packets"][lanes] >= _HARD_HIT_PPS)]
         first = max(self.began // SECOND, until - HISTORY_SECONDS)
@@ -307,15 +312,15 @@ def _background_of(meter: Meter, index: int, began: int) -> Background | None:
     kind, usual_pps = int(lane["kind"]), float(lane["usual_pps"])
     rows = join_rows([meter.earlier_rows(index), meter.recent_rows(index)])
     pps = max(float(lane["slow_packets"]) / SLOW_SECONDS, usual_pps)
-    is_certain = kind >= JUDGED_KINDS or pps < _STEADY * usual_pps
+    is_certain = kind >= JUDGED_CLASSES or pps < _STEADY * usual_pps
     before = rows.compress(rows["time"] < began - TICK)
-    if kind < JUDGED_KINDS and not usual_pps and not len(before):
+    if kind < JUDGED_CLASSES and not usual_pps and not len(before):
         before = _calm_rows(meter, index)
-    if kind < JUDGED_KINDS and (len(before) or lane["watch"]):
+    if kind < JUDGED_CLASSES and (len(before) or lane["watch"]):
         # Without a baseline, the rows' weights still tell the rate at which they were drawn.
         sampled_pps = 0.0 if usual_pps else pps_when_drawn(before)
         rows, pps, is_certain = before, max(usual_pps, sampled_pps, len(before) / _LEAD_IN_SECONDS), True
-    return Background(kind, pps, rows, is_certain) if len(rows) and kind != Kind.ABORTED else None
+    return Background(kind, pps, rows, is_certain) if len(rows) and kind != TrafficClass.ABORTED else None
 
 
 def _calm_rows(meter: Meter, index: int) -> Rows:

@@ -49,11 +49,11 @@ def peak_of(attack: Volumes, seconds: float, window_packets: float = 0) -> Peak:
     stretches = [(total, max(seconds, 1))]
     if width < seconds:
         sums = np.cumsum(np.vstack([np.zeros(len(total)), attack]), axis=0)
-        stretches += [(each, width) for each in _busiest(sums[width:] - sums[:-width])]
+        stretches += [(volume, width) for volume in _busiest(sums[width:] - sums[:-width])]
     if width == 1 and seconds < 2:
         stretches.append((total * min(window_packets / total[PACKETS], 1), 1))
-    volume, length = max(stretches, key=lambda each: each[0][PACKETS] / each[1])
-    most_bytes = max(each[BYTES] / length for each, length in stretches)
+    volume, length = max(stretches, key=lambda stretch: stretch[0][PACKETS] / stretch[1])
+    most_bytes = max(stretch[BYTES] / length for stretch, length in stretches)
     return Peak(volume[PACKETS] / length, 8 * most_bytes, _certainty(volume))
 
 

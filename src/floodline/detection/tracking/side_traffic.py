@@ -6,11 +6,14 @@ import numpy as np
 
 from floodline.detection.tracking.open_incident import Component
 from floodline.detection.tracking.verdicts import Verdict
-from floodline.measure.kinds import Kind
+from floodline.measure.classes import TrafficClass
 from floodline.measure.meter import Meter
 from floodline.traffic.record import SECOND
 
-_SIDE_KINDS = {Kind.SERVICE: (Kind.ICMP, Kind.FRAGMENT), Kind.SYN_ACK: (Kind.ICMP, Kind.RST_FIN)}
+_SIDE_KINDS = {
+    TrafficClass.SERVICE: (TrafficClass.ICMP, TrafficClass.FRAGMENT),
+    TrafficClass.SYN_ACK: (TrafficClass.ICMP, TrafficClass.RST_FIN),
+}
 _LEAST_SHARE = 0.01  # of the leader's packets
 _LEAST_RISE, _FEWEST_PACKETS = 5, 20
 

@@ -71,7 +71,7 @@ class LaneStates:
         run = [*(earlier.verdicts if earlier and was_pending else ()), verdict][-_LONGEST_RUN:]
         evidence = _evidence_in(run, threshold)
         if evidence >= _ENOUGH_LOG_ODDS and len(run) >= least_ticks and verdict.probability >= threshold:
-            return verdict._replace(began=min(each.began for each in run))
+            return verdict._replace(began=min(verdict.began for verdict in run))
         if evidence > 0 or not was_pending:  # any doubt earns a second look, and no more
             self._pending[verdict.lane] = _Run(tick, run if evidence > 0 else [])
             self._meter.watch(verdict.lane, EACH_TICK)
@@ -119,7 +119,7 @@ def _evidence_in(run: Sequence[Verdict], threshold: float) -> float:
     """No verdict counts for much more than the latest, so that a first impression cannot decide."""
     neutral = _log_odds(threshold) - _ENOUGH_LOG_ODDS / DOUBTFUL_TICKS
     latest = max(_log_odds(run[-1].probability), neutral + 2 * _ENOUGH_LOG_ODDS / DOUBTFUL_TICKS)
-    return sum(min(_log_odds(each.probability), latest) - neutral for each in run)
+    return sum(min(_log_odds(verdict.probability), latest) - neutral for verdict in run)
 
 
 def _log_odds(probability: float) -> float:

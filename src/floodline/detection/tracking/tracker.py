@@ -8,17 +8,24 @@ from floodline.detection.tracking.open_incident import Component, OpenIncident
 from floodline.detection.tracking.side_traffic import side_traffic_of
 from floodline.detection.tracking.states import DOUBTFUL_TICKS, SURE_TICKS, LaneStates, Reason
 from floodline.detection.tracking.verdicts import Verdict
-from floodline.measure.kinds import Kind
+from floodline.measure.classes import TrafficClass
 from floodline.measure.meter import Meter, Tick
 from floodline.measure.state import BLOCK, HOST, REGION, TICK, TICKS_A_SECOND
-from floodline.traffic.addresses import Network, covering, holds, meet
+from floodline.traffic.addresses import Network, contains, covering, overlaps
 from floodline.traffic.record import SECOND, Rows
 
 HOLD = 60 * SECOND  # a pause shorter than this does not end an incident
 LONGEST_INCIDENT = 86_400 * SECOND  # then a new one begins, as its timeline must not grow for ever
 
 _TURN = {BLOCK: 0, HOST: 1, REGION: 2}  # a block speaks for its hosts; a region only for what is left
-_REPLY_KINDS = {Kind.SYN_ACK, Kind.RST_FIN, Kind.ICMP, Kind.SERVICE, Kind.ACK, Kind.FRAGMENT}
+_REPLY_KINDS = {
+    TrafficClass.SYN_ACK,
+    TrafficClass.RST_FIN,
+    TrafficClass.ICMP,
+    TrafficClass.SERVICE,
+    TrafficClass.ACK,
+    TrafficClass.FRAGMENT,
+}
 _TICKS_FOR_HOSTS = 25  # to speak for themselves, before their prefix does
 _SPEAKING_PPS, _SPEAKING_SAMPLES = 30, 3  # from which a host soon has a verdict of its own
 
@@ -57,17 +64,17 @@ class Tracker:
             verdict = verdict._replace(surprise=component.surprise)
         component.note(self._meter, verdict)
         self._add_side_traffic(component, incident, verdict)
-        if component.level != HOST and not holds(incident.target, component.target):  # it may be moving
+        if component.level != HOST and not contains(incident.target, component.target):  # it may be moving
             rows = self._meter.recent_rows(verdict.lane, verdict.began)
             is_clear = _hosts_hit(verdict) >= FEWEST_HOSTS and len(rows) and _ordinary_share(verdict) < 1 / 4
-            if is_clear and not holds(incident.target, hit := hit_range(rows, _strays(verdict))):
+            if is_clear and not contains(incident.target, hit := hit_range(rows, _strays(verdict))):
                 self._widen(incident, hit)
 
     def close_before(self, now: int | None, under_mitigation: Collection[Network]) -> Iterator[OpenIncident]:
         """Those that are over by this time, or all. A rule may hide an attack, so its incident stays open."""
         self.states.forget_before(self._meter.now // TICK)
         for incident in self.incidents:
-            if now is not None and any(meet(each, incident.target) for each in under_mitigation):
+            if now is not None and any(overlaps(target, incident.target) for target in under_mitigation):
                 incident.mitigated_until = now
             if now is None or _is_over(incident, now):
                 self._close(incident, self._meter.now if now is None else now)
@@ -140,7 +147,10 @@ class Tracker:
         if component.level != HOST:
             self._widen(incident, target)
         elif is_new and (members := self.incidents.group_around(target, component.kind)):
-            hit, began = covering(*(each.target for each in members)), min(each.began for each in members)
+            hit, began = (
+                covering(*(member.target for member in members)),
+                min(member.began for member in members),
+            )
             incident = OpenIncident(self._meter, hit, began, tick, 0)
             self.incidents.add(incident)
             for member in members:
@@ -186,10 +196,10 @@ class Tracker:
         """Cover a range, and leave the reporting to the widest lanes."""
         self.incidents.widen(incident, hit)
         live = list(incident.live_components())
-        prefixes = [each for each in live if each.level != HOST]
+        prefixes = [component for component in live if component.level != HOST]
         for component in live:
             self.states.alerting[component.lane] = component, incident
-            if any(each.counts_in(component) for each in prefixes if each.level > component.level):
+            if any(prefix.counts_in(component) for prefix in prefixes if prefix.level > component.level):
                 self.states.release(component.lane, self._meter.now)
 
 

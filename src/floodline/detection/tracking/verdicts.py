@@ -44,11 +44,11 @@ class Verdict(NamedTuple):
         return self.packets - (self.usual_pps if self.usual_pps < self.packets else 0)
 
 
-def column(tick: Tick, name: str) -> NDArray[np.float32]:
+def feature_column(tick: Tick, name: str) -> NDArray[np.float32]:
     return tick.features[:, _COLUMNS[name]]
 
 
-def moment(time: int, shift: int) -> datetime:
+def traffic_time(time: int, shift: int) -> datetime:
     """From the meter's time to the traffic's."""
     return _EPOCH + timedelta(microseconds=(time - shift) // 1000)
 

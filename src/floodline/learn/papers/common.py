@@ -6,10 +6,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from floodline.errors import InputError
-from floodline.learn.estimator import Method, Rows, settings
-from floodline.learn.examples import WINDOWS, Indexes, Layout
-from floodline.learn.stages import bounds_on_scaled, fill_with_medians, logarithms_of_skewed
-from floodline.learn.unknowns import marks_of_known
+from floodline.learn.data.examples import WINDOWS, Indexes, Layout
+from floodline.learn.methods.estimator import Method, TrainingRows, settings
+from floodline.learn.methods.stages import (
+    bounds_on_scaled,
+    fill_with_medians,
+    logarithms_of_skewed,
+    marks_of_known,
+)
 from floodline.model.preparation import Step
 
 
@@ -18,7 +22,7 @@ class CleaningMethod(Method):
     marks_unknown: bool = True  # a column says where a value was filled in
     logarithms: bool = True  # of skewed columns, before scaling
 
-    def _clean(self, rows: Rows, *, compress: bool = True) -> Rows:
+    def _clean(self, rows: TrainingRows, *, compress: bool = True) -> TrainingRows:
         """Leaves no unknown value. The columns keep their places, and the marks follow them."""
         count = rows.values.shape[-1]
         if self.marks_unknown and len(gapped := distinct_marks(np.isnan(rows.latest))):
@@ -28,7 +32,7 @@ class CleaningMethod(Method):
             rows = self._prepare_with(logarithms_of_skewed(rows.latest[:, :count]), rows)
         return rows
 
-    def _scale(self, scaling: Step, rows: Rows) -> Rows:
+    def _scale(self, scaling: Step, rows: TrainingRows) -> TrainingRows:
         rows = self._prepare_with(scaling, rows)
         return self._prepare_with(bounds_on_scaled(rows.latest), rows)
 

@@ -8,12 +8,12 @@ import numpy as np
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.tree import DecisionTreeClassifier
 
-from floodline.learn.estimator import Context, Rows, settings
-from floodline.learn.examples import Indexes, spread_over
+from floodline.learn.data.examples import Indexes, spread_over
+from floodline.learn.methods.estimator import Context, TrainingRows, settings
+from floodline.learn.methods.stages import scaling, step_of, z_scores
 from floodline.learn.papers.common import lane_kinds, require, require_choice
 from floodline.learn.papers.recurrent import Layer, RecurrentMethod
 from floodline.learn.spaces import Space, Span
-from floodline.learn.stages import scaling, step_of, z_scores
 from floodline.model.preparation import Step, Values
 
 _ROWS_TO_RANK_ON = 6000
@@ -48,7 +48,7 @@ class LstmBigru(RecurrentMethod):
     def _layers(self) -> Sequence[Layer]:
         return [("lstm", self.lstm_units, False), ("gru", self.gru_units, True)]
 
-    def _prepare(self, rows: Rows, context: Context) -> Rows:
+    def _prepare(self, rows: TrainingRows, context: Context) -> TrainingRows:
         require_choice("scaling", self.scaling, ("z-score", "interquartile"))
         require_choice("elimination", self.elimination, ("forest", "tree", "none"))
         require({"fewest_features must be at least 1": self.fewest_features >= 1})
@@ -64,12 +64,12 @@ class LstmBigru(RecurrentMethod):
         self.features_ = sorted({*sets[best].tolist(), *lane_kinds(context.layout)})
         return self._prepare_with(step_of("select", self.features_), rows)
 
-    def _eliminate(self, rows: Rows, context: Context) -> Iterator[tuple[Indexes, float]]:
+    def _eliminate(self, rows: TrainingRows, context: Context) -> Iterator[tuple[Indexes, float]]:
         """Ever fewer features, ranked anew each round, each set with its Brier score on validation rows."""
         validation = self._validation(context)
         assert validation is not None
         rows, validation = (
-            each[spread_over(np.arange(len(each)), _ROWS_TO_RANK_ON)] for each in (rows, validation)
+            part[spread_over(np.arange(len(part)), _ROWS_TO_RANK_ON)] for part in (rows, validation)
         )
         kept = np.arange(rows.values.shape[-1])
         while True:

@@ -7,15 +7,15 @@ import numpy as np
 from onnx import helper
 from sklearn.metrics import roc_auc_score
 
-from floodline.learn.estimator import Context, Rows, settings
-from floodline.learn.graphs import serialised
+from floodline.learn.data.splits import validation_rows
+from floodline.learn.export.graphs import serialised
+from floodline.learn.methods.estimator import Context, TrainingRows, settings
+from floodline.learn.methods.shallow.gaussian import GaussianBayes
+from floodline.learn.methods.shallow.softmax import Doubles, SoftmaxModel
+from floodline.learn.methods.shallow.svm import KernelSvm
+from floodline.learn.methods.stages import z_scores
 from floodline.learn.papers.common import CleaningMethod, require, require_choice
-from floodline.learn.shallow.gaussian import GaussianBayes
-from floodline.learn.shallow.softmax import Doubles, SoftmaxModel
-from floodline.learn.shallow.svm import KernelSvm
 from floodline.learn.spaces import Space, Span
-from floodline.learn.splits import validation_rows
-from floodline.learn.stages import z_scores
 from floodline.model.graph import OUTPUT
 from floodline.model.predictor import Probabilities, attack_probability
 from floodline.model.preparation import Values
@@ -36,13 +36,13 @@ class NaiveBayes(CleaningMethod):
     def _members(self) -> list[SoftmaxModel]:
         return [GaussianBayes(var_smoothing=self.var_smoothing, tempered=self.tempered)]
 
-    def _fitted_members(self, rows: Rows) -> list[SoftmaxModel]:
-        return [each.fit(rows.values, rows.classes, rows.weights) for each in self._members()]
+    def _fitted_members(self, rows: TrainingRows) -> list[SoftmaxModel]:
+        return [member.fit(rows.values, rows.classes, rows.weights) for member in self._members()]
 
-    def _shares(self, training: Rows, context: Context) -> Doubles:
+    def _shares(self, training: TrainingRows, context: Context) -> Doubles:
         return np.full(len(self.members_), 1 / len(self.members_))
 
-    def _fit(self, rows: Rows, context: Context) -> None:
+    def _fit(self, rows: TrainingRows, context: Context) -> None:
         require({"var_smoothing must be at least 0": self.var_smoothing >= 0})
         rows = self._clean(rows)
         rows = self._scale(z_scores(rows.values), rows)
@@ -50,7 +50,7 @@ class NaiveBayes(CleaningMethod):
         self.shares_ = self._shares(rows, context)
 
     def _probabilities(self, prepared: Values, present: Values | None) -> Probabilities:
-        return np.tensordot(self.shares_, [each.predict_proba(prepared) for each in self.members_], 1)
+        return np.tensordot(self.shares_, [member.predict_proba(prepared) for member in self.members_], 1)
 
     def _graph(self) -> bytes:
         nodes, votes = [], []
@@ -97,7 +97,7 @@ class NbSvm(NaiveBayes):
         )
         return [*super()._members(), machine]
 
-    def _shares(self, training: Rows, context: Context) -> Doubles:
+    def _shares(self, training: TrainingRows, context: Context) -> Doubles:
         if self.weighting == "equal":
             return super()._shares(training, context)
         members, rows = self.members_, self._validation(context)
@@ -106,8 +106,10 @@ class NbSvm(NaiveBayes):
             is_held = validation_rows(np.arange(len(training)), training.classes, rng)
             members, rows = self._fitted_members(training[~is_held]), training[is_held]
         if rows and len(np.unique(attack := rows.classes != 0)) == 2:
-            answers = (attack_probability(each.predict_proba(rows.values)) for each in members)
-            areas = np.array([roc_auc_score(attack, each, sample_weight=rows.weights) for each in answers])
+            answers = (attack_probability(member.predict_proba(rows.values)) for member in members)
+            areas = np.array(
+                [roc_auc_score(attack, answer, sample_weight=rows.weights) for answer in answers]
+            )
             if areas.any():
                 return np.asarray(areas / areas.sum())
         self.notes_.append("AUROC weights: the validation rows are too few, so both models count the same.")

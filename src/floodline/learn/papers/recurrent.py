@@ -5,10 +5,10 @@ from dataclasses import replace
 
 from torch import Tensor, nn
 
-from floodline.learn.estimator import Context, Rows, settings
-from floodline.learn.networks.layers import CELLS, Shape, Steps, last_states
-from floodline.learn.networks.loop import Schedule
-from floodline.learn.networks.method import NetworkMethod
+from floodline.learn.methods.estimator import Context, TrainingRows, settings
+from floodline.learn.methods.networks.layers import CELLS, Shape, Steps, last_states
+from floodline.learn.methods.networks.loop import Schedule
+from floodline.learn.methods.networks.method import NetworkMethod
 from floodline.learn.papers.common import CleaningMethod, require
 
 Layer = tuple[str, int, bool]  # its cell, its units, and whether it reads both ways
@@ -46,7 +46,7 @@ class RecurrentMethod(CleaningMethod, NetworkMethod):
     def _layers(self) -> Sequence[Layer]:
         raise NotImplementedError
 
-    def _fit(self, rows: Rows, context: Context) -> None:
+    def _fit(self, rows: TrainingRows, context: Context) -> None:
         counts = (self.epochs, self.batch_size, self.features_per_step, self.most_sequences)
         require(
             {
@@ -54,7 +54,7 @@ class RecurrentMethod(CleaningMethod, NetworkMethod):
                 "learning_rate must be above 0": self.learning_rate > 0,
                 "for a layer's units must be at least 1": all(units >= 1 for _, units, _ in self._layers()),
                 "epochs, batch_size, features_per_step or most_sequences is below 1": all(
-                    each is None or each >= 1 for each in counts
+                    count is None or count >= 1 for count in counts
                 ),
             }
         )

@@ -38,7 +38,7 @@ class OrcaSampler(BaseSampler):
         if len(study.directions) > 1:
             raise ValueError("the orca search takes one objective")
         shared = intersection_search_space(study.get_trials(deepcopy=False))
-        return {name: each for name, each in shared.items() if not each.single()}
+        return {name: distribution for name, distribution in shared.items() if not distribution.single()}
 
     def sample_relative(
         self, study: Study, trial: FrozenTrial, search_space: dict[str, BaseDistribution]
@@ -50,8 +50,8 @@ class OrcaSampler(BaseSampler):
                 self._start(study, search_space)
             self._running = trial.number
             return {
-                name: _value(each, float(share))
-                for (name, each), share in zip(self._space.items(), self._point, strict=True)
+                name: _value(distribution, float(share))
+                for (name, distribution), share in zip(self._space.items(), self._point, strict=True)
             }
 
     def sample_independent(
@@ -70,7 +70,7 @@ class OrcaSampler(BaseSampler):
     def _start(self, study: Study, space: dict[str, BaseDistribution]) -> None:
         known = [
             Orca(
-                np.array([_share(each, trial.params[name]) for name, each in space.items()]),
+                np.array([_share(distribution, trial.params[name]) for name, distribution in space.items()]),
                 _loss(study, trial.values),
             )
             for trial in study.get_trials(deepcopy=False, states=[TrialState.COMPLETE])

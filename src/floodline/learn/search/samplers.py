@@ -29,7 +29,9 @@ def proposals(
     """`known` is a trial that was made already."""
     if search == "grid":
         return _grid(space, planned, seed)
-    distributions = {name: _distribution(each, ordered=search == "cmaes") for name, each in space.items()}
+    distributions = {
+        name: _distribution(choices, ordered=search == "cmaes") for name, choices in space.items()
+    }
     study = _quiet_study(_sampler(search, planned, seed))
     if known and math.isfinite(known[1]) and (params := _params(space, known[0])):
         study.add_trial(create_trial(params=params, distributions=distributions, value=known[1]))
@@ -41,8 +43,8 @@ def _asked(study: optuna.Study, space: Space, distributions: dict[str, BaseDistr
         trial = study.ask(distributions)
         params = trial.params
         loss = yield {
-            name: params[name] if isinstance(each, Span) else each[params[name]]
-            for name, each in space.items()
+            name: params[name] if isinstance(choices, Span) else choices[params[name]]
+            for name, choices in space.items()
         }
         if math.isfinite(loss):
             study.tell(trial, loss)

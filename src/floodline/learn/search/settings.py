@@ -10,11 +10,11 @@ from types import NoneType, UnionType
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Union, get_args, get_origin, get_type_hints
 
 from floodline.errors import InputError
-from floodline.learn.methods import known_method, suggestion
+from floodline.learn.methods.registry import known_method, suggestion
 from floodline.learn.spaces import Span
 
 if TYPE_CHECKING:
-    from floodline.learn.estimator import Method
+    from floodline.learn.methods.estimator import Method
 
 MAX_FILE_BYTES = 1 << 20
 
@@ -59,13 +59,13 @@ def read_settings(path: Path | None, assignments: Iterable[str] = ()) -> dict[st
 def method_and_settings(text: str) -> tuple[str, dict[str, object]]:
     """From NAME, or NAME:SETTING=VALUE,SETTING=VALUE."""
     name, _, own = text.partition(":")
-    return known_method(name), _spelled(_assignment(each) for each in own.split(",") if each.strip())
+    return known_method(name), _spelled(_assignment(text) for text in own.split(",") if text.strip())
 
 
 def annotations_of(method: "Method") -> dict[str, Any]:
     """The seed is an option of the command, and no setting."""
     hints = get_type_hints(type(method))
-    return {each.name: hints[each.name] for each in fields(method) if each.name != "random_state"}
+    return {field.name: hints[field.name] for field in fields(method) if field.name != "random_state"}
 
 
 def setting_names(method: "Method") -> list[str]:
@@ -78,7 +78,7 @@ def typed_settings(name: str, method: "Method", settings: Mapping[str, object]) 
     for spelled, given in settings.items():
         if (key := keys.get(spelled)) is None:
             raise no_such_setting(f"{name} has no", spelled, annotations)
-        fitting = [each for each in _readings(given) if _is_a(each, annotations[key])]
+        fitting = [reading for reading in _readings(given) if _is_a(reading, annotations[key])]
         if not fitting:
             raise InputError(f"{name}: {key} must be {described(annotations[key])}, not {given!r}")
         typed[key] = value = fitting[0]
@@ -102,20 +102,21 @@ def no_such_setting(opening: str, key: str, known: Iterable[str]) -> InputError:
 
 
 def described(annotation: Any) -> str:
-    *others, last = (_KINDS.get(each) or str(each) for each in _options(annotation))
+    *others, last = (_KINDS.get(option) or str(option) for option in _options(annotation))
     return f"{', '.join(others)} or {last}" if others else last
 
 
 def _options(annotation: Any) -> list[Any]:
     """Types and literal values."""
     if get_origin(annotation) in (Union, UnionType, Literal):
-        return [option for each in get_args(annotation) for option in _options(each)]
+        return [option for argument in get_args(annotation) for option in _options(argument)]
     return [annotation]
 
 
 def _is_a(value: object, annotation: Any) -> bool:
     return any(
-        type(value) is each or (type(value) is type(each) and value == each) for each in _options(annotation)
+        type(value) is option or (type(value) is type(option) and value == option)
+        for option in _options(annotation)
     )
 
 

@@ -9,9 +9,9 @@ import numpy as np
 from sklearn.base import clone
 
 from floodline.errors import InputError
-from floodline.learn.estimator import Context, Method, Rows
-from floodline.learn.examples import Indexes
-from floodline.learn.fitting import Fit, Task, probabilities_of
+from floodline.learn.data.examples import Indexes
+from floodline.learn.evaluation.fitting import Fit, Task, probabilities_of
+from floodline.learn.methods.estimator import Context, Method, TrainingRows
 from floodline.learn.search.journal import Score
 from floodline.model.predictor import Probabilities
 
@@ -24,9 +24,9 @@ class Bench:
 
     method: Method
     task: Task
-    train: Rows
-    watched: Rows | None  # what the method takes for its validation rows; it may fit parts on them
-    scored: Rows
+    train: TrainingRows
+    watched: TrainingRows | None  # what the method takes for its validation rows; it may fit parts on them
+    scored: TrainingRows
 
     @classmethod
     def of(cls, method: Method, task: Task, train: Indexes, scored: Indexes, most: int) -> "Bench":
@@ -72,11 +72,11 @@ class Bench:
         yield repr((type(method), method.get_params(), task.examples.layout, task.classes)).encode()
         for rows in filter(None, (self.train, self.watched, self.scored)):
             yield from (
-                each.tobytes() for each in (rows.values, rows.classes, rows.weights) if each is not None
+                array.tobytes() for array in (rows.values, rows.classes, rows.weights) if array is not None
             )
 
 
-def _losses(answer: Probabilities, rows: Rows) -> tuple[float, float]:
+def _losses(answer: Probabilities, rows: TrainingRows) -> tuple[float, float]:
     error = float(np.average(answer.argmax(axis=1) != rows.classes, weights=rows.weights))
     squared = np.square(answer - np.eye(answer.shape[1])[rows.classes]).sum(axis=1)
     return error + _TIE_BREAK * float(np.average(squared, weights=rows.weights)), error

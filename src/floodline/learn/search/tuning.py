@@ -11,12 +11,12 @@ from time import monotonic, perf_counter
 from sklearn.base import clone
 
 from floodline.errors import InputError
-from floodline.learn.estimator import Method
-from floodline.learn.examples import Indexes
-from floodline.learn.fitting import Fit, Task, fit
-from floodline.learn.methods import needing_extras
+from floodline.learn.data.examples import Indexes
+from floodline.learn.evaluation.fitting import Fit, Task, fit
+from floodline.learn.methods.estimator import Method
+from floodline.learn.methods.registry import needing_extras
 from floodline.learn.results import Search, Trial
-from floodline.learn.search.effort import MAX_TRIALS, Effort
+from floodline.learn.search.budget import MAX_TRIALS, Budget
 from floodline.learn.search.journal import Journal, Score
 from floodline.learn.search.trials import Bench
 
@@ -28,7 +28,7 @@ _SLACK = 1.3  # on the estimated time of a full fit
 
 
 def tuned_fit(
-    method: Method, task: Task, rows: Indexes, *, validates: bool, threads: int, effort: Effort
+    method: Method, task: Task, rows: Indexes, *, validates: bool, threads: int, effort: Budget
 ) -> Fit:
     def fit_with(settings: dict[str, object]) -> Fit:
         chosen = clone(method).set_params(**settings)
@@ -62,7 +62,7 @@ def tuned_fit(
 
 
 class _Tuning:
-    def __init__(self, bench: Bench, effort: Effort, threads: int, full_seconds: float) -> None:
+    def __init__(self, bench: Bench, effort: Budget, threads: int, full_seconds: float) -> None:
         self.bench, self.effort, self.threads, self.full_seconds = bench, effort, threads, full_seconds
         self.journal = effort.journals.open(bench.identity()) if effort.journals else Journal()
         self.scores: list[Score] = []
@@ -123,7 +123,7 @@ class _Tuning:
         if monotonic() + (0 if is_resumed else usual) >= deadline:
             return inf
         if score is None:
-            errors = [each.error for each in self.scores if each.error is not None]
+            errors = [score.error for score in self.scores if score.error is not None]
             lowest = f", lowest error {min(errors):.2%}" if errors else ""
             self.effort.tell(f"trial {len(self.scores) + 1}{of_so_many}{lowest}")
             score = next(self.ahead) if self.ahead else self.bench.score(settings, self.threads, deadline)
@@ -140,7 +140,7 @@ class _Tuning:
         return self.full_seconds * (1 if own.failure else score.seconds / own.seconds)
 
 
-def _trials_wanted(method: Method, effort: Effort) -> int:
+def _trials_wanted(method: Method, effort: Budget) -> int:
     if effort.trials is not None:
         return effort.trials
     if isfinite(effort.deadline):
@@ -148,7 +148,7 @@ def _trials_wanted(method: Method, effort: Effort) -> int:
     return method.default_trials or (_TRIALS_WHEN_NAMED if effort.search else 0)
 
 
-def _obstacle(method: Method, effort: Effort, scored_on: Indexes) -> str | None:
+def _obstacle(method: Method, effort: Budget, scored_on: Indexes) -> str | None:
     if not method.space.keys() - effort.fixed:
         return (
             "every setting that it would try is fixed" if method.space else "the method has nothing to tune"

@@ -9,7 +9,7 @@ import numpy as np
 from floodline.compiled import inlined, subroutine
 from floodline.measure.flow_schema import FLAG_NAMES, FLOW_FEATURES
 from floodline.measure.flows.counting import UNKNOWN, signed
-from floodline.measure.flows.state import BACKWARD, FORWARD, MICROSECONDS, FlowTable
+from floodline.measure.flows.state import BACKWARD, FORWARD, MICROSECONDS, FlowSlots
 from floodline.traffic.record import Row
 
 _FLAGS = len(FLAG_NAMES)
@@ -42,7 +42,7 @@ FEATURES = _record(
 
 
 @subroutine
-def describe_flow(table: FlowTable, place: int, out: Row) -> None:
+def describe_flow(table: FlowSlots, place: int, out: Row) -> None:
     flow: Row = table.flows[place]
     forward: Row = table.sides[2 * place + FORWARD]
     backward: Row = table.sides[2 * place + BACKWARD]

@@ -16,7 +16,7 @@ CAPACITY = 750_000  # of 448 bytes each
 _FLOWS_AT_A_TIME = 1 << 14
 
 
-class Flows(NamedTuple):
+class EndedFlows(NamedTuple):
     keys: Rows
     features: NDArray[
         np.float64
@@ -42,7 +42,7 @@ class FlowMeter:
         room = _FLOWS_AT_A_TIME if keeps_ended else 0
         self._keys, self._features = np.zeros(room, KEY), np.zeros(room, FEATURES)
 
-    def feed(self, batch: Batch) -> Iterator[Flows]:
+    def feed(self, batch: Batch) -> Iterator[EndedFlows]:
         """Take the next rows. Ended flows are held back until there are enough of them."""
         rows, addressed = batch.rows, np.empty(len(batch.rows), ADDRESSED)
         address_rows(self._table, rows, batch.data, addressed)
@@ -57,7 +57,7 @@ class FlowMeter:
         for _ in self.feed(batch):
             pass
 
-    def finish(self) -> Iterator[Flows]:
+    def finish(self) -> Iterator[EndedFlows]:
         """End every flow. Yields at least once."""
         while True:
             retire_flows(self._table, self._keys, self._features)
@@ -78,9 +78,9 @@ class FlowMeter:
         """How many flows were still open when they had to make room."""
         return int(self._ring["evicted"])
 
-    def _take(self) -> Flows:
+    def _take(self) -> EndedFlows:
         count, self._ring["retired"] = int(self._ring["retired"]), 0
-        return Flows(self._keys[:count].copy(), _as_matrix(self._features[:count]).copy(order="F"))
+        return EndedFlows(self._keys[:count].copy(), _as_matrix(self._features[:count]).copy(order="F"))
 
 
 def _as_matrix(features: Rows) -> NDArray[np.float64]:

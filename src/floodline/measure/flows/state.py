@@ -104,7 +104,7 @@ FIRST_FRAGMENT_SEEN = np.dtype(
 )
 
 
-class FlowTable(NamedTuple):
+class FlowSlots(NamedTuple):
     ring: Rows
     buckets: NDArray[np.uint32]  # the first place of each chain
     flows: Rows
@@ -114,12 +114,12 @@ class FlowTable(NamedTuple):
     first_fragments: Rows
 
 
-def new_flow_table(capacity: int) -> FlowTable:
+def new_flow_table(capacity: int) -> FlowSlots:
     ring = np.zeros(1, RING)
     # No result depends on the seed. It is secret so that nobody can send flows that share a chain.
     ring["seed"], ring["oldest"] = secrets.randbits(64), 1
     flows, sides = on_cache_lines(capacity + 1, FLOW), on_cache_lines(2 * (capacity + 1), SIDE)
-    return FlowTable(
+    return FlowSlots(
         ring=ring,
         buckets=np.zeros(_BUCKETS_A_FLOW << (capacity - 1).bit_length(), np.uint32),
         flows=flows,

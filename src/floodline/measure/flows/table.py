@@ -18,7 +18,7 @@ from floodline.measure.flows.state import (
     NO_FLOW,
     SIDE,
     TIMEOUT,
-    FlowTable,
+    FlowSlots,
 )
 from floodline.measure.hashing import address_hash, combine
 from floodline.traffic.record import (
@@ -48,7 +48,7 @@ _PORT_STEP = np.uint64(0x9E3779B97F4A7C15)
 
 
 @kernel
-def address_rows(table: FlowTable, rows: Rows, data: Bytes, addressed: Rows) -> None:
+def address_rows(table: FlowSlots, rows: Rows, data: Bytes, addressed: Rows) -> None:
     seed = table.ring[0]["seed"]
     for number in range(len(rows)):
         row: Row = rows[number]
@@ -63,7 +63,7 @@ def address_rows(table: FlowTable, rows: Rows, data: Bytes, addressed: Rows) -> 
 
 
 @kernel
-def count_rows(table: FlowTable, rows: Rows, data: Bytes, addressed: Rows, keys: Rows, features: Rows) -> int:
+def count_rows(table: FlowSlots, rows: Rows, data: Bytes, addressed: Rows, keys: Rows, features: Rows) -> int:
     """Returns how many rows it took before `keys` and `features` were full of retired flows.
 
     If those have no room at all, retired flows are dropped.
@@ -92,7 +92,7 @@ def count_rows(table: FlowTable, rows: Rows, data: Bytes, addressed: Rows, keys:
 
 
 @kernel
-def retire_flows(table: FlowTable, keys: Rows, features: Rows) -> None:
+def retire_flows(table: FlowSlots, keys: Rows, features: Rows) -> None:
     """As many as there is room for."""
     while table.ring[0]["flows"] and not _is_full(table, keys):
         _retire_oldest(table, keys, features)
@@ -100,7 +100,7 @@ def retire_flows(table: FlowTable, keys: Rows, features: Rows) -> None:
 
 @kernel
 def look_up(
-    table: FlowTable, rows: Rows, places: NDArray[np.int64], sent: NDArray[np.int64], features: Rows
+    table: FlowSlots, rows: Rows, places: NDArray[np.int64], sent: NDArray[np.int64], features: Rows
 ) -> None:
     """For each row: the place of its flow, the packets that its sender has sent in it, and its features."""
     for number in range(len(rows)):
@@ -112,7 +112,7 @@ def look_up(
 
 
 @inlined
-def _bucket_of(table: FlowTable, row: Row, ports: Row, seed: np.uint64) -> np.uint32:
+def _bucket_of(table: FlowSlots, row: Row, ports: Row, seed: np.uint64) -> np.uint32:
     sender = address_hash(row.source_high, row.source_low, seed) + np.uint64(ports.source_port) * _PORT_STEP
     receiver = address_hash(row.destination_high, row.destination_low, seed)
     receiver += np.uint64(ports.destination_port) * _PORT_STEP
@@ -121,7 +121,7 @@ def _bucket_of(table: FlowTable, row: Row, ports: Row, seed: np.uint64) -> np.ui
 
 
 @inlined
-def _look_ahead(table: FlowTable, addressed: Rows, number: int) -> None:
+def _look_ahead(table: FlowSlots, addressed: Rows, number: int) -> None:
     last = len(addressed) - 1
     prefetch(table.buckets, np.int64(addressed[min(number + 2 * _LOOK_AHEAD, last)]["bucket"]))
     place = np.int64(table.buckets[addressed[min(number + _LOOK_AHEAD, last)]["bucket"]])
@@ -132,7 +132,7 @@ def _look_ahead(table: FlowTable, addressed: Rows, number: int) -> None:
 
 
 @inlined
-def _find(table: FlowTable, row: Row, ports: Row, bucket: np.uint32) -> tuple[int, int]:
+def _find(table: FlowSlots, row: Row, ports: Row, bucket: np.uint32) -> tuple[int, int]:
     """The place of the latest flow with the row's key, or NO_FLOW, and the row's direction in it."""
     place = np.int64(table.buckets[bucket])
     while place != NO_FLOW:
@@ -165,20 +165,20 @@ def _is_over(flow: Row, time: int) -> bool:
 
 
 @inlined
-def _is_oldest_over(table: FlowTable, time: int) -> bool:
+def _is_oldest_over(table: FlowSlots, time: int) -> bool:
     ring: Row = table.ring[0]
     return bool(ring.flows > 0 and _is_over(table.flows[ring.oldest], time))
 
 
 @inlined
-def _sides_that_sent(table: FlowTable, place: int, flag_bit: int) -> int:
+def _sides_that_sent(table: FlowSlots, place: int, flag_bit: int) -> int:
     forward: Row = table.sides[2 * place + FORWARD]
     backward: Row = table.sides[2 * place + BACKWARD]
     return int(forward.flags[flag_bit] > 0) + int(backward.flags[flag_bit] > 0)
 
 
 @inlined
-def _reopens(table: FlowTable, place: int, row: Row) -> bool:
+def _reopens(table: FlowSlots, place: int, row: Row) -> bool:
     """Last ACKs and repeated FINs belong to a closed connection. Only a SYN starts the next."""
     if row.tcp_flags & (SYN | ACK | FIN | RST) != SYN:
         return False
@@ -186,24 +186,24 @@ def _reopens(table: FlowTable, place: int, row: Row) -> bool:
 
 
 @inlined
-def _is_open(table: FlowTable, place: int, time: int) -> bool:
+def _is_open(table: FlowSlots, place: int, time: int) -> bool:
     flow: Row = table.flows[place]
     is_closed = _sides_that_sent(table, place, FIN_BIT) == 2 or _sides_that_sent(table, place, RST_BIT) > 0
     return bool(flow.is_listed and not is_closed and not _is_over(flow, time))
 
 
 @inlined
-def _is_full(table: FlowTable, keys: Rows) -> bool:
+def _is_full(table: FlowSlots, keys: Rows) -> bool:
     return bool(0 < len(keys) == table.ring[0]["retired"])
 
 
 @inlined
-def _place_after(table: FlowTable, place: int, steps: int) -> int:
+def _place_after(table: FlowSlots, place: int, steps: int) -> int:
     return place + steps if place + steps < len(table.flows) else place + steps - (len(table.flows) - 1)
 
 
 @subroutine
-def _start_flow(table: FlowTable, earlier: int, row: Row, packet: Row, keys: Rows, features: Rows) -> int:
+def _start_flow(table: FlowSlots, earlier: int, row: Row, packet: Row, keys: Rows, features: Rows) -> int:
     """Returns its place. `earlier` is that of the flow that had its key."""
     ring: Row = table.ring[0]
     time = microseconds_of(row)
@@ -239,7 +239,7 @@ def _copy_ends(addresses: Row, ports: Row, to: Row) -> None:
 
 
 @inlined
-def _unlist(table: FlowTable, place: int) -> None:
+def _unlist(table: FlowSlots, place: int) -> None:
     flow: Row = table.flows[place]
     if not flow.is_listed:
         return
@@ -254,7 +254,7 @@ def _unlist(table: FlowTable, place: int) -> None:
 
 
 @subroutine
-def _retire_overdue(table: FlowTable, time: int, keys: Rows, features: Rows) -> None:
+def _retire_overdue(table: FlowSlots, time: int, keys: Rows, features: Rows) -> None:
     ring: Row = table.ring[0]
     while _is_oldest_over(table, ring.overdue_since) and _is_oldest_over(table, time):
         if _is_full(table, keys):
@@ -264,7 +264,7 @@ def _retire_overdue(table: FlowTable, time: int, keys: Rows, features: Rows) -> 
 
 
 @subroutine
-def _retire_oldest(table: FlowTable, keys: Rows, features: Rows) -> None:
+def _retire_oldest(table: FlowSlots, keys: Rows, features: Rows) -> None:
     ring: Row = table.ring[0]
     flow: Row = table.flows[ring.oldest]
     soon = min(ring.oldest + _LOOK_AHEAD, len(table.flows) - 1)

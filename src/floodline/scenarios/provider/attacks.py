@@ -12,7 +12,7 @@ from floodline.scenarios.packets import Numbers, put
 from floodline.scenarios.plan import SHAPES, Knobs, Plan
 from floodline.scenarios.provider.network import INTERFACES, UPLINKS, Demand, Topology
 from floodline.scenarios.scene import Label, check_choice, check_range
-from floodline.traffic.addresses import Network, holds, meet, network_of, parse_network, within
+from floodline.traffic.addresses import Network, contains, network_of, overlaps, parse_network, within
 from floodline.traffic.record import Rows
 
 _DRAWN_VECTORS = (*VOLUMETRIC, "amplification", "dns-query-flood", "gre-flood", "protocol-flood")
@@ -57,8 +57,8 @@ class PlannedFlood:
     def samples(self, topology: Topology) -> tuple[Rows, Numbers, list[FloodLabel]]:
         """Its drafts and the victim's in time order, the `ingress` of each, and each pulse's label."""
         rng = np.random.default_rng(self.seed)
-        sampling = np.array([each.sampling for each in topology.routers])
-        shares = np.array([each.share * (each.appears <= self.start) for each in topology.routers])
+        sampling = np.array([router.sampling for router in topology.routers])
+        shares = np.array([router.share * (router.appears <= self.start) for router in topology.routers])
         shares *= rng.lognormal(0, 1, len(shares)) / sampling
         shares /= shares.sum()  # of its samples
         one_in = float(shares @ sampling)
@@ -83,7 +83,7 @@ def planned(
 ) -> list[PlannedFlood]:
     """In order of their starts. Drawn targets are apart from each other, as far as the network has room."""
     found: list[PlannedFlood] = []
-    fastest = _FASTEST / max(each.sampling for each in topology.routers)
+    fastest = _FASTEST / max(router.sampling for router in topology.routers)
     for flood in floods:
         start = seconds * plan.rng.uniform(0.25, 0.85) if flood.start is None else flood.start
         check_range("a flood's start", start, 0, float(np.nextafter(seconds, -inf)))
@@ -105,15 +105,15 @@ def planned(
         if victim in VICTIMS:
             for attempt in range(_TRIES):
                 target = _victim(plan, str(victim), topology, demand, attempt)
-                if not any(meet(target, other.target) for other in found):
+                if not any(overlaps(target, other.target) for other in found):
                     break
         else:
             target = parse_network(victim)
-            if not any(holds(prefix, target) for prefix in topology.site):
+            if not any(contains(prefix, target) for prefix in topology.site):
                 raise InputError(f"{target} is outside the site: {', '.join(map(str, topology.site))}")
         seed = int(plan.rng.integers(1 << 62))
         found.append(PlannedFlood(seed, vector, target, rate, start, length, ramp, flood.shape))
-    return sorted(found, key=lambda each: each.start)
+    return sorted(found, key=lambda planned: planned.start)
 
 
 def _victim(plan: Plan, kind: str, topology: Topology, demand: Demand, attempt: int) -> Network:
@@ -125,6 +125,8 @@ def _victim(plan: Plan, kind: str, topology: Topology, demand: Demand, attempt: 
     address = network_of(high[host], low[host], 0)
     if kind != "carpet":
         return address
-    room = next(each.max_prefixlen - each.prefixlen for each in topology.site if holds(each, address))
+    room = next(
+        prefix.max_prefixlen - prefix.prefixlen for prefix in topology.site if contains(prefix, address)
+    )
     bits = plan.pick(64, 72, 80) if address.version == 6 else min(plan.pick(6, 8, 8, 8, 10, 12, 16), room)
     return ip_network((address.network_address, address.max_prefixlen - bits), strict=False)

@@ -91,20 +91,20 @@ def as_table(services: Sequence[Service]) -> Rows:
     return np.array(
         [
             (
-                each.server_share,
-                each.from_server,
-                each.from_client,
-                (each.ports * _MOST_PORTS)[:_MOST_PORTS],
-                len(each.ports),
-                each.protocol,
-                _NEW_PORT if each.client_port is None else each.client_port,
-                *(each.flags or (0, 0)),
-                each.is_served,
-                each.is_scattered,
-                each.has_own_peers,
-                each.flags is not None,
+                service.server_share,
+                service.from_server,
+                service.from_client,
+                (service.ports * _MOST_PORTS)[:_MOST_PORTS],
+                len(service.ports),
+                service.protocol,
+                _NEW_PORT if service.client_port is None else service.client_port,
+                *(service.flags or (0, 0)),
+                service.is_served,
+                service.is_scattered,
+                service.has_own_peers,
+                service.flags is not None,
             )
-            for each in services
+            for service in services
         ],
         _SERVICE,
     )

@@ -96,13 +96,15 @@ class OrdinaryFlows:
     def _arrivals(self, number: int, load: Load, start: float, end: float) -> Rows:
         rng, routers = self._rng, self._topology.routers
         router = np.repeat(np.arange(len(routers)) if load.router is None else load.router, _CLASSES)
-        share = np.array([each.share if load.router is None else 1 for each in routers])[router] / _CLASSES
+        share = (
+            np.array([router.share if load.router is None else 1 for router in routers])[router] / _CLASSES
+        )
         strata = (np.arange(len(router)) % _CLASSES + rng.random(len(router))) / _CLASSES
         seconds, pps = (
             _between(load.service.seconds, strata),
             _between(load.service.pps, rng.random(len(router))),
         )
-        rate = pps / np.array([each.sampling for each in routers])[router]
+        rate = pps / np.array([router.sampling for router in routers])[router]
         seen = -np.expm1(-rate * seconds)  # the chance that a flow is sampled at all
         each_second = load.pps * share / (pps * seconds) * seen
         if start == -inf:

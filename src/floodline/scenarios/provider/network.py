@@ -175,7 +175,7 @@ class Demand:
 
     def _any_router(self) -> int:
         routers = self._topology.routers
-        return int(self._plan.rng.choice(len(routers), p=[each.share for each in routers]))
+        return int(self._plan.rng.choice(len(routers), p=[router.share for router in routers]))
 
     def _one_of(self, hosts: Numbers, *, busy: bool) -> Numbers:
         weights = self.host_pps[hosts] ** busy

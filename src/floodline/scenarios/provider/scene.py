@@ -10,7 +10,7 @@ import numpy as np
 
 from floodline.scenarios.catalogue import target_of
 from floodline.scenarios.files import START
-from floodline.scenarios.packets import Numbers, Times, joined
+from floodline.scenarios.packets import Numbers, Times, join_drafts
 from floodline.scenarios.plan import Plan
 from floodline.scenarios.provider.attacks import Flood, FloodLabel, PlannedFlood, planned
 from floodline.scenarios.provider.drafting import decode_drafts
@@ -135,7 +135,7 @@ class Provider:
     @cached_property
     def rates(self) -> Numbers:
         """The sampling rate of each `ingress`."""
-        return np.append(0, np.repeat([each.sampling for each in self.routers], INTERFACES))
+        return np.append(0, np.repeat([router.sampling for router in self.routers], INTERFACES))
 
     def _chunks(self, start: float) -> Iterator[Chunk]:
         ordinary = OrdinaryFlows(self._topology, self._demand, self._plan(_PACKETS).rng, start)
@@ -150,10 +150,12 @@ class Provider:
                 due = np.arange(*np.searchsorted(rows["time"], [begin, end]))
                 due = due[(ingress[due] % INTERFACES != 0) | (self.directions == 2)]
                 parts.append((rows.take(due), ingress[due]))
-            under_way = [each for each in under_way if len(each[0]) and each[0]["time"][-1] >= end]
-            drafts = joined([rows for rows, _ in parts]) if len(parts) > 1 else parts[0][0]
+            under_way = [flood for flood in under_way if len(flood[0]) and flood[0]["time"][-1] >= end]
+            drafts = join_drafts([rows for rows, _ in parts]) if len(parts) > 1 else parts[0][0]
             order = np.argsort(drafts["time"].copy())
-            yield Chunk(drafts.take(order), np.concatenate([each for _, each in parts])[order], end)
+            yield Chunk(
+                drafts.take(order), np.concatenate([interfaces for _, interfaces in parts])[order], end
+            )
 
     def _rows(self, chunk: Chunk) -> Rows:
         rows = np.zeros(len(chunk.drafts), RECORD)
@@ -173,11 +175,11 @@ class Provider:
 
     @cached_property
     def _appears(self) -> Times:
-        return np.append(0, np.repeat([each.appears for each in self.routers], INTERFACES))
+        return np.append(0, np.repeat([router.appears for router in self.routers], INTERFACES))
 
     @cached_property
     def _samples_per_second(self) -> float:
-        return sum(self.pps * each.share / each.sampling for each in self.routers)
+        return sum(self.pps * router.share / router.sampling for router in self.routers)
 
     @cached_property
     def _topology(self) -> Topology:

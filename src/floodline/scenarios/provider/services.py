@@ -69,8 +69,10 @@ DOWNLOADS = replace(
 )
 VIDEO = replace(DOWNLOADS, ports=(443,), pps=(120, 2500), seconds=(20, 2400), duty=(0.05, 0.5))
 QUIC_PAGES, QUIC_DOWNLOADS, QUIC_VIDEO = (
-    replace(each, protocol=UDP, ports=(443,), from_server=sizes, from_client=_QUIC_ACKS, server_share=share)
-    for each, sizes, share in (
+    replace(
+        service, protocol=UDP, ports=(443,), from_server=sizes, from_client=_QUIC_ACKS, server_share=share
+    )
+    for service, sizes, share in (
         (PAGES, _QUIC_FULL._replace(usual=0.55), 0.62),
         (DOWNLOADS, _QUIC_FULL, 0.85),
         (VIDEO, _QUIC_FULL, 0.88),
@@ -239,9 +241,9 @@ SERVERS: tuple[tuple[float, tuple[tuple[Service, float], ...]], ...] = (
     (6, ((GAMES.served(), 1),)),
     (3, ((VOICE.served(), 1), (MEETINGS.served(), 1), (SIP, 0.05))),
     (5, ((TUNNEL.served(), 1),)),
-    *((2, ((each, 1),)) for each in (IPSEC, GRE_TUNNEL, NAT_TRAVERSAL, OWN_TUNNEL)),
+    *((2, ((service, 1),)) for service in (IPSEC, GRE_TUNNEL, NAT_TRAVERSAL, OWN_TUNNEL)),
     (1, ((POLLS, 3), (PINGS, 1))),
-    *((0.7, ((each, 1),)) for each in (SYSLOG, FLOW_EXPORTS, MEDIA)),
+    *((0.7, ((service, 1),)) for service in (SYSLOG, FLOW_EXPORTS, MEDIA)),
 )
 ELEPHANTS = (
     *(DOWNLOADS, DOWNLOADS, QUIC_DOWNLOADS, QUIC_DOWNLOADS, SPEED_TESTS, UPLOADS, QUIC_UPLOADS),

@@ -9,7 +9,8 @@ from polars import col
 
 from floodline.measure.flow_schema import FLAG_NAMES, FLOW_FAMILY, FLOW_FEATURES, FLOW_KEY_COLUMNS
 from floodline.tables.dialects.cic_names import COLUMNS, HEADER_2017
-from floodline.tables.dialects.dialect import IDENTIFIES, LABEL, Dialect, Reading, Repair, key
+from floodline.tables.dialects.dialect import IDENTIFIES, LABEL, CellReading, Dialect, Repair
+from floodline.tabular.header import key
 
 _SIDES = ("fwd", "bwd")
 _TCP, _UDP = 6, 17
@@ -36,11 +37,11 @@ _LEFT_OUT |= dict.fromkeys(("id", "flow_id", "unnamed:_0", "inbound", "simillarh
 _LEFT_OUT["attempted_category"] = "a part of the label"
 
 
-def _flags(sentence: str, holds: str) -> Reading:
+def _flags(sentence: str, holds: str) -> CellReading:
     """`holds` is the first packet's flag in the columns headed FIN, SYN, RST, PSH, ACK, URG, ECE and CWR."""
     first = {flag: col(f"{header}_count") for header, flag in zip(FLAG_NAMES, holds.split(), strict=True)}
     is_set = pl.max_horizontal(*first.values())
-    return Reading(
+    return CellReading(
         Repair(sentence, {f"first_{flag}": value for flag, value in first.items()}),
         (is_set > 1)
         | (first["psh"] != col("fwd_psh_count"))
@@ -51,7 +52,7 @@ def _flags(sentence: str, holds: str) -> Reading:
 _PERMUTED = "The flag columns, permuted as in {}, are read as the flags of the first packet."
 _FLAGS_2017 = _flags(_PERMUTED.format("CICIDS2017"), "rst psh ece syn ack fin cwr urg")
 _FLAGS_2019 = _flags(_PERMUTED.format("CIC-DDoS2019"), "cwr rst psh ece syn ack urg fin")
-_FLAG_COUNTS = Reading(
+_FLAG_COUNTS = CellReading(
     Repair(
         "A flow that has a SYN is taken to begin with it.",
         {"first_syn": (col("syn_count") > 0).cast(pl.Float32)},

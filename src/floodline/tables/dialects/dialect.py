@@ -7,15 +7,12 @@ from typing import NamedTuple
 
 import polars as pl
 
+from floodline.tabular.header import key
+
 LABEL, KIND, TIME = "label", "attack_kind", "time"
 ADDRESSES, PORTS = ("source", "destination"), ("source_port", "destination_port")
 
 IDENTIFIES = "identifies the row or the test bed, not the kind of traffic"
-
-
-def key(name: str) -> str:
-    """`Flow Bytes/s` and `flow_bytes_s` are one column."""
-    return re.sub(r"[\W_]", "", name.lower())
 
 
 def words(text: str) -> tuple[str, ...]:
@@ -33,7 +30,7 @@ class Repair(NamedTuple):
     columns: Mapping[str, pl.Expr]  # over the columns as the repairs before this one left them
 
 
-class Reading(NamedTuple):
+class CellReading(NamedTuple):
     """One of several things that the same header may mean."""
 
     repair: Repair
@@ -52,7 +49,7 @@ class Dialect:
     left_out: Mapping[str, str] = field(default_factory=dict)
     stand_ins: Sequence[Repair] = ()  # for files that lack those columns
     repairs: Sequence[Repair] = ()
-    readings: Sequence[Reading] = ()  # the least absurd is taken, or else the first
+    readings: Sequence[CellReading] = ()  # the least absurd is taken, or else the first
     watched: Sequence[str] = ()  # replaced by a repair, but read all the same to count infinities
     bare_header: Sequence[str] = ()  # of files that are published without one
     is_labelled_by_name: bool = False

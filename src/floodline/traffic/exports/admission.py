@@ -4,7 +4,7 @@ import numpy as np
 
 from floodline.compiled import inlined, subroutine
 from floodline.traffic.exports.series import are_in_series, has_partner, note_shared_flow, weigh
-from floodline.traffic.exports.state import PORTS, Count, Sign, State
+from floodline.traffic.exports.state import PORTS, Count, DecoderState, Sign
 from floodline.traffic.exports.tables import find, mixed, notice, place
 from floodline.traffic.exports.times import MILLISECOND, wrapped
 from floodline.traffic.record import SECOND, Row
@@ -28,8 +28,8 @@ _STIR = 0x2545F4914F6CDD1D
 
 
 @inlined
-def admit(
-    state: State, row: Row, interface: int, side: int, rate: int, seen: int, age: int, duration: int
+def accept_record(
+    state: DecoderState, row: Row, interface: int, side: int, rate: int, seen: int, age: int, duration: int
 ) -> int:
     """Set the row's `ingress`. Returns how many like it the row stands for: 0 if it is to be dropped.
 
@@ -60,7 +60,7 @@ def admit(
 
 
 @subroutine
-def _new_port(state: State, interface: int) -> int:
+def _new_port(state: DecoderState, interface: int) -> int:
     run: Row = state.run[0]
     slot = place(state, state.ports, PORTS, 0, interface)
     if slot >= 0:
@@ -77,7 +77,7 @@ def _destination_hash(row: Row) -> int:
 
 
 @inlined
-def flow_hash(row: Row) -> int:
+def record_hash(row: Row) -> int:
     """Not seeded, so that a file gives the same result each time. A collision only loses a flow's past."""
     ports = np.int64(row.protocol) << 32 | np.int64(row.source_port) << 16 | np.int64(row.destination_port)
     source = mixed(int(np.int64(row.source_low)) ^ _STIR, int(np.int64(row.source_high)))
@@ -86,11 +86,11 @@ def flow_hash(row: Row) -> int:
 
 @inlined
 def _is_repeated(
-    state: State, row: Row, is_egress: bool, rate: int, seen: int, age: int, duration: int
+    state: DecoderState, row: Row, is_egress: bool, rate: int, seen: int, age: int, duration: int
 ) -> bool:
     """A flow belongs to the first that reports it, for as long as that one goes on."""
     run: Row = state.run[0]
-    flow, now, span = flow_hash(row), run.time // MILLISECOND, max(duration, 0)
+    flow, now, span = record_hash(row), run.time // MILLISECOND, max(duration, 0)
     claim: Row = state.claims[flow & (len(state.claims) - 1)]
     reporter = run.exporter << _EXPORTER_SHIFT | run.version << 1 | is_egress
     is_claimed = claim.tag == flow >> 32 and claim.reporter != reporter and wrapped(claim.until - now) > 0

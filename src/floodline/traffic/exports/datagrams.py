@@ -17,8 +17,8 @@ from floodline.traffic.exports.state import (
     NETFLOW9,
     SFLOW,
     Count,
+    DecoderState,
     Sign,
-    State,
 )
 from floodline.traffic.exports.tables import enter_exporter, enter_stream, mixed, notice
 from floodline.traffic.exports.templates import FIRST_TEMPLATE, has, read_templates, states_rate
@@ -34,7 +34,7 @@ _SFLOW_VERSION, _AGENT_IPV4, _AGENT_IPV6 = 5, 1, 2
 
 
 @kernel
-def read_datagrams(state: State, data: Bytes, datagrams: Rows, flows: Rows, samples: Rows) -> int:
+def read_datagrams(state: DecoderState, data: Bytes, datagrams: Rows, flows: Rows, samples: Rows) -> int:
     """Returns how many were read. It stops when the rows may not fit, or held data is due another try."""
     run: Row = state.run[0]
     run.flows = run.samples = 0
@@ -60,7 +60,7 @@ def read_datagrams(state: State, data: Bytes, datagrams: Rows, flows: Rows, samp
 
 
 @inlined
-def _read_datagram(state: State, data: Bytes, at: int, end: int, flows: Rows, samples: Rows) -> None:
+def _read_datagram(state: DecoderState, data: Bytes, at: int, end: int, flows: Rows, samples: Rows) -> None:
     run: Row = state.run[0]
     run.version = version = big16(data, at, end)
     if version not in (NETFLOW5, NETFLOW9, IPFIX) and big32(data, at, end) != _SFLOW_VERSION:
@@ -139,7 +139,7 @@ def _name_agent(run: Row, data: Bytes, at: int, size: int, end: int) -> None:
 
 
 @inlined
-def _read_sets(state: State, data: Bytes, at: int, end: int, flows: Rows, samples: Rows) -> int:
+def _read_sets(state: DecoderState, data: Bytes, at: int, end: int, flows: Rows, samples: Rows) -> int:
     """Returns how many data records they held, or UNKNOWN."""
     run: Row = state.run[0]
     records, is_whole = 0, True
@@ -172,7 +172,7 @@ def _read_sets(state: State, data: Bytes, at: int, end: int, flows: Rows, sample
 
 
 @inlined
-def _awaits_rate(state: State, template: Row) -> bool:
+def _awaits_rate(state: DecoderState, template: Row) -> bool:
     """Whether a new exporter has shown that it samples, and has yet to say at what rate."""
     run: Row = state.run[0]
     exporter: Row = state.exporters[run.exporter]

@@ -21,7 +21,7 @@ from floodline.traffic.record import (
     Row,
 )
 
-Values = NDArray[np.int64]
+FieldValues = NDArray[np.int64]
 
 IPV4_HEADER, IPV6_HEADER = 20, 40
 
@@ -32,7 +32,7 @@ _PRIVATE = ((0x0A000000, 8), (0xAC100000, 12), (0xC0A80000, 16), (0x64400000, 10
 
 
 @subroutine
-def open_tunnel(values: Values, template: Row) -> tuple[int, bool]:
+def open_tunnel(values: FieldValues, template: Row) -> tuple[int, bool]:
     """Put the inner header's values in the outer's place. Returns the bytes around it, and if that is all."""
     ipv4, ipv6 = Role.DESTINATION_IPV4.value, Role.DESTINATION_HIGH.value
     protocol, has_both = values[Role.PROTOCOL.value], values[ipv4] != 0 and values[ipv6] != 0
@@ -57,14 +57,14 @@ def open_tunnel(values: Values, template: Row) -> tuple[int, bool]:
 
 
 @inlined
-def _take_inner(values: Values, template: Row, first: int, until: int) -> None:
+def _take_inner(values: FieldValues, template: Row, first: int, until: int) -> None:
     for role in range(first, until):
         if has(template, role + INNER):
             values[role] = values[role + INNER]
 
 
 @inlined
-def read_key(values: Values, template: Row, stream: Row, flow: Row) -> None:
+def read_key(values: FieldValues, template: Row, stream: Row, flow: Row) -> None:
     flow.source_high, flow.source_low = values[Role.SOURCE_HIGH.value], values[Role.SOURCE_LOW.value]
     flow.destination_high = values[Role.DESTINATION_HIGH.value]
     flow.destination_low = values[Role.DESTINATION_LOW.value]
@@ -82,7 +82,7 @@ def read_key(values: Values, template: Row, stream: Row, flow: Row) -> None:
 
 
 @inlined
-def _read_transport(values: Values, template: Row, stream: Row, flow: Row) -> None:
+def _read_transport(values: FieldValues, template: Row, stream: Row, flow: Row) -> None:
     protocol, ttl = values[Role.PROTOCOL.value] & 0xFF, values[Role.TTL.value] & 0xFF
     source_port, destination_port = values[Role.SOURCE_PORT.value], values[Role.DESTINATION_PORT.value]
     has_ports = has(template, Role.SOURCE_PORT.value) and has(template, Role.DESTINATION_PORT.value)
@@ -115,7 +115,7 @@ def _read_transport(values: Values, template: Row, stream: Row, flow: Row) -> No
 
 
 @subroutine
-def _see_from_outside(values: Values, stream: Row, flow: Row) -> None:
+def _see_from_outside(values: FieldValues, stream: Row, flow: Row) -> None:
     """So that a question and its answer carry the same addresses: those that a filter upstream would see.
 
     The standard's "post-NAT" destination of an answer is the inner address, and FortiGate's is the outer.

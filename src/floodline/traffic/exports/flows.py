@@ -1,12 +1,12 @@
 """The data record in hand, as one flow record for each direction that it counts."""
 
 from floodline.compiled import inlined
-from floodline.traffic.exports.admission import EGRESS, HAIRPIN, INGRESS, admit, flow_hash
+from floodline.traffic.exports.admission import EGRESS, HAIRPIN, INGRESS, accept_record, record_hash
 from floodline.traffic.exports.continuation import REPEATED, SHORTEST_TIMEOUT, added_span
 from floodline.traffic.exports.elements import FLOW_DELETED, FLOW_DENIED, FLOW_UPDATED, Counting, Role
 from floodline.traffic.exports.flow_keys import IPV4_HEADER, IPV6_HEADER, open_tunnel, read_key, turn_round
 from floodline.traffic.exports.rates import rate_to_use
-from floodline.traffic.exports.state import Count, Sign, State
+from floodline.traffic.exports.state import Count, DecoderState, Sign
 from floodline.traffic.exports.tables import mixed, notice
 from floodline.traffic.exports.templates import counting_of, has
 from floodline.traffic.exports.times import MILLISECOND, times_of
@@ -17,7 +17,7 @@ _MOST_PACKETS, _MOST_BYTES = 1 << 38, 1 << 50
 
 
 @inlined
-def side_of(state: State) -> int:
+def direction_of(state: DecoderState) -> int:
     values = state.values
     if values[Role.DIRECTION.value] != EGRESS:
         return INGRESS
@@ -25,7 +25,7 @@ def side_of(state: State) -> int:
 
 
 @inlined
-def read_flow(state: State, template: Row, stated: int, flows: Rows) -> None:
+def read_flow(state: DecoderState, template: Row, stated: int, flows: Rows) -> None:
     run: Row = state.run[0]
     stream: Row = state.streams[run.stream]
     values, event = state.values, state.values[Role.FIREWALL_EVENT.value]
@@ -50,11 +50,11 @@ def read_flow(state: State, template: Row, stated: int, flows: Rows) -> None:
         around, is_exact = open_tunnel(values, template)
     flow: Row = flows[run.flows]
     read_key(values, template, stream, flow)
-    interface, side = values[Role.INPUT.value], side_of(state)
+    interface, side = values[Role.INPUT.value], direction_of(state)
     start, duration, age, least = times_of(state, template, is_bare or all_packets == 1)
     if duration >= SHORTEST_TIMEOUT or event in (FLOW_UPDATED, FLOW_DELETED):
         reporter = run.stream << 35 | (interface & 0xFFFFFFFF) << 2 | side
-        key = mixed(flow_hash(flow) ^ (flow.icmp_type << 8 | flow.icmp_code), reporter)
+        key = mixed(record_hash(flow) ^ (flow.icmp_type << 8 | flow.icmp_code), reporter)
         duration = added_span(state.earlier, values, template, key, run.time // MILLISECOND, start, duration)
         if duration == REPEATED:
             state.counts[Count.REPEATED_TEARDOWNS.value] += 1
@@ -79,7 +79,7 @@ def read_flow(state: State, template: Row, stated: int, flows: Rows) -> None:
         )
         _set_counts(flow, packets, size, counting, around)
         flow.known |= GUESSED_LENGTH if is_bare or not is_exact else 0
-        weight = admit(state, flow, interface, side, rate, flow.packets, age, duration)
+        weight = accept_record(state, flow, interface, side, rate, flow.packets, age, duration)
         if weight:
             flow.sampling = rate * weight
             run.flows += 1

@@ -1,7 +1,7 @@
 """Data sets that wait for a template or a sampling rate, each kept as a datagram of its own."""
 
 from floodline.compiled import inlined, subroutine
-from floodline.traffic.exports.state import HOLD, IPFIX, State
+from floodline.traffic.exports.state import HOLD, IPFIX, DecoderState
 from floodline.traffic.record import SECOND, Bytes, Row
 
 NETFLOW9_HEADER, IPFIX_HEADER = 20, 16
@@ -10,7 +10,7 @@ _RETRY_PAUSE = SECOND // 10  # trying all that waits is too slow to do for each 
 
 
 @subroutine
-def hold(state: State, data: Bytes, at: int, end: int) -> bool:
+def hold(state: DecoderState, data: Bytes, at: int, end: int) -> bool:
     """Keep the set `data[at:end]`. False if it has waited long enough, or there is no room."""
     run: Row = state.run[0]
     header = IPFIX_HEADER if run.version == IPFIX else NETFLOW9_HEADER

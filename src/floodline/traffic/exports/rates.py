@@ -3,7 +3,7 @@
 from floodline.compiled import inlined, subroutine
 from floodline.traffic.exports.elements import Role
 from floodline.traffic.exports.holding import note_learning
-from floodline.traffic.exports.state import MAX_RATE, NETFLOW5_RECORD, RATES, Count, Sign, State
+from floodline.traffic.exports.state import MAX_RATE, NETFLOW5_RECORD, RATES, Count, DecoderState, Sign
 from floodline.traffic.exports.tables import find, notice, place, show
 from floodline.traffic.exports.templates import has
 from floodline.traffic.record import ACK, FIN, SYN, TCP, Bytes, Row
@@ -18,7 +18,7 @@ _PACKETS_AT, _FLAGS_AT, _PROTOCOL_AT = 16, 37, 38  # in a NetFlow v5 record
 
 
 @inlined
-def stated_rate(state: State, template: Row) -> int:
+def stated_rate(state: DecoderState, template: Row) -> int:
     """The rate in the record in hand, or 0."""
     values = state.values
     rate, taken = values[Role.RATE.value], values[Role.TAKEN.value]
@@ -49,7 +49,7 @@ def netflow5_rate(stream: Row, data: Bytes, body: int, end: int) -> int:
 
 
 @subroutine
-def learn_options(state: State, template: Row) -> None:
+def learn_options(state: DecoderState, template: Row) -> None:
     run: Row = state.run[0]
     exporter: Row = state.exporters[run.exporter]
     state.counts[Count.OPTION_RECORDS.value] += 1
@@ -77,7 +77,7 @@ def learn_options(state: State, template: Row) -> None:
 
 
 @subroutine
-def learned_rate(state: State, sampler: int, interface: int) -> int:
+def learned_rate(state: DecoderState, sampler: int, interface: int) -> int:
     run: Row = state.run[0]
     exporter: Row = state.exporters[run.exporter]
     for kind in range(LATEST + 1):
@@ -97,7 +97,7 @@ def learned_rate(state: State, sampler: int, interface: int) -> int:
 
 
 @inlined
-def rate_to_use(state: State, stated: int) -> int:
+def rate_to_use(state: DecoderState, stated: int) -> int:
     """The user's for this exporter, or else the stated one, or else the user's default."""
     run: Row = state.run[0]
     exporter: Row = state.exporters[run.exporter]

@@ -4,10 +4,10 @@ import numpy as np
 
 from floodline.compiled import inlined, subroutine
 from floodline.traffic.exports.elements import IP_SECTION, ROLES, Role
-from floodline.traffic.exports.flows import read_flow, side_of
+from floodline.traffic.exports.flows import direction_of, read_flow
 from floodline.traffic.exports.rates import learn_options, learned_rate, stated_rate
 from floodline.traffic.exports.samples import LINK_RAW, decode_sample, keep_sample
-from floodline.traffic.exports.state import Count, Sign, State
+from floodline.traffic.exports.state import Count, DecoderState, Sign
 from floodline.traffic.exports.tables import notice
 from floodline.traffic.exports.templates import VARIABLE, has
 from floodline.traffic.links import LINK_ETHERNET
@@ -23,7 +23,7 @@ _LONG_LENGTH = 255  # in place of a variable length: two more bytes hold it
 
 @subroutine
 def read_records(
-    state: State, template: Row, data: Bytes, at: int, end: int, flows: Rows, samples: Rows
+    state: DecoderState, template: Row, data: Bytes, at: int, end: int, flows: Rows, samples: Rows
 ) -> int:
     """Returns how many there were."""
     run: Row = state.run[0]
@@ -82,11 +82,11 @@ def _number(data: Bytes, at: int, size: int) -> int:
 
 
 @subroutine
-def _read_frame(state: State, template: Row, data: Bytes, end: int, rate: int, samples: Rows) -> None:
+def _read_frame(state: DecoderState, template: Row, data: Bytes, end: int, rate: int, samples: Rows) -> None:
     role, values = Role.FRAME.value, state.values
     at, length = state.run_starts[template.run[role]] + template.offset[role], template.size[role]
     if length == VARIABLE:
         at, length = _variable_field(data, at, end)
     link = LINK_RAW if template.element[role] == IP_SECTION else LINK_ETHERNET
     rows = decode_sample(state, data, at, at + length, values[Role.FRAME_SIZE.value] & 0xFFFF, link, samples)
-    keep_sample(state, samples, rows, rate, values[Role.INPUT.value], side_of(state), 0)
+    keep_sample(state, samples, rows, rate, values[Role.INPUT.value], direction_of(state), 0)

@@ -18,7 +18,7 @@ from floodline.traffic.exports.state import (
     SESSION_SHIFT,
     TEMPLATE,
     TEMPLATES,
-    State,
+    DecoderState,
 )
 from floodline.traffic.exports.tables import place_saved
 from floodline.traffic.exports.templates import VARIABLE
@@ -32,7 +32,7 @@ def signed_halves(address: str) -> list[int]:
     return list(np.array(halves(ip_address(address)), np.uint64).view(np.int64).tolist())
 
 
-def to_json(state: State) -> bytes:
+def to_json(state: DecoderState) -> bytes:
     """Sessions do not outlast a restart, so a template is left out if two in use differ on it."""
     templates: dict[tuple[object, ...], dict[str, Any] | None] = {}
     last_used: dict[tuple[object, ...], int] = {}
@@ -51,7 +51,7 @@ def to_json(state: State) -> bytes:
         tuple(_key_document(key).values()): _key_document(key) | {"rate": int(key["value"])}
         for key in state.rates[_oldest_first(state.rates)]
     }
-    kept = [each for each in templates.values() if each]
+    kept = [template for template in templates.values() if template]
     return json.dumps({"version": VERSION, "templates": kept, "rates": list(rates.values())}).encode()
 
 
@@ -76,14 +76,14 @@ def _template_document(template: Row) -> dict[str, Any]:
     }
 
 
-def from_json(state: State, saved: bytes) -> None:
+def from_json(state: DecoderState, saved: bytes) -> None:
     """Raises ValueError, and changes nothing, if it is damaged or of another version."""
     try:
         document = json.loads(saved)
         if document["version"] != VERSION:
             raise ValueError(f"version {document['version']} is unknown")
-        templates = [(_key(each), _template(each)) for each in document["templates"]]
-        rates = [(_key(each), int(each["rate"])) for each in document["rates"]]
+        templates = [(_key(saved), _template(saved)) for saved in document["templates"]]
+        rates = [(_key(saved), int(saved["rate"])) for saved in document["rates"]]
     except (LookupError, TypeError, AttributeError, OverflowError, RecursionError) as error:
         raise ValueError(f"damaged: {error!r}") from error
     if not all(0 < rate <= MAX_RATE and 0 <= key[2] >> KIND_SHIFT <= LATEST for key, rate in rates):
@@ -134,7 +134,7 @@ def _template(document: dict[str, Any]) -> Row:
     return template
 
 
-def _place(state: State, keys: Rows, table: int, key: list[int]) -> int:
+def _place(state: DecoderState, keys: Rows, table: int, key: list[int]) -> int:
     run = state.run[0]
     run["high"], run["low"], scope, number = key
     run["sender_high"], run["sender_low"] = key[:2]

@@ -17,8 +17,8 @@ _RANGE = np.dtype([(name, "u8") for name in ("first_high", "first_low", "last_hi
 
 def ranges_of(networks: Sequence[Network]) -> Rows:
     ranges = [
-        (*halves(each.network_address), *halves(each.broadcast_address), each.version == 4)
-        for each in networks
+        (*halves(network.network_address), *halves(network.broadcast_address), network.version == 4)
+        for network in networks
     ]
     return np.array(ranges, _RANGE)
 
@@ -42,8 +42,8 @@ def admit_senders(
             high, low = big64(names, at + 8, end), big64(names, at + 16, end)
         else:
             high, low = 0, IPV4_MARK << 32 | big32(names, at + 4, end)
-        for each in range(len(allowed)):
-            span: Row = allowed[each]
+        for place in range(len(allowed)):
+            span: Row = allowed[place]
             if (
                 span.first_low <= np.uint64(low) <= span.last_low
                 and span.first_high <= np.uint64(high) <= span.last_high

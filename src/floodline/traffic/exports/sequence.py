@@ -1,7 +1,7 @@
 """What a datagram's header tells of its exporter: a wrong clock, and lost datagrams."""
 
 from floodline.compiled import subroutine
-from floodline.traffic.exports.state import IPFIX, NETFLOW5, SFLOW, Count, Sign, State
+from floodline.traffic.exports.state import IPFIX, NETFLOW5, SFLOW, Count, DecoderState, Sign
 from floodline.traffic.exports.tables import show
 from floodline.traffic.exports.times import wrapped
 from floodline.traffic.record import SECOND, Row
@@ -15,7 +15,7 @@ _TOLERATED_LOSS = 100  # one in this many
 
 
 @subroutine
-def greet(state: State) -> None:
+def greet(state: DecoderState) -> None:
     """Before the datagram is read."""
     run: Row = state.run[0]
     exporter: Row = state.exporters[run.exporter]
@@ -27,7 +27,7 @@ def greet(state: State) -> None:
 
 
 @subroutine
-def count_losses(state: State, sequence: int, records: int) -> None:
+def count_losses(state: DecoderState, sequence: int, records: int) -> None:
     """After it. NetFlow v5 and IPFIX number their records, the others their datagrams."""
     run: Row = state.run[0]
     exporter: Row = state.exporters[run.exporter]

@@ -5,7 +5,7 @@ is a new session. One that only changes its port goes on with its numbering, and
 """
 
 from floodline.compiled import inlined, subroutine
-from floodline.traffic.exports.state import MAX_SESSIONS, SESSION_SHIFT, Count, State
+from floodline.traffic.exports.state import MAX_SESSIONS, SESSION_SHIFT, Count, DecoderState
 from floodline.traffic.exports.tables import find
 from floodline.traffic.exports.templates import is_current
 from floodline.traffic.exports.times import MILLISECOND, wrapped
@@ -20,7 +20,7 @@ def _scope_of(run: Row, session: int) -> int:
 
 
 @subroutine
-def choose_session(state: State, sequence: int) -> bool:
+def choose_session(state: DecoderState, sequence: int) -> bool:
     """Put the session of the datagram in hand into its scope. Returns whether that one begins with it."""
     run: Row = state.run[0]
     exporter: Row = state.exporters[run.exporter]
@@ -62,7 +62,7 @@ def _fit(run: Row, stream: Row, silence: int, sequence: int) -> int:
 
 
 @inlined
-def join_session(state: State, is_new: bool) -> None:
+def join_session(state: DecoderState, is_new: bool) -> None:
     run: Row = state.run[0]
     stream: Row = state.streams[run.stream]
     stream.last_turn = state.counts[Count.DATAGRAMS.value]
@@ -74,7 +74,7 @@ def join_session(state: State, is_new: bool) -> None:
 
 
 @inlined
-def find_template(state: State, number: int) -> int:
+def find_template(state: DecoderState, number: int) -> int:
     """The slot of a template that is in force, or -1."""
     run: Row = state.run[0]
     slot = find(state.template_keys, run, run.scope, number)
@@ -84,7 +84,7 @@ def find_template(state: State, number: int) -> int:
 
 
 @subroutine
-def _borrowed(state: State, number: int) -> int:
+def _borrowed(state: DecoderState, number: int) -> int:
     """From a session that sends no data beside this one, and so is the same process on another port."""
     run: Row = state.run[0]
     stream: Row = state.streams[run.stream]

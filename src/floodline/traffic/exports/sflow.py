@@ -4,7 +4,7 @@ from floodline.compiled import inlined, subroutine
 from floodline.traffic.addresses import IPV4_MARK
 from floodline.traffic.exports.admission import EGRESS, INGRESS, NO_INTERFACE
 from floodline.traffic.exports.samples import LINK_RAW, decode_sample, keep_sample
-from floodline.traffic.exports.state import MAX_RATE, Count, Sign, State
+from floodline.traffic.exports.state import MAX_RATE, Count, DecoderState, Sign
 from floodline.traffic.exports.tables import mixed, show
 from floodline.traffic.exports.times import wrapped
 from floodline.traffic.links import LINK_ETHERNET
@@ -32,7 +32,7 @@ _REORDERED, _MOST_DROPS, _POOL_NOISE, _SHARED_BY = 64, 100_000, 16, 8  # samples
 
 
 @subroutine
-def read_samples(state: State, data: Bytes, at: int, end: int, count: int, samples: Rows) -> bool:
+def read_samples(state: DecoderState, data: Bytes, at: int, end: int, count: int, samples: Rows) -> bool:
     """False if one is malformed. Counter samples and unknown kinds are passed over by their length."""
     is_sound = True
     for _ in range(count):
@@ -46,7 +46,9 @@ def read_samples(state: State, data: Bytes, at: int, end: int, count: int, sampl
 
 
 @inlined
-def _read_flow_sample(state: State, data: Bytes, at: int, end: int, is_expanded: bool, samples: Rows) -> bool:
+def _read_flow_sample(
+    state: DecoderState, data: Bytes, at: int, end: int, is_expanded: bool, samples: Rows
+) -> bool:
     # The source is where the sampler sits. Its type lies above its index, and is 0 for an interface.
     sequence, counters = big32(data, at, end), big64(data, at + (16 if is_expanded else 12), end)
     if is_expanded:
@@ -87,7 +89,7 @@ def _read_flow_sample(state: State, data: Bytes, at: int, end: int, is_expanded:
 
 
 @inlined
-def _share_of_drops(state: State, source: int, sequence: int, rate: int, pool: int, drops: int) -> int:
+def _share_of_drops(state: DecoderState, source: int, sequence: int, rate: int, pool: int, drops: int) -> int:
     """The packets that this sample takes on for those that its agent picked and had to drop.
 
     Some agents share one count of drops among their sources, so the source's pool must bear them out.
@@ -120,7 +122,7 @@ def _share_of_drops(state: State, source: int, sequence: int, rate: int, pool: i
 
 
 @subroutine
-def _read_fields(state: State, data: Bytes, at: int, end: int, is_ipv6: bool, samples: Rows) -> None:
+def _read_fields(state: DecoderState, data: Bytes, at: int, end: int, is_ipv6: bool, samples: Rows) -> None:
     run: Row = state.run[0]
     samples[run.samples] = state.blank[0]
     row: Row = samples[run.samples]

@@ -185,7 +185,7 @@ RUN = np.dtype(
 )
 
 
-class State(NamedTuple):
+class DecoderState(NamedTuple):
     run: Rows  # one row
     counts: NDArray[np.int64]
     given_rates: Rows
@@ -210,11 +210,11 @@ class State(NamedTuple):
     blank: Rows
 
 
-def new_state() -> State:
+def new_state() -> DecoderState:
     run = np.zeros(1, RUN)
     run["seed"] = secrets.randbits(63)  # so that no sender can aim at one place in a table
     run["thinning"], run["retry_at"] = 1, NEVER
-    return State(
+    return DecoderState(
         run=run,
         counts=np.zeros(len(Count), np.int64),
         given_rates=np.zeros(0, GIVEN_RATE),

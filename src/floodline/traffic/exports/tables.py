@@ -14,8 +14,8 @@ from floodline.traffic.exports.state import (
     TEMPLATES,
     UNUSED,
     Count,
+    DecoderState,
     Sign,
-    State,
 )
 from floodline.traffic.record import Row, Rows
 
@@ -61,7 +61,7 @@ def _occupy(keys: Rows, slot: int, run: Row, scope: int, number: int) -> None:
 
 
 @subroutine
-def place(state: State, keys: Rows, table: int, scope: int, number: int) -> int:
+def place(state: DecoderState, keys: Rows, table: int, scope: int, number: int) -> int:
     """The slot of a key, which is added if it is new. -1 if there is no room."""
     run: Row = state.run[0]
     slot = probe(keys, run, scope, number)
@@ -78,7 +78,7 @@ def place(state: State, keys: Rows, table: int, scope: int, number: int) -> int:
 
 
 @subroutine
-def enter_exporter(state: State) -> bool:
+def enter_exporter(state: DecoderState) -> bool:
     """Find the exporter of the datagram in hand. False if there is no room for it."""
     run: Row = state.run[0]
     run.exporter = slot = probe(state.exporter_keys, run, 0, 0)
@@ -105,7 +105,7 @@ def enter_exporter(state: State) -> bool:
 
 
 @inlined
-def enter_stream(state: State) -> bool:
+def enter_stream(state: DecoderState) -> bool:
     run: Row = state.run[0]
     run.stream = slot = place(state, state.stream_keys, STREAMS, run.scope, 0)
     if slot >= 0:
@@ -115,20 +115,20 @@ def enter_stream(state: State) -> bool:
 
 
 @inlined
-def show(state: State, sign: int) -> None:
+def show(state: DecoderState, sign: int) -> None:
     run: Row = state.run[0]
     exporter: Row = state.exporters[run.exporter]
     exporter.signs[sign] = max(run.time, 1)
 
 
 @inlined
-def notice(state: State, count: int, sign: int) -> None:
+def notice(state: DecoderState, count: int, sign: int) -> None:
     state.counts[count] += 1
     show(state, sign)
 
 
 @kernel
-def place_saved(state: State, keys: Rows, table: int, scope: int, number: int) -> int:
+def place_saved(state: DecoderState, keys: Rows, table: int, scope: int, number: int) -> int:
     if not (enter_exporter(state) and enter_stream(state)):
         return -1
     exporter: Row = state.exporters[state.run[0]["exporter"]]
@@ -136,7 +136,7 @@ def place_saved(state: State, keys: Rows, table: int, scope: int, number: int) -
     return place(state, keys, table, scope, number)
 
 
-def forget_idle(state: State, before: int) -> None:
+def forget_idle(state: DecoderState, before: int) -> None:
     """Free what was last used before then. Ports stay, since incidents refer to their numbers."""
     for keys, contents in (
         (state.exporter_keys, state.exporters),

@@ -20,7 +20,7 @@ from floodline.traffic.exports.elements import (
     Role,
 )
 from floodline.traffic.exports.holding import note_learning
-from floodline.traffic.exports.state import IPFIX, MAX_VARIABLE_FIELDS, TEMPLATES, State
+from floodline.traffic.exports.state import IPFIX, MAX_VARIABLE_FIELDS, TEMPLATES, DecoderState
 from floodline.traffic.exports.tables import find, place
 from floodline.traffic.record import Bytes, Row
 from floodline.traffic.wire import big16, big32
@@ -49,13 +49,13 @@ def is_total(template: Row, role: int) -> bool:
 
 
 @inlined
-def is_current(state: State, template: Row) -> bool:
+def is_current(state: DecoderState, template: Row) -> bool:
     stream: Row = state.streams[template.stream]
     return bool(template.shortest > 0 and template.generation == stream.generation[template.is_options])
 
 
 @subroutine
-def read_templates(state: State, data: Bytes, at: int, end: int, is_options: int) -> bool:
+def read_templates(state: DecoderState, data: Bytes, at: int, end: int, is_options: int) -> bool:
     """Learn or withdraw each template of a set. False if one is malformed."""
     run: Row = state.run[0]
     stream: Row = state.streams[run.stream]
@@ -168,5 +168,5 @@ def _cast(template: Row, element: int, size: int) -> None:
 
 
 @kernel
-def lay_out_netflow5(state: State, fields: Bytes) -> None:
+def lay_out_netflow5(state: DecoderState, fields: Bytes) -> None:
     _lay_out(state.templates[-1], fields, 0, len(fields), len(fields) // 4, 0, False)

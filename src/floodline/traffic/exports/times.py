@@ -13,7 +13,7 @@ from floodline.traffic.exports.elements import (
     START_UPTIME,
     Role,
 )
-from floodline.traffic.exports.state import IPFIX, Count, Sign, State
+from floodline.traffic.exports.state import IPFIX, Count, DecoderState, Sign
 from floodline.traffic.exports.tables import notice, show
 from floodline.traffic.exports.templates import has, is_total
 from floodline.traffic.record import SECOND, Row
@@ -41,7 +41,7 @@ def wrapped(difference: int) -> int:
 
 
 @inlined
-def times_of(state: State, template: Row, is_one_packet: bool) -> tuple[int, int, int, int]:
+def times_of(state: DecoderState, template: Row, is_one_packet: bool) -> tuple[int, int, int, int]:
     """Of the record in hand: its start on the exporter's clock, or NO_START, its duration and its age.
 
     Last, the least span to count it over, as its times may be coarse, wrong or missing.

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from floodline.traffic.addresses import address_of
-from floodline.traffic.exports.state import LIVE, Sign, State
+from floodline.traffic.exports.state import LIVE, DecoderState, Sign
 from floodline.traffic.record import SECOND, Row
 
 RECENT = 300 * SECOND
@@ -18,7 +18,7 @@ def exporter_of(key: Row) -> str:
     return str(address_of(int(key["high"]) % (1 << 64), int(key["low"]) % (1 << 64)))
 
 
-def troubles_of(state: State, now: int, since: int) -> dict[str, str]:
+def troubles_of(state: DecoderState, now: int, since: int) -> dict[str, str]:
     """Of the signs that were seen after `since`."""
     heard = (state.exporter_keys["state"] == LIVE) & (state.exporters["last"] > 0)
     slots = np.flatnonzero(heard)
@@ -32,7 +32,7 @@ def troubles_of(state: State, now: int, since: int) -> dict[str, str]:
     return troubles | dict(_named(state, slots[silent].tolist(), None, now))
 
 
-def _named(state: State, slots: list[int], sign: Sign | None, now: int) -> Iterator[tuple[str, str]]:
+def _named(state: DecoderState, slots: list[int], sign: Sign | None, now: int) -> Iterator[tuple[str, str]]:
     kind = "silent" if sign is None else sign.name.lower().replace("_", "-")
     for slot in slots[:_MOST_NAMED]:
         name = exporter_of(state.exporter_keys[slot])
@@ -41,7 +41,7 @@ def _named(state: State, slots: list[int], sign: Sign | None, now: int) -> Itera
         yield f"{kind} others", f"{len(slots) - _MOST_NAMED:,} more exporters have the same trouble ({kind})"
 
 
-def _sentence(state: State, slot: int, sign: Sign | None, now: int) -> str:
+def _sentence(state: DecoderState, slot: int, sign: Sign | None, now: int) -> str:
     exporter = state.exporters[slot]
     match sign:
         case None:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from itertools import cycle, product
 from typing import Any, NamedTuple
 
-from floodline.learn.methods import FLOORS
+from floodline.learn.methods.registry import BASELINES
 from floodline.learn.results import Assessment, Outcome
 from floodline.views.figure import BLUE, GREY, RED, Figure, colour, figure, literal
 
@@ -48,7 +48,9 @@ def score_charts(outcomes: Sequence[Outcome]) -> list[Chart]:
     )
     floor_lines = cycle({"color": colour(GREY), "dash": dash} for dash in ("dot", "longdash"))
     curves = [
-        _Curve(outcome.method, outcome.assessment, next(floor_lines if outcome.method in FLOORS else lines))
+        _Curve(
+            outcome.method, outcome.assessment, next(floor_lines if outcome.method in BASELINES else lines)
+        )
         for outcome in outcomes
         if outcome.assessment
     ]

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple, TypeAlias
 
-from floodline.learn.methods import FLOORS
+from floodline.learn.methods.registry import BASELINES
 from floodline.learn.results import Assessment, Comparison, Evaluation, Outcome, Training
 
 Result: TypeAlias = Training | Evaluation | Comparison
@@ -36,8 +36,8 @@ def outcomes_of(result: Result) -> tuple[Outcome, ...]:
 
 def methods_and_floors(comparison: Comparison) -> tuple[list[Outcome], list[Outcome]]:
     return (
-        [outcome for outcome in comparison.outcomes if outcome.method not in FLOORS],
-        [outcome for outcome in comparison.outcomes if outcome.method in FLOORS],
+        [outcome for outcome in comparison.outcomes if outcome.method not in BASELINES],
+        [outcome for outcome in comparison.outcomes if outcome.method in BASELINES],
     )
 
 

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from floodline.learn.methods import FLOORS
-from floodline.learn.reproductions.results import OURS, PAPER, Finding, Reproduction, Score
+from floodline.learn.evaluation.reproductions.results import OURS, PAPER, Finding, Reproduction, Score
+from floodline.learn.methods.registry import BASELINES
 from floodline.learn.results import Outcome, Search
 from floodline.views.figure import BLUE, GREY, RED, colour, figure, literal
 from floodline.views.learning import charts, outcomes, wording
@@ -43,9 +43,9 @@ class Line(NamedTuple):
 
 
 def lines(reproduction: Reproduction, finding: Finding) -> Iterator[Line]:
-    for each in finding.published:
-        scores = {name: Score(value, each.intervals.get(name)) for name, value in each.values.items()}
-        yield Line(_PUBLISHED, f"{each.data_set}: {each.source}", scores)
+    for outcome in finding.published:
+        scores = {name: Score(value, outcome.intervals.get(name)) for name, value in outcome.values.items()}
+        yield Line(_PUBLISHED, f"{outcome.data_set}: {outcome.source}", scores)
     for name, heading in evaluations(reproduction).items():
         yield Line(heading, "", finding.runs[name].scores, finding.runs[name].outcome.failure)
 
@@ -66,7 +66,9 @@ def interval(metric: str, score: Score) -> str:
 
 
 def headline(reproduction: Reproduction) -> str:
-    failed = sum(any(run.outcome.failure for run in each.runs.values()) for each in reproduction.findings)
+    failed = sum(
+        any(run.outcome.failure for run in finding.runs.values()) for finding in reproduction.findings
+    )
     return f"The experiment of paper {reproduction.paper}" + (f"; {failed} failed" if failed else "")
 
 
@@ -75,7 +77,7 @@ def facts(reproduction: Reproduction) -> Iterator[wording.Fact]:
     yield "Its split", reproduction.split
     for name, heading in evaluations(reproduction).items():
         if scored := next(
-            (each.assessment for each in outcomes_under(reproduction, name) if each.assessment), None
+            (outcome.assessment for outcome in outcomes_under(reproduction, name) if outcome.assessment), None
         ):
             lead = "The paper's split is our evaluation too" if reproduction.is_one_evaluation else heading
             yield "Scored on" * (name == PAPER), f"{lead}: {wording.scored_on(scored)}"
@@ -88,7 +90,9 @@ def facts(reproduction: Reproduction) -> Iterator[wording.Fact]:
 
 
 def outcomes_under(reproduction: Reproduction, evaluation: str) -> list[Outcome]:
-    return [replace(each.runs[evaluation].outcome, method=each.variant) for each in reproduction.findings]
+    return [
+        replace(finding.runs[evaluation].outcome, method=finding.variant) for finding in reproduction.findings
+    ]
 
 
 def reproduction_summary(reproduction: Reproduction) -> RenderableType:
@@ -98,7 +102,7 @@ def reproduction_summary(reproduction: Reproduction) -> RenderableType:
     parts: list[RenderableType] = [Text(headline(reproduction), "bold"), facts_table(about)]
     for finding in reproduction.findings:
         columns = list(lines(reproduction, finding))
-        is_floor = finding.variant in FLOORS
+        is_floor = finding.variant in BASELINES
         table = score_table(finding.variant + " (a floor)" * is_floor, [line.heading for line in columns])
         for metric in reproduction.metrics[: 1 if is_floor else None]:
             table.add_row(METRICS[metric], *(_cell(line, metric) for line in columns))
@@ -141,7 +145,7 @@ def write_reproduction_page(reproduction: Reproduction, path: Path) -> None:
         outcomes=outcomes,
         wording=wording,
         metric_names=METRICS,
-        floors=FLOORS,
+        floors=BASELINES,
         about=facts(reproduction),
         lines=lines,
         number=number,
@@ -156,17 +160,21 @@ def write_reproduction_page(reproduction: Reproduction, path: Path) -> None:
 
 def _overview(reproduction: Reproduction) -> list[Chart]:
     """The charts that hold every variant."""
-    findings = [each for each in reproduction.findings if each.variant not in FLOORS]
+    findings = [finding for finding in reproduction.findings if finding.variant not in BASELINES]
     found = [_accuracies(reproduction, findings)]
     if "heatmap" in reproduction.exhibits:
         found.append(_heatmap(findings, reproduction.metrics[:4]))
     if "folds" in reproduction.exhibits:
         found.append(_folds(findings))
     if "search" in reproduction.exhibits:
-        found += [_search(each.search) for each in outcomes_under(reproduction, PAPER) if each.search]
+        found += [
+            _search(outcome.search) for outcome in outcomes_under(reproduction, PAPER) if outcome.search
+        ]
     if "roc" in reproduction.exhibits:
         found += [
-            each for each in charts.score_charts(outcomes_under(reproduction, PAPER)) if each.title == "ROC"
+            chart
+            for chart in charts.score_charts(outcomes_under(reproduction, PAPER))
+            if chart.title == "ROC"
         ]
     return [chart for chart in found if chart.figure["data"]]
 
@@ -176,7 +184,7 @@ def _exhibits(reproduction: Reproduction) -> Iterator[tuple[Outcome, list[Chart]
     endings = tuple(ending for name, ending in _CURVES.items() if name in reproduction.exhibits)
     for outcome in outcomes_under(reproduction, PAPER):
         curves = [chart for chart in charts.outcome_charts(outcome) if chart.title.endswith(endings)]
-        if outcome.assessment and outcome.method not in FLOORS:
+        if outcome.assessment and outcome.method not in BASELINES:
             yield outcome, curves
 
 
@@ -200,7 +208,7 @@ def _accuracies(reproduction: Reproduction, findings: list[Finding]) -> Chart:
 
 
 def _folds(findings: list[Finding]) -> Chart:
-    errors = [(each.variant, error) for each in findings for error in each.runs[PAPER].fold_errors]
+    errors = [(finding.variant, error) for finding in findings for error in finding.runs[PAPER].fold_errors]
     traces = [_dots("Fold", errors, {"color": colour(BLUE, 0.5)})] if errors else []
     return _by_variant("Error rate by fold", "a dot for each fold of the paper's split", traces, findings)
 
@@ -226,7 +234,9 @@ def _dots(name: str, points: list[tuple[str, float]], marker: dict[str, Any]) ->
 
 
 def _heatmap(findings: list[Finding], metrics: tuple[str, ...]) -> Chart:
-    scored = {each.variant: each.runs[PAPER].scores for each in findings if each.runs[PAPER].scores}
+    scored = {
+        finding.variant: finding.runs[PAPER].scores for finding in findings if finding.runs[PAPER].scores
+    }
     trace = {
         "type": "heatmap",
         "x": [METRICS[name].replace(" ", "<br>") for name in metrics],
@@ -245,7 +255,7 @@ def _heatmap(findings: list[Finding], metrics: tuple[str, ...]) -> Chart:
 
 
 def _by_variant(title: str, caption: str, traces: list[dict[str, Any]], findings: list[Finding]) -> Chart:
-    names = [each.variant for each in reversed(findings)]
+    names = [finding.variant for finding in reversed(findings)]
     chart = figure(traces, {"tickformat": ".4~%"}, {"type": "category", "categoryarray": names, "dtick": 1})
     chart["layout"]["legend"] |= {"traceorder": "normal"}
     return Chart(title, caption, chart)

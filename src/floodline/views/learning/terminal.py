@@ -97,7 +97,7 @@ def _labels(assessment: Assessment) -> Table:
 
 def _mistakes(row: LabelRow) -> str:
     wrong = [(name, count) for name, count in row.judged_as.items() if count and name != row.label]
-    return ", ".join(f"{name} {count:,}" for name, count in sorted(wrong, key=lambda each: -each[1])[:2])
+    return ", ".join(f"{name} {count:,}" for name, count in sorted(wrong, key=lambda pair: -pair[1])[:2])
 
 
 def _features(features: Sequence[tuple[str, float, float]]) -> Table:

@@ -127,7 +127,9 @@ def model_facts(result: Result) -> Iterator[Fact]:
         yield "Model", f"{result.model} (seed {result.manifest.seed})"
         yield from outcome_facts(outcomes_of(result)[0])
         return
-    searches = [f"{each.method}: {searched(each.search)}" for each in result.outcomes if each.search]
+    searches = [
+        f"{outcome.method}: {searched(outcome.search)}" for outcome in result.outcomes if outcome.search
+    ]
     yield from _under("Search", searches)
     scored = (scored_on(outcome.assessment) for outcome in result.outcomes if outcome.assessment)
     yield from _under("Scored on", list(dict.fromkeys(scored)))
@@ -148,8 +150,8 @@ def outcome_facts(outcome: Outcome) -> Iterator[Fact]:
 def searched(search: Search) -> str:
     trials, own, chosen = search.trials, search.trials[0], search.trials[search.chosen]
     counts = {
-        "failed": sum(each.error is None for each in trials),
-        "resumed": sum(each.resumed for each in trials),
+        "failed": sum(trial.error is None for trial in trials),
+        "resumed": sum(trial.resumed for trial in trials),
     }
     asides = "".join(f", {count:,} {what}" for what, count in counts.items() if count)
     took = duration(timedelta(seconds=search.seconds))

@@ -7,8 +7,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from floodline.errors import InputError
-from floodline.learn.estimator import settings
-from floodline.learn.networks.layers import Shape
+from floodline.learn.methods.estimator import settings
+from floodline.learn.methods.networks.layers import Shape
 from floodline.learn.papers.attention.encoder import Encoder, Layer
 from floodline.learn.papers.attention.recipe import OnNumbers
 from floodline.learn.spaces import Space

@@ -12,14 +12,14 @@ from sklearn.utils.class_weight import compute_sample_weight
 from torch import Tensor, nn
 
 from floodline.errors import InputError
-from floodline.learn.estimator import Context, MethodFailedError, Rows, settings
-from floodline.learn.examples import WINDOWS
-from floodline.learn.networks.layers import Shape
+from floodline.learn.data.examples import WINDOWS
+from floodline.learn.methods.estimator import Context, MethodFailedError, TrainingRows, settings
+from floodline.learn.methods.networks.layers import Shape
+from floodline.learn.methods.stages import BELOW_ALL
 from floodline.learn.papers.attention.encoder import Encoder
 from floodline.learn.papers.attention.pretrained import Pretrained, load_pretrained
 from floodline.learn.papers.attention.recipe import PAPER_SCHEDULE, Scheduled
 from floodline.learn.spaces import Space
-from floodline.learn.unknowns import BELOW_ALL
 from floodline.model.manifest import MAX_TOKENS, MIN_TOKENS, Text
 from floodline.model.predictor import Predictor, Probabilities
 from floodline.model.preparation import Step, Values
@@ -89,7 +89,7 @@ class BertText(Scheduled):
     def _limits(self) -> dict[str, tuple[float, float]]:
         return super()._limits() | {"layers": (1, inf), "features": (1, inf), "levels": (2, 999)}
 
-    def _prepare(self, rows: Rows, context: Context) -> Rows:
+    def _prepare(self, rows: TrainingRows, context: Context) -> TrainingRows:
         if context.layout.table == WINDOWS:
             raise MethodFailedError("it reads flow tables only: it is too slow to judge windows; use bert")
         names, kept = self._names(context), self._uncorrelated(rows.values)
@@ -98,14 +98,14 @@ class BertText(Scheduled):
             merits = forest.fit(rows.values[:, kept], rows.classes, rows.weights).feature_importances_
             kept = [kept[place] for place in np.argsort(-merits, kind="stable")[: self.features]]
         words = [re.findall(r"[^\W_]+", names[place]) or ["value"] for place in kept]
-        self.names_ = tuple(" ".join(each) if self.full_names else max(each, key=len) for each in words)
+        self.names_ = tuple(" ".join(word) if self.full_names else max(word, key=len) for word in words)
         rows = self._prepare_with(Step("select", tuple(kept)), rows)
         if self.levels:
             rows = self._prepare_with(_quantile_bands(rows, self.levels), rows)
             rows = self._prepare_with(Step("select", tuple(range(len(kept), 2 * len(kept)))), rows)
         return rows
 
-    def _train(self, prepared: Rows, context: Context) -> None:
+    def _train(self, prepared: TrainingRows, context: Context) -> None:
         self._pretrained = load_pretrained(self.pretrained)
         self.wording_ = self._wording(prepared.values)
         super()._train(self._as_tokens(prepared), context)
@@ -123,14 +123,14 @@ class BertText(Scheduled):
         tokens = int(np.clip(longest + (0 if self.levels else _SPARE_TOKENS), MIN_TOKENS, most))
         return Wording(Text(self.names_, tokens), tokenizer.to_str().encode())
 
-    def _as_tokens(self, rows: Rows) -> Rows:
+    def _as_tokens(self, rows: TrainingRows) -> TrainingRows:
         """Rows of one text and class become one, weighted by the root of their number."""
         tokens, places = self.wording_.tokens(rows.values)
         pairs, merged = np.unique(places * len(self.classes_) + rows.classes, return_inverse=True)
         texts, classes = np.divmod(pairs, len(self.classes_))
-        return Rows(tokens[texts], classes, np.sqrt(np.bincount(merged, rows.weights)))
+        return TrainingRows(tokens[texts], classes, np.sqrt(np.bincount(merged, rows.weights)))
 
-    def _validation(self, context: Context) -> Rows | None:
+    def _validation(self, context: Context) -> TrainingRows | None:
         rows = super()._validation(context)
         return self._as_tokens(rows) if rows else None
 
@@ -151,7 +151,7 @@ class BertText(Scheduled):
         return Predictor(predictor.preparation, predictor.graph, self.wording_)
 
 
-def _quantile_bands(rows: Rows, levels: int) -> Step:
+def _quantile_bands(rows: TrainingRows, levels: int) -> Step:
     """Every class counts alike, or the commonest would get all the bands. Band 0 is for unknown values."""
     weights, edges = compute_sample_weight("balanced", rows.classes), []
     for column in rows.values.T:

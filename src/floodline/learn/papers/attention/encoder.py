@@ -21,8 +21,8 @@ class Layer(nn.Module):
     def forward(self, asking: Tensor, tokens: Tensor, mask: Tensor | None) -> Tensor:
         """The next states of the `asking` ones of the tokens."""
         query, key, value = (
-            each.reshape(-1, int(each.shape[1]), self.heads, self.head_width).transpose(1, 2)
-            for each in (self.query(asking), self.key(tokens), self.value(tokens))
+            projected.reshape(-1, int(projected.shape[1]), self.heads, self.head_width).transpose(1, 2)
+            for projected in (self.query(asking), self.key(tokens), self.value(tokens))
         )
         scores = (query * self.head_width**-0.5) @ key.transpose(2, 3)
         heard = torch.softmax(scores if mask is None else scores + mask, dim=3) @ value

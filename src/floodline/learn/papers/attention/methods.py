@@ -5,8 +5,8 @@ from typing import ClassVar
 import torch
 from torch import Tensor, nn
 
-from floodline.learn.estimator import settings
-from floodline.learn.networks.layers import CELLS, Shape, Steps, last_states
+from floodline.learn.methods.estimator import settings
+from floodline.learn.methods.networks.layers import CELLS, Shape, Steps, last_states
 from floodline.learn.papers.attention.recipe import OnNumbers
 from floodline.learn.spaces import Space
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from floodline.errors import InputError
-from floodline.learn.methods import needing_extras
+from floodline.learn.methods.registry import needing_extras
 from floodline.learn.papers.attention.encoder import Layer
 
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"  # read when the hub's client is first imported

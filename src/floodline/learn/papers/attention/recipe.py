@@ -8,13 +8,12 @@ from typing import ClassVar, Literal
 import numpy as np
 
 from floodline.errors import InputError
-from floodline.learn.estimator import Context, MethodFailedError, Rows, settings
-from floodline.learn.examples import WINDOWS
-from floodline.learn.networks.loop import Schedule
-from floodline.learn.networks.method import NetworkMethod
+from floodline.learn.data.examples import WINDOWS
+from floodline.learn.methods.estimator import Context, MethodFailedError, TrainingRows, settings
+from floodline.learn.methods.networks.loop import Schedule
+from floodline.learn.methods.networks.method import NetworkMethod
+from floodline.learn.methods.stages import bounds_on_scaled, fill_with_medians, marks_of_known, z_scores
 from floodline.learn.papers.attention import stages
-from floodline.learn.stages import bounds_on_scaled, fill_with_medians, z_scores
-from floodline.learn.unknowns import marks_of_known
 from floodline.model.preparation import Step, Values, prepare
 
 PAPER_SCHEDULE = {"epochs": 100, "batch_size": 64, "learning_rate": 0.001, "decays": False, "max_rows": None}
@@ -42,7 +41,7 @@ class Scheduled(NetworkMethod):
             "max_correlation": (0, 1),
         }
 
-    def _fit(self, rows: Rows, context: Context) -> None:
+    def _fit(self, rows: TrainingRows, context: Context) -> None:
         for name, (least, most) in self._limits().items():
             if (value := getattr(self, name)) is not None and not least <= value <= most:
                 allowed = f"at least {least:g}" if most == inf else f"from {least:g} to {most:g}"
@@ -87,7 +86,7 @@ class OnNumbers(Scheduled):
     outliers: Literal["clip", "drop", "keep"] = "clip"  # training values beyond three sigmas
     scale_by_shape: bool = True  # else z-scores
 
-    def _prepare(self, rows: Rows, context: Context) -> Rows:
+    def _prepare(self, rows: TrainingRows, context: Context) -> TrainingRows:
         if self.adaptive_window:
             rows = self._with_composite_features(rows, context)
         if rows.values.ndim > 2 and not self.reads_every_step:
@@ -100,7 +99,7 @@ class OnNumbers(Scheduled):
             rows = self._prepare_with(step, rows)
         return self._prepare_with(bounds_on_scaled(rows.latest), rows)
 
-    def _with_composite_features(self, rows: Rows, context: Context) -> Rows:
+    def _with_composite_features(self, rows: TrainingRows, context: Context) -> TrainingRows:
         if rows.present is None:
             lack = "sequences, and these rows stand alone"
         elif step := stages.packet_window(self._names(context)):
@@ -110,7 +109,7 @@ class OnNumbers(Scheduled):
         self.notes_.append(f"The adaptive window and its composite features were skipped: they need {lack}.")
         return rows
 
-    def _without_outliers(self, rows: Rows) -> Rows:
+    def _without_outliers(self, rows: TrainingRows) -> TrainingRows:
         match self.outliers:
             case "keep":
                 return rows

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from floodline.learn.stages import correlations, logarithms_of_skewed, scaling, skewness, step_of
+from floodline.learn.methods.stages import correlations, logarithms_of_skewed, scaling, skewness, step_of
 from floodline.model.packet_window import (
     GAP_DEVIATION,
     GAP_MEAN,
@@ -38,7 +38,7 @@ def packet_window(names: Sequence[str]) -> Step | None:
     if not {PACKETS, RATE} <= {quantity for quantity, _ in found.values()}:
         return None
     factors = (
-        tuple(factor * (each == quantity) for each in range(QUANTITIES))
+        tuple(factor * (number == quantity) for number in range(QUANTITIES))
         for quantity, factor in found.values()
     )
     return Step("packet_window", tuple(found), tuple(factors))

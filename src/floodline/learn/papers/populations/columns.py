@@ -7,10 +7,10 @@ from numpy.typing import NDArray
 from scipy.ndimage import gaussian_filter1d
 from scipy.signal import find_peaks
 
-from floodline.learn.examples import Indexes
+from floodline.learn.data.examples import Indexes
+from floodline.learn.methods.stages import scaling, step_of
 from floodline.learn.papers.common import distinct_marks
 from floodline.learn.papers.populations.selection import best_by_chi_squared
-from floodline.learn.stages import scaling, step_of
 from floodline.model.preparation import Step, Values
 
 _DEVIATIONS = 3
@@ -54,7 +54,7 @@ def population_columns(values: Values, classes: Indexes, most: int) -> Step:
         for place, column in enumerate(values.T)
         for border in (*valleys(column), *main_range(column))
     ]
-    places, levels = np.array([each for each, _ in borders]), np.array([each for _, each in borders], "f4")
+    places, levels = np.array([low for low, _ in borders]), np.array([high for _, high in borders], "f4")
     marks = values[:, places] > levels
     kept = distinct_marks(marks)
     if len(kept) > most:
@@ -65,4 +65,4 @@ def population_columns(values: Values, classes: Indexes, most: int) -> Step:
 def main_population_scores(values: Values) -> Step:
     """Z-scores by the mean and deviation of each column without its outliers."""
     mains = [main_population(column).astype(float) for column in values.T]
-    return scaling(np.array([each.mean() for each in mains]), np.array([each.std() for each in mains]))
+    return scaling(np.array([main.mean() for main in mains]), np.array([main.std() for main in mains]))

@@ -4,8 +4,9 @@ from typing import ClassVar, Literal, get_args
 
 import numpy as np
 
-from floodline.learn.estimator import Context, Rows, settings
-from floodline.learn.examples import WINDOWS
+from floodline.learn.data.examples import WINDOWS
+from floodline.learn.methods.estimator import Context, TrainingRows, settings
+from floodline.learn.methods.stages import correlations, step_of, z_scores
 from floodline.learn.papers.common import CleaningMethod, lane_kinds, require, require_choice
 from floodline.learn.papers.populations.columns import main_population_scores, population_columns
 from floodline.learn.papers.populations.selection import (
@@ -14,7 +15,6 @@ from floodline.learn.papers.populations.selection import (
     representative,
 )
 from floodline.learn.spaces import Space
-from floodline.learn.stages import correlations, step_of, z_scores
 from floodline.model.preparation import Values
 
 FeatureSet = Literal["unscaled", "z-scored", "main-population", "chi-squared"]
@@ -35,7 +35,7 @@ class PopulationMethod(CleaningMethod):
     populations: int = 64  # the most population columns
     drops_faulty: bool = True  # training rows with an unknown value where nearly all rows have one
 
-    def _prepare(self, rows: Rows, context: Context) -> Rows:
+    def _prepare(self, rows: TrainingRows, context: Context) -> TrainingRows:
         require_choice("feature_set", self.feature_set, FEATURE_SETS)
         require(
             {
@@ -56,7 +56,7 @@ class PopulationMethod(CleaningMethod):
         scores = main_population_scores if self.feature_set == "main-population" else z_scores
         return self._scale(scores(rows.latest), rows)
 
-    def _choose(self, features: Values, rows: Rows, context: Context) -> list[int]:
+    def _choose(self, features: Values, rows: TrainingRows, context: Context) -> list[int]:
         is_windows = context.layout.table == WINDOWS
         if self.feature_set == "chi-squared":
             chosen = best_by_chi_squared(features, rows.classes, _BY_CHI_SQUARED).tolist()
@@ -77,7 +77,7 @@ class PopulationMethod(CleaningMethod):
         return groups
 
 
-def _without_faulty(rows: Rows) -> Rows:
+def _without_faulty(rows: TrainingRows) -> TrainingRows:
     unknown = np.isnan(rows.latest)
     is_faulty = unknown[:, unknown.mean(axis=0) <= _RARELY].any(axis=1)
     is_faulty &= np.isin(rows.classes, rows.classes[~is_faulty])  # no class is lost

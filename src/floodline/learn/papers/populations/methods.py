@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import ClassVar
 
-from floodline.learn.estimator import settings
-from floodline.learn.networks.loop import Schedule
+from floodline.learn.methods.estimator import settings
+from floodline.learn.methods.networks.loop import Schedule
 from floodline.learn.papers.common import require
 from floodline.learn.papers.populations.features import PopulationMethod
 from floodline.learn.papers.recurrent import Layer, RecurrentMethod

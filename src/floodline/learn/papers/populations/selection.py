@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 from sklearn.feature_selection import chi2
 from sklearn.preprocessing import minmax_scale
 
-from floodline.learn.examples import Indexes
+from floodline.learn.data.examples import Indexes
 from floodline.model.preparation import Values
 
 
@@ -14,8 +14,8 @@ def correlation_groups(strengths: NDArray[np.float64], threshold: float) -> list
     free, groups = list(range(len(strengths))), []
     while free:
         first, *others = free
-        groups.append([first, *(each for each in others if strengths[first, each] > threshold)])
-        free = [each for each in others if strengths[first, each] <= threshold]
+        groups.append([first, *(other for other in others if strengths[first, other] > threshold)])
+        free = [other for other in others if strengths[first, other] <= threshold]
     return groups
 
 

@@ -5,10 +5,10 @@ from typing import ClassVar
 
 import numpy as np
 
-from floodline.learn.estimator import Context, Rows, settings
+from floodline.learn.methods.estimator import Context, TrainingRows, settings
+from floodline.learn.methods.shallow.svm import KernelSvm
+from floodline.learn.methods.stages import step_of
 from floodline.learn.papers.populations.features import PopulationMethod
-from floodline.learn.shallow.svm import KernelSvm
-from floodline.learn.stages import step_of
 from floodline.model.predictor import Probabilities
 from floodline.model.preparation import Values
 
@@ -23,7 +23,7 @@ class Svm(PopulationMethod):
     C: float = 0.1
     gamma: float | None = None  # None is 1 / features
 
-    def _fit(self, rows: Rows, context: Context) -> None:
+    def _fit(self, rows: TrainingRows, context: Context) -> None:
         rows = self._prepare(rows, context)
         if self.feature_set == "unscaled":
             bound = np.full(rows.values.shape[1], _LARGEST_UNSCALED)

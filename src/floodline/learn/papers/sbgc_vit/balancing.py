@@ -6,8 +6,8 @@ import numpy as np
 from imblearn.over_sampling import SMOTE
 from imblearn.under_sampling import EditedNearestNeighbours, TomekLinks
 
-from floodline.learn.estimator import Rows
-from floodline.learn.splits import deal
+from floodline.learn.data.splits import deal
+from floodline.learn.methods.estimator import TrainingRows
 
 CLEANERS = {"smote-enn": EditedNearestNeighbours, "smote-tomek": TomekLinks}
 NEIGHBOURS = 5  # that SMOTE draws towards; a class needs one row more
@@ -16,17 +16,17 @@ _ROWS_IN_A_PART = 5000  # the time to find neighbours grows with their square
 _FAINT = 2.0**-30  # weights ride along in SMOTE as a column too small to count in any distance
 
 
-def balanced(rows: Rows, how: str, seed: int, deadline: float) -> Rows:
+def balanced(rows: TrainingRows, how: str, seed: int, deadline: float) -> TrainingRows:
     """Past the deadline, the remaining parts stay as they are."""
     count = -(-len(rows) // _ROWS_IN_A_PART)
     part_of = deal(np.arange(len(rows)), rows.classes, count, np.random.default_rng(seed))
     parts = (rows[part_of == number] for number in range(count))
     done = [_cleaned(_oversampled(part, seed), how) if monotonic() < deadline else part for part in parts]
-    fields = zip(*((each.values, each.classes, each.weights, each.present) for each in done), strict=True)
-    return Rows(*(None if each[0] is None else np.concatenate(each) for each in fields))  # type: ignore[arg-type]
+    fields = zip(*((part.values, part.classes, part.weights, part.present) for part in done), strict=True)
+    return TrainingRows(*(None if field[0] is None else np.concatenate(field) for field in fields))  # type: ignore[arg-type]
 
 
-def _oversampled(rows: Rows, seed: int) -> Rows:
+def _oversampled(rows: TrainingRows, seed: int) -> TrainingRows:
     classes, sizes = np.unique(rows.classes, return_counts=True)
     # With many classes, raising all to the largest would multiply the rows.
     level = min(sizes.max(), len(rows) // max(len(classes) - 1, 1))
@@ -39,7 +39,7 @@ def _oversampled(rows: Rows, seed: int) -> Rows:
     smote = SMOTE(sampling_strategy=wanted, k_neighbors=NEIGHBOURS, random_state=seed)
     flat, labels = smote.fit_resample(flat, rows.classes)
     values, present, weights = np.split(flat, [rows.values[0].size, -1], axis=1)
-    return Rows(
+    return TrainingRows(
         values.reshape(-1, *rows.values.shape[1:]).astype(np.float32),
         labels,
         None if rows.weights is None else weights[:, 0] / _FAINT,
@@ -47,7 +47,7 @@ def _oversampled(rows: Rows, seed: int) -> Rows:
     )
 
 
-def _cleaned(rows: Rows, how: str) -> Rows:
+def _cleaned(rows: TrainingRows, how: str) -> TrainingRows:
     if len(rows) <= NEIGHBOURS or np.ptp(rows.classes) == 0:
         return rows
     points = rows.values

@@ -41,7 +41,9 @@ class GraphConvolution(nn.Module):
         nn.init.orthogonal_(self.mix.weight)
 
     def forward(self, values: Tensor) -> Tensor:
-        waves = [wave(each * values) for each in self.frequencies for wave in (torch.sin, torch.cos)]
+        waves = [
+            wave(frequency * values) for frequency in self.frequencies for wave in (torch.sin, torch.cos)
+        ]
         # The projection and the convolution are both linear, so they are one matrix for the whole batch.
         matrix = self.edges.unsqueeze(2) * self.mix(self.slopes).unsqueeze(2)
         offsets = self.edges @ self.mix(self.offsets)

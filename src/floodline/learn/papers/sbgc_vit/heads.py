@@ -5,16 +5,16 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from floodline.learn.estimator import Context, Rows
+from floodline.learn.data.splits import deal
+from floodline.learn.methods.estimator import Context, TrainingRows
+from floodline.learn.methods.shallow.forest import Forest
+from floodline.learn.methods.shallow.gaussian import GaussianBayes
+from floodline.learn.methods.shallow.kernel_bayes import KERNELS, KernelBayes
+from floodline.learn.methods.shallow.neighbours import METRICS, WEIGHTINGS, Neighbours
+from floodline.learn.methods.shallow.softmax import SoftmaxModel
+from floodline.learn.methods.shallow.svm import KernelSvm
 from floodline.learn.search.minimise import minimise
-from floodline.learn.shallow.forest import Forest
-from floodline.learn.shallow.gaussian import GaussianBayes
-from floodline.learn.shallow.kernel_bayes import KERNELS, KernelBayes
-from floodline.learn.shallow.neighbours import METRICS, WEIGHTINGS, Neighbours
-from floodline.learn.shallow.softmax import SoftmaxModel
-from floodline.learn.shallow.svm import KernelSvm
 from floodline.learn.spaces import Space, Span
-from floodline.learn.splits import deal
 
 Head: TypeAlias = SoftmaxModel | Forest
 
@@ -65,14 +65,16 @@ HEADS = {
 }
 
 
-def fit_head(name: str, chosen: dict[str, Any], rows: Rows, seed: int) -> Head:
+def fit_head(name: str, chosen: dict[str, Any], rows: TrainingRows, seed: int) -> Head:
     head = HEADS[name].make(**chosen)
     if "random_state" in head.get_params():
         head.set_params(random_state=seed)
     return head.fit(rows.values, rows.classes, rows.weights)
 
 
-def tune_head(name: str, rows: Rows, trials: int, seed: int, context: Context) -> dict[str, Any] | None:
+def tune_head(
+    name: str, rows: TrainingRows, trials: int, seed: int, context: Context
+) -> dict[str, Any] | None:
     """The settings with the lowest Brier score, which is steadier than a count of a few errors.
 
     None if the rows are too few for the folds.

@@ -6,8 +6,8 @@ import numpy as np
 import onnx
 from onnx import ModelProto, compose, helper
 
-from floodline.learn.examples import Indexes
-from floodline.learn.graphs import IR_VERSION, OPERATOR_SETS, serialised
+from floodline.learn.data.examples import Indexes
+from floodline.learn.export.graphs import IR_VERSION, OPERATOR_SETS, serialised
 from floodline.model.graph import INPUT, OUTPUT
 
 
@@ -30,5 +30,5 @@ def _joined(first: ModelProto, second: ModelProto) -> ModelProto:
         compose.add_prefix_graph(second.graph, "b.", rename_outputs=False),
         [(f"a.{OUTPUT}", f"b.{INPUT}")],
     )
-    operator_sets = [helper.make_opsetid(*each) for each in OPERATOR_SETS.items()]
+    operator_sets = [helper.make_opsetid(*operator_set) for operator_set in OPERATOR_SETS.items()]
     return helper.make_model(graph, ir_version=IR_VERSION, opset_imports=operator_sets)

@@ -10,12 +10,13 @@ import torch
 from torch import nn
 
 from floodline.errors import InputError
-from floodline.learn import stages
-from floodline.learn.estimator import Context, Rows, settings
-from floodline.learn.networks import loop
-from floodline.learn.networks.export import network_graph
-from floodline.learn.networks.layers import Shape
-from floodline.learn.networks.method import NetworkMethod
+from floodline.learn.data.splits import HELD_ONE_IN, deal
+from floodline.learn.methods import stages
+from floodline.learn.methods.estimator import Context, TrainingRows, settings
+from floodline.learn.methods.networks import loop
+from floodline.learn.methods.networks.export import network_graph
+from floodline.learn.methods.networks.layers import Shape
+from floodline.learn.methods.networks.method import NetworkMethod
 from floodline.learn.papers.sbgc_vit import vision
 from floodline.learn.papers.sbgc_vit.balancing import CLEANERS, NEIGHBOURS, balanced
 from floodline.learn.papers.sbgc_vit.graph_block import adjacency, graph_block
@@ -23,7 +24,6 @@ from floodline.learn.papers.sbgc_vit.heads import FOLDS, HEADS, fit_head, tune_h
 from floodline.learn.papers.sbgc_vit.joining import chained, widening
 from floodline.learn.papers.sbgc_vit.network import FRAME_WIDTH, Embedding, FrameBranch, Projected
 from floodline.learn.spaces import Space, Span
-from floodline.learn.splits import HELD_ONE_IN, deal
 from floodline.model.graph import Session
 from floodline.model.predictor import Probabilities
 from floodline.model.preparation import Values, prepare
@@ -82,7 +82,7 @@ class SbgcVit(NetworkMethod):
     max_rows: int | None = 40_000
     max_sequences: int | None = 8000  # that the networks train on; one costs as much as ten plain rows
 
-    def _fit(self, rows: Rows, context: Context) -> None:
+    def _fit(self, rows: TrainingRows, context: Context) -> None:
         self._check_settings()
         rows, held = self._parted(self._prepare(rows, context))
         self.has_sequences_ = rows.present is not None
@@ -118,7 +118,7 @@ class SbgcVit(NetworkMethod):
         if failed := [message for message, holds in checks.items() if not holds]:
             raise InputError(f"sbgc-vit: {failed[0]}")
 
-    def _prepare(self, rows: Rows, context: Context) -> Rows:
+    def _prepare(self, rows: TrainingRows, context: Context) -> TrainingRows:
         if (columns := rows.latest.shape[1]) > MAX_COLUMNS:
             raise InputError(f"the graph block takes at most {MAX_COLUMNS:,} columns, not {columns:,}")
         fill = stages.fill_with_medians(rows.latest)
@@ -136,7 +136,7 @@ class SbgcVit(NetworkMethod):
             rows = self._prepare_with(step, rows)
         return rows
 
-    def _parted(self, rows: Rows) -> tuple[Rows, Rows]:
+    def _parted(self, rows: TrainingRows) -> tuple[TrainingRows, TrainingRows]:
         """The rows of the networks, and those of the head. The networks get some of every class."""
         groups = np.arange(len(rows))
         if rows.present is not None:
@@ -156,12 +156,12 @@ class SbgcVit(NetworkMethod):
             )
         return rows[~is_held], held
 
-    def _sampled(self, rows: Rows, most: int) -> Rows:
+    def _sampled(self, rows: TrainingRows, most: int) -> TrainingRows:
         """About so many, and some of every class."""
         order = np.random.default_rng(self.random_state).permutation(len(rows))
         return rows[np.union1d(order[:most], order[np.unique(rows.classes[order], return_index=True)[1]])]
 
-    def _balanced(self, rows: Rows, context: Context) -> Rows:
+    def _balanced(self, rows: TrainingRows, context: Context) -> TrainingRows:
         if self.balance == "none":
             return rows
         if few := int((np.bincount(rows.classes) <= NEIGHBOURS).sum()):
@@ -198,11 +198,11 @@ class SbgcVit(NetworkMethod):
             clip=1.0,
         )
 
-    def _fit_head(self, held: Rows, context: Context) -> None:
+    def _fit_head(self, held: TrainingRows, context: Context) -> None:
         assert isinstance(self.network_, Projected)
         self.embedder_ = self._reduced(self.network_.embedding, held)
         self.embedder_graph_ = network_graph(self.embedder_, self.example_)
-        rows = Rows(self.embed(held.values, held.present), held.classes, held.weights)
+        rows = TrainingRows(self.embed(held.values, held.present), held.classes, held.weights)
         chosen = None
         if self.head_trials and monotonic() < context.deadline:
             chosen = tune_head(self.head, rows, self.head_trials, self.random_state, context)
@@ -211,11 +211,12 @@ class SbgcVit(NetworkMethod):
         chosen = chosen or HEADS[self.head].first
         self.head_ = fit_head(self.head, chosen, rows, self.random_state)
         words = (
-            f"{name} {f'{each:.3g}' if isinstance(each, float) else each}" for name, each in chosen.items()
+            f"{name} {f'{value:.3g}' if isinstance(value, float) else value}"
+            for name, value in chosen.items()
         )
         self.notes_.append(f"The {self.head} head: {', '.join(words)}.")
 
-    def _reduced(self, embedding: nn.Module, held: Rows) -> Projected:
+    def _reduced(self, embedding: nn.Module, held: TrainingRows) -> Projected:
         """The embedding, centred, on its principal axes, with the mean variance of 1 that heads expect."""
         joined = loop.outputs(embedding, held.values, held.present).astype(float)
         axes = np.eye(joined.shape[1])
@@ -225,7 +226,7 @@ class SbgcVit(NetworkMethod):
         with loop.seeded(self.random_state):
             reduced = Projected(embedding, *axes.shape)
         weights = {"weight": axes.T, "bias": -joined.mean(axis=0) @ axes}
-        reduced.linear.load_state_dict({name: torch.tensor(each) for name, each in weights.items()})
+        reduced.linear.load_state_dict({name: torch.tensor(weight) for name, weight in weights.items()})
         return reduced.eval()
 
     def embed(self, prepared: Values, present: Values | None) -> Values:
@@ -236,7 +237,7 @@ class SbgcVit(NetworkMethod):
         session = Session(self.embedder_graph_)
 
         def run(*inputs: torch.Tensor) -> torch.Tensor:
-            return torch.from_numpy(session.run(*(each.numpy() for each in inputs)))
+            return torch.from_numpy(session.run(*(tensor.numpy() for tensor in inputs)))
 
         return loop.outputs(run, prepared, present)
 

@@ -3,14 +3,14 @@
 import torch
 from torch import Tensor, nn
 
-from floodline.learn.networks.layers import last_states
+from floodline.learn.methods.networks.layers import last_states
 
 FRAME_WIDTH = 64
 
 
 def frame_differences(frames: Tensor, present: Tensor) -> Tensor:
     """`V_t = f_t - f_(t-1)`, and 0 for the first step that is there."""
-    before, has_before = (torch.cat([0 * each[:, :1], each[:, :-1]], dim=1) for each in (frames, present))
+    before, has_before = (torch.cat([0 * steps[:, :1], steps[:, :-1]], dim=1) for steps in (frames, present))
     return (frames - before) * has_before.unsqueeze(2)
 
 

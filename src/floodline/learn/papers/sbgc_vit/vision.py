@@ -7,8 +7,8 @@ from scipy.cluster.hierarchy import leaves_list, linkage
 from torch import Tensor, nn
 from torch.nn import functional
 
-from floodline.learn.examples import Indexes
-from floodline.learn.networks.layers import Shape
+from floodline.learn.data.examples import Indexes
+from floodline.learn.methods.networks.layers import Shape
 
 WIDTH = 64
 
@@ -38,8 +38,8 @@ class Layer(nn.Module):
     def forward(self, tokens: Tensor) -> Tensor:
         normed = self.norm(tokens)
         queries, keys, values = (
-            each.reshape(-1, int(each.shape[1]), _HEADS, WIDTH // _HEADS).transpose(1, 2)
-            for each in (self.queries(normed[:, self.asking]), self.keys(normed), self.values(normed))
+            projected.reshape(-1, int(projected.shape[1]), _HEADS, WIDTH // _HEADS).transpose(1, 2)
+            for projected in (self.queries(normed[:, self.asking]), self.keys(normed), self.values(normed))
         )
         heard = functional.scaled_dot_product_attention(queries, keys, values)
         tokens = tokens[:, self.asking] + self.merge(heard.transpose(1, 2).flatten(2))

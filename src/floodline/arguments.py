@@ -1,0 +1,64 @@
+"""The forms that the public functions accept for their arguments."""
+
+import os
+import re
+from collections.abc import Callable, Iterable
+from datetime import UTC, datetime, timedelta
+from ipaddress import IPv4Network, IPv6Network
+from pathlib import Path
+from typing import TypeAlias
+
+from floodline.errors import InputError
+from floodline.store.place import default_state_folder
+from floodline.traffic.addresses import Network, parse_network
+
+AnyPath: TypeAlias = str | os.PathLike[str]
+Progress: TypeAlias = Callable[[int, int | None], None]
+
+_UNITS = {"s": "seconds", "m": "minutes", "min": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+
+
+def as_paths(paths: AnyPath | Iterable[AnyPath]) -> list[Path]:
+    return [Path(paths)] if isinstance(paths, str | os.PathLike) else [Path(path) for path in paths]
+
+
+def as_optional_path(path: AnyPath | None) -> Path | None:
+    return Path(path) if path else None
+
+
+def as_words(words: str | Iterable[str]) -> tuple[str, ...]:
+    return (words,) if isinstance(words, str) else tuple(words)
+
+
+def as_networks(networks: str | Network | Iterable[str | Network]) -> list[Network]:
+    if isinstance(networks, str | IPv4Network | IPv6Network):
+        return [parse_network(networks)]
+    return [parse_network(network) for network in networks]
+
+
+def state_folder(state: AnyPath | None, config: AnyPath | None) -> Path:
+    if config and not state:
+        from floodline.config.settings import load_settings
+
+        state = load_settings(Path(config)).state
+    return Path(state) if state else default_state_folder()
+
+
+def parse_span(text: str) -> timedelta | None:
+    """Such as "90s" or "24h"."""
+    found = re.fullmatch(rf"(\d{{1,8}}(?:\.\d+)?) ?({'|'.join(_UNITS)})", text.strip())
+    return timedelta(**{_UNITS[found[2]]: float(found[1])}) if found else None
+
+
+def as_time(since: str | datetime | timedelta) -> datetime:
+    try:
+        if isinstance(since, str):
+            age = parse_span(since)
+            since = datetime.fromisoformat(since.strip().upper().removesuffix(" UTC")) if age is None else age
+        if isinstance(since, timedelta):
+            return datetime.now(UTC) - since
+    except (ValueError, OverflowError):
+        raise InputError(
+            f"{str(since)!r} is not an age such as 30m, 24h or 7d, or a time such as 2025-03-01 14:00"
+        ) from None
+    return since if since.tzinfo else since.replace(tzinfo=UTC)

@@ -1,0 +1,1 @@
+"""The settings: their schema, loading them, the messages about mistakes, and the commented template."""

@@ -1,0 +1,104 @@
+"""Numbers and incidents in the words that the outputs and the views share."""
+
+from __future__ import annotations
+
+from datetime import timedelta
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:  # the views of learning use these words too, and should not load the detector
+    from floodline.detection.results import Incident, Victim
+
+_HOSTS_NAMED = 5
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def rate(value: float, unit: str) -> str:
+    """Three significant digits and an SI prefix, such as "338 Mbit/s"."""
+    value = float(f"{value:.3g}")
+    scales = ((1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k"))
+    scale, prefix = next((step for step in scales if value >= step[0]), (1, ""))
+    return f"{value / scale:g} {prefix}{unit}"
+
+
+def duration(span: timedelta) -> str:
+    seconds = span.total_seconds()
+    if seconds < 0.9995:
+        return f"{1000 * seconds:.0f} ms" if seconds >= 0.001 else "<1 ms"
+    if seconds < 59.95:
+        return f"{round(seconds, 1):g} s"
+    minutes, whole_seconds = divmod(round(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    days, hours = divmod(hours, 24)
+    parts = [(days, "d"), (hours, "h"), (minutes, "min"), (whole_seconds, "s")]
+    largest = next(place for place, (amount, _) in enumerate(parts) if amount)
+    return " ".join(f"{amount} {unit}" for amount, unit in parts[largest : largest + 2] if amount)
+
+
+def is_brief(incident: Incident) -> bool:
+    """It has not lasted a second, so it has a count and no rate."""
+    return incident.seconds < 1
+
+
+def packet_figure(incident: Incident) -> str:
+    """Such as "186 kpps", or "4,373 packets in 23 ms"."""
+    if is_brief(incident):
+        return f"{counted(incident.packets, 'packet')} in {duration(incident.end - incident.start)}"
+    return rate(incident.peak_pps, "pps")
+
+
+def volume_figure(incident: Incident) -> str:
+    """Such as "338 Mbit/s", or "994 kB" for all of a brief incident."""
+    if is_brief(incident):
+        return rate(incident.packets * incident.peak_bps / (8 * max(incident.peak_pps, 1)), "B")
+    return rate(incident.peak_bps, "bit/s")
+
+
+def size_label(incident: Incident) -> str:
+    return "Counted" if is_brief(incident) else "Peak"
+
+
+def size_in_words(incident: Incident) -> str:
+    return f"{packet_figure(incident)}, {volume_figure(incident)}"
+
+
+def flooded_hosts(incident: Incident) -> tuple[Victim, ...]:
+    """Of a prefix. A host target is its own only victim, which is no news."""
+    return incident.victims if incident.target.num_addresses > 1 else ()
+
+
+def host_figure(incident: Incident, victim: Victim) -> str:
+    return counted(victim.peak_pps, "packet") if is_brief(incident) else rate(victim.peak_pps, "pps")
+
+
+def hosts_in_words(incident: Incident) -> str:
+    """The largest flooded hosts of a prefix, or nothing."""
+    hosts = flooded_hosts(incident)
+    named = [
+        f"{host.address} ({host.severity}, {host_figure(incident, host)})" for host in hosts[:_HOSTS_NAMED]
+    ]
+    return ", ".join(named) + (f" and {len(hosts) - len(named):,} more" if len(hosts) > len(named) else "")
+
+
+def direction_of(incident: Incident) -> str:
+    return "outgoing" if incident.sender else "incoming"
+
+
+def largest_vector(incident: Incident) -> str:
+    return incident.vectors[0].name if incident.vectors else "unknown"
+
+
+def vectors_in_words(incident: Incident) -> str:
+    return ", ".join(f"{vector.name} {vector.share:.0%}" for vector in incident.vectors) or "unknown"
+
+
+def protocol_of(incident: Incident) -> str:
+    """Of the largest vector, or "IP" where that can be of any protocol."""
+    vector = largest_vector(incident)
+    if vector in ("fragment-flood", "unknown"):
+        return "IP"
+    if vector == "icmp-flood":
+        return "ICMP"
+    return "UDP" if vector in ("udp-flood", "dns-query-flood") or vector.endswith("-amplification") else "TCP"

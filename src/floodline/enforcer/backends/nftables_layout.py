@@ -1,0 +1,143 @@
+"""What the table of the nftables back end holds. Pure text.
+
+The parts of an action end in its number, and the rest is shared. An action works only while its `lease` set
+has its one element, which the kernel removes on time.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from floodline.config.nftables import NftablesSettings
+from floodline.rules.languages import InexpressibleError
+from floodline.rules.nftables import (
+    BEFORE_REASSEMBLY,
+    IP,
+    VITAL_ICMP,
+    alternatives,
+    prefixes,
+    verdict,
+    within,
+)
+from floodline.rules.rule import Action, Remedy, Rule
+from floodline.traffic.addresses import Network
+from floodline.traffic.record import ACK, FIN, PSH, RST, SYN, TCP
+
+# Connections that the proxy opened need connection tracking to translate their sequence numbers for as long
+# as they last. It runs only while some rule needs it, so this chain, which no packet enters, stays.
+KEEPER = "keep_proxied"
+HOOKS = ("prerouting", "input", "forward")
+_EXCEPTIONS = {"trusted": "saddr", "spared": "daddr"}
+EXCEPTION_SETS = tuple(f"{name}_{ip}" for name in _EXCEPTIONS for ip in IP.values())
+_HEADERS = {4: 40, 6: 60}  # bytes of IP and TCP
+
+
+class Part(NamedTuple):
+    kind: str
+    lines: Sequence[str] = ()
+
+
+def action_parts(action: Action, seconds: float, settings: NftablesSettings) -> dict[str, Part]:
+    number, rule = action.number, action.rule
+    left = max(round(seconds * 1000), 1)  # milliseconds; 0 would mean for ever
+    timeout = f"{left // 86_400_000}d{left % 86_400_000}ms"
+    lease = f"elements = {{ ipv{rule.destination.version} timeout {timeout} }}"
+    parts = {
+        f"lease_{number}": Part("set", ["type nf_proto; flags timeout;", lease]),
+        f"matched_{number}": Part("counter"),
+    }
+    if action.remedy is Remedy.SYN_PROXY:
+        return parts | _proxy_parts(number, rule, settings)
+    then = f"meta nfproto @lease_{number} counter name matched_{number} {verdict(rule)}"
+    return parts | {
+        f"verdict_{number}": Part("chain", [then]),
+        f"match_{number}": Part("chain", [f"{match} jump verdict_{number}" for match in alternatives(rule)]),
+    }
+
+
+def _proxy_parts(number: int, rule: Rule, settings: NftablesSettings) -> dict[str, Part]:
+    """SYNs are answered with cookies, and leave no state. A bare ACK that returns one opens the connection.
+
+    The kernel drops any other packet that is shown to the proxy, and a connection from before may be unknown
+    to connection tracking. So the proxy sees only bare ACKs, and each only once: a repeat is let through.
+    """
+    if rule.protocol not in (None, TCP) or rule.flags_set & (ACK | RST | FIN) or rule.flags_clear & SYN:
+        raise InexpressibleError("the SYN proxy needs a rule that matches TCP SYNs")
+    version = rule.destination.version
+    syns = replace(
+        rule, protocol=TCP, flags_set=rule.flags_set | SYN, flags_clear=rule.flags_clear | ACK | RST | FIN
+    )
+    bare_acks = Rule(
+        destination=rule.destination,
+        sources=rule.sources,
+        protocol=TCP,
+        destination_ports=rule.destination_ports,
+        flags_set=ACK,
+        flags_clear=SYN | RST | FIN | PSH,
+    )
+    # Without timestamps, which SACK and window scaling depend on: recent Linux servers reject the timestamp
+    # that the proxy echoes in its handshake, and connections stall.
+    proxy = f"synproxy mss {settings.mtu - _HEADERS[version]}"
+    leased, ack = f"meta nfproto @lease_{number}", "tcp sequence . tcp ackseq"
+    # The proxy cannot work in front of a port forward, and stands aside at the first sign of one.
+    translated = [
+        f"ct status dnat meta l4proto tcp ct original {IP[version]} daddr {rule.destination}",
+        *within("ct original proto-dst", rule.destination_ports),
+        f"add @aside_{number} {{ meta nfproto }}",
+    ]
+    untracking = f"{leased} meta nfproto != @aside_{number} notrack"
+    answering = f"ct state untracked {leased} counter name matched_{number} {proxy}"
+    checking = f"ct state invalid,new {leased} jump cookie_{number}"
+    return {
+        KEEPER: Part("chain", ["meta l4proto tcp synproxy"]),
+        f"aside_{number}": Part("set", ["type nf_proto; size 2; flags dynamic;"]),
+        f"tried_{number}": Part("set", [f"typeof {ack}; size 65535; flags dynamic,timeout; timeout 3m;"]),
+        f"match_{number}": Part("chain", [f"{match} {untracking}" for match in alternatives(syns)]),
+        f"cookie_{number}": Part(
+            "chain",
+            [
+                f"{ack} @tried_{number} return",
+                f"add @tried_{number} {{ {ack} }}",
+                f"meta l4proto tcp {proxy}",
+            ],
+        ),
+        f"proxy_{number}": Part(
+            "chain",
+            [
+                " ".join(translated),
+                *(f"{match} {answering}" for match in alternatives(syns)),
+                *(f"{match} {checking}" for match in alternatives(bare_acks)),
+            ],
+        ),
+    }
+
+
+def exception_parts(sources: Sequence[Network], hosts: Sequence[Network]) -> dict[str, Part]:
+    parts = {}
+    for name, networks in zip(_EXCEPTIONS, (sources, hosts), strict=True):
+        for version, ip in IP.items():
+            members = ", ".join(prefixes(networks, version))
+            elements = [f"elements = {{ {members} }}"] if members else []
+            parts[f"{name}_{ip}"] = Part("set", [f"type ipv{version}_addr; flags interval;", *elements])
+    return parts
+
+
+def hook_parts(names: Collection[str]) -> Mapping[str, Part]:
+    """The chains that lead to the actions among these parts. `accept` leaves other tables their say."""
+    exceptions = [
+        f"{ip} {field} @{name}_{ip} accept" for name, field in _EXCEPTIONS.items() for ip in IP.values()
+    ]
+    matches, proxies = (
+        [
+            f"jump {name}"
+            for name in sorted(names, key=lambda name: (len(name), name))
+            if name.startswith(role)
+        ]
+        for role in ("match_", "proxy_")
+    )
+    early, *late = HOOKS
+    parts = {early: Part("chain", [BEFORE_REASSEMBLY, *VITAL_ICMP, *exceptions, *matches])}
+    for hook in late if proxies else ():
+        heading = f"type filter hook {hook} priority -10; policy accept;"
+        parts[hook] = Part("chain", [heading, *exceptions, *proxies])
+    return parts

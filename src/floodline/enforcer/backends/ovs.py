@@ -1,0 +1,229 @@
+"""Rules as flows and meters on an Open vSwitch bridge.
+
+A flow's cookie holds our tag, the action's number, and a checksum of all that action's flows and its
+meter. So any process can tell from the switch alone whether an action is whole.
+
+Exceptions come first, then drops, then limits. Each action has a priority of its own, or one with the
+same match as another would replace it.
+"""
+
+import math
+import re
+import zlib
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from floodline.config.ovs import OvsSettings
+from floodline.enforcer.backends.backend import BackendError, Installed
+from floodline.enforcer.backends.ofctl import Bridge, Flow
+from floodline.rules.languages import OPENFLOW, InexpressibleError
+from floodline.rules.openflow import (
+    VITAL_ICMP,
+    Onward,
+    flow_matches,
+    meter_words,
+    network_match,
+    reads_first_fragments,
+)
+from floodline.rules.rule import Action, Remedy, Rule
+from floodline.traffic.addresses import Network
+
+_TAG, _TAG_MASK = 0xF10D << 48, 0xFFFF << 48
+_NUMBER_SHIFT, _MAX_NUMBER = 16, 2**32 - 1
+_NUMBER_MASK = _MAX_NUMBER << _NUMBER_SHIFT
+_EXCEPTIONS = 0  # the number in their cookie
+_PLACES = 1_000  # for drops, and as many for limits
+_LONGEST_TIMEOUT = 65_535
+
+
+class OpenVSwitch:
+    language = OPENFLOW
+    remedies: Collection[Remedy] = (Remedy.FILTER,)
+    expires_by_itself = True
+
+    def __init__(self, settings: OvsSettings) -> None:
+        self._settings, self._bridge = settings, Bridge(settings.bridge)
+        self._onward = (
+            Onward.same_table(settings.table, settings.mark_register)
+            if settings.next_table is None
+            else Onward.later_table(settings.next_table)
+        )
+        self._meter_numbers = range(settings.first_meter, settings.first_meter + _PLACES)
+        self._exceptions: list[Flow] | None = None  # until `spare` says
+
+    def check(self, action: Action) -> None:
+        if action.remedy not in self.remedies:
+            raise InexpressibleError(f"a switch can drop or limit, but has no {action.remedy}")
+        if not 0 < action.number <= _MAX_NUMBER:
+            raise InexpressibleError(f"a flow's cookie holds rule numbers from 1 to {_MAX_NUMBER:,}")
+        if not flow_matches(action.rule):
+            raise InexpressibleError(
+                "the switch cannot tell this rule's packets from others: it sees no protocol in later "
+                "IPv6 fragments, and no port or type 0 in any fragment"
+            )
+
+    def install(self, action: Action) -> None:
+        self.check(action)
+        self._check_fragment_mode(action.rule)
+        present, meters = self._flows(), self._bridge.meters()
+        own = present.get(action.number, [])
+        priority = self._priority(action, present)
+        self._put_exceptions(present)
+        actions, wanted_meters = "drop", {}
+        if (pps := action.rule.limit_pps) is not None:
+            meter = self._meter(own, meters)
+            actions, wanted_meters = self._onward.limited_by(meter), {meter: meter_words(meter, pps)}
+            if meters.get(meter) != wanted_meters[meter]:
+                self._bridge.run("mod-meter" if meter in meters else "add-meter", wanted_meters[meter])
+        seconds = min(max(math.ceil(action.seconds_left()), 1), _LONGEST_TIMEOUT)  # 0 is for ever
+        flows = [
+            Flow(self._settings.table, priority, match + self._onward.match, actions, seconds=seconds)
+            for match in flow_matches(action.rule)
+        ]
+        try:
+            self._put(_signed(action.number, flows, wanted_meters), own)
+        except BackendError:
+            if not own:  # leave no half of a new rule
+                with suppress(BackendError):
+                    self.withdraw(action.number)
+            raise
+        self._confirm(action.number, flows, wanted_meters)
+
+    def withdraw(self, number: int) -> None:
+        if not 0 < number <= _MAX_NUMBER:
+            return
+        self._delete(number)
+        present = self._flows()
+        if number in present:
+            raise BackendError(f"the switch still has the flows of rule {number}")
+        self._tidy(present, self._bridge.meters())
+
+    def installed(self) -> dict[int, Installed]:
+        present, meters = self._flows(), self._bridge.meters()
+        self._tidy(present, meters)  # after flows that expired
+        spares = self._has_exceptions(present)
+        return {
+            number: Installed(
+                is_enforced=True,
+                packets=sum(flow.packets for flow in flows),
+                is_whole=spares and _is_whole(number, flows, meters),
+            )
+            for number, flows in present.items()
+            if number != _EXCEPTIONS
+        }
+
+    def spare(self, sources: Sequence[Network], hosts: Sequence[Network]) -> None:
+        """The exceptions are on the switch only while a rule is."""
+        matches = [*VITAL_ICMP, *(network_match("src", source) for source in sources)]
+        matches += [network_match("dst", host) for host in hosts]
+        table, priority, onward = self._settings.table, self._settings.priority, self._onward
+        flows = [
+            Flow(table, priority, match + onward.match, onward.actions) for match in dict.fromkeys(matches)
+        ]
+        self._exceptions = _signed(_EXCEPTIONS, flows, {})
+        if present := self._flows():
+            self._put_exceptions(present)
+
+    def can_spare(self, action: Action) -> bool:
+        return True
+
+    def hides_ports_of_fragments(self) -> bool:
+        return self._bridge.run("get-frags").strip() == "normal"
+
+    def _flows(self) -> dict[int, list[Flow]]:
+        by_number = defaultdict(list)
+        for flow in self._bridge.flows(_TAG, _TAG_MASK):
+            by_number[(flow.cookie & _NUMBER_MASK) >> _NUMBER_SHIFT].append(flow)
+        return dict(by_number)
+
+    def _check_fragment_mode(self, rule: Rule) -> None:
+        """The mode is the operator's to set: it changes what the bridge's own flows match."""
+        catches_nothing_else = rule.fragment is not None and reads_first_fragments(rule)
+        if catches_nothing_else and self.hides_ports_of_fragments():
+            raise BackendError("the bridge hides the ports of fragments: it needs `set-frags nx-match`")
+
+    def _priority(self, action: Action, present: Mapping[int, list[Flow]]) -> int:
+        top = self._settings.priority - 1 - (0 if action.rule.limit_pps is None else _PLACES)
+        places = range(top, top - _PLACES, -1)
+        taken = {flow.priority for number in present.keys() - {action.number} for flow in present[number]}
+        own = [flow.priority for flow in present.get(action.number, []) if flow.priority in places]
+        return _first_free([*own, *places], taken, "priorities")
+
+    def _meter(self, own: Sequence[Flow], meters: Collection[int]) -> int:
+        kept = (meter for flow in own if (meter := flow.meter()) and meter in self._meter_numbers)
+        return next(kept, None) or _first_free(self._meter_numbers, meters, "meter numbers")
+
+    def _put(self, flows: Sequence[Flow], present: Sequence[Flow]) -> None:
+        """Replace what is present. The old go last, so that there is no gap and counters carry over."""
+        cookies, meanings = {flow.cookie for flow in flows}, _meanings(flows)
+        for cookie in cookies & {flow.cookie for flow in present if flow.meaning() not in meanings}:
+            self._bridge.delete(cookie)  # altered flows, which their cookie does not tell from the rest
+        self._bridge.add(flows)
+        for cookie in {flow.cookie for flow in present} - cookies:
+            self._bridge.delete(cookie)
+
+    def _confirm(self, number: int, flows: Sequence[Flow], meters: Mapping[int, str]) -> None:
+        """`ovs-ofctl` succeeds also when it has left out a part of a match."""
+        found = self._flows().get(number, [])
+        has_meters = not meters or meters.items() <= self._bridge.meters().items()
+        if _meanings(found) != _meanings(flows) or not has_meters:
+            self.withdraw(number)
+            raise BackendError(f"the switch did not install rule {number} as it was given, so it was removed")
+
+    def _has_exceptions(self, present: Mapping[int, list[Flow]]) -> bool:
+        found = present.get(_EXCEPTIONS, [])
+        if self._exceptions is None:
+            return True
+        return _meanings(found) == _meanings(self._exceptions) and not any(flow.seconds for flow in found)
+
+    def _put_exceptions(self, present: Mapping[int, list[Flow]]) -> None:
+        if not self._has_exceptions(present):
+            self._put(self._exceptions or [], present.get(_EXCEPTIONS, []))
+            if not self._has_exceptions(self._flows()):
+                raise BackendError("the switch did not install the exceptions as they were given")
+
+    def _delete(self, number: int) -> None:
+        self._bridge.delete(_TAG | number << _NUMBER_SHIFT, _TAG_MASK | _NUMBER_MASK)
+
+    def _tidy(self, present: Mapping[int, list[Flow]], meters: Mapping[int, str]) -> None:
+        """Meters have no cookie, and deleting one deletes its flows: only idle ones of our own make go."""
+        if present.keys() == {_EXCEPTIONS}:
+            self._delete(_EXCEPTIONS)
+        ours = {
+            meter
+            for meter, words in meters.items()
+            if meter in self._meter_numbers
+            and (rate := re.search(r"rate=(\d+)", words))
+            and words == meter_words(meter, int(rate[1]))
+        }
+        if idle := ours - {flow.meter() for flows in present.values() for flow in flows}:
+            for meter in idle & self._bridge.unused_meters():
+                self._bridge.run("del-meter", f"meter={meter}")
+
+
+def _first_free(choices: Sequence[int], taken: Collection[int], what: str) -> int:
+    for choice in choices:
+        if choice not in taken:
+            return choice
+    raise BackendError(f"all {_PLACES:,} of the switch's {what} for rules are in use")
+
+
+def _meanings(flows: Sequence[Flow]) -> set[str]:
+    return {flow.meaning() for flow in flows}
+
+
+def _cookie(number: int, flows: Sequence[Flow], meters: Mapping[int, str]) -> int:
+    parts = _meanings(flows) | {meters.get(flow.meter() or 0, "") for flow in flows}
+    return _TAG | number << _NUMBER_SHIFT | zlib.crc32("\n".join(sorted(parts)).encode()) & 0xFFFF
+
+
+def _signed(number: int, flows: Sequence[Flow], meters: Mapping[int, str]) -> list[Flow]:
+    cookie = _cookie(number, flows, meters)
+    return [replace(flow, cookie=cookie) for flow in flows]
+
+
+def _is_whole(number: int, flows: Sequence[Flow], meters: Mapping[int, str]) -> bool:
+    cookie = _cookie(number, flows, meters)
+    return all(flow.cookie == cookie and flow.seconds for flow in flows)

@@ -1,0 +1,264 @@
+"""The last word before a back end. It trusts the enforcer's own settings, and nothing in the ledger."""
+
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from ipaddress import collapse_addresses, ip_network
+from pathlib import Path
+
+from floodline.config.mitigation import MitigationSettings, Step
+from floodline.enforcer.backends.backend import Backend
+from floodline.errors import InputError
+from floodline.rules.overlap import RANGE_FIELDS, networks_without, ports_without, ranges_meet
+from floodline.rules.rule import ROUTES, Action, Remedy, Rule
+from floodline.rules.words import network_in_words
+from floodline.store.entries import Entry
+from floodline.traffic.addresses import Network, contains, overlaps
+from floodline.traffic.record import ACK, ICMP, ICMPV6, TCP, UDP
+from floodline.traffic.services import DNS_PORT
+
+_MOST_VALUES = 64  # sources, or ranges of one field
+_MOST_PIECES = 16
+_HIGHEST_NUMBER = (1 << 31) - 1  # every back end can mark a rule with it
+_MOST_NAMED = 4  # prefixes in a sentence
+_DNS = ((DNS_PORT, DNS_PORT),)
+_IPV6_CONTROL = (2, 133, 134, 135, 136)  # packet too big, and neighbour discovery
+
+
+class RefusedError(InputError):
+    """A rule that must not reach a back end."""
+
+
+class Guards:
+    def __init__(self, settings: MitigationSettings, protected: Sequence[Network]) -> None:
+        self.settings = settings
+        self._protected = _collapsed(protected)
+        self._listed = _collapsed(settings.trusted_sources)
+        self.trusted = _collapsed([*self._listed, *resolvers_in(settings.resolver_files)])
+        self.never_mitigated = _collapsed(settings.never_mitigate)
+
+    def pieces(self, target: Network) -> list[Network]:
+        """A target's protected parts, each narrow enough. If none or too many: itself, to be refused."""
+        parts = [
+            max(prefix, target, key=lambda n: n.prefixlen)
+            for prefix in self._protected
+            if overlaps(prefix, target)
+        ]
+        extra_bits = [max(self.settings.widest(part) - part.prefixlen, 0) for part in parts]
+        if not 0 < sum(1 << bits for bits in extra_bits) <= _MOST_PIECES:
+            return [target]
+        return [piece for part, bits in zip(parts, extra_bits, strict=True) for piece in part.subnets(bits)]
+
+    def admit(self, entry: Entry, backend: Backend, now: float) -> Action:
+        """What the back end may do of it. Raises RefusedError, or the back end's InexpressibleError."""
+        if not (_is_well_formed(entry.rule) and 0 < entry.number <= _HIGHEST_NUMBER):
+            raise RefusedError("it is malformed")
+        self._check_destination(entry)
+        self._check_step(entry)
+        if entry.remedy not in backend.remedies:
+            raise RefusedError(f"{entry.backend} is not set up for the remedy {entry.remedy}")
+        action = Action(
+            number=entry.number,
+            remedy=entry.remedy,
+            rule=entry.rule,
+            expires=min(entry.expires, now + self.settings.longest_hold_seconds),
+            mean_length=min(max(entry.mean_length, 20), 0xFFFF),
+            clock_offset=now - time.monotonic(),
+        )
+        if entry.remedy in ROUTES:
+            self._check_route(entry)
+        else:
+            action = replace(action, rule=self._sparing_management(action.rule))
+            if action.rule.sources and not networks_without(action.rule.sources, self.trusted):
+                raise RefusedError("its sources are trusted")
+            if not backend.can_spare(action):
+                action = self._with_exceptions(action)
+        backend.check(action)
+        return action
+
+    def ruled_out(self, backends: Mapping[str, Backend]) -> list[str]:
+        """What these settings keep the enforcer from stopping, in sentences. Opens nothing."""
+        sentences = []
+        if ports := " or ".join(map(str, self.settings.management_ports)):
+            sentences.append(f"No filter stops a flood to TCP port {ports} (management_ports).")
+        if self.trusted:
+            sentences.append(
+                f"No filter stops a flood that comes from or forges {_named(self.trusted)} "
+                "(trusted_sources, resolver_files)."
+            )
+        if self.never_mitigated:
+            sentences.append(f"No rule stops a flood to {_named(self.never_mitigated)} (never_mitigate).")
+        can_blackhole = any(Remedy.BLACKHOLE in backend.remedies for backend in backends.values())
+        is_unasked = any(
+            policy.allows("blackhole") and not (policy.approval or policy.blackhole_approval)
+            for policy in self.settings.policies
+        )
+        if can_blackhole and is_unasked:
+            sentences += [
+                f"No IPv{version} blackhole is made without approval, since it would cut off trusted_sources."
+                for version in sorted({source.version for source in self._listed})
+            ]
+        for name, backend in backends.items():
+            sentences += self._refusals(name, backend)
+        return sentences
+
+    def _refusals(self, name: str, backend: Backend) -> Iterator[str]:
+        """Tries the rule against the commonest flood, which also needs the most exceptions."""
+        hosts = {prefix.version: ip_network(prefix.network_address) for prefix in self._protected}
+        for version, host in hosts.items():
+            rule = Rule(destination=host, protocol=UDP, source_ports=_DNS)
+            action = Action(number=1, remedy=Remedy.FILTER, rule=rule, expires=0)
+            try:
+                backend.check(action if backend.can_spare(action) else self._with_exceptions(action))
+            except InputError as error:
+                yield f"{name} cannot take an IPv{version} filter, such as for DNS amplification: {error}."
+
+    def _check_destination(self, entry: Entry) -> None:
+        destination = entry.rule.destination
+        if not any(contains(prefix, destination) for prefix in self._protected):
+            raise RefusedError(f"{destination} is not within the protected prefixes")
+        if destination.prefixlen < self.settings.widest(destination):
+            raise RefusedError(f"{destination} is wider than /{self.settings.widest(destination)}")
+        if any(contains(host, destination) for host in self.never_mitigated):
+            raise RefusedError(f"{destination} is never mitigated")
+
+    def _check_step(self, entry: Entry) -> None:
+        policy = self.settings.policy_for(entry.rule.destination)
+        step: Step = "limit"
+        if entry.remedy in ROUTES:
+            step = "divert" if entry.remedy == Remedy.DIVERT else "blackhole"
+        elif entry.remedy == Remedy.FILTER and (entry.rule.limit_pps or 0) < policy.limit_pps:
+            step = "drop"
+        if not policy.allows(step):
+            raise RefusedError(
+                f"the policy for {entry.rule.destination} goes no further than {policy.action}"
+            )
+
+    def _check_route(self, entry: Entry) -> None:
+        """A route takes all traffic, and makes no exceptions."""
+        destination = entry.rule.destination
+        if entry.rule != Rule(destination=destination):
+            raise RefusedError("a route takes all traffic to its destination, and has no conditions")
+        for host in self.never_mitigated:
+            if overlaps(host, destination):
+                raise RefusedError(f"it cannot spare {host}, which is never mitigated")
+        if entry.remedy == Remedy.BLACKHOLE and destination.num_addresses > 1:
+            raise RefusedError("a blackhole is for one host")
+        if entry.remedy == Remedy.BLACKHOLE and any(
+            overlaps(trusted, destination) for trusted in self.trusted
+        ):
+            raise RefusedError(f"{destination} is a trusted source, which a blackhole would cut off")
+
+    def _sparing_management(self, rule: Rule) -> Rule:
+        ports = self.settings.management_ports
+        is_hit = ports and ranges_meet(rule.destination_ports, tuple((port, port) for port in ports))
+        if not is_hit or rule.protocol not in (None, TCP) or _is_for_fragments(rule):
+            return rule
+        if rule.protocol is None or not (left := ports_without(rule.destination_ports, ports)):
+            raise RefusedError(f"it would cut off management, on TCP port {' or '.join(map(str, ports))}")
+        return replace(rule, destination_ports=left)
+
+    def _with_exceptions(self, action: Action) -> Action:
+        """Each costs the back end a route, so a rule gets only those that it could hit."""
+        rule = _sparing_ipv6_control(action.rule)
+        untrusted = (
+            one for one in rule.sources if not any(contains(trusted, one) for trusted in self.trusted)
+        )
+        rule = replace(rule, sources=tuple(untrusted))
+        # Nobody listed the resolvers, so only their answers count.
+        trusted = self.trusted if _may_match_dns_answers(rule) else self._listed
+        sources = rule.sources or (_everywhere(rule),)
+        if not rule.sources and _everywhere(rule) in trusted:
+            raise RefusedError("every source is trusted")
+        return replace(
+            action,
+            rule=rule,
+            spared_sources=tuple(one for one in trusted if any(contains(source, one) for source in sources)),
+            spared_hosts=tuple(host for host in self.never_mitigated if contains(rule.destination, host)),
+        )
+
+
+def _may_match_dns_answers(rule: Rule) -> bool:
+    """Also their later fragments, which have no ports."""
+    return (
+        rule.protocol in (None, TCP, UDP)
+        and ranges_meet(rule.source_ports, _DNS)
+        and not rule.flags_clear & ACK
+    )
+
+
+def _named(networks: Sequence[Network]) -> str:
+    more = f" or {len(networks) - _MOST_NAMED:,} more" if len(networks) > _MOST_NAMED else ""
+    return (", " if more else " or ").join(map(network_in_words, networks[:_MOST_NAMED])) + more
+
+
+def _sparing_ipv6_control(rule: Rule) -> Rule:
+    if rule.protocol != ICMPV6 or _is_for_fragments(rule):
+        return rule
+    if not (left := ports_without(rule.icmp_types or ((0, 0xFF),), _IPV6_CONTROL)):
+        raise RefusedError("it would drop the messages that IPv6 needs to find neighbours and packet sizes")
+    return replace(rule, icmp_types=left)
+
+
+def resolvers_in(files: Iterable[Path]) -> Iterator[Network]:
+    for file in files:
+        lines = []
+        with suppress(OSError):  # most hosts lack one of the usual two
+            lines = [line.split() for line in file.read_text(errors="replace").splitlines()]
+        for words in lines:
+            with suppress(ValueError, IndexError):
+                if words[0] == "nameserver" and not (found := ip_network(words[1].split("%")[0])).is_loopback:
+                    yield found
+
+
+def _collapsed(networks: Iterable[Network]) -> list[Network]:
+    networks = list(networks)
+    versions = ([network for network in networks if network.version == version] for version in (4, 6))
+    return [network for same in versions for network in collapse_addresses(same)]  # type: ignore[type-var]
+
+
+def _everywhere(rule: Rule) -> Network:
+    return rule.destination.supernet(new_prefix=0)
+
+
+def _is_for_fragments(rule: Rule) -> bool:
+    """Neither TCP nor the messages that IPv6 needs are fragmented."""
+    return rule.fragment not in (None, "none")
+
+
+def _is_well_formed(rule: Rule) -> bool:
+    """Its values go into commands, so they must be numbers and addresses, and mean what they seem to."""
+
+    def is_number(value: object, top: int, bottom: int = 0) -> bool:
+        return type(value) is int and bottom <= value <= top
+
+    def are_ranges(ranges: object, top: int) -> bool:
+        return (
+            isinstance(ranges, tuple)
+            and len(ranges) <= _MOST_VALUES
+            and all(
+                len(pair) == 2 and is_number(pair[0], top) and is_number(pair[1], top, pair[0])
+                for pair in ranges
+            )
+        )
+
+    needs = (
+        (rule.source_ports or rule.destination_ports, (TCP, UDP)),
+        (rule.flags_set or rule.flags_clear or rule.windows, (TCP,)),
+        (rule.icmp_types, (ICMP, ICMPV6)),
+    )
+    return (
+        all(  # an IPv6 zone can hold any text
+            prefix.version == rule.destination.version and "%" not in str(prefix)
+            for prefix in (rule.destination, *rule.sources)
+        )
+        and len(rule.sources) <= _MOST_VALUES
+        and (rule.protocol is None or is_number(rule.protocol, 0xFF))
+        and (rule.limit_pps is None or is_number(rule.limit_pps, 1 << 31, 1))
+        and is_number(rule.flags_set, 0xFF)
+        and is_number(rule.flags_clear, 0xFF)
+        and rule.fragment in (None, "none", "first", "later", "any")
+        and all(are_ranges(getattr(rule, name), top) for name, top in RANGE_FIELDS.items())
+        and all(rule.protocol in protocols for is_set, protocols in needs if is_set)
+    )

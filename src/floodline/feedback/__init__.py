@@ -1,0 +1,1 @@
+"""Learning on site: marks, kept windows, retraining, promotion and drift."""

@@ -1,0 +1,143 @@
+"""What the operator says of incidents and of attacks that were missed. Any process may write here."""
+
+import secrets
+import sqlite3
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from floodline.errors import InputError
+from floodline.feedback.windows import (
+    RECENT,
+    SUBJECTS,
+    VOUCHED_FOR,
+    add_piece,
+    join_windows,
+    overlapping,
+    pieces_where,
+    thinned,
+)
+from floodline.measure.schema import FEATURE_VERSION
+from floodline.store.database import Database
+from floodline.store.store import EPOCH, microseconds, unpacked_incident
+from floodline.traffic.addresses import Network, parse_network
+
+MOST_NOTE_CHARACTERS = 2000
+LONGEST_MISSED = timedelta(hours=24)
+_MOST_MISSED_WINDOWS = 8000
+_CLOCK_SKEW = timedelta(minutes=1)
+
+
+@dataclass(frozen=True, slots=True)
+class Mark:
+    id: str  # the incident's, or a missed attack's own
+    is_missed: bool
+    is_attack: bool
+    target: Network
+    start: datetime
+    end: datetime
+    vector: str
+    who: str
+    note: str  # the operator's text
+    made: datetime
+    windows: int  # how many are kept to learn from
+
+
+class Marks:
+    """One thread uses it at a time."""
+
+    def __init__(self, folder: Path, *, writing: bool = True) -> None:
+        self._database = Database(folder, writing=writing)
+
+    def close(self) -> None:
+        self._database.close()
+
+    def mark_incident(self, incident_id: str, is_attack: bool, who: str, note: str = "") -> Mark:
+        """It replaces the incident's earlier mark."""
+        with self._database.writing() as database:
+            row = database.execute("SELECT document FROM incidents WHERE id = ?", [incident_id]).fetchone()
+            if not row:
+                raise InputError(f"there is no incident {incident_id!r}")
+            incident = unpacked_incident(row[0])
+            span = microseconds(incident.start), microseconds(incident.end)
+            vector = incident.vectors[0].name if incident.vectors else "unknown"
+            return _put(
+                database, (incident_id, False, is_attack, str(incident.target), *span, vector), who, note
+            )
+
+    def mark_missed(
+        self, target: Network, start: datetime, end: datetime, vector: str, who: str, note: str = ""
+    ) -> Mark:
+        """The recent windows of that target and time are set aside, so that they outlast the others."""
+        from floodline.detection.vectors import check_vector
+
+        check_vector(vector)
+        if not timedelta(0) < end - start <= LONGEST_MISSED:
+            raise InputError("a missed attack must end after it starts, and within 24 hours")
+        if start < EPOCH:
+            raise InputError("a missed attack cannot start before 1970")
+        if start > datetime.now(UTC) + _CLOCK_SKEW:
+            raise InputError(f"{start:%Y-%m-%d %H:%M %Z} has not come yet; check the time zone")
+        subject, (first, last) = f"m{secrets.token_hex(4)}", map(microseconds, (start, end))
+        with self._database.reading() as database:  # it can take seconds, in which the sensor must write
+            parts = []
+            pieces = pieces_where(database, "pool = ? AND last >= ? AND first <= ?", RECENT, first, last)
+            for number, rows in enumerate(pieces, 1):
+                is_in = overlapping(rows, target) & (rows["time"] >= first) & (rows["time"] <= last)
+                if is_in.any():
+                    parts.append(rows[is_in])
+                if number % 100 == 0:
+                    parts = [thinned(join_windows(parts), 8 * _MOST_MISSED_WINDOWS)]
+        with self._database.writing() as database:
+            add_piece(database, SUBJECTS, subject, thinned(join_windows(parts), _MOST_MISSED_WINDOWS))
+            return _put(database, (subject, True, True, str(target), first, last, vector), who, note)
+
+    def forget(self, mark_id: str) -> Mark:
+        with self._database.writing() as database:
+            if not (found := _select(database, "subject = ?", mark_id)):
+                raise InputError(f"there is no mark {mark_id!r}")
+            database.execute("DELETE FROM marks WHERE subject = ?", [mark_id])
+        return found[0]
+
+    def of_incident(self, incident_id: str) -> Mark | None:
+        with self._database.reading() as database:
+            return next(iter(_select(database, "subject = ?", incident_id)), None)
+
+    def all(self, limit: int | None = None) -> list[Mark]:
+        """The newest first."""
+        with self._database.reading() as database:
+            return _select(database, "1 ORDER BY made DESC LIMIT ?", -1 if limit is None else limit)
+
+
+def _put(database: sqlite3.Connection, what: tuple[object, ...], who: str, note: str) -> Mark:
+    if len(note) > MOST_NOTE_CHARACTERS:
+        raise InputError(f"a note has at most {MOST_NOTE_CHARACTERS:,} characters")
+    texts = (text.encode(errors="replace").decode() for text in (who, note))
+    row = (*what, *texts, microseconds(datetime.now(UTC)))
+    database.execute("INSERT OR REPLACE INTO marks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
+    return _select(database, "subject = ?", what[0])[0]
+
+
+def _select(database: sqlite3.Connection, test: str, value: object) -> list[Mark]:
+    kept = f"SELECT total(count) FROM windows WHERE subject = marks.subject AND version <= {FEATURE_VERSION}"
+    rows = database.execute(f"SELECT *, ({kept} AND {VOUCHED_FOR}) FROM marks WHERE {test}", [value])
+    return [
+        Mark(
+            subject,
+            bool(is_missed),
+            bool(is_attack),
+            parse_network(target),
+            _time(start),
+            _time(end),
+            vector,
+            who,
+            note,
+            _time(made),
+            int(windows),
+        )
+        for subject, is_missed, is_attack, target, start, end, vector, who, note, made, windows in rows
+    ]
+
+
+def _time(count: int) -> datetime:
+    return EPOCH + timedelta(microseconds=count)

@@ -1,0 +1,64 @@
+"""The models that were promoted, as numbered files in the state folder. The highest is in force."""
+
+import os
+import re
+import shutil
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from floodline.errors import InputError
+
+if TYPE_CHECKING:
+    from floodline.model.file import Model
+
+CANDIDATE = "candidate.floodline"
+BEFORE_REFIT = "before-refit.floodline"
+_MOST_KEPT = 10
+
+
+def promoted_models(folder: Path) -> list[Path]:
+    """The oldest first."""
+    return sorted((path for path in folder.glob("model-*.floodline") if _number(path)), key=_number)
+
+
+def model_in_force(folder: Path) -> Path | None:
+    """None stands for the shipped judge."""
+    return next(reversed(promoted_models(folder)), None)
+
+
+def has_earlier_judge(promoted: "Model", shipped: "Model") -> bool:
+    """A promoted file holds the judge that was shipped when it was fitted."""
+    return (promoted.predictor.graph, promoted.manifest.threshold) != (
+        shipped.predictor.graph,
+        shipped.manifest.threshold,
+    )
+
+
+def promote(folder: Path) -> Path:
+    earlier = promoted_models(folder)
+    number = _number(earlier[-1]) + 1 if earlier else 1
+    path = (folder / CANDIDATE).replace(folder / f"model-{number}.floodline")
+    for old in earlier[: 1 - _MOST_KEPT]:
+        old.unlink()
+    return path
+
+
+def replace_with_refit(promoted: Path) -> Path:
+    """The candidate takes the file's number and time: it is the same promotion, of the same marks."""
+    kept, candidate = promoted.with_name(BEFORE_REFIT), promoted.with_name(CANDIDATE)
+    shutil.copy2(promoted, kept)
+    os.utime(candidate, ns=(promoted.stat().st_mtime_ns,) * 2)
+    return candidate.replace(promoted)
+
+
+def roll_back(folder: Path) -> Path | None:
+    """Returns the model that is then in force."""
+    if not (latest := model_in_force(folder)):
+        raise InputError(f"{folder}: no model has been promoted here, so the shipped judge is in force")
+    latest.replace(folder / "rolled-back.floodline")
+    return model_in_force(folder)
+
+
+def _number(path: Path) -> int:
+    found = re.fullmatch(r"model-([0-9]{1,9})", path.stem)
+    return int(found[1]) if found else 0

@@ -1,0 +1,149 @@
+"""The windows that the judge was shown, in pools of bounded size. The oldest make room."""
+
+import sqlite3
+import zlib
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from floodline.feedback.window_versions import widened
+from floodline.measure.schema import FEATURE_VERSION, FEATURES
+from floodline.store.database import Database
+from floodline.traffic.addresses import Network, halves, within
+from floodline.traffic.record import Rows
+
+_HEAD = [
+    ("time", "<i8"),  # microseconds since 1970
+    ("high", "<u8"),  # the target's first address
+    ("low", "<u8"),
+    ("host_bits", "u1"),
+    ("kind", "u1"),
+    ("is_claimed", "?"),  # its lane was part of an incident
+    ("usual_pps", "<f4"),
+    ("probability", "<f4"),  # as judged then
+]
+
+
+def _stored_as(version: int) -> np.dtype[np.void]:
+    features = ("features", "<f4", sum(feature.version <= version for feature in FEATURES))
+    measured = [("measured_version", "u1")] * (version > 1)  # the features of later versions are not measured
+    return np.dtype([*_HEAD, features, *measured])
+
+
+WINDOW = _stored_as(FEATURE_VERSION)
+RECENT, ORDINARY, SUBJECTS = "recent", "ordinary", "subjects"  # the last: of incidents and missed attacks
+MOST_BYTES = {RECENT: 256 << 20, ORDINARY: 32 << 20, SUBJECTS: 128 << 20}
+MOST_MARKS = 500  # the newest so many keep their windows, and are learned from
+_RECENT_MICROSECONDS = 3 * 86_400_000_000
+_UNMARKED = f"subject NOT IN (SELECT subject FROM marks ORDER BY made DESC LIMIT {MOST_MARKS})"
+# An incident can go on after it was called false, and a real flood on its target would join it.
+VOUCHED_FOR = (
+    "NOT EXISTS (SELECT 1 FROM marks AS said "
+    "WHERE said.subject = windows.subject AND NOT said.is_attack AND said.made < windows.first)"
+)
+
+
+class Windows:
+    """One thread uses it at a time."""
+
+    def __init__(self, folder: Path, *, writing: bool = True) -> None:
+        self._database = Database(folder, writing=writing)
+
+    def close(self) -> None:
+        self._database.close()
+
+    def add(self, pieces: Iterable[tuple[str, str, Rows]]) -> None:
+        """Each is a pool, a subject or "", and its windows."""
+        with self._database.writing() as database:
+            for pool, subject, rows in pieces:
+                add_piece(database, pool, subject, rows)
+
+    def of(self, subject: str) -> Rows:
+        with self._database.reading() as database:
+            return join_windows(pieces_where(database, f"subject = ? AND {VOUCHED_FOR}", subject))
+
+    def some(self, pool: str, most: int) -> Rows:
+        """About so many at most, in pieces spread over the pool's time."""
+        with self._database.reading() as database:
+            (count,) = database.execute("SELECT total(count) FROM windows WHERE pool = ?", [pool]).fetchone()
+            listed = database.execute("SELECT rowid FROM windows WHERE pool = ? ORDER BY last", [pool])
+            numbers = listed.fetchall()[:: int(count // most) + 1]
+            return join_windows(
+                rows for number in numbers for rows in pieces_where(database, "rowid = ?", *number)
+            )
+
+    def incident_spans(self, first: int, last: int) -> list[tuple[bytes, bytes, int, int]]:
+        """The addresses and times of the incidents between two times, as the table holds them."""
+        with self._database.reading() as database:
+            return database.execute(
+                "SELECT first_address, last_address, started, iif(is_open, ?2, ended) FROM incidents "
+                "WHERE started <= ?2 AND (ended >= ?1 OR is_open)",
+                (first, last),
+            ).fetchall()
+
+    def prune(self, before: int, now: int) -> None:
+        with self._database.writing() as database:
+            for pool in MOST_BYTES:
+                cutoff = max(before, now - _RECENT_MICROSECONDS) if pool == RECENT else before
+                database.execute(
+                    f"DELETE FROM windows WHERE pool = ? AND last < ? AND {_UNMARKED}", (pool, cutoff)
+                )
+
+
+def add_piece(database: sqlite3.Connection, pool: str, subject: str, rows: Rows) -> None:
+    if not len(rows):
+        return
+    data = zlib.compress(rows.tobytes(), 1)
+    (reach,) = database.execute("SELECT max(reach) FROM windows WHERE pool = ?", [pool]).fetchone()
+    reach = (reach or 0) + len(data) + 200  # with the row and its indexes
+    span = int(rows["time"].min()), int(rows["time"].max())
+    database.execute(
+        "INSERT INTO windows VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+        (pool, subject, *span, reach, FEATURE_VERSION, len(rows), data),
+    )
+    database.execute(
+        f"DELETE FROM windows WHERE pool = ? AND reach <= ? AND {_UNMARKED}", (pool, reach - MOST_BYTES[pool])
+    )
+
+
+def pieces_where(database: sqlite3.Connection, test: str, *values: object) -> Iterator[Rows]:
+    """Those of a later version of the features count as absent."""
+    query = f"SELECT version, data FROM windows WHERE {test} AND version <= {FEATURE_VERSION}"
+    return (_unpacked(version, data) for version, data in database.execute(query, values))
+
+
+def _unpacked(version: int, data: bytes) -> Rows:
+    stored = np.frombuffer(zlib.decompress(data), _stored_as(version))
+    if version == FEATURE_VERSION:
+        return stored
+    rows = np.zeros(len(stored), WINDOW)
+    rows["features"], rows["measured_version"] = widened(stored["features"], stored["usual_pps"]), version
+    for name in set(stored.dtype.names or ()) - {"features"}:
+        rows[name] = stored[name]
+    return rows
+
+
+def join_windows(pieces: Iterable[Rows]) -> Rows:
+    """In the order of time."""
+    rows = np.concatenate([np.zeros(0, WINDOW), *pieces])
+    return rows[np.argsort(rows["time"], kind="stable")]
+
+
+def overlapping(rows: Rows, network: Network) -> NDArray[np.bool_]:
+    """Which windows' targets lie in the prefix, or around it."""
+    found = within(rows["high"], rows["low"], network)
+    high, low = halves(network.network_address)
+    for bits in np.unique(rows["host_bits"]).tolist():
+        first_high, first_low = divmod((high << 64 | low) >> bits << bits, 1 << 64)
+        found |= (rows["host_bits"] == bits) & (rows["high"] == first_high) & (rows["low"] == first_low)
+    return found
+
+
+def thinned(rows: Rows, most: int) -> Rows:
+    """At most so many: the first quarter whole, since detection happens at the onset, and the rest evenly."""
+    if len(rows) <= most:
+        return rows
+    onset = most // 4
+    return rows[np.r_[:onset, np.linspace(onset, len(rows) - 1, most - onset).astype(int)]]

@@ -1,0 +1,1 @@
+"""From tables to labelled examples, and the ways to split them."""

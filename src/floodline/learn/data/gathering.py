@@ -1,0 +1,244 @@
+"""From tables to examples. Flow tables of any length are cut down to their distinct rows as they stream."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from zlib import crc32
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from floodline.learn import window_recipe
+from floodline.learn.data.examples import (
+    BENIGN,
+    WINDOWS,
+    Examples,
+    Indexes,
+    Layout,
+    examples_first,
+    fair_share,
+)
+from floodline.learn.results import Data
+from floodline.model.preparation import Values
+from floodline.read_ahead import read_ahead
+from floodline.tables.attack_names import is_denial_of_service
+from floodline.tables.flow_table import FlowTable
+from floodline.tables.windows import FILE, SCENE, WindowTable, features_of
+
+LABEL, TIME = "label", "time"
+UNLABELLED, OTHER_ATTACKS = "without a label", "not denial of service"
+DUPLICATES, BEYOND_LIMIT = "duplicates", "duplicates or beyond the row limit"
+
+_KEY, _IS_TEST = "#key", "#test"
+_CODE_MASK = 0xFFFFFF  # whole numbers up to here are exact in 32-bit floats
+
+
+def values_of(frame: pl.DataFrame, columns: Sequence[str]) -> Values:
+    return _coded(frame.select(columns)).to_numpy(order="c")
+
+
+def _coded(frame: pl.DataFrame) -> pl.DataFrame:
+    """Words become hashes, so that nothing is learned about them from rows that are kept for the test."""
+    features = []
+    for column in frame.drop(LABEL, TIME, strict=False):
+        if column.dtype == pl.String:
+            words = column.drop_nulls().unique()
+            codes = {word: crc32(word.strip().lower().encode()) & _CODE_MASK for word in words}
+            column = column.replace_strict(codes, default=None, return_dtype=pl.Float32)
+        features.append(column.cast(pl.Float32))
+    return frame.with_columns(features)
+
+
+def labelled_batches(
+    table: FlowTable, columns: Sequence[str], left_out: Counter[str], *, dos_only: bool
+) -> Iterator[pl.DataFrame]:
+    for batch in read_ahead(batch for batch in table.batches([*columns, LABEL])):
+        labelled = batch.drop_nulls(LABEL)
+        wanted = labelled.filter(is_wanted(labelled[LABEL], dos_only=dos_only)) if dos_only else labelled
+        left_out[UNLABELLED] += batch.height - labelled.height
+        left_out[OTHER_ATTACKS] += labelled.height - wanted.height
+        yield wanted
+
+
+def is_wanted(labels: pl.Series, *, dos_only: bool) -> pl.Series:
+    names = labels.drop_nulls().unique()
+    wanted = [name for name in names if not dos_only or name == BENIGN or is_denial_of_service(name)]
+    return labels.is_in(wanted).fill_null(False)
+
+
+def gather_flows(
+    table: FlowTable,
+    test: FlowTable | None,
+    layout: Layout,
+    *,
+    dos_only: bool,
+    timed: bool,
+    max_rows: int,
+    distinct: bool,
+) -> tuple[Examples, Data]:
+    """Beyond `max_rows`, the largest labels are sampled. Test rows that are training rows are dropped."""
+    left_out, columns = Counter[str](), layout.columns
+
+    def rows_of(source: FlowTable) -> pl.DataFrame:
+        batches = labelled_batches(source, [*columns, *[TIME] * timed], left_out, dos_only=dos_only)
+        rows = _distinct_rows(batches, columns, max_rows, left_out, by_value=distinct)
+        return rows.with_columns(pl.lit(source is test).alias(_IS_TEST))
+
+    rows = rows_of(table)
+    if test and rows.height and (others := rows_of(test)).height:
+        unseen = others.join(rows.select(_KEY), _KEY, how="anti", maintain_order="left")
+        left_out["test rows that are training rows too"] = others.height - unseen.height
+        rows = pl.concat([rows, unseen])
+    labels, label_names = numbered_labels(rows[LABEL])
+    examples = Examples(
+        layout=layout,
+        values=rows.select(columns).to_numpy(order="c"),
+        labels=labels,
+        label_names=label_names,
+        groups=rows[_KEY].rank("dense").to_numpy().astype(np.intp) - 1,
+        is_distinct=distinct,
+        times=rows[TIME].fill_null(strategy="min").cast(pl.Int64).to_numpy() if timed else None,
+        is_test=rows[_IS_TEST].to_numpy() if test else None,
+    )
+    return examples, flow_data([table, *[test] * bool(test)], columns, labels, label_names, left_out)  # type: ignore[list-item]
+
+
+def _distinct_rows(
+    batches: Iterable[pl.DataFrame],
+    columns: Sequence[str],
+    max_rows: int,
+    left_out: Counter[str],
+    *,
+    by_value: bool,
+) -> pl.DataFrame:
+    """Each label keeps the rows with the lowest hashes: an even sample, in which duplicates meet."""
+    held: list[pl.DataFrame] = []
+    ceilings: dict[str, int] = {}
+    read = 0
+    for batch in batches:
+        coded = _coded(batch)
+        identity = coded.select(columns if by_value else pl.int_range(read, read + batch.height))
+        coded = coded.with_columns(identity.hash_rows(0).alias(_KEY))
+        read += batch.height
+        held.append(_under(coded, ceilings))
+        if sum(part.height for part in held) > 1.5 * max_rows:
+            held = _thinned(held, ceilings, max_rows)
+    schema = {**dict.fromkeys(columns, pl.Float32), LABEL: pl.String, TIME: pl.Datetime, _KEY: pl.UInt64}
+    rows = pl.concat(_thinned(held, ceilings, max_rows)) if held else pl.DataFrame(schema=schema)
+    left_out[BEYOND_LIMIT if ceilings else DUPLICATES] += read - rows.height
+    return rows
+
+
+def _thinned(held: list[pl.DataFrame], ceilings: dict[str, int], max_rows: int) -> list[pl.DataFrame]:
+    """Lowers the ceilings as far as is needed. Empties `held` as it goes, so that no row is there twice."""
+    keys = pl.concat(part.select(LABEL, _KEY) for part in held)
+    is_first = keys.select(pl.struct(LABEL, _KEY).is_first_distinct()).to_series()
+    by_label = keys.filter(is_first).partition_by(LABEL, as_dict=True)
+    most = fair_share(np.array([part.height for part in by_label.values()], int), max_rows)
+    for (label,), rows in by_label.items():
+        if rows.height > most:
+            ceilings[label] = int(np.partition(rows[_KEY].to_numpy(), most - 1)[most - 1])
+    kept, first = [], 0
+    while held:
+        frame = held.pop(0)
+        kept.append(_under(frame.filter(is_first.slice(first, frame.height)), ceilings))
+        first += frame.height
+    return kept
+
+
+def _under(rows: pl.DataFrame, ceilings: dict[str, int]) -> pl.DataFrame:
+    if not ceilings:
+        return rows
+    ceiling = pl.col(LABEL).replace_strict(ceilings, default=None, return_dtype=pl.UInt64)
+    return rows.filter((pl.col(_KEY) <= ceiling).fill_null(True))
+
+
+def numbered_labels(labels: pl.Series) -> tuple[Indexes, tuple[str, ...]]:
+    names = (BENIGN, *sorted(set(labels.unique()) - {BENIGN}))
+    return labels.cast(pl.Enum(names)).to_physical().to_numpy().astype(np.intp), names
+
+
+def flow_data(
+    tables: Sequence[FlowTable],
+    columns: Sequence[str],
+    labels: NDArray[np.integer],
+    label_names: Sequence[str],
+    left_out: Counter[str],
+) -> Data:
+    return Data(
+        files=tuple(file for table in tables for file in table.files),
+        dialects=tuple(dict.fromkeys(name for table in tables for name in table.dialects)),
+        rows_read=len(labels) + left_out.total(),
+        rows=len(labels),
+        rows_left_out=dict(+left_out),
+        faults=dict(sum((Counter(table.faults) for table in tables), Counter())),
+        labels=_label_counts(labels, label_names),
+        scenes=None,
+        columns=tuple(columns),
+        columns_left_out={name: why for name, why in tables[0].left_out.items() if name not in columns},
+        repairs=tuple(dict.fromkeys(repair for table in tables for repair in table.repairs)),
+    )
+
+
+def _label_counts(labels: NDArray[np.integer], names: Sequence[str]) -> dict[str, int]:
+    return {name: count for name, count in zip(names, np.bincount(labels).tolist(), strict=False) if count}
+
+
+def gather_windows(
+    table: WindowTable, rng: np.random.Generator, test_files: Sequence[Path] = ()
+) -> tuple[Examples, Data]:
+    """A scene that is in the test files and in others is trained on."""
+    features, version, keys = table.features, table.feature_version, table.keys.drop_nulls(LABEL)
+    labels, label_names = numbered_labels(keys[LABEL])
+    scenes = keys[SCENE].rank("dense").to_numpy().astype(np.intp) - 1
+    is_test = pl.col(FILE).is_in([place for place, file in enumerate(table.files) if file in test_files])
+    values, previous = examples_first(
+        table.values, table.previous, table.keys[LABEL].is_not_null().to_numpy()
+    )
+    layout = Layout(
+        table=WINDOWS,
+        family=WINDOWS,
+        feature_version=version,
+        columns=tuple(feature.name for feature in features),
+        trends=tuple(feature.trend for feature in features),
+        baselines=tuple(place for place, feature in enumerate(features) if feature.needs_baseline),
+    )
+    is_sampled = values[: len(labels), layout.columns.index("sampling")] > 1
+    examples = Examples(
+        layout=layout,
+        values=values,
+        previous=previous,
+        labels=labels,
+        label_names=label_names,
+        groups=scenes,
+        times=None if keys[TIME].has_nulls() else keys[TIME].cast(pl.Int64).to_numpy(),
+        is_test=keys.select(is_test.all().over(SCENE)).to_series().to_numpy(),
+        weights=scene_weights(scenes, labels),
+        lacks_baseline=(rng.random(len(labels)) < window_recipe.NO_BASELINE_SHARE) & ~is_sampled,
+    )
+    data = Data(
+        files=table.files,
+        dialects=("Floodline windows",),
+        rows_read=len(values),
+        rows=len(labels),
+        rows_left_out=dict(+Counter({UNLABELLED: len(values) - len(labels)})),
+        faults={},
+        labels=_label_counts(labels, label_names),
+        scenes=int(scenes.max(initial=-1)) + 1,
+        columns=layout.columns,
+        columns_left_out={
+            feature.name: f"not in {table.oldest_file.name}, whose features are of version {version}"
+            for feature in features_of(max(table.versions))
+            if feature.version > version
+        },
+        repairs=(),
+    )
+    return examples, data
+
+
+def scene_weights(scenes: Indexes, labels: Indexes) -> NDArray[np.float64]:
+    """Weights that average 1, and add up to the same for each label of each scene."""
+    pairs = scenes * (labels.max(initial=0) + 1) + labels
+    _, group, sizes = np.unique(pairs, return_inverse=True, return_counts=True)
+    return np.asarray(len(group) / max(len(sizes), 1) / sizes[group])

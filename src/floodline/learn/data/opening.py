@@ -1,0 +1,71 @@
+"""What `evaluate` and `score` share: opening tables for a saved model."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from floodline.errors import InputError
+from floodline.learn.data.examples import WINDOWS, Indexes
+from floodline.measure.flow_schema import FLOW_FEATURE_VERSION
+from floodline.measure.schema import FEATURE_VERSION
+from floodline.model.file import Model
+from floodline.tables.flow_table import FlowTable, open_flow_table
+from floodline.tables.windows import WindowTable, is_window_table, read_windows
+from floodline.tabular.files import table_files
+
+_ROWS_AT_A_TIME = 1 << 14  # of sequences, which repeat each row many times
+
+
+def in_batches(count: int) -> list[Indexes]:
+    return np.array_split(np.arange(count), count // _ROWS_AT_A_TIME + 1)
+
+
+def flow_table_for(
+    model: Model, paths: Sequence[Path], *, label: str | None = None, benign: Sequence[str] = ()
+) -> FlowTable:
+    manifest, first = model.manifest, table_files(paths)[0]
+    if is_window_table(first):
+        raise InputError(f"{first}: a window table, but {model.path} was trained on flows")
+    if manifest.feature_version != FLOW_FEATURE_VERSION:
+        raise InputError(
+            f"{model.path}: trained on version {manifest.feature_version} of the features, "
+            f"but this Floodline has version {FLOW_FEATURE_VERSION}; train it again"
+        )
+    table = open_flow_table(
+        paths, label=label, benign=benign, expect=manifest.columns, expect_texts=manifest.texts
+    )
+    if table.family != manifest.family:
+        raise InputError(
+            f"{first}: its dialect is {table.dialects[0]} ({table.family}), but {model.path} was trained on "
+            f"the {manifest.family} dialect, which measures other things"
+        )
+    return table
+
+
+def window_table_for(model: Model, paths: Sequence[Path]) -> WindowTable:
+    """The tables with the model's columns alone, so a model of an earlier version reads later tables."""
+    if not is_window_table(first := table_files(paths)[0]):
+        raise InputError(f"{first}: not a table of {WINDOWS}, which {model.path} was trained on")
+    version, columns = model.manifest.feature_version, model.manifest.columns
+    if version > FEATURE_VERSION:
+        raise InputError(
+            f"{model.path}: trained on version {version} of the features, "
+            f"but this Floodline has version {FEATURE_VERSION}; upgrade Floodline or train it again"
+        )
+    table = read_windows(paths)
+    if table.feature_version < version:
+        raise InputError(
+            f"{table.oldest_file}: its features are of version {table.feature_version}, and {model.path} "
+            f"needs those of version {version}; write the table again with `floodline windows`"
+        )
+    names = [feature.name for feature in table.features]
+    if foreign := [column for column in columns if column not in names]:
+        raise InputError(f"{model.path}: needs the column {foreign[0]!r}, which windows do not have")
+    places = [names.index(column) for column in columns]
+    return replace(
+        table,
+        values=table.values.take(places, axis=1),
+        features=tuple(table.features[place] for place in places),
+    )

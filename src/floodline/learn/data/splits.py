@@ -1,0 +1,124 @@
+"""Ways to keep rows out of training. None parts a group, so duplicates and scenes stay on one side."""
+
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from floodline.errors import InputError
+from floodline.learn.data.examples import WINDOWS, Examples, Indexes
+
+STRATIFIED, KFOLD, TIME, FILES, ATTACK = SPLITS = ("stratified", "kfold", "time", "files", "attack")
+
+HELD_ONE_IN = 5  # for the test, and of the rest for validation
+MIN_GROUPS = 3  # of each class, for any score
+
+
+class Part(NamedTuple):
+    train: Indexes
+    test: Indexes
+
+
+@dataclass(frozen=True, slots=True)
+class Split:
+    name: str
+    parts: tuple[Part, ...]  # none where the rows are too few
+    description: str  # of the rows that are scored, or of why there are none
+
+    @property
+    def test_rows(self) -> Indexes:
+        return np.concatenate([part.test for part in self.parts])
+
+
+def split(
+    examples: Examples, name: str, folds: int, rng: np.random.Generator, test_share: float = 0.2
+) -> Split:
+    everything, is_scenes = np.arange(len(examples)), examples.layout.table == WINDOWS
+    units = (
+        "whole scenes"
+        if is_scenes
+        else "distinct rows"
+        if examples.is_distinct
+        else "rows (duplicates left in)"
+    )
+    sizes = (np.bincount(examples.groups[examples.attack == is_attack]) for is_attack in (False, True))
+    ordinary, attacked = map(np.count_nonzero, sizes)
+    needed = MIN_GROUPS if name in (KFOLD, FILES) else 2 * HELD_ONE_IN
+    if min(ordinary, attacked) < needed:
+        return Split(
+            name,
+            (),
+            f"holding out {units} needs {needed} with an attack and {needed} with ordinary traffic, "
+            f"and there are {attacked} and {ordinary}",
+        )
+
+    def held(is_test: NDArray[np.bool_]) -> Part:
+        part = Part(everything[~is_test], everything[is_test])
+        if not len(part.test) or len(np.unique(examples.attack[part.train])) < 2:
+            lack = "only one class to train on" if len(part.test) else "no new row to test on"
+            raise InputError(f"the split by {name} leaves {lack}")
+        return part
+
+    if name == FILES:
+        assert examples.is_test is not None
+        return Split(name, (held(examples.is_test),), f"the {units} of separate test files")
+    if name == TIME:
+        return Split(name, (held(_latest(examples)),), f"the latest fifth of the {units}")
+    strata = _scene_strata(examples) if is_scenes else examples.labels
+    share = Fraction(test_share if name == STRATIFIED else 1 / HELD_ONE_IN).limit_denominator(20)
+    fold = deal(examples.groups, strata, folds if name == KFOLD else share.denominator, rng)
+    if name == KFOLD:
+        parts = tuple(held(fold == number) for number in np.unique(fold))
+        return Split(name, parts, f"{examples.groups.max() + 1:,} {units} held out in {len(parts)} folds")
+    if name == STRATIFIED:
+        return Split(
+            name, (held(fold < share.numerator),), f"a random {float(share):.0%} of the {units}, stratified"
+        )
+    if len(examples.label_names) < 3:
+        raise InputError("leaving one attack out needs at least two kinds of attack")
+    parts = tuple(_without(examples, label, fold == 0) for label in range(1, len(examples.label_names)))
+    return Split(
+        name, parts, f"each of {len(parts)} attacks left out in turn, with a fifth of the ordinary {units}"
+    )
+
+
+def deal(groups: Indexes, strata: Indexes, folds: int, rng: np.random.Generator) -> Indexes:
+    """Each row's fold. Groups are dealt like cards, stratum after stratum, so that each spreads evenly."""
+    _, groups = np.unique(groups, return_inverse=True)
+    of_group = np.zeros(groups.max() + 1, np.intp)
+    np.maximum.at(of_group, groups, strata)
+    order = np.lexsort((rng.permutation(len(of_group)), of_group))
+    return np.asarray((np.argsort(order) % folds)[groups])
+
+
+def validation_rows(groups: Indexes, classes: Indexes, rng: np.random.Generator) -> NDArray[np.bool_]:
+    """A fifth of the groups; none if either side would lack attacks or ordinary rows."""
+    is_held = deal(groups, classes, HELD_ONE_IN, rng) == 0
+    has_both = all(len(np.unique(classes[side] != 0)) == 2 for side in (is_held, ~is_held))
+    return np.asarray(is_held & has_both)
+
+
+def _scene_strata(examples: Examples) -> Indexes:
+    """Ordinary scenes, mixed ones, and pure attacks."""
+    attack_rows, rows = np.bincount(examples.groups, examples.attack), np.bincount(examples.groups)
+    return np.asarray(((attack_rows > 0) + (attack_rows == rows).astype(np.intp))[examples.groups])
+
+
+def _latest(examples: Examples) -> NDArray[np.bool_]:
+    if examples.times is None:
+        raise InputError("the split by time needs a table with times that can be put in order")
+    first = np.full(examples.groups.max() + 1, np.iinfo(np.int64).max)
+    np.minimum.at(first, examples.groups, examples.times)
+    return np.asarray((first > np.quantile(first, 1 - 1 / HELD_ONE_IN, method="lower"))[examples.groups])
+
+
+def _without(examples: Examples, label: int, is_held: NDArray[np.bool_]) -> Part:
+    is_it = examples.labels == label
+    touches_it = np.isin(examples.groups, examples.groups[is_it])
+    is_test = is_it | (is_held & ~examples.attack)
+    is_train = ~touches_it & ~np.isin(examples.groups, examples.groups[is_test])
+    if len(np.unique(examples.attack[is_train])) < 2:
+        raise InputError(f"without {examples.label_names[label]} there is only one class to train on")
+    return Part(np.flatnonzero(is_train), np.flatnonzero(is_test))

@@ -1,0 +1,1 @@
+"""Fitting and scoring methods without leaks: experiments, metrics and reproductions."""

@@ -1,0 +1,169 @@
+"""One fit of one method, on the rows that it is given and no others."""
+
+from dataclasses import dataclass, replace
+from time import monotonic, perf_counter
+
+import numpy as np
+from sklearn.base import clone
+
+from floodline.learn import flow_recipe, window_recipe
+from floodline.learn.data.examples import ATTACK, BENIGN, WINDOWS, Examples, Indexes, spread_over
+from floodline.learn.data.splits import HELD_ONE_IN, deal, validation_rows
+from floodline.learn.evaluation.thresholds import EVEN, ThresholdRule
+from floodline.learn.methods.estimator import Context, Method, MethodFailedError, TrainingRows
+from floodline.learn.results import Search
+from floodline.learn.search.budget import Budget
+from floodline.model.predictor import Probabilities, attack_probability
+from floodline.model.preparation import Values
+
+SEQUENCE_LENGTH = 16
+
+_ROWS_AT_A_TIME = 1 << 14
+_ROWS_TO_CHECK = 4000
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Task:
+    """What is to be learned."""
+
+    examples: Examples
+    names_kinds: bool = False
+    threshold_rule: ThresholdRule | None = None  # None leaves it to the method
+    seed: int = 0
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self.examples.label_names if self.names_kinds else (BENIGN, ATTACK)
+
+    def classes_of(self, rows: Indexes) -> Indexes:
+        labels = self.examples.labels[rows]
+        return labels if self.names_kinds else np.minimum(labels, 1)
+
+    def steps_for(self, method: Method) -> int:
+        return SEQUENCE_LENGTH if method.takes_sequences and self.examples.previous is not None else 1
+
+    def hold_out(self, rows: Indexes) -> tuple[Indexes, Indexes]:
+        """Rows to fit on, and a fifth to validate on; always the same ones."""
+        groups, labels = self.examples.groups[rows], self.examples.labels[rows]
+        is_held = validation_rows(groups, labels, np.random.default_rng(self.seed))
+        return rows[~is_held], rows[is_held]
+
+    def rows(
+        self, method: Method, rows: Indexes, most: int | None, *, training: bool = False
+    ) -> TrainingRows:
+        """At most so many. Heavier rows are likelier to stay (priority sampling; Duffield et al., 2007)."""
+        weights = self.examples.weights_of(rows)
+        if most and len(rows) > most:
+            priorities = (1 if weights is None else weights) / np.random.default_rng(self.seed).random(
+                len(rows)
+            )
+            priorities[np.unique(self.classes_of(rows), return_index=True)[1]] = np.inf  # no class is lost
+            bar = np.partition(priorities, -most - 1)[-most - 1]
+            rows = rows[priorities > bar]
+            if weights is not None:
+                weights = np.maximum(weights[priorities > bar], bar)
+                weights /= weights.mean()
+        values = self.examples.inputs(rows, self.steps_for(method), training=training)
+        return TrainingRows(values, self.classes_of(rows), weights)
+
+    def threshold(self, method: Method, probabilities: Probabilities, rows: Indexes) -> float:
+        """From the probabilities of rows that the method was not fitted on."""
+        if method.threshold_rule == "even":
+            return EVEN
+        probability, attack = attack_probability(probabilities), self.examples.attack[rows]
+        weights, is_windows = self.examples.weights_of(rows), self.examples.layout.table == WINDOWS
+        if self.threshold_rule or not (is_windows or method.threshold_rule == "budget"):
+            return (self.threshold_rule or ThresholdRule(None)).choose(probability, attack, weights)
+        recipe = window_recipe if is_windows else flow_recipe
+        budget = recipe.FALSE_POSITIVE_BUDGET
+        threshold = ThresholdRule(budget, recipe.MIN_THRESHOLD).choose(probability, attack, weights)
+        # Too few rows cannot show so small a rate, and a budget kept by flagging nothing helps nobody.
+        is_usable = budget * (~attack).sum() >= 1 and (probability[attack] >= threshold).any()
+        return threshold if is_usable else EVEN
+
+
+@dataclass(frozen=True, slots=True)
+class Fit:
+    task: Task
+    method: Method
+    train: Indexes
+    validation: Indexes
+    threshold: float
+    seconds: float
+    is_cut: bool = False  # by the deadline
+    search: Search | None = None
+
+    def inputs(self, rows: Indexes) -> Values:
+        return self.task.examples.inputs(rows, self.task.steps_for(self.method))
+
+    def probabilities(self, rows: Indexes) -> Probabilities:
+        answer = np.zeros((len(rows), len(self.task.classes)))
+        for first in range(0, len(rows), _ROWS_AT_A_TIME):
+            part = slice(first, first + _ROWS_AT_A_TIME)
+            answer[part] = probabilities_of(self.method, self.inputs(rows[part]), answer.shape[1])
+        return answer
+
+    def check(self) -> None:
+        some = np.concatenate([spread_over(rows, _ROWS_TO_CHECK) for rows in (self.train, self.validation)])
+        probability = attack_probability(self.probabilities(some))
+        # A strict threshold may flag none of these few rows, but one that flags them all tells nothing apart.
+        tells_apart = probability.min() < self.threshold and any(
+            probability.min() < bar <= probability.max() for bar in (self.threshold, EVEN)
+        )
+        if not tells_apart and not self.method.is_floor:
+            when = " within the budget" if self.is_cut else ""
+            raise MethodFailedError(
+                f"it predicts one class: nothing could be learned from {len(self.train):,} rows{when}"
+            )
+
+
+def probabilities_of(method: Method, values: Values, classes: int) -> Probabilities:
+    """Of all the task's classes, though the method may not have met them all."""
+    answer = np.zeros((len(values), classes))
+    answer[:, method.classes_] = method.predict_proba(values)
+    if not np.isfinite(answer).all():
+        raise MethodFailedError("it diverged: its probabilities are not numbers")
+    return answer
+
+
+def fit(
+    method: Method, task: Task, rows: Indexes, *, validates: bool, threads: int, effort: Budget | None = None
+) -> Fit:
+    """If it `validates`, a fifth of the rows is kept from the method, and chooses the threshold."""
+    train, validation = task.hold_out(rows) if validates or method.needs_validation else (rows, rows[:0])
+    if len(validation) and task.examples.layout.table != WINDOWS and method.cross_validates(len(rows)):
+        return _cross_validated(method, task, rows, threads, effort or Budget())
+    return fit_on(method, task, train, validation, threads, effort or Budget())
+
+
+def _cross_validated(method: Method, task: Task, rows: Indexes, threads: int, effort: Budget) -> Fit:
+    """The model learns from every row, and every row has a say in the threshold, through a fit without it."""
+    start, examples = perf_counter(), task.examples
+    fold = deal(examples.groups[rows], examples.labels[rows], HELD_ONE_IN, np.random.default_rng(task.seed))
+    answers = np.zeros((len(rows), len(task.classes)))
+    for is_held in (fold == number for number in np.unique(fold)):
+        without = fit_on(method, task, rows[~is_held], rows[is_held], threads, effort)
+        answers[is_held] = without.probabilities(rows[is_held])
+    whole = fit_on(method, task, rows, rows[:0], threads, effort)
+    return replace(whole, threshold=task.threshold(method, answers, rows), seconds=perf_counter() - start)
+
+
+def fit_on(
+    method: Method, task: Task, train: Indexes, validation: Indexes, threads: int, effort: Budget
+) -> Fit:
+    start = perf_counter()
+    effort.tell(f"fitting on {min(len(train), method.max_rows or len(train)):,} rows")
+    context = Context(
+        layout=task.examples.layout,
+        validation=task.rows(method, validation, method.max_rows and method.max_rows // 4)
+        if len(validation)
+        else None,
+        threads=threads,
+        deadline=effort.deadline,
+        tell=effort.tell,
+    )
+    rows = task.rows(method, train, method.max_rows, training=True)
+    fitted = clone(method).fit(rows.values, rows.classes, rows.weights, context=context)
+    result = Fit(task, fitted, train, validation, EVEN, 0, is_cut=monotonic() >= effort.deadline)
+    threshold = task.threshold(method, result.probabilities(validation), validation)
+    return replace(result, threshold=threshold, seconds=perf_counter() - start)

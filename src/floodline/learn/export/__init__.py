@@ -1,0 +1,1 @@
+"""From a fitted method to an ONNX graph and a model file."""

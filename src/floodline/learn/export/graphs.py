@@ -1,0 +1,92 @@
+"""Making ONNX graphs, with the same bytes each time: from their nodes, and from LightGBM's trees."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from onnx import NodeProto, TensorProto, helper, numpy_helper
+
+from floodline.model.graph import INPUT, OUTPUT
+
+ML_DOMAIN = "ai.onnx.ml"
+OPERATOR_SETS = {"": 17, ML_DOMAIN: 3}
+IR_VERSION = 8
+
+
+def serialised(
+    nodes: Sequence[NodeProto], constants: Mapping[str, NDArray[Any]], columns: int, classes: int
+) -> bytes:
+    graph = helper.make_graph(
+        nodes,
+        "model",
+        [helper.make_tensor_value_info(INPUT, TensorProto.FLOAT, ["rows", columns])],
+        [helper.make_tensor_value_info(OUTPUT, TensorProto.FLOAT, ["rows", classes])],
+        [numpy_helper.from_array(array, name) for name, array in constants.items()],
+    )
+    operator_sets = [helper.make_opsetid(domain, version) for domain, version in OPERATOR_SETS.items()]
+    model = helper.make_model(graph, ir_version=IR_VERSION, opset_imports=operator_sets)
+    return bytes(model.SerializeToString(deterministic=True))
+
+
+def tree_graph(trees: list[dict[str, Any]], columns: int, classes: int) -> bytes:
+    """`trees` are the root nodes of a model's dump, with numeric splits only.
+
+    The stock converter rounds each 64-bit split to the nearest 32-bit number, which can move a value to the
+    other side of it, and names its graphs at random. This one rounds down.
+    """
+    targets = 1 if classes == 2 else classes  # for two, the softmax takes zero beside the log-odds
+    attributes: dict[str, Any] = defaultdict(list)
+    for tree_id, root in enumerate(trees):
+        nodes = [root]
+        for node_id, node in enumerate(nodes):  # the list grows as children are found
+            entry: dict[str, object] = {"nodes_treeids": tree_id, "nodes_nodeids": node_id}
+            if "leaf_value" in node:
+                entry |= _leaf(node, tree_id, node_id, tree_id % targets)
+            else:
+                entry |= _split(node, left_id=len(nodes))
+                nodes += [node["left_child"], node["right_child"]]
+            for name, value in entry.items():
+                attributes[name].append(value)
+    steps = [
+        helper.make_node(
+            "TreeEnsembleRegressor", [INPUT], ["sums"], domain=ML_DOMAIN, n_targets=targets, **attributes
+        ),
+        helper.make_node("Pad", ["sums", "padding"], ["logits"]),
+        helper.make_node("Softmax", ["logits"], [OUTPUT], axis=1),
+    ]
+    return serialised(steps, {"padding": np.array([0, classes - targets, 0, 0])}, columns, classes)
+
+
+def _split(node: dict[str, Any], left_id: int) -> dict[str, object]:
+    # LightGBM reads NaN as zero in a column that had no unknown value in training.
+    unknown_goes_left = node["threshold"] >= 0 if node["missing_type"] == "None" else node["default_left"]
+    return {
+        "nodes_modes": "BRANCH_LEQ",
+        "nodes_featureids": node["split_feature"],
+        "nodes_values": _round_down(node["threshold"]),
+        "nodes_truenodeids": left_id,
+        "nodes_falsenodeids": left_id + 1,
+        "nodes_missing_value_tracks_true": int(unknown_goes_left),
+    }
+
+
+def _leaf(node: dict[str, Any], tree_id: int, node_id: int, target: int) -> dict[str, object]:
+    return {
+        "nodes_modes": "LEAF",
+        "nodes_featureids": 0,
+        "nodes_values": 0.0,
+        "nodes_truenodeids": 0,
+        "nodes_falsenodeids": 0,
+        "nodes_missing_value_tracks_true": 0,
+        "target_treeids": tree_id,
+        "target_nodeids": node_id,
+        "target_ids": target,
+        "target_weights": float(node["leaf_value"]),
+    }
+
+
+def _round_down(threshold: float) -> float:
+    nearest = np.float32(min(threshold, float(np.finfo(np.float32).max)))
+    return float(nearest if float(nearest) <= threshold else np.nextafter(nearest, np.float32(-np.inf)))

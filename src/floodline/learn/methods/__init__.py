@@ -1,0 +1,1 @@
+"""What every method is, the registry of methods, and the parts that several share."""

@@ -1,0 +1,60 @@
+"""The methods that a command was asked for, each with the settings that are meant for it."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from floodline.errors import InputError
+from floodline.learn.evaluation.setup import Options
+from floodline.learn.methods.estimator import Method
+from floodline.learn.methods.registry import BASELINES, METHODS, make_method
+from floodline.learn.search.settings import (
+    Given,
+    annotations_of,
+    method_and_settings,
+    no_such_setting,
+    setting_names,
+    typed_settings,
+)
+
+ALL = "all"
+
+
+class Candidate(NamedTuple):
+    title: str  # as it was asked for, with any settings of its own
+    name: str
+    method: Method | InputError  # or why it cannot be loaded
+    settings: dict[str, object]  # that were fixed
+
+
+def titles_of(methods: Iterable[str], *, on_windows: bool) -> list[str]:
+    """Each once, and without the floors."""
+    suitable = [name for name, listing in METHODS.items() if listing.suits_windows or not on_windows]
+    titles = (title for method in methods for title in (suitable if method.casefold() == ALL else [method]))
+    spelled = (title if ":" in title else method_and_settings(title)[0] for title in titles)
+    return [title for title in dict.fromkeys(spelled) if title not in BASELINES]
+
+
+def candidates(titles: Iterable[str], options: Options) -> list[Candidate]:
+    """A plain setting goes to the methods that have it, and one of them must."""
+    given = Given.of(options.settings)
+    found = [_entrant(title, given, options) for title in titles]
+    methods = [entrant.method for entrant in found if isinstance(entrant.method, Method)]
+    if methods and len(methods) == len(found):
+        known = {name for method in methods for name in setting_names(method)}
+        if unknown := [key for key in given.plain if key not in known]:
+            opening = f"{found[0].name} has no" if len(found) == 1 else "none of these methods has a"
+            names = dict.fromkeys(name for method in methods for name in annotations_of(method))
+            raise no_such_setting(opening, unknown[0], names)
+    return found
+
+
+def _entrant(title: str, given: Given, options: Options) -> Candidate:
+    name, own = method_and_settings(title)
+    try:
+        method = make_method(name, options.seed)
+    except InputError as error:
+        return Candidate(title, name, error, {})
+    plain = {key: value for key, value in given.plain.items() if key in setting_names(method)}
+    settings = dict(method.paper_settings) if options.paper_settings else {}
+    settings |= typed_settings(name, method, plain | given.by_method.get(name, {}) | own)
+    return Candidate(title, name, method.set_params(**settings), settings)

@@ -1,0 +1,150 @@
+"""The one training loop. A network maps rows, and for sequences their present steps, to logits."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from copy import deepcopy
+from dataclasses import dataclass
+from time import monotonic
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from floodline.learn.methods.estimator import Context, MethodFailedError, TrainingRows
+from floodline.learn.results import Round
+from floodline.model.preparation import Values
+
+_ROWS_AT_A_TIME = 1024
+_FEWEST_BATCHES = 4  # in an epoch, or a small table gets too few steps to learn anything
+_LEAST_GAIN = 0.01  # of the best loss, for an epoch to count as progress
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Schedule:
+    """Adam, and the weights of the epoch with the lowest validation loss."""
+
+    epochs: int
+    batch_size: int
+    learning_rate: float
+    patience: int | None = None  # flat epochs until it stops
+    plateau: int | None = None  # flat epochs until the rate is halved
+    clip: float | None = None  # on the gradient's norm
+    l1: float = 0  # on the weight matrices
+    l2: float = 0
+    weight_decay: float = 0  # each step shrinks every weight by this times the rate, as in AdamW
+    decays: bool = False  # the rate falls to nothing over the epochs
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Leaves the caller's random state as it was."""
+    with torch.random.fork_rng():
+        torch.manual_seed(seed)
+        yield
+
+
+def device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def train(
+    network: nn.Module, rows: TrainingRows, validation: TrainingRows, schedule: Schedule, context: Context
+) -> list[Round]:
+    """Call it inside `seeded`. The network ends on the CPU, ready to predict."""
+    network.to(device())
+    optimiser = torch.optim.AdamW(
+        network.parameters(), lr=schedule.learning_rate, weight_decay=schedule.weight_decay, fused=True
+    )
+    rounds: list[Round] = []
+    best_loss, best, flat, rate = np.inf, deepcopy(network.state_dict()), 0, schedule.learning_rate
+    for epoch in range(schedule.epochs):
+        loss, accuracy = _epoch(network, optimiser, rows, schedule, rate, epoch, context.deadline)
+        validation_loss, validation_accuracy = _score(network, validation)
+        if not np.isfinite([loss, validation_loss]).all():
+            raise MethodFailedError(f"it diverged in epoch {epoch + 1}: its loss is not a number")
+        rounds.append(Round(epoch + 1, loss, validation_loss, accuracy, validation_accuracy))
+        context.tell(f"epoch {epoch + 1} of at most {schedule.epochs}, loss {validation_loss:.4f}")
+        flat = 0 if validation_loss < best_loss * (1 - _LEAST_GAIN) else flat + 1
+        if validation_loss < best_loss:
+            best_loss, best = validation_loss, deepcopy(network.state_dict())
+        if flat == schedule.patience or monotonic() >= context.deadline:
+            break
+        if flat and schedule.plateau and flat % schedule.plateau == 0:
+            rate /= 2
+    network.load_state_dict(best)
+    network.cpu().eval()
+    return rounds
+
+
+def _epoch(
+    network: nn.Module,
+    optimiser: torch.optim.Optimizer,
+    rows: TrainingRows,
+    schedule: Schedule,
+    rate: float,
+    epoch: int,
+    deadline: float,
+) -> tuple[float, float]:
+    network.train()
+    matrices = (
+        [parameter for parameter in network.parameters() if parameter.ndim > 1]
+        if schedule.l1 or schedule.l2
+        else []
+    )
+    batches = torch.split(
+        torch.randperm(len(rows)), min(schedule.batch_size, -(-len(rows) // _FEWEST_BATCHES))
+    )
+    mean_weight = 1.0 if rows.weights is None else float(rows.weights.mean())
+    totals, seen = torch.zeros(2, device=device()), 0
+    for number, chosen in enumerate(batches):
+        progress = (epoch + number / len(batches)) / schedule.epochs
+        optimiser.param_groups[0]["lr"] = rate * (min(2 * (1 - progress), 1) if schedule.decays else 1)
+        batch = rows[chosen.numpy()]
+        losses, right = _losses(network(*as_inputs(batch.values, batch.present, device())), batch)
+        loss = losses.mean() / mean_weight
+        penalty = sum(
+            schedule.l1 * matrice.abs().sum() + schedule.l2 * matrice.square().sum() for matrice in matrices
+        )
+        optimiser.zero_grad()
+        (loss + penalty).backward()  # type: ignore[no-untyped-call]
+        if schedule.clip:
+            nn.utils.clip_grad_norm_(network.parameters(), schedule.clip)
+        optimiser.step()
+        totals += torch.stack([loss.detach() * len(batch), right.sum()])
+        seen += len(batch)
+        if monotonic() >= deadline:
+            break
+    return float(totals[0]) / seen, float(totals[1]) / seen
+
+
+def _losses(logits: Tensor, rows: TrainingRows) -> tuple[Tensor, Tensor]:
+    classes = torch.as_tensor(rows.classes, device=logits.device)
+    losses = functional.cross_entropy(logits, classes, reduction="none")
+    if rows.weights is not None:
+        losses = losses * torch.as_tensor(rows.weights, dtype=losses.dtype, device=logits.device)
+    return losses, (logits.argmax(1) == classes).float()
+
+
+def _score(network: nn.Module, rows: TrainingRows) -> tuple[float, float]:
+    losses, right = _losses(
+        torch.from_numpy(outputs(network.eval(), rows.values, rows.present, device())), rows
+    )
+    return float(losses.sum()) / (len(rows) if rows.weights is None else float(rows.weights.sum())), float(
+        right.mean()
+    )
+
+
+def as_inputs(
+    values: Values, present: Values | None, where: torch.device | None = None
+) -> tuple[Tensor, ...]:
+    return tuple(torch.tensor(array, device=where) for array in (values, present) if array is not None)
+
+
+@torch.inference_mode()
+def outputs(
+    network: Callable[..., Tensor], values: Values, present: Values | None, where: torch.device | None = None
+) -> Values:
+    parts = (slice(first, first + _ROWS_AT_A_TIME) for first in range(0, len(values), _ROWS_AT_A_TIME))
+    inputs = (as_inputs(values[part], None if present is None else present[part], where) for part in parts)
+    return np.concatenate([network(*batch).cpu().numpy() for batch in inputs])

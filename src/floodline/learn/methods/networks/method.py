@@ -1,0 +1,58 @@
+"""A method that is a preparation and one network."""
+
+from typing import ClassVar
+
+from torch import nn
+
+from floodline.learn.methods.estimator import Context, Method, TrainingRows, settings
+from floodline.learn.methods.networks import loop
+from floodline.learn.methods.networks.export import WithSoftmax, network_graph
+from floodline.learn.methods.networks.layers import Shape
+from floodline.model.predictor import Probabilities
+from floodline.model.preparation import Values
+
+
+@settings
+class NetworkMethod(Method):
+    takes_sequences: ClassVar[bool] = True
+    needs_validation: ClassVar[bool] = True
+
+    epochs: int = 100
+    batch_size: int = 256
+    learning_rate: float = 0.001
+    patience: int | None = 5
+
+    def _prepare(self, rows: TrainingRows, context: Context) -> TrainingRows:
+        """Fit the preparation through `_prepare_with`. It must leave no unknown value."""
+        raise NotImplementedError
+
+    def _network(self, shape: Shape) -> nn.Module:
+        raise NotImplementedError
+
+    def _schedule(self) -> loop.Schedule:
+        return loop.Schedule(
+            epochs=self.epochs,
+            batch_size=self.batch_size,
+            learning_rate=self.learning_rate,
+            patience=self.patience,
+        )
+
+    def _fit(self, rows: TrainingRows, context: Context) -> None:
+        self._train(self._prepare(rows, context), context)
+
+    def _train(self, prepared: TrainingRows, context: Context) -> None:
+        validation = self._validation(context)
+        assert validation is not None
+        self.example_ = loop.as_inputs(
+            prepared.values[:2], None if prepared.present is None else prepared.present[:2]
+        )
+        steps = 1 if prepared.present is None else prepared.present.shape[1]
+        with loop.seeded(self.random_state):
+            self.network_ = self._network(Shape(steps, prepared.values.shape[-1], len(self.classes_)))
+            self.rounds_ = loop.train(self.network_, prepared, validation, self._schedule(), context)
+
+    def _probabilities(self, prepared: Values, present: Values | None) -> Probabilities:
+        return loop.outputs(WithSoftmax(self.network_), prepared, present)
+
+    def _graph(self) -> bytes:
+        return network_graph(WithSoftmax(self.network_), self.example_)

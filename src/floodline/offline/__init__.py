@@ -1,0 +1,1 @@
+"""Work on recorded traffic: detecting, measuring windows and flows, scoring, and writing simulations."""

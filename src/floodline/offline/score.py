@@ -1,0 +1,212 @@
+"""`floodline.score`: a saved model's verdict on each row of a table, or on each flow of a capture."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from time import perf_counter
+
+import numpy as np
+import polars as pl
+
+from floodline.arguments import AnyPath, Progress, as_paths
+from floodline.errors import InputError
+from floodline.learn.data.examples import WINDOWS, Indexes, sequences
+from floodline.learn.data.flow_sequences import held_whole, sequence_columns
+from floodline.learn.data.gathering import values_of
+from floodline.learn.data.opening import flow_table_for, in_batches, window_table_for
+from floodline.learn.evaluation.attribution import blame
+from floodline.learn.results import Scoring
+from floodline.measure.flow_schema import FLOW_KEY_COLUMNS
+from floodline.model.file import Model, load_model
+from floodline.model.predictor import attack_probability, predicted_classes
+from floodline.model.preparation import Values
+from floodline.offline.spreading import Frames, OpenFrames, from_captures, spread
+from floodline.read_ahead import read_ahead
+from floodline.tables.flow_table import Reader
+from floodline.tabular.files import is_table, table_files
+from floodline.tabular.write import check_table, write_table
+
+_REASONS = 3
+_LEAST_BLAME = 0.01  # in log-odds
+
+
+def score(
+    model: AnyPath,
+    inputs: AnyPath | Iterable[AnyPath],
+    output: AnyPath,
+    *,
+    why: bool = False,
+    per_file: bool = False,
+    cluster: str | None = None,
+    progress: Progress | None = None,
+) -> Scoring:
+    """Write `attack`, `probability` and `predicted_label` for each input row, in order, as CSV or Parquet.
+
+    A capture's rows are its flows, and come with their addresses, ports and times. `why` adds a column
+    that names, for each flagged row, the values that did most to get it flagged. `per_file` meters each
+    capture by itself, and `cluster` (HOST:PORT or "local") spreads the files over Ray.
+    """
+    start, loaded, paths = perf_counter(), load_model(model), as_paths(inputs)
+    are_tables = {is_table(path) for path in paths}
+    if len(are_tables) > 1:
+        raise InputError("give either tables or captures, not both")
+    read = table_files(paths) if True in are_tables else paths
+    check_table(Path(output), [loaded.path, *read], read_from_folders=False)
+    notes: list[str] = []
+    attacks = 0
+    if True not in are_tables:
+        work = partial(_of_captures, loaded if cluster is None else loaded.path.absolute(), why)
+        frames = from_captures(work, paths, notes, per_file=per_file, cluster=cluster, progress=progress)
+    elif cluster is None:
+        frames = _scored(loaded, _rows(loaded, paths, True, notes, progress), why)
+    else:
+        frames = _of_tables_on(cluster, loaded, paths, why, notes)
+
+    def verdicts() -> Iterator[pl.DataFrame]:
+        nonlocal attacks
+        for frame in frames:
+            attacks += int(frame["attack"].sum())
+            yield frame
+
+    with closing(frames):
+        rows = write_table(verdicts(), output)
+    return Scoring(Path(output), rows, attacks, perf_counter() - start, tuple(notes))
+
+
+def _of_captures(
+    model: Model | Path, why: bool, paths: Sequence[Path], notes: list[str], progress: Progress | None
+) -> Frames:
+    """A worker is given the model's path, as a loaded one cannot be sent."""
+    loaded = load_model(model) if isinstance(model, Path) else model
+    return _scored(loaded, _rows(loaded, paths, False, notes, progress), why)
+
+
+def _of_tables_on(
+    cluster: str, model: Model, paths: Sequence[Path], why: bool, notes: list[str]
+) -> OpenFrames:
+    if model.manifest.table == WINDOWS or model.manifest.sequence_length > 1:
+        raise InputError(
+            f"{model.path} reads windows or sequences, which run on from file to file; leave out --cluster"
+        )
+    # The layout is settled here, from all the files, so that a column means the same to every worker.
+    readers = flow_table_for(model, [path.absolute() for path in paths]).readers(model.manifest.columns)
+    faults = Counter[str]()
+    yield from spread(
+        partial(_of_table, model.path.absolute(), why), readers, Counter, faults.update, cluster
+    )
+    notes += _fault_notes(faults)
+
+
+def _of_table(model: Path, why: bool, read: Reader, faults: Counter[str]) -> Frames:
+    loaded = load_model(model)
+    return _scored(loaded, _one_by_one(read(faults), loaded.manifest.columns), why)
+
+
+def _scored(model: Model, rows: Iterable[tuple[pl.DataFrame, Values]], why: bool) -> OpenFrames:
+    return (_verdicts(model, batch, values, why) for batch, values in rows)
+
+
+def _rows(
+    model: Model, paths: Sequence[Path], are_tables: bool, notes: list[str], progress: Progress | None
+) -> Iterator[tuple[pl.DataFrame, Values]]:
+    """Batches as they were read, and as the model takes them. There is at least one."""
+    columns = model.manifest.columns
+    if model.manifest.table == WINDOWS:
+        if not are_tables:
+            raise InputError(
+                f"{model.path} judges windows: run `detect --model`, or score the table of `windows`"
+            )
+        table = window_table_for(model, paths)
+        rows = pl.from_numpy(table.values, list(columns), orient="row").fill_nan(None)
+        yield from _in_sequence(model, rows, table.previous)
+        return
+    batches = _table_rows(model, paths, notes) if are_tables else _flows(model, paths, notes, progress)
+    if model.manifest.sequence_length > 1:
+        yield from _in_sequence(model, *held_whole(batches))
+        return
+    yield from _one_by_one(batches, columns)
+
+
+def _one_by_one(batches: Frames, columns: Sequence[str]) -> Iterator[tuple[pl.DataFrame, Values]]:
+    first = next(batches, pl.DataFrame(schema=dict.fromkeys(columns, pl.Float32)))
+    for batch in chain([first], batches):
+        yield batch, values_of(batch, columns)
+
+
+def _in_sequence(
+    model: Model, rows: pl.DataFrame, previous: Indexes
+) -> Iterator[tuple[pl.DataFrame, Values]]:
+    values = values_of(rows, model.manifest.columns)
+    for some in in_batches(rows.height):
+        yield rows[some], sequences(values, previous, some, model.manifest.sequence_length)
+
+
+def _table_rows(model: Model, paths: Sequence[Path], notes: list[str]) -> Iterator[pl.DataFrame]:
+    table, columns = flow_table_for(model, paths), model.manifest.columns
+    wanted = sequence_columns(table, columns) if model.manifest.sequence_length > 1 else columns
+    yield from read_ahead(batch for batch in table.batches(wanted))
+    notes += _fault_notes(table.faults)
+
+
+def _fault_notes(faults: Mapping[str, int]) -> list[str]:
+    return [f"{fault}: {count:,}" for fault, count in faults.items() if count]
+
+
+def _flows(
+    model: Model, paths: Sequence[Path], notes: list[str], progress: Progress | None
+) -> Iterator[pl.DataFrame]:
+    from floodline.detection.scoring.flow_judge import check_measurable
+    from floodline.offline.flows import flow_frames
+    from floodline.traffic.record import InputSummary
+
+    check_measurable(model)
+    columns = list(dict.fromkeys(["protocol", *model.manifest.columns]))
+    yield from flow_frames(paths, InputSummary(notices=notes), columns, progress)
+
+
+def _verdicts(model: Model, batch: pl.DataFrame, values: Values, why: bool) -> pl.DataFrame:
+    manifest = model.manifest
+    probabilities = model.probabilities(values)
+    classes = predicted_classes(probabilities, manifest.threshold)
+    columns = [
+        pl.Series("attack", np.minimum(classes, 1), pl.Int8),
+        pl.Series("probability", attack_probability(probabilities)),
+        pl.Series("predicted_label", manifest.classes).gather(classes),
+    ]
+    if why:
+        flagged = np.flatnonzero(classes)
+        reasons = _reasons(model, batch[flagged], values[flagged])
+        columns.append(
+            pl.repeat(None, batch.height, dtype=pl.String, eager=True).scatter(flagged, reasons).alias("why")
+        )
+    is_capture = set(FLOW_KEY_COLUMNS) <= set(batch.columns)
+    return pl.DataFrame(
+        [
+            *(batch.select(*FLOW_KEY_COLUMNS, pl.col("protocol").cast(pl.Int32)) if is_capture else ()),
+            *columns,
+        ]
+    )
+
+
+def _reasons(model: Model, rows: pl.DataFrame, values: Values) -> list[str]:
+    names, usual = model.manifest.columns, model.manifest.usual
+    blames = blame(model.probabilities, values, usual)
+    worst = np.argsort(-blames, axis=1, kind="stable")[:, :_REASONS].tolist()
+
+    def reason(value: str | float | None, place: int) -> str:
+        if isinstance(value, str):
+            return f"{names[place]} is {value}"
+        return f"{names[place]} is {_number(value)} (usually {_number(usual[place])})"
+
+    return [
+        "; ".join(reason(row[place], place) for place in places if weights[place] >= _LEAST_BLAME)
+        or "no one value decides"
+        for row, places, weights in zip(rows.select(names).iter_rows(), worst, blames, strict=True)
+    ]
+
+
+def _number(value: float | None) -> str:
+    return "unknown" if value is None else f"{value:.6g}"

@@ -1,0 +1,79 @@
+"""A rule from the options that a person types."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from floodline.errors import InputError
+from floodline.rules.rule import Ranges, Rule
+from floodline.traffic import record
+from floodline.traffic.addresses import Network, parse_network
+
+_PROTOCOLS = {"tcp": record.TCP, "udp": record.UDP, "gre": record.GRE, "icmpv6": record.ICMPV6}
+
+
+def written_rule(
+    destination: str,
+    *,
+    protocol: str | None = None,
+    sources: Iterable[str] = (),
+    source_ports: str | None = None,
+    ports: str | None = None,
+    lengths: str | None = None,
+    syn: bool = False,
+    fragments: bool = False,
+    limit_pps: int | None = None,
+) -> Rule:
+    """From what a person types. Ports and lengths are like "53,1000-2000"."""
+    target = _exact_prefix(destination)
+    senders = tuple(map(_exact_prefix, sources))
+    number = _protocol(protocol, target.version) if protocol else record.TCP if syn else None
+    checks: dict[str, Any] = {
+        "the sources and the destination must be of one IP version": any(
+            s.version != target.version for s in senders
+        ),
+        "ports need --protocol tcp or udp": (source_ports or ports)
+        and number not in (record.TCP, record.UDP),
+        "only TCP has SYNs": syn and number != record.TCP,
+        "later fragments have no ports or flags": fragments and (source_ports or ports or syn),
+    }
+    if fault := next((fault for fault, is_so in checks.items() if is_so), None):
+        raise InputError(fault)
+    return Rule(
+        destination=target,
+        sources=senders,
+        protocol=number,
+        source_ports=_ranges(source_ports),
+        destination_ports=_ranges(ports),
+        lengths=_ranges(lengths),
+        flags_set=record.SYN * syn,
+        flags_clear=record.ACK * syn,
+        fragment="any" if fragments else None,
+        limit_pps=limit_pps,
+    )
+
+
+def _exact_prefix(text: str) -> Network:
+    prefix = parse_network(text)
+    if (host := parse_network(text.partition("/")[0])).network_address != prefix.network_address:
+        raise InputError(f"{text} could mean the host {host.network_address} or all of {prefix}: write one")
+    return prefix
+
+
+def _protocol(text: str, version: int) -> int:
+    names = {**_PROTOCOLS, "icmp": record.ICMP if version == 4 else record.ICMPV6}
+    numbers = {str(number): number for number in range(256)}
+    if (number := (names | numbers).get(text.strip().lower())) is None:
+        raise InputError(f"{text!r} is not a protocol: give {', '.join(names)} or a number up to 255")
+    return number
+
+
+def _ranges(text: str | None) -> Ranges:
+    if text is None:
+        return ()
+    try:
+        ends = [[int(end) for end in part.split("-", 1)] for part in text.split(",")]
+    except ValueError:
+        ends = []
+    if not ends or not all(0 <= end[0] <= end[-1] <= 0xFFFF for end in ends):
+        raise InputError(f"{text!r} is not a list such as 53,1000-2000, of numbers up to 65535")
+    return tuple((end[0], end[-1]) for end in ends)

@@ -1,0 +1,153 @@
+"""A network interface as a source: both directions, for as long as it or one of its name exists."""
+
+import socket
+import sys
+from collections.abc import Iterator
+
+from floodline.errors import InputError
+from floodline.health import Health
+from floodline.sensor.clock import Arrivals, Clock
+from floodline.sensor.inputs.interface.device import Device, addresses_of, find_device, forwards
+from floodline.sensor.inputs.interface.duplicates import Duplicates
+from floodline.sensor.inputs.interface.overload import Overload
+from floodline.sensor.inputs.interface.ring import Ring
+from floodline.traffic.addresses import Network
+from floodline.traffic.record import SECOND, Batch
+
+_BETWEEN_LOOKS = SECOND // 4
+_DROPS_ARE_NEWS = 10  # seconds
+_MIRRORED_PPS = 40  # for other hosts. A switch sends any port a few such frames
+
+
+class Interface:
+    pause = 0.04
+
+    def __init__(
+        self, name: str, clock: Clock | None = None, duplicates: Duplicates | None = None, number: int = 0
+    ) -> None:
+        """`number` is its place among the interfaces that share `duplicates`."""
+        self._clock, self._duplicates, self._number = clock or Clock(), duplicates or Duplicates(1), number
+        self._arrivals = Arrivals(self._clock)
+        self._own: list[Network] = []
+        self._is_configured = self._is_mirror = self._may_repeat = False
+        self._repeated = 0
+        self.name, self._device_name = f"interface {name}", name
+        if sys.platform != "linux":
+            raise InputError(
+                f"{self.name}: capture needs Linux; elsewhere, use flow exports or capture files"
+            )
+        with socket.socket(type=socket.SOCK_DGRAM) as asking:
+            device = find_device(name, asking)
+        if not device:
+            known = ", ".join(name for _, name in socket.if_nameindex())
+            raise InputError(f"there is no interface {name!r}; this host has {known}")
+        try:
+            self._ring = Ring()
+            self._bind(device)
+        except PermissionError:
+            raise InputError(f"{self.name}: capture needs the CAP_NET_RAW capability, or root") from None
+        except OSError as error:
+            raise InputError(f"{self.name}: cannot capture: {error.strerror}") from error
+        self._overload, self._troubles = Overload(), dict[str, str]()
+        self._looked_at: int | None = None
+        self._stored = self._dropped = 0  # by the last look
+        self._seconds_without_drops = 0.0
+        self._look_at_link()
+        self._own = self._addresses(autoconfigured=True)
+
+    def addresses(self) -> list[Network]:
+        """The host's own on this interface, each a /32 or /128. A mirror port has none, whatever it is given.
+
+        An interface that loses its addresses keeps the last ones, and one that had none does not count
+        those from a router advertisement.
+        """
+        if self._is_mirror:
+            return []
+        if self._own or self._addresses(autoconfigured=False):
+            self._own = self._addresses(autoconfigured=True) or self._own
+        return self._own
+
+    def descriptors(self) -> list[int]:
+        return [self._ring.socket.fileno()]
+
+    def read(self, now: int) -> Iterator[Batch]:
+        # A lost link leaves an error on the socket, which is readable until that is taken.
+        self._ring.socket.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)
+        if self._looked_at is None or now < self._looked_at:
+            self._looked_at = now
+        elif now - self._looked_at >= _BETWEEN_LOOKS:
+            self._look_at_link()
+            self._look_at_load((now - self._looked_at) / SECOND)
+            self._look_at_addressees((now - self._looked_at) / SECOND)
+            self._looked_at = now
+        return self._batches()
+
+    def health(self) -> Health:
+        return Health(self._ring.counts() | {"duplicates": self._repeated}, dict(self._troubles))
+
+    def close(self) -> None:
+        self._ring.close()
+
+    def _batches(self) -> Iterator[Batch]:
+        began = self._clock.now()
+        for batch in self._ring.batches():
+            batch.rows["time"] = self._arrivals.times_of(batch.rows["time"])
+            new = batch
+            if self._may_repeat:
+                new = self._duplicates.removed_from(batch, self._number, self._ring.is_outgoing)
+                self._repeated += len(batch.rows) - len(new.rows)
+            if len(new.rows):
+                yield new
+        self._arrivals.read_until = began
+
+    def _addresses(self, *, autoconfigured: bool) -> list[Network]:
+        device = find_device(self._device_name, self._ring.socket)
+        found = addresses_of(device) if device else []
+        return [address.network for address in found if autoconfigured or not address.is_autoconfigured]
+
+    def _bind(self, device: Device) -> None:
+        has_address = bool(self._addresses(autoconfigured=False))
+        self._is_configured |= has_address and not self._is_mirror
+        if self._is_mirror or not has_address:  # nothing on a mirror port is addressed to this host
+            self._ring.be_promiscuous(device.number)
+        self._ring.bind(self._device_name)
+
+    def _look_at_link(self) -> None:
+        device = find_device(self._device_name, self._ring.socket)
+        state = "is gone" if not device else None if device.is_running else "is down"
+        # Linux resumes by itself after a link was down, but not on a new device of the same name.
+        if device and self._ring.socket.getsockname()[0] != self._device_name:
+            try:
+                self._bind(device)
+            except OSError as error:
+                state = f"cannot be opened ({error.strerror})"
+        self._may_repeat = self._duplicates.interfaces > 1 or forwards(self._device_name)
+        self._note("link", state and f"{self._device_name} {state}: nothing is seen on it until it is back.")
+
+    def _look_at_addressees(self, seconds: float) -> None:
+        for_host, for_others = self._ring.take_addressees()
+        if not self._is_configured and for_others > max(for_host, _MIRRORED_PPS * seconds):
+            self._is_mirror = True
+
+    def _look_at_load(self, seconds: float) -> None:
+        ring, name = self._ring, self._device_name
+        ring.count()
+        stored, dropped = ring.stored - self._stored, ring.dropped - self._dropped
+        self._stored, self._dropped = ring.stored, ring.dropped
+        self._seconds_without_drops = 0 if dropped else self._seconds_without_drops + seconds
+        if dropped:
+            lost = f"{ring.dropped:,} so far"
+            self._note("drops", f"The kernel dropped packets on {name} ({lost}), so its rates are too low.")
+        elif self._seconds_without_drops > _DROPS_ARE_NEWS:
+            self._note("drops", None)
+        sampling = self._overload.sampling_after(seconds, stored, dropped, ring.sampling)
+        if sampling != ring.sampling:
+            ring.sample(sampling)
+        said = f"{name} is overloaded: 1 packet in {ring.sampling:,} is read, and the counts are scaled up."
+        self._note("sampling", said if ring.sampling > 1 else None)
+
+    def _note(self, trouble: str, sentence: str | None) -> None:
+        if sentence:
+            self._troubles[trouble] = sentence
+        else:
+            self._troubles.pop(trouble, None)

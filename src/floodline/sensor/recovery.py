@@ -1,0 +1,61 @@
+"""Incidents that were open when the last run died. One that goes on keeps its id and its record."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import TypeVar
+
+from floodline.detection.results import Event, Incident, Victim, delay_of
+from floodline.detection.tracking.tracker import HOLD
+from floodline.traffic.addresses import Address, overlaps
+from floodline.traffic.record import SECOND
+
+_Flooded = TypeVar("_Flooded", Incident, Victim)
+
+
+class Carryover:
+    def __init__(self, left_open: Iterable[Incident], now: int) -> None:
+        self._waiting, self._started = list(left_open), now
+        self._earlier: dict[str, Incident] = {}  # by the id that the detector gave
+
+    def joined(self, events: Iterable[Event], now: int) -> list[Event]:
+        """The events with their history, and an end for each old incident that has not come back."""
+        told = [self._join(event) for event in events]
+        if (overdue := (now - self._started - HOLD) / SECOND) >= 0:
+            told += [Event("end", incident) for incident in self._waiting if delay_of(incident) <= overdue]
+            self._waiting = [waiting for waiting in self._waiting if delay_of(waiting) > overdue]
+        return told
+
+    def _join(self, event: Event) -> Event:
+        new = event.incident
+        on_its_target = (waiting for waiting in self._waiting if overlaps(waiting.target, new.target))
+        if event.name == "start" and (found := next(on_its_target, None)):
+            self._waiting.remove(found)
+            self._earlier[new.id] = found
+        old = self._earlier.pop(new.id, None) if event.name == "end" else self._earlier.get(new.id)
+        return Event(event.name, _continued(old, new)) if old else event
+
+
+def _continued(old: Incident, new: Incident) -> Incident:
+    victims: dict[Address, Victim] = {
+        victim.address: victim for victim in old.victims if victim.address in new.target
+    }
+    for victim in new.victims:
+        victims[victim.address] = _at_its_worst(victims.get(victim.address, victim), victim)
+    return replace(
+        _at_its_worst(old, new),
+        id=old.id,
+        start=old.start,
+        detected=old.detected,
+        delay_seconds=new.delay_seconds and max(old.delay_seconds, delay_of(new)),
+        packets=old.packets + new.packets,
+        victims=tuple(sorted(victims.values(), key=lambda waiting: -waiting.peak_pps)),
+    )
+
+
+def _at_its_worst(old: _Flooded, new: _Flooded) -> _Flooded:
+    return replace(
+        new,
+        peak_pps=max(old.peak_pps, new.peak_pps),
+        peak_bps=max(old.peak_bps, new.peak_bps),
+        severity=old.severity if old.severity.reaches(new.severity) else new.severity,
+    )
