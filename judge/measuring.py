@@ -64,7 +64,7 @@ class MarkedLabeller(Labeller):
             share = rows["weight"] @ (rows["ingress"] >= FLOOD_MARK) / max(rows["weight"].sum(), 1e-9)
             if not any(overlaps(each.target, target) for each in current):
                 # An echo reply is all but the flood itself. The detector knows a victim's replies.
-                if share and meter.kind(window["lane"]) == TrafficClass.ICMP:
+                if share and meter.traffic_class(window["lane"]) == TrafficClass.ICMP:
                     labels[number] = None
             elif len(rows) and share == 0:
                 labels[number] = ORDINARY_LABEL

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from floodline.api.mitigation import enforce, init, ledger
     from floodline.api.sensor import demo, incidents, mark, marks, retrain, rollback, watch
     from floodline.api.traffic import assess, detect, flows, simulate, windows
-    from floodline.assessment.run import UnreadRecordingsError
+    from floodline.assessment.results import UnreadRecordingsError
     from floodline.detection.results import Detection, Incident, Observation
     from floodline.offline.detect import DamagedCaptureError
 
@@ -68,7 +68,7 @@ _HOMES = {
     "rollback": "api.sensor",
     "watch": "api.sensor",
     "DamagedCaptureError": "offline.detect",
-    "UnreadRecordingsError": "assessment.run",
+    "UnreadRecordingsError": "assessment.results",
     "Detection": "detection.results",
     "Incident": "detection.results",
     "Observation": "detection.results",

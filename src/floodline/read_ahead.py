@@ -1,12 +1,13 @@
 """Reading on a second core. Decoders and decompressors release the interpreter's lock while they work."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, suppress
 from queue import Empty, Queue
 from threading import Event, Thread
-from typing import TypeVar
+from typing import TypeAlias, TypeVar
 
 Item = TypeVar("Item")
+Progress: TypeAlias = Callable[[int, int | None], None]  # takes the bytes read and, if known, their total
 
 _ITEMS_AHEAD = 3
 _WAKE_SECONDS = 0.1

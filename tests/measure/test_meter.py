@@ -25,13 +25,13 @@ def windows_of(rows, meter):
                 yield tick, window, dict(zip(FEATURE_NAMES, features.tolist(), strict=True))
 
 
-def packets_by_kind(rows, host):
+def packets_by_class(rows, host):
     meter = Meter()
     list(windows_of(rows, meter))
     lanes = meter.lanes_inside(host)
     now = meter.now // SECOND
     counts = meter.history(lanes, now - 100, now + 1).sum(axis=1)
-    return {meter.kind(lane): count for lane, count in zip(lanes, counts, strict=True)}
+    return {meter.traffic_class(lane): count for lane, count in zip(lanes, counts, strict=True)}
 
 
 IN, OUT = "inbound", "outbound"
@@ -93,7 +93,7 @@ def test_packets_are_sorted_by_what_their_flow_has_done(protocol, ports, packets
     rows = [
         getattr(net, way)([time], 1, 1, protocol, ports, size, flags) for way, time, flags, size in packets
     ]
-    assert packets_by_kind(join(*rows), net.prefix(1)) == expected
+    assert packets_by_class(join(*rows), net.prefix(1)) == expected
 
 
 @pytest.mark.parametrize("seed", range(5))

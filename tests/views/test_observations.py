@@ -14,11 +14,11 @@ import pytest
 from playwright.sync_api import expect
 
 import floodline
+from floodline.detection.document import detection_document
 from floodline.detection.results import Observation, ObservationEvent
 from floodline.store.store import KeptObservation, Store
-from floodline.views.document import detection_document
 from floodline.views.observations import observation_line
-from floodline.views.report import write_detection_report
+from floodline.views.page import write_detection_report
 from floodline.views.terminal import summary
 from tests.console.serving import console
 from tests.exports import craft

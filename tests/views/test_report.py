@@ -1,6 +1,6 @@
 from playwright.sync_api import expect
 
-from floodline.views.report import write_detection_report
+from floodline.views.page import write_detection_report
 from floodline.views.text import printable
 from tests.views.examples import HOSTILE, crowd, detection, incident
 

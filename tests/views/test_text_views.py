@@ -6,17 +6,17 @@ from ipaddress import ip_address, ip_network
 
 import pytest
 
+from floodline.detection.document import detection_document
 from floodline.detection.results import Event, Filter
 from floodline.detection.severity import Severity
 from floodline.rules.bpf import NOTHING, to_bpf
 from floodline.store.store import History, KeptIncident
 from floodline.traffic.record import MPLS_LABEL, VLAN_TAG, InputSummary
 from floodline.views import wording
-from floodline.views.document import detection_document
 from floodline.views.events import event_line
 from floodline.views.filters import joint_bpf
 from floodline.views.incidents import for_provider, in_detail, incident_list
-from floodline.views.report import write_detection_report
+from floodline.views.page import write_detection_report
 from floodline.views.terminal import summary
 from tests.views.examples import HOSTILE, crowd, detection, flooded, incident
 

@@ -1,7 +1,203 @@
 """Captures, flow exports and logs: detecting, assessing, measuring and simulating."""
 
-from floodline.assessment.run import assess as assess
-from floodline.offline.detect import detect as detect
-from floodline.offline.flows import flows as flows
-from floodline.offline.simulate import simulate as simulate
-from floodline.offline.windows import windows as windows
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Unpack
+
+from floodline.arguments import AnyPath, as_networks, as_optional_path, as_paths, as_words
+from floodline.errors import InputError
+from floodline.rules.languages import BPF
+from floodline.traffic.addresses import Network
+
+if TYPE_CHECKING:
+    from floodline.assessment.results import JudgeAssessment
+    from floodline.assessment.trials import AnyJudge
+    from floodline.detection.results import Detection
+    from floodline.offline.simulate import Simulation
+    from floodline.read_ahead import Progress
+    from floodline.scenarios import Knobs
+
+
+def detect(
+    inputs: AnyPath | Iterable[AnyPath],
+    *,
+    protect: str | Network | Iterable[str | Network] = (),
+    config: AnyPath | None = None,
+    outgoing: bool = False,
+    model: AnyPath | None = None,
+    report: AnyPath | None = None,
+    exports: bool = False,
+    sampling: int = 1,
+    rules: str = BPF,
+    progress: Progress | None = None,
+) -> Detection:
+    """Find the floods in capture files or folders, read as one stream in time order; "-" is standard input.
+
+    Zeek and Suricata logs and flow tables are known by their content. With `exports`, the captures hold
+    NetFlow, IPFIX or sFlow datagrams, and the traffic that those report is judged.
+    `protect` limits the targets to some prefixes, and `report` names an HTML file to write.
+    With `outgoing`, floods that leave those prefixes are found too.
+    `config` is a sensor's settings file. Its severity floors are used, and its prefixes without `protect`.
+    A `model` trained on windows replaces the shipped judge, and one trained on flows works beside it.
+    `sampling` says that the input holds one packet in that many, unless an exporter states its own rate.
+    `rules` names a language, in which each incident's `filter_in` can then be said.
+    `progress` is called, from another thread, with the bytes read and, if known, their total.
+    Raises `InputError` for input that cannot be used.
+    """
+    from floodline.offline.detect import DamagedCaptureError, check_request, detect_in
+    from floodline.offline.inputs import Traffic
+
+    paths, networks, floors = as_paths(inputs), tuple(as_networks(protect)), None
+    check_request(
+        rules, as_optional_path(report), [*paths, as_optional_path(model), as_optional_path(config)]
+    )
+    if config:
+        from floodline.config.settings import load_settings
+
+        settings = load_settings(Path(config), protect=tuple(map(str, networks)))
+        networks, floors = settings.protect, settings.severity.floors
+    if outgoing and not networks:
+        raise InputError("outgoing floods are those that leave the protected prefixes, so name some")
+    traffic = Traffic(paths, exports=exports, sampling=sampling)
+    detection, damage = detect_in(
+        traffic, as_optional_path(model), networks, outgoing, floors, rules, progress
+    )
+    if report:
+        from floodline.views.page import write_detection_report
+
+        write_detection_report(detection, Path(report), ", ".join(path.name for path in paths), damage)
+    if damage:
+        raise DamagedCaptureError(damage, detection)
+    return detection
+
+
+def assess(
+    lists: AnyPath | Iterable[AnyPath],
+    *,
+    model: AnyPath | None = None,
+    judge: AnyJudge | None = None,
+    lenses: str | Iterable[str] = (),
+    protect: str | Network | Iterable[str | Network] = (),
+    ignore: str | Network | Iterable[str | Network] = (),
+    novelty: bool = True,
+    seed: int = 0,
+    jobs: int = 1,
+    progress: Callable[[int, int], None] | None = None,
+) -> JudgeAssessment:
+    """Score a judge on lists of labelled recordings: the floods that it finds, and its false incidents.
+
+    The judge is the shipped one, a `model` file, or a `judge` object. An object serves every recording;
+    a class or function that makes one is called afresh for each trial.
+    `lenses` names the ways in which each recording is shown; the default is the six usual ones.
+    `protect` is for the recordings whose rows name no prefixes. Incidents within `ignore` are not false.
+    Without `novelty`, only the judge can raise an incident.
+    `seed` picks the sampled packets and the late start. `jobs` is the number of processes.
+    `progress` is called with the number of recordings done and their total.
+    Raises `InputError` for a list that cannot be used, and `UnreadRecordingsError` after the last recording.
+    """
+    from floodline.assessment.lenses import lenses_named
+    from floodline.assessment.recordings import read_lists
+    from floodline.assessment.trials import Assessor
+
+    if model and judge is not None:
+        raise InputError("give a model or a judge, not both")
+    if jobs < 1 or seed < 0:
+        raise InputError("there must be at least one job, and the seed cannot be negative")
+    site, ignored = tuple(as_networks(protect)), tuple(as_networks(ignore))
+    assessor = Assessor(lenses_named(as_words(lenses)), as_optional_path(model), judge, novelty, seed)
+    return assessor.assess(read_lists(as_paths(lists), site, ignored), jobs, progress)
+
+
+def windows(
+    inputs: AnyPath | Iterable[AnyPath],
+    output: AnyPath,
+    *,
+    labels: AnyPath | None = None,
+    protect: str | Network | Iterable[str | Network] = (),
+    exports: bool = False,
+    sampling: int = 1,
+    progress: Progress | None = None,
+) -> int:
+    """Write every window that passes the screen, as CSV or Parquet. Returns their number.
+
+    `labels` is a CSV file of `target,start,end,vector`. The inputs are one scene, named after the first.
+    """
+    from floodline.offline.inputs import Traffic
+    from floodline.offline.windows import write_windows
+
+    traffic = Traffic(as_paths(inputs), exports=exports, sampling=sampling)
+    return write_windows(traffic, Path(output), as_optional_path(labels), as_networks(protect), progress)
+
+
+def flows(
+    inputs: AnyPath | Iterable[AnyPath],
+    output: AnyPath,
+    *,
+    labels: AnyPath | None = None,
+    per_file: bool = False,
+    cluster: str | None = None,
+    progress: Progress | None = None,
+) -> int:
+    """Write the two-way flows in capture files or folders, as CSV or Parquet. Returns their number.
+
+    `labels` is a CSV file of `target,start,end,vector`, and adds a `label` column.
+    `per_file` meters each capture by itself, and `cluster` (HOST:PORT or "local") does that on Ray.
+    Raises `InputError`, and writes nothing, for input that cannot be used.
+    """
+    from floodline.offline.flows import write_flows
+
+    return write_flows(as_paths(inputs), Path(output), as_optional_path(labels), per_file, cluster, progress)
+
+
+def simulate(
+    scenario: AnyPath,
+    output: AnyPath,
+    *,
+    seed: int = 0,
+    ipv6: bool = False,
+    target: str | None = None,
+    background: Sequence[str] | None = None,
+    over: Sequence[AnyPath] = (),
+    delay: float | None = None,
+    speed: float = 1,
+    start_at: float = 0,
+    one_way: bool = False,
+    sample: int | None = None,
+    tunnel: str | None = None,
+    hosts: int | None = None,
+    floods: int | None = None,
+    export: str | None = None,
+    **knobs: Unpack[Knobs],
+) -> Simulation:
+    """Write a scenario, named or recorded, to a pcap file, and its labels beside it.
+
+    The scenario runs at `speed`, and starts `delay` seconds into its `background` or the recordings that it
+    is laid `over`. Each recording's busiest destination moves to `target`. Knobs left open, such as `pps`,
+    `seconds` and `sources`, are drawn from `seed`.
+
+    The scenario `provider` is a network of `hosts` under a number of `floods`. Its file holds what the
+    routers `export`: "sflow" or "netflow".
+    """
+    from floodline.offline.simulate import Request
+
+    return Request(
+        name=str(scenario),
+        path=Path(output),
+        seed=seed,
+        ipv6=ipv6,
+        target=target,
+        background=background,
+        over=as_paths(over),
+        delay=delay,
+        speed=speed,
+        start_at=start_at,
+        one_way=one_way,
+        sample=sample,
+        tunnel=tunnel,
+        hosts=hosts,
+        floods=floods,
+        export=export,
+        knobs={knob: value for knob, value in knobs.items() if value is not None},  # type: ignore[arg-type]
+    ).write()

@@ -52,7 +52,11 @@ class Lens:
         return self.one_in == 1 and not self.records
 
 
-def inbound(batches: Iterable[Batch], site: Sequence[Network]) -> Iterator[Batch]:
+def lenses_named(names: Sequence[str]) -> list[Lens]:
+    return list(dict.fromkeys(map(Lens.named, names or USUAL_LENSES)))
+
+
+def inbound_batches(batches: Iterable[Batch], site: Sequence[Network]) -> Iterator[Batch]:
     """Without what the site sends to others. Traffic between others stays, as it can raise false alarms."""
     for batch in batches:
         rows, is_sent = batch.rows, np.zeros(len(batch.rows), bool)
@@ -61,15 +65,15 @@ def inbound(batches: Iterable[Batch], site: Sequence[Network]) -> Iterator[Batch
         yield Batch(rows.compress(lenses.going_to(rows, site) | ~is_sent), batch.data)
 
 
-def sampled(batches: Iterable[Batch], one_in: int, rng: np.random.Generator) -> Iterator[Batch]:
+def sampled_batches(batches: Iterable[Batch], one_in: int, rng: np.random.Generator) -> Iterator[Batch]:
     return (Batch(lenses.sampled(batch.rows, one_in, rng), batch.data) for batch in batches)
 
 
-def since(batches: Iterable[Batch], time: int) -> Iterator[Batch]:
+def batches_since(batches: Iterable[Batch], time: int) -> Iterator[Batch]:
     return (Batch(batch.rows.compress(batch.rows["time"] >= time), batch.data) for batch in batches)
 
 
-def exported(batches: Iterable[Batch]) -> Iterator[Batch]:
+def exported_batches(batches: Iterable[Batch]) -> Iterator[Batch]:
     cache, waiting, until = lenses.FlowCache(lenses.Exporter()), [np.zeros(0, RECORD)], 0
     for batch in batches:
         waiting.append(copy_of(batch.rows))

@@ -43,6 +43,20 @@ class Recording:
     ignore: tuple[Network, ...] = ()  # incidents on these count neither way
 
 
+def read_lists(
+    paths: list[Path], protect: tuple[Network, ...], ignore: tuple[Network, ...]
+) -> list[Recording]:
+    """`protect` is for the recordings whose rows name no prefixes."""
+    recordings = [
+        replace(recording, protect=recording.protect or protect, ignore=recording.ignore + ignore)
+        for path in dict.fromkeys(paths)
+        for recording in read_list(path)
+    ]
+    if not recordings:
+        raise InputError("no list of recordings was given")
+    return recordings
+
+
 def read_list(path: Path) -> list[Recording]:
     recordings: list[Recording] = []
 

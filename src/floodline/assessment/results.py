@@ -9,6 +9,7 @@ from typing import Literal, TypeAlias
 from floodline.assessment.recordings import LabelledFlood, Recording
 from floodline.detection.results import Incident
 from floodline.detection.severity import Severity
+from floodline.errors import InputError
 
 FloodOutcome: TypeAlias = Literal["found", "wrong-vector", "wrong-target", "missed"]
 
@@ -94,3 +95,11 @@ class JudgeAssessment:
         return {
             name: JudgeAssessment(tuple(trials), self.lenses, self.seed) for name, trials in lists.items()
         }
+
+
+class UnreadRecordingsError(InputError):
+    """Some recordings cannot be read. `partial` holds the assessment of the others."""
+
+    def __init__(self, partial: JudgeAssessment) -> None:
+        super().__init__("; ".join(partial.unread))
+        self.partial = partial

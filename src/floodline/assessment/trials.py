@@ -2,13 +2,13 @@
 
 import math
 import pickle
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from functools import cache, partial
 from multiprocessing import get_context
 from pathlib import Path
-from typing import Protocol, TypeAlias, cast
+from typing import TypeAlias, cast
 from zlib import crc32
 
 import numpy as np
@@ -17,13 +17,14 @@ from floodline.assessment import lenses
 from floodline.assessment.lenses import Lens
 from floodline.assessment.matching import Expected, match
 from floodline.assessment.recordings import Recording
-from floodline.assessment.results import JudgeAssessment, RecordingTrial
+from floodline.assessment.results import JudgeAssessment, RecordingTrial, UnreadRecordingsError
 from floodline.detection.anomaly.novelty import Novelty
 from floodline.detection.detector import Detector
 from floodline.detection.results import Incident
 from floodline.detection.scoring.judge import Judge, judges_for
 from floodline.errors import InputError
 from floodline.measure.state import NO_OUTGOING, OUTGOING_ON_UPLINK
+from floodline.offline.inputs import Traffic
 from floodline.traffic.addresses import Network, network_of
 from floodline.traffic.lenses import going_to
 from floodline.traffic.record import (
@@ -33,7 +34,6 @@ from floodline.traffic.record import (
     SECOND,
     Batch,
     InputSummary,
-    Port,
     Rows,
     joined,
 )
@@ -45,16 +45,8 @@ _MOST_SURVEYED = 1 << 14
 _MIDWAY = 1 / 4, 1 / 2  # the shares of a recording's rows between which a late start falls
 
 
-class Traffic(Protocol):
-    has_every_packet: bool
-    ports: Mapping[int, Port]
-
-    def batches(self, summary: InputSummary) -> Iterator[Batch]: ...
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(frozen=True, slots=True)
 class Assessor:
-    open_traffic: Callable[[Recording], Traffic]
     lenses: Sequence[Lens]
     model: Path | None
     judge: AnyJudge | None
@@ -81,15 +73,18 @@ class Assessor:
                 "no lens that was asked for suits these recordings: sampling and flow records are made "
                 "from captures of every packet, and a flow model can judge neither"
             )
-        return JudgeAssessment(
+        assessment = JudgeAssessment(
             tuple(trials), tuple(lens.name for lens in self.lenses), self.seed, tuple(unread)
         )
+        if unread:
+            raise UnreadRecordingsError(assessment)
+        return assessment
 
     def _trials(self, chosen: Sequence[Lens], recording: Recording) -> list[RecordingTrial] | str:
         """Or why the recording cannot be read."""
-        survey = cache(lambda: _some_rows(self.open_traffic(recording).batches(InputSummary())))
+        survey = cache(lambda: _some_rows(_open_traffic(recording).batches(InputSummary())))
         try:
-            is_whole = self.open_traffic(recording).has_every_packet
+            is_whole = _open_traffic(recording).has_every_packet
             return [
                 self._trial(recording, lens, survey) for lens in chosen if is_whole or lens.keeps_every_packet
             ]
@@ -97,7 +92,7 @@ class Assessor:
             return str(error) if str(recording.path) in str(error) else f"{recording.path}: {error}"
 
     def _trial(self, recording: Recording, lens: Lens, survey: Callable[[], Rows]) -> RecordingTrial:
-        traffic = self.open_traffic(recording)
+        traffic = _open_traffic(recording)
         seeds = np.random.SeedSequence([self.seed, crc32(recording.path.name.encode())])
         for_start, for_sample = map(np.random.default_rng, seeds.spawn(2))
         start = 0
@@ -106,13 +101,15 @@ class Assessor:
         tally = _Tally(recording, start)
         shown: Iterable[Batch] = map(tally.as_recorded, traffic.batches(InputSummary()))
         if lens.inbound:
-            shown = lenses.inbound(shown, recording.protect or recording.targets or _busiest(survey()))
+            shown = lenses.inbound_batches(
+                shown, recording.protect or recording.targets or _busiest(survey())
+            )
         if lens.one_in > 1:
-            shown = lenses.sampled(shown, lens.one_in, for_sample)
+            shown = lenses.sampled_batches(shown, lens.one_in, for_sample)
         if lens.records:
-            shown = lenses.exported(shown)
+            shown = lenses.exported_batches(shown)
         if lens.midway:
-            shown = lenses.since(shown, start)
+            shown = lenses.batches_since(shown, start)
         judge, flow_judge = (
             judges_for(self.model, has_every_packet=traffic.has_every_packet)
             if self.judge is None
@@ -133,6 +130,12 @@ class Assessor:
         incidents += detector.finish()
         findings, false = match(tally.expected, incidents, recording.ignore, start / SECOND)
         return RecordingTrial(recording, lens.name, tally.seconds, tally.windows, findings, false)
+
+
+def _open_traffic(recording: Recording) -> Traffic:
+    if recording.outgoing and not recording.protect:
+        raise InputError("--outgoing needs --protect")
+    return Traffic([recording.path], exports=recording.exports, sampling=recording.sampling)
 
 
 class _Tally:

@@ -15,7 +15,6 @@ from floodline.cli.demo import demo
 from floodline.cli.detect import detect
 from floodline.cli.enforce import enforce
 from floodline.cli.feedback import mark, marks, retrain, rollback
-from floodline.cli.flows import flows
 from floodline.cli.incidents import incidents
 from floodline.cli.init import init
 from floodline.cli.learning import compare, evaluate, score, train
@@ -25,8 +24,8 @@ from floodline.cli.reproduce import reproduce
 from floodline.cli.rules import rules
 from floodline.cli.simulate import simulate
 from floodline.cli.streams import QueuedStream, fill_closed_streams
+from floodline.cli.tables import flows, windows
 from floodline.cli.watch import watch
-from floodline.cli.windows import windows
 from floodline.errors import InputError
 
 UNUSABLE_INPUT = 2

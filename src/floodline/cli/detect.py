@@ -93,7 +93,7 @@ def detect(
 
 
 def _print_document(detection: "Detection") -> None:
-    from floodline.views.document import detection_document
+    from floodline.detection.document import detection_document
 
     print_json(detection_document(detection))
 

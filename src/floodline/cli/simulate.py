@@ -6,6 +6,8 @@ from typing import Annotated, Any
 import typer
 from typer import Option
 
+import floodline
+
 
 def _list_scenarios(asked: bool) -> None:
     if not asked:
@@ -79,14 +81,13 @@ def simulate(
 ) -> None:
     """Write labelled attack or ordinary traffic to a capture file. Nothing is sent."""
     from floodline.cli.notes import note
-    from floodline.offline.simulate import simulate
 
     options: dict[str, Any] = {
         name: value for name, value in context.params.items() if value not in (None, ())
     }
     if background:
         options["background"] = [name for name in background if name != "none"]
-    written = simulate(**options)
+    written = floodline.simulate(**options)
     note(f"Wrote {written.packets:,} packets over {written.seconds:,.1f} s to {written.path}")
     if written.site:
         note(f"  The provider's prefixes: {' '.join(map(str, written.site))}")

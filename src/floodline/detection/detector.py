@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 Observer = Callable[[Meter, Tick, NDArray[np.floating]], None]
 
-_HOUSEKEEPING_TICKS = 50
+_HOUSEkindING_TICKS = 50
 
 
 class Detector:
@@ -78,12 +78,12 @@ class Detector:
         """Say that no row is coming before a time. Returns the incidents that have ended."""
         ended = self._take(self.meter.wait_until(time))
         if (now := self.meter.own_time(time)) // TICK > self._housekeeping_tick:  # idle ticks are skipped
-            ended += self._keep_house(now)
+            ended += self._end_expired(now)
         return ended
 
     def finish(self) -> list[Incident]:
         """End the input. Returns the incidents that were left."""
-        return self._take(self.meter.finish()) + self._keep_house(None)
+        return self._take(self.meter.finish()) + self._end_expired(None)
 
     def open_incidents(self) -> list[OpenIncident]:
         return list(self._tracker.incidents)
@@ -111,7 +111,7 @@ class Detector:
         ended = []
         for tick in ticks:
             if tick.number >= self._housekeeping_tick:
-                ended += self._keep_house(tick.end)
+                ended += self._end_expired(tick.end)
             if len(tick.windows):
                 self._judge_windows(tick)
                 if self._housekeeping_tick == NEVER:
@@ -140,7 +140,9 @@ class Detector:
         if self._novelty and (novel := self._novelty(self.meter, tick, judged, is_suspected)):
             self._add_novel([verdict for verdict in novel if verdict.lane not in causes], tick)
         if self._flow_judge:
-            self._hear(self._flow_judge, tick.windows["lane"][suspected], judged[suspected] >= threshold)
+            self._add_flow_scores(
+                self._flow_judge, tick.windows["lane"][suspected], judged[suspected] >= threshold
+            )
 
     def _add_novel(self, verdicts: list[Verdict], tick: Tick) -> None:
         tracker, new = self._tracker, []
@@ -153,14 +155,14 @@ class Detector:
                 tracker.go_on(verdict, self._judge.threshold)
         tracker.confirm(new, tick)
 
-    def _hear(
+    def _add_flow_scores(
         self, flow_judge: "FlowJudge", lanes: NDArray[np.int64], is_judged_attack: NDArray[np.bool_]
     ) -> None:
         for lane, judge_agrees in zip(lanes.tolist(), is_judged_attack.tolist(), strict=True):
             if alerting := self._tracker.states.alerting.get(lane):
-                alerting[0].flow_scores.add(flow_judge.opinion_of(lane), judge_agrees)
+                alerting[0].flow_scores.add(flow_judge.score_of(lane), judge_agrees)
 
-    def _keep_house(self, now: int | None) -> list[Incident]:
+    def _end_expired(self, now: int | None) -> list[Incident]:
         """End what is over by a time, or everything."""
         self._observations.settle(now, self._tracker.states.alerting)
         ended = [
@@ -171,7 +173,7 @@ class Detector:
 
     def _plan_housekeeping(self, now: int) -> None:
         is_needed = self._tracker.incidents or self._observations
-        self._housekeeping_tick = now // TICK - 1 + _HOUSEKEEPING_TICKS if is_needed else NEVER
+        self._housekeeping_tick = now // TICK - 1 + _HOUSEkindING_TICKS if is_needed else NEVER
         self.meter.wake_at(self._housekeeping_tick)
 
     def _describe(self, incident: OpenIncident) -> Incident:

@@ -1,27 +1,30 @@
-"""An incident as plain data and back: what `--json` prints, the outputs send and the store keeps."""
+"""An incident as plain data and back: what `--json` prints, the outputs send and the store keeps.
+
+Writing is spelled out: the keys are a public format, and importing Pydantic would slow a short `detect`.
+"""
 
 from collections.abc import Mapping
 from dataclasses import asdict, fields
 from datetime import datetime
-from ipaddress import ip_address, ip_network
-from typing import Any
+from functools import cache
+from ipaddress import ip_network
+from typing import TYPE_CHECKING, Any
 
 from floodline.detection.results import (
+    Detection,
     Effect,
     Event,
     Filter,
-    FilterRule,
     Incident,
-    Ingress,
     Observation,
-    Timeline,
-    Vector,
-    Victim,
 )
-from floodline.detection.severity import Floors, Severity
+from floodline.detection.severity import Floors
 from floodline.rules.rule import Rule
 from floodline.rules.words import as_dict
 from floodline.traffic import record
+
+if TYPE_CHECKING:
+    from pydantic import TypeAdapter
 
 
 def event_document(event: Event) -> dict[str, object]:
@@ -101,45 +104,19 @@ def whole_document(incident: Incident) -> dict[str, object]:
 
 def incident_from(document: Mapping[str, Any]) -> Incident:
     document = document if "severity" in document else _with_severity(document)
-    timeline = document["timeline"]
-    return Incident(
-        id=document["id"],
-        target=ip_network(document["target"]),
-        start=datetime.fromisoformat(document["start"]),
-        detected=datetime.fromisoformat(document["detected"]),
-        end=datetime.fromisoformat(document["end"]),
-        vectors=tuple(Vector(**vector) for vector in document["vectors"]),
-        severity=Severity(document["severity"]),
-        peak_pps=document["peak_pps"],
-        peak_bps=document["peak_bps"],
-        packets=document["packets"],
-        victims=tuple(
-            Victim(
-                ip_address(victim["address"]),
-                victim["peak_pps"],
-                victim["peak_bps"],
-                Severity(victim["severity"]),
-            )
-            for victim in document["victims"]
-        ),
-        sources=document["sources"],
-        confidence=document["confidence"],
-        evidence=tuple(document["evidence"]),
-        filter=_filter_from(document["filter"]),
-        other_filters={name: _filter_from(found) for name, found in document["other_filters"].items()},
-        timeline=Timeline(
-            datetime.fromisoformat(timeline["start"]),
-            timeline["step_seconds"],
-            tuple(timeline["attack_pps"]),
-            tuple(timeline["other_pps"]),
-        ),
-        delay_seconds=document.get("delay_seconds", 0),
-        ingress=tuple(Ingress(**ingress) for ingress in document["ingress"]),
-        sender=ip_address(document["sender"]) if document["sender"] else None,
-        top_sources=tuple(
-            (ip_address(source["address"]), source["share"]) for source in document.get("top_sources", ())
-        ),
-    )
+    nested = {
+        "filter": _with_rules(document["filter"]),
+        "other_filters": {name: _with_rules(found) for name, found in document["other_filters"].items()},
+        "top_sources": [(source["address"], source["share"]) for source in document.get("top_sources", ())],
+    }
+    return _incident_reader().validate_python({**document, **nested})
+
+
+@cache
+def _incident_reader() -> "TypeAdapter[Incident]":
+    from pydantic import TypeAdapter
+
+    return TypeAdapter(Incident)
 
 
 def _with_severity(document: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -155,11 +132,8 @@ def _with_severity(document: Mapping[str, Any]) -> Mapping[str, Any]:
     return {**document, "severity": peak["severity"], "packets": packets, "victims": victims}
 
 
-def _filter_from(document: Mapping[str, Any]) -> Filter:
-    rules = (
-        FilterRule(**_effect_from(rule), rule=rule_from(rule), bpf=rule["bpf"]) for rule in document["rules"]
-    )
-    return Filter(**_effect_from(document), rules=tuple(rules), bpf=document["bpf"])
+def _with_rules(document: Mapping[str, Any]) -> dict[str, Any]:
+    return {**document, "rules": [{**flat, "rule": rule_from(flat)} for flat in document["rules"]]}
 
 
 def rule_from(document: Mapping[str, Any]) -> Rule:
@@ -177,5 +151,13 @@ def rule_from(document: Mapping[str, Any]) -> Rule:
     return Rule(**given)
 
 
-def _effect_from(document: Mapping[str, Any]) -> dict[str, Any]:
-    return {field.name: document[field.name] for field in fields(Effect)}
+def detection_document(detection: Detection) -> dict[str, object]:
+    return {
+        "input": asdict(detection.input),
+        "protect": [str(prefix) for prefix in detection.protect],
+        "sampling": detection.sampling,
+        "judged_packets": detection.judged_packets,
+        "incidents": [incident_document(incident) for incident in detection.incidents],
+        "observations": [observation_document(observation) for observation in detection.observations],
+        "suppressed": dict(detection.suppressed),
+    }

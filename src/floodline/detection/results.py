@@ -102,7 +102,7 @@ class Incident:
 
 @dataclass(frozen=True, slots=True)
 class Event:
-    """News of an incident. Its `id` stays the same from its start to its end."""
+    """The start, an update or the end of an incident. Its `id` stays the same from its start to its end."""
 
     name: Literal["start", "update", "end"]
     incident: Incident

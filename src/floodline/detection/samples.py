@@ -63,12 +63,12 @@ def join_rows(parts: list[Rows]) -> Rows:
     return joined([np.zeros(0, SAMPLE), *parts])
 
 
-def hit_range(rows: Rows, strays: float) -> Network:
-    """The narrowest prefix that holds all of the rows' weight but a share of `strays`."""
+def hit_range(rows: Rows, contamination: float) -> Network:
+    """The narrowest prefix that holds all of the rows' weight but a share of `contamination`."""
     rows = rows[np.lexsort((rows["destination_low"], rows["destination_high"]))]
     addresses = [high << 64 | low for high, low in rows[["destination_high", "destination_low"]].tolist()]
     weight_until = np.cumsum(rows["weight"], dtype=float)
-    needed = weight_until - rows["weight"] + (1 - strays) * weight_until[-1] * (1 - 1e-9)
+    needed = weight_until - rows["weight"] + (1 - contamination) * weight_until[-1] * (1 - 1e-9)
     runs = enumerate(np.searchsorted(weight_until, needed).tolist())
     host_bits, first = min(
         ((addresses[first] ^ addresses[last]).bit_length(), first) for first, last in runs if last < len(rows)

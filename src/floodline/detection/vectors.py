@@ -4,10 +4,10 @@ from floodline.errors import InputError
 from floodline.measure.classes import JUDGED_CLASSES, TrafficClass
 
 _UDP = {TrafficClass.UDP, TrafficClass.STREAM}
-_EVERY_KIND = {TrafficClass(kind) for kind in range(JUDGED_CLASSES)}
+_EVERY_CLASS = {TrafficClass(traffic_class) for traffic_class in range(JUDGED_CLASSES)}
 
-# The kinds that make up a vector, and those that it can stir up on the side.
-_KINDS: dict[str, tuple[set[TrafficClass], set[TrafficClass]]] = {
+# The classes that make up a vector, and those that it can stir up on the side.
+_CLASSES: dict[str, tuple[set[TrafficClass], set[TrafficClass]]] = {
     "syn-flood": ({TrafficClass.SYN}, {TrafficClass.RST_FIN}),
     "syn-ack-reflection": ({TrafficClass.SYN_ACK}, {TrafficClass.RST_FIN, TrafficClass.ICMP}),
     "ack-flood": ({TrafficClass.ACK, TrafficClass.ACK_STREAM}, {TrafficClass.REQUEST, TrafficClass.STALL}),
@@ -17,7 +17,7 @@ _KINDS: dict[str, tuple[set[TrafficClass], set[TrafficClass]]] = {
         {TrafficClass.SERVICE, TrafficClass.DNS_QUERY, TrafficClass.FRAGMENT, TrafficClass.ICMP},
     ),
     "icmp-flood": ({TrafficClass.ICMP}, {TrafficClass.FRAGMENT}),
-    "fragment-flood": ({TrafficClass.FRAGMENT, TrafficClass.ICMP, *_UDP}, _EVERY_KIND),
+    "fragment-flood": ({TrafficClass.FRAGMENT, TrafficClass.ICMP, *_UDP}, _EVERY_CLASS),
     "amplification": ({TrafficClass.SERVICE, TrafficClass.FRAGMENT}, {TrafficClass.ICMP, *_UDP}),
     "dns-query-flood": ({TrafficClass.DNS_QUERY}, {TrafficClass.SERVICE}),
     "http-flood": (
@@ -32,9 +32,9 @@ _KINDS: dict[str, tuple[set[TrafficClass], set[TrafficClass]]] = {
     ),
     "connection-flood": ({TrafficClass.SYN}, {TrafficClass.ACK, TrafficClass.RST_FIN}),
     "slow-connection": ({TrafficClass.STALL}, {TrafficClass.SYN, TrafficClass.REQUEST, TrafficClass.ACK}),
-    "unknown": ({TrafficClass.TUNNEL, TrafficClass.OTHER, TrafficClass.STREAM}, _EVERY_KIND),
+    "unknown": ({TrafficClass.TUNNEL, TrafficClass.OTHER, TrafficClass.STREAM}, _EVERY_CLASS),
 }
-VECTORS = tuple(_KINDS)
+VECTORS = tuple(_CLASSES)
 
 # These complete a handshake, so their sources are real and their other packets are the attack too.
 CONNECTED_VECTORS = ("slow-connection", "http-flood", "connection-flood")
@@ -51,4 +51,4 @@ def check_vector(vector: str, where: str = "") -> None:
 
 
 def main_classes(vector: str) -> set[TrafficClass]:
-    return _KINDS[vector_family(vector)][0]
+    return _CLASSES[vector_family(vector)][0]

@@ -65,7 +65,7 @@ def size_in_words(incident: Incident) -> str:
 
 
 def flooded_hosts(incident: Incident) -> tuple[Victim, ...]:
-    """Of a prefix. A host target is its own only victim, which is no news."""
+    """Of a prefix. A host target is its own only victim, so it is not named again."""
     return incident.victims if incident.target.num_addresses > 1 else ()
 
 

@@ -1,4 +1,4 @@
-"""A lane's usual rate. It lags, gives surges little weight, and hears of no verdict."""
+"""A lane's usual rate. It lags, gives surges little weight, and no verdict changes it."""
 
 from floodline.compiled import inlined, subroutine
 from floodline.measure.history import oldest_second, packets_between

@@ -1,4 +1,4 @@
-"""The kinds of traffic that are measured apart, so that heavy ordinary traffic cannot dilute a flood."""
+"""The traffic classes that are measured apart, so that heavy ordinary traffic cannot dilute a flood."""
 
 from enum import IntEnum
 
@@ -11,7 +11,7 @@ class TrafficClass(IntEnum):
     RST_FIN = 4  # that end no connection; also senseless flags
     REQUEST = 5  # data from a client to a web port
     STALL = 6  # a client keeps a connection busy without letting it finish
-    UDP = 7  # the first datagrams of a flow that the target has not spoken in
+    UDP = 7  # the first datagrams of a flow that the target has sent nothing in
     OTHER = 8  # the same for other IP protocols
     STREAM = 9  # the rest of such flows
     SERVICE = 10  # UDP from the port of a known reflector, unasked

@@ -1,4 +1,4 @@
-"""Sorting each packet into a kind, by its header and by what its flow has done so far."""
+"""Classifying each packet, by its header and by what its flow has done so far."""
 
 import numpy as np
 
@@ -8,10 +8,10 @@ from floodline.measure.flow_memory import (
     ACCEPTED,
     CLOSED,
     COMPLETED,
+    HAS_SENT,
     OPENED,
     REFUSED,
     SENT_DATA,
-    SPOKE,
     WAITING,
     bucket_of,
     other_side_of,
@@ -59,7 +59,7 @@ IS_WEB_PORT = np.isin(np.arange(1 << 16), WEB_PORTS)
 
 
 @subroutine
-def sort_run(memory: ClassifierTables, clock: Row, rows: Rows, count: int, protected: Rows) -> None:
+def classify_run(memory: ClassifierTables, clock: Row, rows: Rows, count: int, protected: Rows) -> None:
     """Fill `memory.run` for the first `count` rows, which are of the open tick."""
     seed, tick, random, target_packets = clock.seed, clock.tick, clock.random, clock.target_packets
     known = 0
@@ -84,19 +84,19 @@ def sort_run(memory: ClassifierTables, clock: Row, rows: Rows, count: int, prote
     for number in range(count):
         row, packet = rows[number], memory.run[number]
         prefetch(memory.flows, bucket_of(memory.run[min(number + _LOOK_AHEAD, count - 1)]["flow"]))
-        packet.heard, repeats = False, True
+        packet.reverse_seen, repeats = False, True
         if row.kind == CARRIER:
-            _sort_carrier(clock, packet)
+            _classify_carrier(clock, packet)
         elif row.fragment != LATER_FRAGMENT:
             entry = remember_flow(memory.flows, packet.flow, tick)
-            packet.heard = entry.packets[other_side_of(packet.flow)]
-            repeats = (packet.heard | entry.packets[side_of(packet.flow)]) != 0
-            before = entry.deeds[side_of(packet.flow)]
-            packet.kind = _sort_packet(row, entry, packet.flow, tick).value
+            packet.reverse_seen = entry.packets[other_side_of(packet.flow)]
+            repeats = (packet.reverse_seen | entry.packets[side_of(packet.flow)]) != 0
+            before = entry.flags[side_of(packet.flow)]
+            packet.traffic_class = _classify_packet(row, entry, packet.flow, tick).value
             has_connected = (
-                before & (OPENED | COMPLETED) == OPENED and entry.deeds[side_of(packet.flow)] & COMPLETED
+                before & (OPENED | COMPLETED) == OPENED and entry.flags[side_of(packet.flow)] & COMPLETED
             )
-            if has_connected or packet.kind == TrafficClass.REQUEST:
+            if has_connected or packet.traffic_class == TrafficClass.REQUEST:
                 _note_client(memory, row, packet, tick)
         if row.fragment or (row.known & REPORTED and row.protocol != TCP):
             _pair_fragment(memory, row, packet, tick)
@@ -113,7 +113,7 @@ def sort_run(memory: ClassifierTables, clock: Row, rows: Rows, count: int, prote
 def _take_outgoing(memory: ClassifierTables, row: Row, packet: Row, protected: Rows, outgoing: int) -> None:
     if packet.packets:
         note_incoming(memory.ways, row, protected)
-    elif is_outgoing(memory.ways, row, protected, outgoing) and packet.kind < JUDGED_CLASSES:
+    elif is_outgoing(memory.ways, row, protected, outgoing) and packet.traffic_class < JUDGED_CLASSES:
         packet.packets = row.packets * is_one_host(row.destination_high, row.destination_low, row.link)
 
 
@@ -129,16 +129,16 @@ def _note_client(memory: ClassifierTables, row: Row, packet: Row, tick: int) -> 
     """By address, since a client may use a new connection for each request, or UDP beside its TCP."""
     client = remember_flow(memory.flows, combine(packet.source, packet.destination), tick)
     requests = max((1 + row.repeats) * row.payload_length // _USUAL_REQUEST, 1) if row.repeats else 1
-    requests *= packet.kind == TrafficClass.REQUEST
+    requests *= packet.traffic_class == TrafficClass.REQUEST
     client.packets[0], client.seen = min(client.packets[0] + requests, 255), tick
-    client.deeds[0] = COMPLETED
+    client.flags[0] = COMPLETED
 
 
 @inlined
-def _sort_carrier(clock: Row, packet: Row) -> None:
+def _classify_carrier(clock: Row, packet: Row) -> None:
     """A tunnel that delivers somewhere is not itself the flood, whatever it carries."""
     delivers = clock.inner_is_familiar and clock.inner_destination != packet.destination
-    packet.kind = TrafficClass.SESSION.value if delivers else TrafficClass.TUNNEL.value
+    packet.traffic_class = TrafficClass.SESSION.value if delivers else TrafficClass.TUNNEL.value
     packet.flow = clock.inner_flow
 
 
@@ -161,31 +161,31 @@ def _pair_fragment(memory: ClassifierTables, row: Row, packet: Row, tick: int) -
     pair = combine(packet.source, packet.destination + np.uint64(row.protocol))
     first: Row = memory.first_fragments[pair & np.uint64(FIRST_FRAGMENTS - 1)]
     if row.fragment != LATER_FRAGMENT:
-        kind = TrafficClass.SESSION.value if row.kind == CARRIER else packet.kind
-        first.pair, first.flow, first.kind, first.tick = pair, packet.flow, kind, tick
+        traffic_class = TrafficClass.SESSION.value if row.kind == CARRIER else packet.traffic_class
+        first.pair, first.flow, first.traffic_class, first.tick = pair, packet.flow, traffic_class, tick
     elif first.pair == pair and tick - first.tick < _FRAGMENTS_FOLLOW_WITHIN_TICKS:
-        packet.flow, packet.kind = first.flow, first.kind
+        packet.flow, packet.traffic_class = first.flow, first.traffic_class
     else:
-        packet.kind = TrafficClass.FRAGMENT.value
+        packet.traffic_class = TrafficClass.FRAGMENT.value
 
 
 @inlined
-def _sort_packet(row: Row, entry: Row, flow: Hash, tick: int) -> TrafficClass:
+def _classify_packet(row: Row, entry: Row, flow: Hash, tick: int) -> TrafficClass:
     """Also records the packet in its flow's entry."""
     side = side_of(flow)
     if row.known & REPORTED and not (entry.packets[0] | entry.packets[1]):
         entry.born = tick - row.duration
-    if row.protocol == TCP and row.fragment and not (entry.deeds[0] | entry.deeds[1]) & COMPLETED:
-        kind = TrafficClass.FRAGMENT  # no handshake is ever fragmented, so its flags mean nothing
+    if row.protocol == TCP and row.fragment and not (entry.flags[0] | entry.flags[1]) & COMPLETED:
+        traffic_class = TrafficClass.FRAGMENT  # no handshake is ever fragmented, so its flags mean nothing
     elif row.protocol == TCP and row.known & KNOWN_FLAGS:
-        kind = _sort_segment(row, entry, flow, tick)
+        traffic_class = _classify_segment(row, entry, flow, tick)
     else:
         _spend_answer(entry, flow)
-        kind = _sort_datagram(row, entry.deeds[other_side_of(flow)], _is_young(row, entry, flow))
-        entry.deeds[side] |= REFUSED if row.quoted_protocol else SPOKE
+        traffic_class = _classify_datagram(row, entry.flags[other_side_of(flow)], _is_young(row, entry, flow))
+        entry.flags[side] |= REFUSED if row.quoted_protocol else HAS_SENT
     entry.packets[side] = min(entry.packets[side] + 1 + row.repeats, 255)
     entry.seen = tick
-    return kind
+    return traffic_class
 
 
 @inlined
@@ -196,19 +196,19 @@ def _is_young(row: Row, entry: Row, flow: Hash) -> bool:
 
 @inlined
 def _spend_answer(entry: Row, flow: Hash) -> None:
-    """One answer from the victim must not vouch for a whole flood."""
+    """One answer from the victim must not make a whole flood count as answered."""
     side = np.int64(side_of(flow))
     if entry.streak & 1 != side:
         entry.streak = side
     elif entry.streak < 2 * _DATAGRAMS_FOR_AN_ANSWER:
         entry.streak += 2
     else:
-        entry.deeds[other_side_of(flow)] &= ~SPOKE
+        entry.flags[other_side_of(flow)] &= ~HAS_SENT
 
 
 @inlined
-def _sort_datagram(row: Row, target_deeds: int, is_young: bool) -> TrafficClass:
-    asked = target_deeds & SPOKE
+def _classify_datagram(row: Row, target_flags: int, is_young: bool) -> TrafficClass:
+    asked = target_flags & HAS_SENT
     if row.protocol == UDP:
         to_dns = row.destination_port == DNS_PORT
         if IS_AMPLIFIER_PORT[row.source_port]:
@@ -229,35 +229,35 @@ def _sort_datagram(row: Row, target_deeds: int, is_young: bool) -> TrafficClass:
 
 
 @inlined
-def _sort_segment(row: Row, entry: Row, flow: Hash, tick: int) -> TrafficClass:
+def _classify_segment(row: Row, entry: Row, flow: Hash, tick: int) -> TrafficClass:
     side, other = side_of(flow), other_side_of(flow)
-    flags, own, target = row.tcp_flags, entry.deeds[side], entry.deeds[other]
+    flags, own, target = row.tcp_flags, entry.flags[side], entry.flags[other]
     if row.kind == CONNECTION:
         own |= 0 if own & OPENED else ACCEPTED
-        entry.deeds[side] = own = own | (CLOSED if flags & (RST | FIN) else 0)
+        entry.flags[side] = own = own | (CLOSED if flags & (RST | FIN) else 0)
     elif flags & (SYN | RST | FIN) == SYN:
         if flags & ACK:
-            entry.deeds[side] |= SPOKE | ACCEPTED
+            entry.flags[side] |= HAS_SENT | ACCEPTED
             return TrafficClass.TCP_SESSION if target & OPENED else TrafficClass.SYN_ACK
         if own & COMPLETED:
             restart_flow(entry, tick)  # the ports are in use again
-        entry.deeds[side] |= SPOKE | OPENED
+        entry.flags[side] |= HAS_SENT | OPENED
         return TrafficClass.SYN
     elif flags & (RST | FIN) or not flags & ACK:
         # A health check ends its handshake so. A host that sent no SYN resets without an ACK.
         if flags & ACK and own & OPENED and not target & REFUSED:
-            entry.deeds[side] = own = own | COMPLETED
-        entry.deeds[side] |= REFUSED if flags & RST and not own & COMPLETED else CLOSED
+            entry.flags[side] = own = own | COMPLETED
+        entry.flags[side] |= REFUSED if flags & RST and not own & COMPLETED else CLOSED
         if flags & RST and own & (OPENED | COMPLETED) == OPENED and target & ACCEPTED:
             return TrafficClass.ABORTED
-        return TrafficClass.TCP_SESSION if target & SPOKE or own & COMPLETED else TrafficClass.RST_FIN
+        return TrafficClass.TCP_SESSION if target & HAS_SENT or own & COMPLETED else TrafficClass.RST_FIN
 
     # Data waits for data in return. A bare ACK shows that some came, even if only one way is captured.
     if row.payload_length:
-        entry.deeds[side] |= SPOKE | COMPLETED | SENT_DATA | WAITING
-        entry.deeds[other] &= ~WAITING
+        entry.flags[side] |= HAS_SENT | COMPLETED | SENT_DATA | WAITING
+        entry.flags[other] &= ~WAITING
     else:
-        entry.deeds[side] = (own | SPOKE | COMPLETED) & ~WAITING
+        entry.flags[side] = (own | HAS_SENT | COMPLETED) & ~WAITING
 
     is_client = own & OPENED or (
         not (target & OPENED or own & ACCEPTED) and row.destination_port < row.source_port
@@ -267,8 +267,8 @@ def _sort_segment(row: Row, entry: Row, flow: Hash, tick: int) -> TrafficClass:
         trickles = small and own & WAITING and ticks_since(entry.seen, tick) >= _STALL_TICKS
         if (trickles or (row.window == 0 and own & OPENED)) and not row.known & REPORTED:
             return TrafficClass.STALL
-        if small and IS_WEB_PORT[row.destination_port] and (own & OPENED or target & SPOKE):
+        if small and IS_WEB_PORT[row.destination_port] and (own & OPENED or target & HAS_SENT):
             return TrafficClass.REQUEST
-    if target & SPOKE or own & (OPENED | ACCEPTED):
+    if target & HAS_SENT or own & (OPENED | ACCEPTED):
         return TrafficClass.TCP_SESSION
     return TrafficClass.ACK if _is_young(row, entry, flow) else TrafficClass.ACK_STREAM

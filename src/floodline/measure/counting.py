@@ -1,4 +1,4 @@
-"""The loop over rows: a run of sorted rows is counted in the lanes of one level.
+"""The loop over rows: a run of classified rows is counted in the lanes of one level.
 
 Most packets stop at their host's lane. A packet that a lane samples goes on to the prefix around it,
 and stands there for all since the last one, so prefixes cost next to nothing. A flow record always goes on,
@@ -11,11 +11,11 @@ from floodline.compiled import inlined, prefetch, subroutine
 from floodline.measure.baselines import has_baseline, is_rising
 from floodline.measure.classes import JUDGED_CLASSES
 from floodline.measure.hashing import Hash, address_hash
-from floodline.measure.history import book_record, seconds_of, volume_in
+from floodline.measure.history import add_record, seconds_of, volume_in
 from floodline.measure.lanes import (
     admit,
-    applicant_for,
-    apply_for_lane,
+    candidate_for,
+    count_candidate,
     find_lane,
     lane_key,
     ticks_waited,
@@ -60,7 +60,7 @@ def _count(
     random_bits = np.uint64(48 - 16 * level)
     for number in range(len(run)):  # a pass of its own, so that the lanes are loaded many at a time
         packet: Row = run[number]
-        packet.key = lane_key(_target_of(packet, rows, level, clock.seed, protected), packet.kind)
+        packet.key = lane_key(_target_of(packet, rows, level, clock.seed, protected), packet.traffic_class)
         packet.lane = find_lane(tables, packet.key, level)
         prefetch(tables.lanes, packet.lane)
     admitted = False
@@ -71,7 +71,7 @@ def _count(
         row: Row = rows[packet.row]
         time = max(row.time + shift, tick * TICK)
         if level == HOST and row.known & partial & REPORTED:
-            note_record(tables, clock, row, packet.kind)
+            note_record(tables, clock, row, packet.traffic_class)
         index = find_lane(tables, packet.key, level) if admitted else packet.lane
         if index < 0:
             index = _new_lane(tables, clock, packet, row, level, time, protected)
@@ -85,12 +85,12 @@ def _count(
             if level != HOST and _is_left_out(lane, packet, row):
                 continue
             lane.last_time = time
-            lane.heard |= packet.heard
+            lane.reverse_seen |= packet.reverse_seen
             if row.known & partial:
                 _count_partial(tables, clock, index, packet, row, data, packet.random >> random_bits)
             elif not _count_packets(tables, index, packet, row, data, packet.random >> random_bits):
                 continue
-            packet.heard, packet.lane_pps = lane.heard, _surging_pps(tables, index, row)
+            packet.reverse_seen, packet.lane_pps = lane.reverse_seen, _surging_pps(tables, index, row)
         run[going_on] = packet
         going_on += 1
     return going_on
@@ -104,7 +104,7 @@ def _count_packets(tables: LaneTables, index: int, packet: Row, row: Row, data: 
     lane.packets += packet.packets
     lane.packets_to_pass_on += packet.packets
     lane.tick_bytes += packet.packets * row.ip_length
-    if (packet.kind < JUDGED_CLASSES) & ((lane.watch != 0) | is_rising(lane)):
+    if (packet.traffic_class < JUDGED_CLASSES) & ((lane.watch != 0) | is_rising(lane)):
         count_source(tables, index, packet.source, packet.packets)
     if drawn:
         take(tables, index, row, data, packet, packet.packets)
@@ -121,7 +121,7 @@ def _count_partial(
     packets = _packets_a_second(packet, row)
     drawn = is_drawn(lane, random, packets)
     _add(tables, index, row, packet.packets, packets, 1 + row.repeats)
-    if packet.kind < JUDGED_CLASSES:
+    if packet.traffic_class < JUDGED_CLASSES:
         count_source(tables, index, packet.source, 1 + row.repeats)
     if drawn:
         note_exporter(tables, clock, index, row)
@@ -135,8 +135,8 @@ def _add(tables: LaneTables, index: int, row: Row, packets: int, packets_a_secon
     lane.packets += packets_a_second
     lane.slow_samples += seen
     if row.known & REPORTED:
-        lane.booked_packets += packets_a_second
-        book_record(tables, index, row, packets, sampling)
+        lane.recorded_packets += packets_a_second
+        add_record(tables, index, row, packets, sampling)
     else:
         lane.tick_bytes += packets * row.ip_length
         lane.tick_variance += float(packets) * (sampling - 1)
@@ -157,7 +157,11 @@ def _surging_pps(tables: LaneTables, index: int, row: Row) -> float:
         last = seconds_of(row, lane.tick)[1]
         pps = max(volume_in(tables, index, last, PACKETS), volume_in(tables, index, last - 1, PACKETS))
     least = _HEAVY_RISE * lane.usual_pps + max(_HEAVY_PPS, _HEAVY_SAMPLES * sampling_of(row))
-    return float(lane.packets) if lane.kind < JUDGED_CLASSES and has_baseline(lane) and pps > least else 0.0
+    return (
+        float(lane.packets)
+        if lane.traffic_class < JUDGED_CLASSES and has_baseline(lane) and pps > least
+        else 0.0
+    )
 
 
 @inlined
@@ -181,23 +185,23 @@ def _new_lane(
 ) -> int:
     seen = 1 + row.repeats if row.known & (SAMPLED | REPORTED) else packet.packets
     packets = _packets_a_second(packet, row)
-    if not apply_for_lane(tables, packet.key, level, packets, seen, clock.tick):
+    if not count_candidate(tables, packet.key, level, packets, seen, clock.tick):
         return -1
-    index = admit(tables, clock, packet.key, level, packet.kind)
+    index = admit(tables, clock, packet.key, level, packet.traffic_class)
     if index >= 0:
         lane: Row = tables.lanes[index]
         lane.high, lane.low, lane.host_bits = target_at(
             row.destination_high, row.destination_low, level, protected
         )
-        lane.level, lane.kind, lane.woke_time = level, packet.kind, time
-        applicant = applicant_for(tables, packet.key, level)
-        # What earned the lane counts in it, as far as that came in the last second.
-        lately = min(TICKS_A_SECOND / (ticks_waited(applicant, clock.tick) + 1), 1)
-        earned, earned_rows = (
-            int((applicant.packets - packets) * lately),
-            int((applicant.rows - seen) * lately),
+        lane.level, lane.traffic_class, lane.woke_time = level, packet.traffic_class, time
+        candidate = candidate_for(tables, packet.key, level)
+        # The lane starts from its candidate's count, as far as that came in the last second.
+        lately = min(TICKS_A_SECOND / (ticks_waited(candidate, clock.tick) + 1), 1)
+        counted, counted_rows = (
+            int((candidate.packets - packets) * lately),
+            int((candidate.rows - seen) * lately),
         )
-        if earned > 0 and earned_rows > 0:
-            _add(tables, index, row, earned, earned, earned_rows)
-        applicant.rows = applicant.packets = 0
+        if counted > 0 and counted_rows > 0:
+            _add(tables, index, row, counted, counted, counted_rows)
+        candidate.rows = candidate.packets = 0
     return index

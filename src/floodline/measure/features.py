@@ -17,9 +17,9 @@ from floodline.measure.estimates import WINDOW, busy_ticks, is_partial
 from floodline.measure.flow_memory import (
     CLOSED,
     COMPLETED,
+    HAS_SENT,
     REFUSED,
     SENT_DATA,
-    SPOKE,
     age_of,
     find_flow,
     other_side_of,
@@ -61,7 +61,7 @@ _SKIPPED = np.uint64(0)
 _IS_RARE_PROTOCOL = np.isin(np.arange(256), COMMON_PROTOCOLS, invert=True)
 
 
-class Workbench(NamedTuple):
+class WindowBuffers(NamedTuple):
     windows: Rows
     features: Rows
     matrix: NDArray[np.float32]  # the same memory as `features`
@@ -70,9 +70,9 @@ class Workbench(NamedTuple):
     counts: NDArray[np.int32]  # the weights as whole numbers
 
 
-def new_workbench() -> Workbench:
+def new_window_buffers() -> WindowBuffers:
     matrix = np.zeros((LANES, len(FEATURE_NAMES)), np.float32)
-    return Workbench(
+    return WindowBuffers(
         windows=np.zeros(LANES, WINDOW),
         features=matrix.view(FEATURE_ROW)[:, 0],
         matrix=matrix,
@@ -83,36 +83,36 @@ def new_workbench() -> Workbench:
 
 
 @subroutine
-def extract_features(tables: LaneTables, flows: Rows, clock: Row, bench: Workbench, index: int) -> None:
+def extract_features(tables: LaneTables, flows: Rows, clock: Row, buffers: WindowBuffers, index: int) -> None:
     """Keep the lane's window, which is estimated already, unless it only repeats a narrower lane."""
     lane: Row = tables.lanes[index]
     sample, number = tables.recent[index], clock.screened
-    window: Row = bench.windows[number]
-    if not _weigh_rows(lane, window, sample, bench.weights):
+    window: Row = buffers.windows[number]
+    if not _weigh_rows(lane, window, sample, buffers.weights):
         return
-    if lane.level != HOST and _concentration(sample, bench, _NARROWER_TARGET + lane.level)[0] > 0.5:
+    if lane.level != HOST and _concentration(sample, buffers, _NARROWER_TARGET + lane.level)[0] > 0.5:
         return
     clock.screened += 1
-    for column in range(bench.matrix.shape[1]):
-        bench.matrix[number, column] = column == lane.kind  # the first columns say the kind
-    features: Row = bench.features[number]
+    for column in range(buffers.matrix.shape[1]):
+        buffers.matrix[number, column] = column == lane.traffic_class  # the first columns say the class
+    features: Row = buffers.features[number]
     _describe_rate(lane, clock, window, features)
-    is_heard = _describe_flows(sample, bench.weights, flows, clock.tick, features)
-    if not (_describe_target(tables, lane, clock, window, features) or is_heard):
+    reverse_seen = _describe_flows(sample, buffers.weights, flows, clock.tick, features)
+    if not (_describe_target(tables, lane, clock, window, features) or reverse_seen):
         features.answered = features.refused = features.served = np.nan
-    _describe_clients(sample, bench.weights, flows, clock, features)
-    if lane.kind != TrafficClass.REQUEST:
+    _describe_clients(sample, buffers.weights, flows, clock, features)
+    if lane.traffic_class != TrafficClass.REQUEST:
         features.client_requests = features.new_clients = np.nan
-    _describe_packets(sample, bench.weights, features)
+    _describe_packets(sample, buffers.weights, features)
     for field in range(_NARROWER_TARGET):
-        bench.matrix[number, _FIRST_CONCENTRATION + field], alone = _concentration(sample, bench, field)
+        buffers.matrix[number, _FIRST_CONCENTRATION + field], alone = _concentration(sample, buffers, field)
         if field == _SOURCE:
             features.lone_sources = alone
     features.packets_per_source = features.packets * features.same_source
     features.packets_per_flow = features.packets * features.same_flow
     features.bits_a_second = features.pps * features.mean_length * 8
     features.answer_length = np.nan
-    if lane.kind == TrafficClass.SERVICE:  # apart, so that a larger answer never looks more innocent
+    if lane.traffic_class == TrafficClass.SERVICE:  # apart, so that a larger answer never looks more innocent
         features.answer_length, features.mean_length = features.mean_length, np.nan
     if lane.sampling > 1:  # sampling hides what became of each flow
         features.served = features.completed = features.with_data = features.closed = np.nan
@@ -165,7 +165,7 @@ def _describe_flows(
     sample: Rows, weights: NDArray[np.float64], flows: Rows, tick: int, features: Row
 ) -> bool:
     """Returns whether the target has sent anything in one of them."""
-    is_heard = False
+    reverse_seen = False
     for place in range(RECENT_ROWS):
         weight = weights[place]
         if weight == 0:
@@ -175,12 +175,12 @@ def _describe_flows(
         found = find_flow(flows, row.flow, tick)
         if found >= 0:
             entry: Row = flows[found]
-            own, target = entry.deeds[side_of(row.flow)], entry.deeds[other_side_of(row.flow)]
+            own, target = entry.flags[side_of(row.flow)], entry.flags[other_side_of(row.flow)]
             packets = max(entry.packets[side_of(row.flow)], 1)
             features.flow_seconds += weight * min(age_of(entry, tick) / TICKS_A_SECOND, 30)
-        row.deeds = own
-        is_heard |= target != 0
-        features.answered += weight * (target & SPOKE != 0)
+        row.connection_flags = own
+        reverse_seen |= target != 0
+        features.answered += weight * (target & HAS_SENT != 0)
         features.refused += weight * (target & REFUSED != 0)
         features.served += weight * (target & SENT_DATA != 0)
         features.completed += weight * (own & COMPLETED != 0)
@@ -188,9 +188,9 @@ def _describe_flows(
         features.closed += weight * ((own | target) & CLOSED != 0)
         features.short_flows += weight * (packets <= 2)
         features.flow_packets += weight * np.log2(packets)
-        bore_fruit = own & COMPLETED if row.protocol == TCP else target & SPOKE
-        features.fruitless_packets += weight * features.packets * (bore_fruit == 0)
-    return is_heard
+        was_answered = own & COMPLETED if row.protocol == TCP else target & HAS_SENT
+        features.fruitless_packets += weight * features.packets * (was_answered == 0)
+    return reverse_seen
 
 
 @inlined
@@ -213,20 +213,23 @@ def _describe_clients(
 @inlined
 def _describe_target(tables: LaneTables, lane: Row, clock: Row, window: Row, features: Row) -> bool:
     """The target's other lanes. Returns whether the input holds its own packets, so that silence tells."""
-    target, is_heard = address_hash(lane.high, lane.low, clock.seed), bool(lane.heard)
+    target, reverse_seen = address_hash(lane.high, lane.low, clock.seed), bool(lane.reverse_seen)
     alike = others = two_way = others_now = others_usual = 0.0
-    for kind in range(CLASSES):
-        index = find_lane(tables, lane_key(target, kind), lane.level)
+    for traffic_class in range(CLASSES):
+        index = find_lane(tables, lane_key(target, traffic_class), lane.level)
         if index < 0:
             continue
         other: Row = tables.lanes[index]
-        packets, takes_part = slow_packets_at(other, clock.tick), kind >= JUDGED_CLASSES and other.heard
-        is_heard |= takes_part
-        is_alike = _is_tcp(kind) == _is_tcp(lane.kind)
+        packets, takes_part = (
+            slow_packets_at(other, clock.tick),
+            traffic_class >= JUDGED_CLASSES and other.reverse_seen,
+        )
+        reverse_seen |= takes_part
+        is_alike = _is_tcp(traffic_class) == _is_tcp(lane.traffic_class)
         alike += packets * is_alike
-        if kind != lane.kind:
+        if traffic_class != lane.traffic_class:
             others, two_way = others + packets, two_way + packets * takes_part
-        if kind != lane.kind and is_alike and kind != TrafficClass.RST_FIN:
+        if traffic_class != lane.traffic_class and is_alike and traffic_class != TrafficClass.RST_FIN:
             last = window.ended // SECOND - (not lane.is_reported)  # the open second is not over
             seconds = int(window.seconds)
             others_now += packets_between(tables, index, last + 1 - seconds, last + 1) / seconds
@@ -239,12 +242,12 @@ def _describe_target(tables: LaneTables, lane: Row, clock: Row, window: Row, fea
         and others_usual * window.seconds >= _FEW_SAMPLES * lane.sampling
     )
     features.others_rise = others_now / others_usual if is_known else np.nan
-    return is_heard
+    return reverse_seen
 
 
 @inlined
-def _is_tcp(kind: int) -> bool:
-    return kind <= TrafficClass.STALL or kind == TrafficClass.TCP_SESSION
+def _is_tcp(traffic_class: int) -> bool:
+    return traffic_class <= TrafficClass.STALL or traffic_class == TrafficClass.TCP_SESSION
 
 
 @inlined
@@ -325,16 +328,16 @@ def _value_of(row: Row, field: int) -> np.uint64:
 
 
 @subroutine
-def _concentration(sample: Rows, bench: Workbench, field: int) -> tuple[float, float]:
+def _concentration(sample: Rows, buffers: WindowBuffers, field: int) -> tuple[float, float]:
     """The chance that two different packets agree in a field: Simpson's index, without sampling bias.
 
     Also the share of the sample that agrees with no other row.
     """
-    values, counts, total = bench.values, bench.counts, 0
+    values, counts, total = buffers.values, buffers.counts, 0
     for place in range(RECENT_ROWS):
-        value = _value_of(sample[place], field) if bench.weights[place] else _SKIPPED
+        value = _value_of(sample[place], field) if buffers.weights[place] else _SKIPPED
         values[place] = value
-        counts[place] = np.ceil(bench.weights[place] * _WHOLE) if value != _SKIPPED else 0
+        counts[place] = np.ceil(buffers.weights[place] * _WHOLE) if value != _SKIPPED else 0
         total += counts[place]
     agreeing = pairs = alone = 0
     for place in range(RECENT_ROWS):

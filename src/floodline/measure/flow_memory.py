@@ -1,6 +1,6 @@
 """What each side of recent flows has done, in a table of fixed size.
 
-A new flow replaces the least deserving of its bucket. Flows that got going outrank single packets,
+A new flow replaces the least established of its bucket. Flows that got going outrank single packets,
 so a spoofed flood churns through its own entries and leaves real conversations alone.
 """
 
@@ -10,8 +10,8 @@ from floodline.compiled import inlined
 from floodline.measure.hashing import Hash
 from floodline.traffic.record import Row, Rows
 
-# What one side has done
-SPOKE = 1  # sent anything but a refusal
+# Connection flags: what one side has done
+HAS_SENT = 1  # sent anything but a refusal
 OPENED = 2  # sent a SYN
 COMPLETED = 4  # sent a TCP segment that follows a handshake
 SENT_DATA = 8
@@ -26,7 +26,7 @@ FLOW = np.dtype(
         ("seen", "u4"),  # a tick, compared modulo 2**32
         ("born", "u2"),  # the same modulo 2**16
         ("streak", "u2"),  # twice the datagrams in a row from one side, plus that side
-        ("deeds", "u1", 2),  # by side
+        ("flags", "u1", 2),  # the connection flags of each side
         ("packets", "u1", 2),  # by side, up to 255
     ],
     align=True,
@@ -82,7 +82,7 @@ def find_flow(flows: Rows, flow: Hash, tick: int) -> int:
 @inlined
 def restart_flow(entry: Row, tick: int) -> None:
     entry.born, entry.seen, entry.streak = tick, tick, 0
-    entry.deeds[0] = entry.deeds[1] = entry.packets[0] = entry.packets[1] = 0
+    entry.flags[0] = entry.flags[1] = entry.packets[0] = entry.packets[1] = 0
 
 
 @inlined
@@ -94,7 +94,7 @@ def remember_flow(flows: Rows, flow: Hash, tick: int) -> Row:
     stalest, most_idle = bucket_of(flow), -_ESTABLISHED_HEAD_START_TICKS - 1
     for way in range(WAYS):
         rival: Row = flows[bucket_of(flow) + np.uint64(way)]
-        established = ((rival.deeds[0] | rival.deeds[1]) & COMPLETED != 0) | (
+        established = ((rival.flags[0] | rival.flags[1]) & COMPLETED != 0) | (
             rival.packets[0] + rival.packets[1] > 3
         )
         idle = ticks_since(rival.seen, tick) - established * _ESTABLISHED_HEAD_START_TICKS

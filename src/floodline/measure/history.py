@@ -40,7 +40,7 @@ def share_in(row: Row, tick: int, second: int) -> float:
 
 
 @subroutine
-def book_record(tables: LaneTables, index: int, row: Row, packets: float, sampling: int) -> None:
+def add_record(tables: LaneTables, index: int, row: Row, packets: float, sampling: int) -> None:
     lane: Row = tables.lanes[index]
     first, last = seconds_of(row, lane.tick)
     if first > last:

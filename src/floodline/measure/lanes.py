@@ -1,4 +1,8 @@
-"""Finding a lane, giving one to traffic that earned it, and moving it on in time."""
+"""The table of lanes: finding one, admitting a heavy hitter, and moving a lane on in time.
+
+Only heavy hitters get a lane. A small table counts the candidates, and a new lane starts from its
+candidate's count.
+"""
 
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
@@ -9,8 +13,8 @@ from floodline.measure.classes import JUDGED_CLASSES, TrafficClass
 from floodline.measure.hashing import Hash
 from floodline.measure.history import clear_second, forget_reported
 from floodline.measure.state import (
-    APPLICANTS,
     BYTES,
+    CANDIDATES,
     HISTORY_SECONDS,
     LANE_WAYS,
     NAMES_KEPT,
@@ -27,13 +31,13 @@ from floodline.traffic.record import SECOND, Row
 
 _SETS = np.array(SETS_BY_LEVEL, np.uint64)
 _FIRST_SET = np.cumsum(_SETS) - _SETS
-_KIND_STEP = np.uint64(0xA0761D6478BD642F)
+_CLASS_STEP = np.uint64(0xA0761D6478BD642F)
 
 _SLOW_TICKS = SLOW_SECONDS * TICKS_A_SECOND
 _FADING = np.exp(-np.arange(8 * _SLOW_TICKS) / _SLOW_TICKS)
 _FADING[-1] = 0
 
-_ROWS_TO_APPLY = 4
+_ROWS_TO_ADMIT = 4
 _PACKETS_TO_DISPLACE = 16
 _UNNOTICED = 3
 _IDLE_PPS = 0.1
@@ -42,8 +46,8 @@ _SAMPLED_SOURCES_SECONDS = 16  # sampled floods take longer to show
 
 
 @inlined
-def lane_key(target: Hash, kind: int) -> Hash:
-    return (target + np.uint64(kind) * _KIND_STEP) | np.uint64(1)  # zero marks an unused lane
+def lane_key(target: Hash, traffic_class: int) -> Hash:
+    return (target + np.uint64(traffic_class) * _CLASS_STEP) | np.uint64(1)  # zero marks an unused lane
 
 
 @inlined
@@ -62,40 +66,40 @@ def find_lane(tables: LaneTables, key: Hash, level: int) -> int:
 
 
 @inlined
-def apply_for_lane(tables: LaneTables, key: Hash, level: int, packets: int, rows: int, tick: int) -> bool:
+def count_candidate(tables: LaneTables, key: Hash, level: int, packets: int, rows: int, tick: int) -> bool:
     """Count traffic that has no lane, as so many `rows` that were seen. True if it is time to seek one."""
-    applicant = applicant_for(tables, key, level)
+    candidate = candidate_for(tables, key, level)
     if tables.keys[_first_way(key, level) + np.uint64(LANE_WAYS - 1)] == 0:
-        applicant.since, applicant.rows, applicant.packets = tick, rows, packets
+        candidate.since, candidate.rows, candidate.packets = tick, rows, packets
         return True
     # Rivals for a counter cancel each other, so scattered traffic never adds up.
     tag = np.uint16(key >> np.uint64(48))
-    if applicant.tag != tag or ticks_waited(applicant, tick) > _SLOW_TICKS:
-        if applicant.tag != tag and applicant.rows > rows:
-            applicant.packets *= 1 - rows / applicant.rows
-            applicant.rows -= rows
+    if candidate.tag != tag or ticks_waited(candidate, tick) > _SLOW_TICKS:
+        if candidate.tag != tag and candidate.rows > rows:
+            candidate.packets *= 1 - rows / candidate.rows
+            candidate.rows -= rows
             return False
-        applicant.tag, applicant.since, applicant.rows, applicant.packets = tag, tick, 0, 0
-    before = int(applicant.rows)
-    applicant.rows = after = before + rows
-    applicant.packets += packets
+        candidate.tag, candidate.since, candidate.rows, candidate.packets = tag, tick, 0, 0
+    before = int(candidate.rows)
+    candidate.rows = after = before + rows
+    candidate.packets += packets
     passed_a_power_of_two = before ^ after > before
-    return bool(passed_a_power_of_two and after >= _ROWS_TO_APPLY)
+    return bool(passed_a_power_of_two and after >= _ROWS_TO_ADMIT)
 
 
 @inlined
-def applicant_for(tables: LaneTables, key: Hash, level: int) -> Row:
-    return tables.applicants[level, (key >> np.uint64(24)) & np.uint64(APPLICANTS - 1)]
+def candidate_for(tables: LaneTables, key: Hash, level: int) -> Row:
+    return tables.candidates[level, (key >> np.uint64(24)) & np.uint64(CANDIDATES - 1)]
 
 
 @inlined
-def ticks_waited(applicant: Row, tick: int) -> int:
-    return int((tick - applicant.since) & 0xFFFF)
+def ticks_waited(candidate: Row, tick: int) -> int:
+    return int((tick - candidate.since) & 0xFFFF)
 
 
 @inlined
-def _importance(kind: int) -> float:
-    return 16.0 if kind == TrafficClass.STALL else 1.0 if kind < JUDGED_CLASSES else 1 / 16
+def _importance(traffic_class: int) -> float:
+    return 16.0 if traffic_class == TrafficClass.STALL else 1.0 if traffic_class < JUDGED_CLASSES else 1 / 16
 
 
 @inlined
@@ -116,7 +120,7 @@ def _recent_pps(lane: Row, tick: int) -> float:
 
 
 @subroutine
-def admit(tables: LaneTables, clock: Row, key: Hash, level: int, kind: int) -> int:
+def admit(tables: LaneTables, clock: Row, key: Hash, level: int, traffic_class: int) -> int:
     """Give the key an unused lane, or the weakest of its set if that is much weaker. Returns it, or -1."""
     first = int(np.int64(_first_way(key, level)))
     weakest, least = -1, np.inf
@@ -125,16 +129,16 @@ def admit(tables: LaneTables, clock: Row, key: Hash, level: int, kind: int) -> i
         if tables.keys[index] == 0:
             _reset(tables, clock, index, key, 0.0)
             return index
-        strength = _recent_pps(rival, clock.tick) * _importance(rival.kind)
+        strength = _recent_pps(rival, clock.tick) * _importance(rival.traffic_class)
         if rival.watch == UNWATCHED and strength < least:
             weakest, least = index, strength
-    applicant = applicant_for(tables, key, level)
-    packets = applicant.packets
-    pps = packets * TICKS_A_SECOND / (ticks_waited(applicant, clock.tick) + 1)
-    if least > _IDLE_PPS and (packets < _PACKETS_TO_DISPLACE or pps * _importance(kind) < 2 * least):
+    candidate = candidate_for(tables, key, level)
+    packets = candidate.packets
+    pps = packets * TICKS_A_SECOND / (ticks_waited(candidate, clock.tick) + 1)
+    if least > _IDLE_PPS and (packets < _PACKETS_TO_DISPLACE or pps * _importance(traffic_class) < 2 * least):
         return -1
     # Had it been much busier than the lane it displaces, it would have had one already.
-    _reset(tables, clock, weakest, key, min(_UNNOTICED * least / _importance(kind), pps))
+    _reset(tables, clock, weakest, key, min(_UNNOTICED * least / _importance(traffic_class), pps))
     return weakest
 
 
@@ -145,10 +149,10 @@ def _reset(tables: LaneTables, clock: Row, index: int, key: Hash, usual_pps: flo
     if lane.tick != clock.tick:
         _list_as_awake(tables, clock, index)
     lane.tick = lane.born_tick = lane.judged_tick = clock.tick
-    lane.packets = lane.settled_packets = lane.booked_packets = lane.judged_packets = lane.tick_bytes = 0
+    lane.packets = lane.settled_packets = lane.recorded_packets = lane.judged_packets = lane.tick_bytes = 0
     lane.estimated_packets = lane.resting_until = 0
     lane.slow_packets = lane.slow_samples = lane.offered_packets = lane.tick_variance = lane.delay = 0
-    lane.rows_taken = lane.packets_to_pass_on = lane.earlier_taken = lane.heard = 0
+    lane.rows_taken = lane.packets_to_pass_on = lane.earlier_taken = lane.reverse_seen = 0
     lane.watch, lane.sampling, lane.is_reported = UNWATCHED, 1, False
     forget_reported(lane, _BOTH_SECONDS)
     for place in range(TICKS_A_SECOND):
@@ -156,7 +160,9 @@ def _reset(tables: LaneTables, clock: Row, index: int, key: Hash, usual_pps: flo
     for second in range(HISTORY_SECONDS):
         clear_second(tables, index, second)
     for name in range(
-        NAMES_KEPT if lane.kind == TrafficClass.DNS_QUERY or lane.kind == TrafficClass.SERVICE else 0
+        NAMES_KEPT
+        if lane.traffic_class == TrafficClass.DNS_QUERY or lane.traffic_class == TrafficClass.SERVICE
+        else 0
     ):
         tables.names[index, name, 0] = 0
     _forget_sources(tables, index)
@@ -205,13 +211,13 @@ def wake(tables: LaneTables, clock: Row, index: int) -> None:
 
 @inlined
 def settle(tables: LaneTables, index: int) -> None:
-    """Book the packets of the tick that is closing."""
+    """Add the packets of the closing tick to the history."""
     lane: Row = tables.lanes[index]
     tick, packets = np.uint64(lane.tick), lane.packets - lane.settled_packets
     lane.ticks[tick % np.uint64(TICKS_A_SECOND)] = packets
     volume = tables.history[index, tick // np.uint64(TICKS_A_SECOND) % np.uint64(HISTORY_SECONDS)]
-    volume[PACKETS] += packets - lane.booked_packets
+    volume[PACKETS] += packets - lane.recorded_packets
     volume[BYTES] += lane.tick_bytes
     volume[VARIANCE] += lane.tick_variance
-    lane.slow_packets += packets - lane.booked_packets
-    lane.tick_bytes = lane.tick_variance = lane.booked_packets = 0
+    lane.slow_packets += packets - lane.recorded_packets
+    lane.tick_bytes = lane.tick_variance = lane.recorded_packets = 0

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from floodline.measure import state
 from floodline.measure.classes import CLASSES, TrafficClass
-from floodline.measure.features import new_workbench
+from floodline.measure.features import new_window_buffers
 from floodline.measure.sources import Sketch
 from floodline.measure.ticking import LONGEST_SILENCE, advance, restore_baselines
 from floodline.traffic.addresses import Network, network_of, within
@@ -48,7 +48,7 @@ class Meter:
         self._clock["shift"] = 2 * LONGEST_SILENCE  # the input starts like a return from silence
         self._clock["wake_tick"] = NEVER
         self._tables = state.new_lane_tables()
-        self._bench = new_workbench()
+        self._buffers = new_window_buffers()
         self._memory = state.new_flow_tables()
         self.protect(protect)
         self.lanes = self._tables.lanes.view()
@@ -59,7 +59,7 @@ class Meter:
         """Count only what goes to these prefixes, if any; with `outgoing`, also what they send unasked."""
         self._clock["outgoing"] = outgoing if networks else state.NO_OUTGOING
         self._protected = state.prefix_ranges(networks)
-        self._arguments = self._clocks, self._tables, self._memory, self._bench, self._protected
+        self._arguments = self._clocks, self._tables, self._memory, self._buffers, self._protected
 
     def watch(self, lane: int, watch: int) -> None:
         """Ask for more windows of a lane, or for no more than the screen gives."""
@@ -105,7 +105,7 @@ class Meter:
         return learned[list(state.BASELINE.names or ())].astype(state.BASELINE)
 
     def restore(self, baselines: Rows, now: int) -> None:
-        is_valid = (baselines["level"] < len(state.LEVELS)) & (baselines["kind"] < CLASSES)
+        is_valid = (baselines["level"] < len(state.LEVELS)) & (baselines["traffic_class"] < CLASSES)
         valid = baselines[is_valid & (baselines["usual_pps"] >= 0)]
         restore_baselines(self._clocks, self._tables, valid, self._protected, now)
 
@@ -114,19 +114,19 @@ class Meter:
         self._clock["wake_tick"] = tick
 
     def _run(self, batch: Batch, until: int) -> Iterator[Tick]:
-        rows, clock, bench = batch.rows, self._clock, self._bench
+        rows, clock, buffers = batch.rows, self._clock, self._buffers
         while (done := advance(*self._arguments, rows, batch.data, until)) >= 0:
-            order = bench.windows["lane"][: clock["screened"]].argsort()  # else it depends on the batches
+            order = buffers.windows["lane"][: clock["screened"]].argsort()  # else it depends on the batches
             yield Tick(
                 int(clock["tick"]),
                 int(clock["tick_shift"]),
-                bench.windows.take(order),
-                bench.matrix.take(order, axis=0),
+                buffers.windows.take(order),
+                buffers.matrix.take(order, axis=0),
             )
             rows = rows[done:]
 
-    def kind(self, lane: int) -> TrafficClass:
-        return TrafficClass(self.lanes[lane]["kind"])
+    def traffic_class(self, lane: int) -> TrafficClass:
+        return TrafficClass(self.lanes[lane]["traffic_class"])
 
     def target(self, lane: int) -> Network:
         row = self.lanes[lane]
@@ -167,7 +167,7 @@ class Meter:
         if own["level"] == state.HOST:
             return np.zeros(0, np.intp)
         inside = self.lanes_inside(self.target(lane))
-        is_alike = self.lanes["kind"][inside] == own["kind"]
+        is_alike = self.lanes["traffic_class"][inside] == own["traffic_class"]
         return inside.compress(is_alike & (self.lanes["level"][inside] < own["level"]))
 
     def source_sketch(self, lane: int) -> Sketch:

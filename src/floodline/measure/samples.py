@@ -65,9 +65,9 @@ def take(tables: LaneTables, index: int, row: Row, data: Bytes, packet: Row, pac
     sample.ttl, sample.fragment, sample.icmp_type = row.ttl, row.fragment, row.icmp_type
     sample.known, sample.wrapping, sample.tunnel_depth = row.known, row.wrapping, row.tunnel_depth
     sample.name = sample.zone = NAME_UNKNOWN
-    sample.deeds, sample.ingress, sample.repeats = 0, row.ingress, min(row.repeats, 255)
-    is_query = lane.kind == TrafficClass.DNS_QUERY and row.destination_port == DNS_PORT
-    if is_query or (lane.kind == TrafficClass.SERVICE and row.source_port == DNS_PORT):
+    sample.connection_flags, sample.ingress, sample.repeats = 0, row.ingress, min(row.repeats, 255)
+    is_query = lane.traffic_class == TrafficClass.DNS_QUERY and row.destination_port == DNS_PORT
+    if is_query or (lane.traffic_class == TrafficClass.SERVICE and row.source_port == DNS_PORT):
         _read_question(tables, index, sample, row, data)
 
 

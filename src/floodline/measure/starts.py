@@ -11,7 +11,7 @@ from floodline.traffic.record import SECOND, Row
 
 _LONGEST_DELAY = 300
 _DELAY_RISES_BY, _DELAY_FALLS_BY = 1 / 16, 1 / 4096  # of the difference, so it stays near the slowest records
-_BUSY_SAMPLES, _BUSY_KINDS, _STEEP = 20, 5, 5
+_BUSY_SAMPLES, _BUSY_CLASSES, _STEEP = 20, 5, 5
 _SETTLED_SECONDS = 120
 
 
@@ -33,7 +33,7 @@ def note_exporter(tables: LaneTables, clock: Row, index: int, row: Row) -> None:
 
 
 @inlined
-def note_record(tables: LaneTables, clock: Row, row: Row, kind: int) -> None:
+def note_record(tables: LaneTables, clock: Row, row: Row, traffic_class: int) -> None:
     exporter: Row = tables.exporters[tables.exporter_of[row.ingress]]
     gap = _delay_of(row) - exporter.delay
     exporter.delay += gap * (_DELAY_RISES_BY if gap > 0 else _DELAY_FALLS_BY)
@@ -41,7 +41,7 @@ def note_record(tables: LaneTables, clock: Row, row: Row, kind: int) -> None:
         first, last = seconds_of(row, clock.tick)
         for second in range(max(first, clock.observed_from // SECOND), last + 1):
             samples = min(1 + row.repeats, _BUSY_SAMPLES) * share_in(row, clock.tick, second)
-            tables.site[kind, second - clock.observed_from // SECOND] += samples
+            tables.site[traffic_class, second - clock.observed_from // SECOND] += samples
         clock.reported_second = max(clock.reported_second, last)
 
 
@@ -57,20 +57,20 @@ def _is_young(clock: Row) -> bool:
 
 @subroutine
 def notice_late_start(tables: LaneTables, clock: Row) -> None:
-    """A file of records can open with stragglers. When every kind of traffic rises at once, it has begun."""
+    """A file of records can open with stragglers. When every class of traffic rises at once, it has begun."""
     latest, clock.reported_second = clock.reported_second, 0
     place = latest - clock.observed_from // SECOND
     earlier = min(place // 2, FIRST_SECONDS)
     if earlier < 1:
         return
     busy = risen = 0
-    for kind in range(CLASSES):
+    for traffic_class in range(CLASSES):
         before = 0.0
         for second in range(1, 1 + earlier):
-            before += tables.site[kind, second] / earlier
-        busy += tables.site[kind, place] >= _BUSY_SAMPLES
-        risen += tables.site[kind, place] >= max(_BUSY_SAMPLES, _STEEP * before)
-    if risen >= max(_BUSY_KINDS, busy - 1):
+            before += tables.site[traffic_class, second] / earlier
+        busy += tables.site[traffic_class, place] >= _BUSY_SAMPLES
+        risen += tables.site[traffic_class, place] >= max(_BUSY_SAMPLES, _STEEP * before)
+    if risen >= max(_BUSY_CLASSES, busy - 1):
         begin_observing(tables, clock, latest * SECOND)
         for index in range(LANES):
             lane: Row = tables.lanes[index]
@@ -81,6 +81,6 @@ def notice_late_start(tables: LaneTables, clock: Row) -> None:
 @inlined
 def begin_observing(tables: LaneTables, clock: Row, time: int) -> None:
     clock.observed_from = time
-    for kind in range(CLASSES):
+    for traffic_class in range(CLASSES):
         for second in range(HISTORY_SECONDS):
-            tables.site[kind, second] = np.float32(0)
+            tables.site[traffic_class, second] = np.float32(0)

@@ -1,6 +1,6 @@
 """The meter's tables. All are made once, so no traffic can make them grow.
 
-A lane is one kind of traffic to one target. A target is a host, a block (/24 or /64) or a
+A lane is one class of traffic to one target. A target is a host, a block (/24 or /64) or a
 region (/16 or /48), and never wider than the protected prefix that holds it.
 """
 
@@ -33,7 +33,7 @@ RECENT_ROWS = 96
 EARLIER_ROWS = 32
 SOURCE_REGISTERS = 1024  # the sketch's error is about 3%
 NAMES_KEPT, LONGEST_NAME = 8, 96
-RUN_ROWS = 256  # sorted and counted at a time
+RUN_ROWS = 256  # classified and counted at a time
 
 # How closely the caller wants a lane watched. This adds windows, and changes no feature of any.
 UNWATCHED = 0
@@ -51,14 +51,14 @@ LANE = np.dtype(
         ("usual_pps", "f8"),
         ("tick_bytes", "i8"),  # in the open tick
         ("watch", "u1"),
-        ("kind", "u1"),
+        ("traffic_class", "u1"),
         ("level", "u1"),
-        ("heard", "u1"),  # the target was seen to answer in this lane
+        ("reverse_seen", "u1"),  # the target was seen to answer in this lane
         ("has_sources", "?"),  # its sketch is not empty
         ("is_reported", "?"),  # it has held a flow record
         ("learned_seconds", "i2"),
         ("settled_packets", "i8"),  # of `packets`, those of closed ticks
-        ("booked_packets", "i8"),  # of the open tick's, those that are in the history already
+        ("recorded_packets", "i8"),  # of the open tick's, those that are in the history already
         ("slow_packets", "f8"),
         ("slow_samples", "f8"),
         ("tick_variance", "f8"),
@@ -115,7 +115,7 @@ SAMPLE = np.dtype(
         ("wrapping", "u1"),
         ("tunnel_depth", "u1"),
         ("repeats", "u1"),
-        ("deeds", "u1"),  # of the sender in this flow, when the lane was last judged
+        ("connection_flags", "u1"),  # of the sender in this flow, when the lane was last judged
     ],
     align=True,
 )
@@ -145,7 +145,7 @@ CLOCK = np.dtype(
     align=True,
 )
 
-SORTED = np.dtype(
+CLASSIFIED = np.dtype(
     [
         ("source", "u8"),
         ("destination", "u8"),
@@ -156,8 +156,8 @@ SORTED = np.dtype(
         ("key", "u8"),  # of its lane at the level being counted
         ("lane", "i8"),
         ("row", "u2"),
-        ("kind", "u1"),
-        ("heard", "u1"),  # the destination has sent something in this flow
+        ("traffic_class", "u1"),
+        ("reverse_seen", "u1"),  # the destination has sent something in this flow
     ],
     align=True,
 )
@@ -166,18 +166,18 @@ BASELINE = np.dtype(
         ("high", "u8"),
         ("low", "u8"),
         ("level", "u1"),
-        ("kind", "u1"),
+        ("traffic_class", "u1"),
         ("usual_pps", "f8"),
         ("learned_seconds", "i4"),
     ]
 )
-APPLICANT = np.dtype([("tag", "u2"), ("since", "u2"), ("rows", "u4"), ("packets", "f4")])
+CANDIDATE = np.dtype([("tag", "u2"), ("since", "u2"), ("rows", "u4"), ("packets", "f4")])
 EXPORTER = np.dtype([("first_second", "i8"), ("delay", "f8")])  # how many seconds late its records come
-FRAGMENTED_PAIR = np.dtype([("pair", "u8"), ("flow", "u8"), ("kind", "i8"), ("tick", "i8")])
+FRAGMENTED_PAIR = np.dtype([("pair", "u8"), ("flow", "u8"), ("traffic_class", "i8"), ("tick", "i8")])
 PREFIX_RANGE = np.dtype(
     [("first_high", "u8"), ("first_low", "u8"), ("last_high", "u8"), ("last_low", "u8"), ("host_bits", "i8")]
 )
-APPLICANTS = 1 << 15
+CANDIDATES = 1 << 15
 FIRST_FRAGMENTS = 1 << 15
 TUNNELLED_BLOCKS = 1 << 14
 INGRESSES = 1 << 16
@@ -197,8 +197,8 @@ class LaneTables(NamedTuple):
     sources: NDArray[np.uint32]
     names: NDArray[np.uint8]
     awake: NDArray[np.int32]
-    applicants: Rows
-    site: NDArray[np.float32]  # the samples of all flow records, by kind and second
+    candidates: Rows
+    site: NDArray[np.float32]  # the samples of all flow records, by class and second
     exporters: Rows
     exporter_of: NDArray[np.uint16]  # by ingress
 
@@ -221,7 +221,7 @@ def new_lane_tables() -> LaneTables:
         sources=np.zeros((LANES, SOURCE_REGISTERS), np.uint32),
         names=np.zeros((LANES, NAMES_KEPT, LONGEST_NAME), np.uint8),
         awake=np.zeros(LANES, np.int32),
-        applicants=np.zeros((len(LEVELS), APPLICANTS), APPLICANT),
+        candidates=np.zeros((len(LEVELS), CANDIDATES), CANDIDATE),
         site=np.zeros((CLASSES, HISTORY_SECONDS), np.float32),
         exporters=np.zeros(INGRESSES, EXPORTER),
         exporter_of=np.zeros(INGRESSES, np.uint16),
@@ -234,7 +234,7 @@ def new_flow_tables() -> ClassifierTables:
         first_fragments=np.zeros(FIRST_FRAGMENTS, FRAGMENTED_PAIR),
         tunnelled_blocks=np.zeros(TUNNELLED_BLOCKS, np.uint32),
         ways=np.zeros((2, INGRESSES), np.uint8),
-        run=on_cache_lines(RUN_ROWS, SORTED),
+        run=on_cache_lines(RUN_ROWS, CLASSIFIED),
     )
 
 

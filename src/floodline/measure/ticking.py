@@ -8,10 +8,10 @@ import numpy as np
 from floodline.compiled import inlined, kernel, subroutine
 from floodline.measure.baselines import has_baseline, is_rising
 from floodline.measure.classes import JUDGED_CLASSES, TrafficClass
-from floodline.measure.classification import sort_run
+from floodline.measure.classification import classify_run
 from floodline.measure.counting import count_run
 from floodline.measure.estimates import estimate, is_partial
-from floodline.measure.features import Workbench, extract_features
+from floodline.measure.features import WindowBuffers, extract_features
 from floodline.measure.hashing import address_hash
 from floodline.measure.lanes import admit, lane_key, settle, wake
 from floodline.measure.starts import begin_observing, notice_late_start
@@ -48,13 +48,13 @@ def advance(
     clocks: Rows,
     tables: LaneTables,
     memory: ClassifierTables,
-    bench: Workbench,
+    buffers: WindowBuffers,
     protected: Rows,
     rows: Rows,
     data: Bytes,
     until: int,
 ) -> int:
-    """Count rows, then let time pass to `until`. Stops after a tick that the caller must hear of.
+    """Count rows, then let time pass to `until`. Stops after a tick that the caller must see.
 
     Returns how many rows it took, or -1 when there is nothing left to do.
     """
@@ -71,7 +71,7 @@ def advance(
         if done == len(rows) and time < end:
             return -1
         if time >= end or (time < begin - _LATE and _time_stepped_back(clock, time)):
-            _close_tick(tables, memory.flows, clock, bench)
+            _close_tick(tables, memory.flows, clock, buffers)
             if clock.screened or clock.tick >= clock.wake_tick:
                 return done
             continue
@@ -82,7 +82,7 @@ def advance(
             while stop < last and begin - _LATE <= rows[np.uint64(stop)]["time"] < end:
                 stop += 1
         entries = stop - done
-        sort_run(memory, clock, rows[done:], entries, protected)
+        classify_run(memory, clock, rows[done:], entries, protected)
         for level in range(_LEVELS):
             entries = count_run(tables, clock, rows[done:stop], memory.run[:entries], data, level, protected)
         done = stop
@@ -94,13 +94,13 @@ def restore_baselines(clocks: Rows, tables: LaneTables, baselines: Rows, protect
     clock: Row = clocks[0]
     _open_tick(tables, clock, now + clock.shift)
     for baseline in baselines:
-        key = lane_key(address_hash(baseline.high, baseline.low, clock.seed), baseline.kind)
-        index = admit(tables, clock, key, baseline.level, baseline.kind)
+        key = lane_key(address_hash(baseline.high, baseline.low, clock.seed), baseline.traffic_class)
+        index = admit(tables, clock, key, baseline.level, baseline.traffic_class)
         if index >= 0:
             lane: Row = tables.lanes[index]
             lane.high, lane.low = baseline.high, baseline.low
             lane.host_bits = target_at(lane.high, lane.low, baseline.level, protected)[2]
-            lane.level, lane.kind, lane.learning_from = baseline.level, baseline.kind, 0
+            lane.level, lane.traffic_class, lane.learning_from = baseline.level, baseline.traffic_class, 0
             lane.usual_pps, lane.learned_seconds = baseline.usual_pps, baseline.learned_seconds
             lane.slow_packets = baseline.usual_pps * SLOW_SECONDS  # or the next one would take its place
 
@@ -153,7 +153,7 @@ def _open_tick(tables: LaneTables, clock: Row, time: int) -> None:
 
 
 @subroutine
-def _close_tick(tables: LaneTables, flows: Rows, clock: Row, bench: Workbench) -> None:
+def _close_tick(tables: LaneTables, flows: Rows, clock: Row, buffers: WindowBuffers) -> None:
     clock.is_open = False
     for place in range(clock.awake):
         settle(tables, tables.awake[place])
@@ -162,12 +162,12 @@ def _close_tick(tables: LaneTables, flows: Rows, clock: Row, bench: Workbench) -
     for place in range(clock.awake):
         index = tables.awake[place]
         lane: Row = tables.lanes[index]
-        passes = _passes_screen(tables, index, bench.windows[clock.screened])
+        passes = _passes_screen(tables, index, buffers.windows[clock.screened])
         if lane.watch == EACH_TICK:
             lane.watch = UNWATCHED
         if passes:
             lane.judged_tick, lane.judged_packets = lane.tick, lane.packets
-            extract_features(tables, flows, clock, bench, index)
+            extract_features(tables, flows, clock, buffers, index)
 
 
 @inlined
@@ -177,11 +177,11 @@ def _passes_screen(tables: LaneTables, index: int, window: Row) -> bool:
     If it passes, `window` has its estimate.
     """
     lane: Row = tables.lanes[index]
-    if lane.kind >= JUDGED_CLASSES or lane.packets == 0:
+    if lane.traffic_class >= JUDGED_CLASSES or lane.packets == 0:
         return False
     if lane.tick < lane.resting_until and lane.packets < lane.resting_packets:
         return False
-    if lane.kind == TrafficClass.REQUEST and lane.level != HOST:
+    if lane.traffic_class == TrafficClass.REQUEST and lane.level != HOST:
         return False  # requests to many servers are somebody browsing
     if not lane.watch and lane.packets < _FEWEST_PACKETS and lane.slow_packets < _FEWEST_SLOW_PACKETS:
         return False

@@ -1,20 +1,19 @@
-"""`floodline.flows`: captures as a table of flows."""
+"""Writing captures as a table of flows."""
 
 import logging
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from functools import partial
 from pathlib import Path
 
 import polars as pl
 
-from floodline.arguments import AnyPath, Progress, as_optional_path, as_paths
 from floodline.measure.flow_schema import FLOW_FEATURES
 from floodline.measure.flows.meter import EndedFlows, FlowMeter
 from floodline.measure.schema import LABEL_COLUMN, ORDINARY_LABEL
 from floodline.offline.inputs import read_traffic
 from floodline.offline.spreading import from_captures
-from floodline.read_ahead import read_ahead
+from floodline.read_ahead import Progress, read_ahead
 from floodline.tables.labels import AttackLabel
 from floodline.tables.metered import WHOLE_NUMBERS, flow_frame, label_flows
 from floodline.tabular.write import check_table, write_table
@@ -23,28 +22,20 @@ from floodline.traffic.record import InputSummary
 log = logging.getLogger(__name__)
 
 
-def flows(
-    inputs: AnyPath | Iterable[AnyPath],
-    output: AnyPath,
-    *,
-    labels: AnyPath | None = None,
-    per_file: bool = False,
-    cluster: str | None = None,
-    progress: Progress | None = None,
+def write_flows(
+    paths: list[Path],
+    output: Path,
+    labels: Path | None,
+    per_file: bool,
+    cluster: str | None,
+    progress: Progress | None,
 ) -> int:
-    """Write the two-way flows in capture files or folders, as CSV or Parquet. Returns their number.
-
-    `labels` is a CSV file of `target,start,end,vector`, and adds a `label` column.
-    `per_file` meters each capture by itself, and `cluster` (HOST:PORT or "local") does that on Ray.
-    Raises `InputError`, and writes nothing, for input that cannot be used.
-    """
-    paths = as_paths(inputs)
-    check_table(Path(output), [*paths, as_optional_path(labels)], read_from_folders=False)
+    check_table(output, [*paths, labels], read_from_folders=False)
     attacks = None
     if labels:
         from floodline.offline.windows import read_attacks
 
-        attacks = read_attacks(Path(labels))
+        attacks = read_attacks(labels)
     notices: list[str] = []
     work, has_attack_rows = partial(_table, attacks), False
     made = from_captures(work, paths, notices, per_file=per_file, cluster=cluster, progress=progress)
@@ -57,7 +48,7 @@ def flows(
             yield frame
 
     with closing(made):
-        rows = write_table(frames(), Path(output))
+        rows = write_table(frames(), output)
     for notice in notices:
         log.warning(notice)
     if attacks and not has_attack_rows:

@@ -11,9 +11,8 @@ from collections.abc import Generator, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from floodline.arguments import Progress
 from floodline.errors import InputError
-from floodline.read_ahead import read_ahead
+from floodline.read_ahead import Progress, read_ahead
 from floodline.traffic.captures import read_captures
 from floodline.traffic.headers import starts_a_capture
 from floodline.traffic.record import SAMPLED, UDP, Batch, InputSummary, Port, Row, copy_of
@@ -41,7 +40,7 @@ class Traffic:
         """`sampling` says that the input holds one packet in that many, unless an exporter says otherwise."""
         if not 1 <= sampling <= MAX_SAMPLING:
             raise InputError(f"the sampling rate must be between 1 and {MAX_SAMPLING:,}, not {sampling}")
-        self._paths, self._sampling, self._decoder = paths, sampling, None
+        self.paths, self.sampling, self._decoder = paths, sampling, None
         self.are_logs = not exports and _are_logs(paths)
         self.has_every_packet = sampling == 1 and not (exports or self.are_logs)
         self.ports: Mapping[int, Port] = {}
@@ -65,12 +64,12 @@ class Traffic:
 
     def _packets(self, summary: InputSummary, progress: Progress | None) -> Iterator[Batch]:
         lead = 0  # of export datagrams over other packets, among those looked at
-        for number, batch in enumerate(read_traffic(self._paths, summary, progress=progress)):
+        for number, batch in enumerate(read_traffic(self.paths, summary, progress=progress)):
             if number % _LOOK_EVERY == 0:
                 looked_at = batch.rows[:: len(batch.rows) // _LOOKS + 1]
                 lead += sum(1 if _is_export(row, batch) else -1 for row in looked_at)
-            if self._sampling > 1:
-                batch.rows["packets"] = self._sampling
+            if self.sampling > 1:
+                batch.rows["packets"] = self.sampling
                 batch.rows["known"] |= SAMPLED
             yield batch
         if lead > 0:
@@ -83,7 +82,7 @@ class Traffic:
         from floodline.traffic.reports import as_batch
 
         try:
-            for decoded in read_exports(self._paths, summary, decoder, progress):
+            for decoded in read_exports(self.paths, summary, decoder, progress):
                 # The decoder uses its rows again.
                 yield as_batch(decoded.flows, Batch(copy_of(decoded.samples.rows), decoded.samples.data))
         finally:
@@ -95,7 +94,7 @@ class Traffic:
         from floodline.traffic.report_order import in_order
         from floodline.traffic.reports import as_batch
 
-        for flows in in_order(read_logs(self._paths, summary, progress, self._reading)):
+        for flows in in_order(read_logs(self.paths, summary, progress, self._reading)):
             yield as_batch(flows)
 
 

@@ -1,13 +1,12 @@
-"""`floodline.simulate`: labelled traffic, written to a capture file."""
+"""Writing a scenario, a rearranged recording or a provider to a capture file, with its labels."""
 
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import astuple, dataclass
 from datetime import datetime
 from itertools import cycle, islice
-from os import PathLike
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any
 
 from floodline.errors import InputError
 from floodline.scenarios import (
@@ -45,95 +44,79 @@ class Simulation:
     site: tuple[Network, ...] = ()  # a provider's prefixes
 
 
-def simulate(
-    scenario: str | PathLike[str],
-    output: str | PathLike[str],
-    *,
-    seed: int = 0,
-    ipv6: bool = False,
-    target: str | None = None,
-    background: Sequence[str] | None = None,
-    over: Sequence[str | PathLike[str]] = (),
-    delay: float | None = None,
-    speed: float = 1,
-    start_at: float = 0,
-    one_way: bool = False,
-    sample: int | None = None,
-    tunnel: str | None = None,
-    hosts: int | None = None,
-    floods: int | None = None,
-    export: str | None = None,
-    **knobs: Unpack[Knobs],
-) -> Simulation:
-    """Write a scenario, named or recorded, to a pcap file, and its labels beside it.
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Request:
+    """The arguments of `floodline.simulate`."""
 
-    The scenario runs at `speed`, and starts `delay` seconds into its `background` or the recordings that it
-    is laid `over`. Each recording's busiest destination moves to `target`. Knobs left open, such as `pps`,
-    `seconds` and `sources`, are drawn from `seed`.
+    name: str
+    path: Path
+    seed: int
+    ipv6: bool
+    target: str | None
+    background: Sequence[str] | None
+    over: list[Path]
+    delay: float | None
+    speed: float
+    start_at: float
+    one_way: bool
+    sample: int | None
+    tunnel: str | None
+    hosts: int | None
+    floods: int | None
+    export: str | None
+    knobs: Knobs
 
-    The scenario `provider` is a network of `hosts` under a number of `floods`. Its file holds what the
-    routers `export`: "sflow" or "netflow".
-    """
-    path, name = Path(output), str(scenario)
-    knobs = {knob: value for knob, value in knobs.items() if value is not None}  # type: ignore[assignment]
-    if name == PROVIDER:
-        others: dict[str, object] = {
-            "target": target,
-            "background": background,
-            "over": over or None,
-            "delay": delay,
-        }
-        others |= {"speed": speed != 1 or None, "start_at": start_at or None, "tunnel": tunnel}
+    def write(self) -> Simulation:
+        if self.name == PROVIDER:
+            return _write_provider(self._provider(), self.path, self.export or "sflow")
+        scene = self._scene().cropped(self.start_at)
+        if self.one_way:
+            scene = scene.one_way()
+        if self.sample is not None and self.sample != 1:
+            scene = scene.sampled(self.sample, self.seed)
+        if self.tunnel:
+            scene = scene.tunnelled(self.tunnel)
+        if not len(scene):
+            raise InputError(
+                f"{self.name}: no packet is left to write; start earlier, sample less or raise the rate"
+            )
+        return Simulation(self.path, write(scene, self.path), len(scene), START, scene.seconds, scene.labels)
+
+    def _scene(self) -> Scene:
+        name, target, background, delay = self.name, self.target, self.background, self.delay
+        for_providers = {"hosts": self.hosts, "floods": self.floods, "export (--as)": self.export}
+        _refuse_given(for_providers, "applies only to `provider`")
+        check_range("speed", self.speed, *SPEEDS)
+        recorded = name not in NAMES and Path(name).exists()
+        _refuse_overwriting(self.path, self.over + [Path(name)] * recorded)
+        address = target_of(target, self.ipv6) if target or self.ipv6 else None
+        beneath = [_recording(source, address, salt) for salt, source in enumerate(self.over, 1)]
+        if recorded:
+            scene = _as_attack(_recording(Path(name), address, 0), background, self.knobs)
+        else:
+            aim = target or (beneath[0].targets[0] if beneath else None)
+            background = () if beneath and background is None else background
+            # The delay is in the written file's time, which runs `speed` times as fast as the scenario's.
+            lead, knobs = delay and delay * self.speed, self.knobs
+            scene = stage(
+                name, seed=self.seed, target=aim, ipv6=self.ipv6, background=background, delay=lead, **knobs
+            )
+        return overlay(scene.at_speed(self.speed).delayed(delay if recorded and delay else 0), *beneath)
+
+    def _provider(self) -> Provider:
+        knobs, floods = self.knobs, self.floods
+        others: dict[str, object] = {"target": self.target, "background": self.background}
+        others |= {"over": self.over or None, "delay": self.delay, "speed": self.speed != 1 or None}
+        others |= {"start_at": self.start_at or None, "tunnel": self.tunnel}
         others |= {knob: True for knob in knobs if knob not in ("pps", "seconds", "vectors")}
         _refuse_given(others, "does not apply to a provider")
-        _refuse_overwriting(path, [])
-        provider = _provider(seed, hosts, floods, sample, knobs, ipv6=ipv6, one_way=one_way)
-        return _write_provider(provider, path, export or "sflow")
-    _refuse_given({"hosts": hosts, "floods": floods, "export (--as)": export}, "applies only to `provider`")
-    check_range("speed", speed, *SPEEDS)
-    recorded = name not in NAMES and Path(name).exists()
-    _refuse_overwriting(path, [Path(source) for source in (*over, *[name] * recorded)])
-    address = target_of(target, ipv6) if target or ipv6 else None
-    beneath = [_recording(Path(source), address, salt) for salt, source in enumerate(over, 1)]
-    if recorded:
-        scene = _as_attack(_recording(Path(name), address, 0), background, knobs)
-    else:
-        aim = target or (beneath[0].targets[0] if beneath else None)
-        if over and background is None:
-            background = ()
-        # The delay is in the written file's time, which runs `speed` times as fast as the scenario's.
-        lead = delay and delay * speed
-        scene = stage(name, seed=seed, target=aim, ipv6=ipv6, background=background, delay=lead, **knobs)
-    scene = overlay(scene.at_speed(speed).delayed(delay if recorded and delay else 0), *beneath).cropped(
-        start_at
-    )
-    if one_way:
-        scene = scene.one_way()
-    if sample is not None and sample != 1:
-        scene = scene.sampled(sample, seed)
-    if tunnel:
-        scene = scene.tunnelled(tunnel)
-    if not len(scene):
-        raise InputError(f"{name}: no packet is left to write; start earlier, sample less or raise the rate")
-    return Simulation(path, write(scene, path), len(scene), START, scene.seconds, scene.labels)
-
-
-def _provider(
-    seed: int,
-    hosts: int | None,
-    floods: int | None,
-    sample: int | None,
-    knobs: Knobs,
-    *,
-    ipv6: bool,
-    one_way: bool,
-) -> Provider:
-    given: dict[str, Any] = {"hosts": hosts, "floods": floods, "sampling": sample}
-    if vectors := knobs.get("vectors"):
-        check_range("floods", count := len(vectors) if floods is None else floods, 0, MOST_FLOODS)
-        given["floods"] = [Flood(vector=vector) for vector in islice(cycle(vectors), count)]
-    given |= {"pps": knobs.get("pps"), "seconds": knobs.get("seconds"), "ipv6": 1 if ipv6 else None}
-    return Provider(seed, directions=1 if one_way else 2, **given)
+        _refuse_overwriting(self.path, [])
+        given: dict[str, Any] = {"hosts": self.hosts, "floods": floods, "sampling": self.sample}
+        if vectors := knobs.get("vectors"):
+            check_range("floods", count := len(vectors) if floods is None else floods, 0, MOST_FLOODS)
+            given["floods"] = [Flood(vector=vector) for vector in islice(cycle(vectors), count)]
+        given |= {"pps": knobs.get("pps"), "seconds": knobs.get("seconds"), "ipv6": 1 if self.ipv6 else None}
+        return Provider(self.seed, directions=1 if self.one_way else 2, **given)
 
 
 def _write_provider(provider: Provider, path: Path, export: str) -> Simulation:

@@ -8,9 +8,9 @@ from typing import TypeVar
 
 import polars as pl
 
-from floodline.arguments import Progress
 from floodline.cluster.connection import connected
 from floodline.errors import InputError
+from floodline.read_ahead import Progress
 from floodline.tabular.write import CHUNK_ROWS
 
 Job = TypeVar("Job")

@@ -12,7 +12,19 @@ from floodline.tables.flow_table import FlowTable
 from floodline.tabular.blocks import CUT_ROWS
 from floodline.traffic.logs.format import Reading
 from floodline.traffic.logs.records import SIDES, protocol_number
-from floodline.traffic.record import ACK, FIN, GUESSED_FLAGS, GUESSED_LENGTH, PSH, RST, SECOND, SYN, TCP
+from floodline.traffic.record import (
+    ACK,
+    FIN,
+    GUESSED_FLAGS,
+    GUESSED_LENGTH,
+    MICROSECOND,
+    MILLISECOND,
+    PSH,
+    RST,
+    SECOND,
+    SYN,
+    TCP,
+)
 
 _TCP_HEADERS = (20, 60)
 _ALL_GUESSED = {f"{side}_guessed": pl.lit(GUESSED_FLAGS | GUESSED_LENGTH) for side in SIDES}
@@ -38,7 +50,7 @@ def read_table(table: FlowTable, reading: Reading) -> Iterator[pl.DataFrame]:
 
 
 def _cic(table: FlowTable) -> dict[str, pl.Expr]:
-    columns = {"duration": col("duration").fill_null(0) * 1000, "protocol": col("protocol")}
+    columns = {"duration": col("duration").fill_null(0) * MICROSECOND, "protocol": col("protocol")}
     columns |= {name: col(name) for name in ("icmp_type", "icmp_code") if table.has(name)}
     ip_header = pl.when(col("source").str.contains(":", literal=True)).then(40).otherwise(20)
     for side in SIDES:
@@ -83,7 +95,7 @@ def _cic_flags(table: FlowTable) -> dict[str, pl.Expr]:
 
 def _netflow(table: FlowTable) -> dict[str, pl.Expr]:
     return {
-        "duration": col("flow_duration_milliseconds") * 1_000_000,
+        "duration": col("flow_duration_milliseconds") * MILLISECOND,
         "protocol": col("protocol"),
         "fwd_packets": col("in_pkts"),
         "fwd_bytes": col("in_bytes"),

@@ -6,14 +6,14 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from floodline.detection.vectors import _KINDS, vector_family
+from floodline.detection.vectors import _CLASSES, vector_family
 from floodline.measure.classes import TrafficClass
 from floodline.measure.meter import Meter, Tick
 from floodline.measure.schema import FEATURE_NAMES, FEATURE_VERSION, LABEL_COLUMN, ORDINARY_LABEL
 from floodline.measure.state import TICKS_A_SECOND
 from floodline.tables.labels import AttackLabel
 from floodline.traffic.addresses import Network, overlaps
-from floodline.traffic.record import SECOND, Batch
+from floodline.traffic.record import MICROSECOND, SECOND, Batch
 
 _TCP_CONTROL = {
     TrafficClass.SYN,
@@ -60,28 +60,28 @@ class Labeller:
     def _label(self, meter: Meter, tick: Tick, number: int, labels: Sequence[AttackLabel]) -> str | None:
         window, has_guessed_flags = tick.windows[number], tick.features[number, _GUESSED_FLAGS] > 1 / 2
         lane, packets = int(window["lane"]), int(window["packets"])
-        target, kind = meter.target(lane), meter.kind(lane)
+        target, traffic_class = meter.target(lane), meter.traffic_class(lane)
         began, ended = window["began"] - tick.shift, window["ended"] - tick.shift
         found: str | None = ORDINARY_LABEL
         for label in labels:
             if not (overlaps(label.target, target) and label.start <= ended and began <= label.end + _ECHO):
                 continue
-            main, side = _KINDS[vector_family(label.vector)]
+            main, side = _CLASSES[vector_family(label.vector)]
             if has_guessed_flags and main <= _TCP_CONTROL:
                 main = _TCP_CONTROL
             is_usual_known = label.start + tick.shift >= meter.observed_from + _BASELINE_TAKES
             usual_pps = window["usual_pps"] if is_usual_known else np.nan
             is_risen = has_risen(
-                window["packets"], self._usual_pps.setdefault((label, target, kind), usual_pps)
+                window["packets"], self._usual_pps.setdefault((label, target, traffic_class), usual_pps)
             )
-            if kind in main or (kind in side and is_risen):
+            if traffic_class in main or (traffic_class in side and is_risen):
                 found = None
             if (
-                kind in main
+                traffic_class in main
                 and is_risen
                 and began < label.end
                 and ended < label.end + SECOND * (1 if meter.lanes[lane]["is_reported"] else 1 / 2)
-                and packets >= _FEWEST_PACKETS.get(kind, _FEWEST_OTHER_PACKETS)
+                and packets >= _FEWEST_PACKETS.get(traffic_class, _FEWEST_OTHER_PACKETS)
                 and _is_attacked_as_such(target, label.target, packets)
                 and not _is_dwarfed(meter, tick, lane, target, main)
             ):
@@ -95,12 +95,12 @@ def _is_attacked_as_such(target: Network, attacked: Network, packets: int) -> bo
     return target.prefixlen <= attacked.prefixlen or packets >= _FEWEST_PACKETS_OF_A_PART
 
 
-def _is_dwarfed(meter: Meter, tick: Tick, lane: int, target: Network, kinds: set[TrafficClass]) -> bool:
-    """A vector may use only one of its kinds. A much smaller lane beside it is then ordinary traffic."""
-    if len(kinds) == 1:
+def _is_dwarfed(meter: Meter, tick: Tick, lane: int, target: Network, classes: set[TrafficClass]) -> bool:
+    """A vector may use only one of its classes. A much smaller lane beside it is then ordinary traffic."""
+    if len(classes) == 1:
         return False
     lanes, own = meter.lanes[meter.lanes_inside(target)], meter.lanes[lane]
-    rivals = np.isin(lanes["kind"], list(kinds)) & (lanes["tick"] > tick.number - TICKS_A_SECOND)
+    rivals = np.isin(lanes["traffic_class"], list(classes)) & (lanes["tick"] > tick.number - TICKS_A_SECOND)
     return bool(own["packets"] < lanes["packets"][rivals].max(initial=0) / 5)
 
 
@@ -130,9 +130,9 @@ class WindowCollector:
         labels = self._labeller(meter, tick) if self._labeller else [None] * len(tick.windows)
         self.rows += len(labels)
         self.attack_rows += sum(label not in (None, ORDINARY_LABEL) for label in labels)
-        time = (tick.end - tick.shift) // 1000
+        time = (tick.end - tick.shift) // MICROSECOND
         for lane, label in zip(tick.windows["lane"].tolist(), labels, strict=True):
-            self._rows.append((str(meter.target(lane)), meter.kind(lane).name.lower(), time, label))
+            self._rows.append((str(meter.target(lane)), meter.traffic_class(lane).name.lower(), time, label))
         self._features.append(tick.features)
 
     def take(self, scene: str) -> pl.DataFrame:

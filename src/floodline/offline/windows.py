@@ -1,17 +1,17 @@
-"""`floodline.windows`: the table that judges are trained on."""
+"""Writing the window table, which judges are trained on."""
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 import polars as pl
 
-from floodline.arguments import AnyPath, Progress, as_networks, as_optional_path, as_paths
 from floodline.detection.vectors import check_vector
 from floodline.measure.meter import Meter
 from floodline.measure.schema import ORDINARY_LABEL
 from floodline.offline.inputs import Traffic
 from floodline.offline.window_labels import Labeller, WindowCollector
+from floodline.read_ahead import Progress
 from floodline.tables.labels import AttackLabel, read_labels
 from floodline.tabular.write import check_table, write_table
 from floodline.traffic.addresses import Network
@@ -22,25 +22,13 @@ log = logging.getLogger(__name__)
 _ROWS_AT_A_TIME = 50_000
 
 
-def windows(
-    inputs: AnyPath | Iterable[AnyPath],
-    output: AnyPath,
-    *,
-    labels: AnyPath | None = None,
-    protect: str | Network | Iterable[str | Network] = (),
-    exports: bool = False,
-    sampling: int = 1,
-    progress: Progress | None = None,
+def write_windows(
+    traffic: Traffic, output: Path, labels: Path | None, protect: list[Network], progress: Progress | None
 ) -> int:
-    """Write every window that passes the screen, as CSV or Parquet. Returns their number.
-
-    `labels` is a CSV file of `target,start,end,vector`. The inputs are one scene, named after the first.
-    """
-    paths = as_paths(inputs)
-    traffic = Traffic(paths, exports=exports, sampling=sampling)
-    check_table(Path(output), [*paths, as_optional_path(labels)], read_from_folders=traffic.are_logs)
-    attacks = read_attacks(Path(labels)) if labels else None
-    meter, summary = Meter(protect=as_networks(protect), ports=traffic.ports), InputSummary()
+    paths = traffic.paths
+    check_table(output, [*paths, labels], read_from_folders=traffic.are_logs)
+    attacks = read_attacks(labels) if labels else None
+    meter, summary = Meter(protect=protect, ports=traffic.ports), InputSummary()
     table = WindowCollector(meter, None if attacks is None else Labeller(attacks))
 
     def frames() -> Iterator[pl.DataFrame]:
@@ -51,7 +39,7 @@ def windows(
         table.finish()
         yield table.take(paths[0].name)
 
-    write_table(frames(), Path(output))
+    write_table(frames(), output)
     for notice in summary.notices:
         log.warning(notice)
     if attacks and not table.attack_rows:

@@ -15,7 +15,7 @@ from floodline.measure.flows.meter import EndedFlows
 from floodline.measure.schema import LABEL_COLUMN, ORDINARY_LABEL
 from floodline.tables.labels import AttackLabel
 from floodline.traffic.addresses import IPV4_MARK, within
-from floodline.traffic.record import ICMP, ICMPV6, TCP, UDP, Rows
+from floodline.traffic.record import ICMP, ICMPV6, MICROSECOND, TCP, UDP, Rows
 from floodline.traffic.services import AMPLIFIERS, DNS_PORT
 
 WHOLE_NUMBERS = tuple(
@@ -84,7 +84,7 @@ def label_flows(frame: pl.DataFrame, keys: Rows, attacks: Sequence[AttackLabel])
     labels = pl.repeat(ORDINARY_LABEL, frame.height, eager=True).alias(LABEL_COLUMN)
     is_attack, is_doubtful = np.zeros((2, frame.height), bool)
     for attack in attacks:
-        during = (keys["start"] >= attack.start // 1000) & (keys["start"] <= attack.end // 1000)
+        during = (keys["start"] >= attack.start // MICROSECOND) & (keys["start"] <= attack.end // MICROSECOND)
         if not during.any():
             continue
         to_target = during & within(keys["destination_high"], keys["destination_low"], attack.target)

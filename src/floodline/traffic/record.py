@@ -11,7 +11,8 @@ Rows: TypeAlias = NDArray[np.void]
 Row: TypeAlias = Any  # one record as a kernel sees it, with its fields as attributes
 Bytes: TypeAlias = NDArray[np.uint8]
 
-SECOND = 1_000_000_000
+# Traffic's times are whole nanoseconds. Other units appear only where a format prescribes them.
+MICROSECOND, MILLISECOND, SECOND = 1000, 1_000_000, 1_000_000_000
 
 # IP protocols
 ICMP, TCP, UDP, GRE, ICMPV6 = 1, 6, 17, 47, 58

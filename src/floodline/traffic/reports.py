@@ -21,6 +21,7 @@ from floodline.traffic.record import (
     KNOWN_PAYLOAD_LENGTH,
     KNOWN_PORTS,
     LATER_FRAGMENT,
+    MILLISECOND,
     PACKET,
     PSH,
     RECORD,
@@ -50,7 +51,7 @@ _MTU, _LINK_HEADERS = 1500, 22
 _LEAST_FRAMES = (60, 64, 68)  # of Ethernet: alone, with its checksum, and with a tag too
 _MOST_PACKETS, _MOST_PACKETS_A_ROW, _LONGEST_PACKET, _MOST_STEPS = 1 << 36, 0xFFFFFFFF, 0xFFFF, 0xFFFF
 _FEW_PACKETS, _MOST_SYN_RETRIES, _HANDSHAKE_PACKETS = 16, 7, 3
-_SHORTEST_GAP, _GUESSED_GAP = 10, SECOND // 1000  # between packets, in nanoseconds
+_SHORTEST_GAP, _GUESSED_GAP = 10, MILLISECOND  # between packets, in nanoseconds
 _USUAL_ACTIVE_TIMEOUT = 60 * SECOND
 
 

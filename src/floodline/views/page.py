@@ -1,12 +1,17 @@
-"""An HTML file that loads nothing from outside."""
+"""HTML files that load nothing from outside, and among them a detection's report."""
 
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from plotly.offline import get_plotlyjs
 
+from floodline.detection import words
+from floodline.detection.results import Detection
 from floodline.output_files import whole_file
+from floodline.rules.words import in_words, network_in_words
+from floodline.views import charts, wording
 from floodline.views.text import printable
 
 
@@ -39,3 +44,25 @@ def write_page(
     )
     with whole_file(path) as draft:
         draft.write_text(page, encoding="utf-8")
+
+
+def write_detection_report(detection: Detection, path: Path, title: str, damage: str | None = None) -> None:
+    """Write the report. `title` names what was read, and is shown as text whatever it holds."""
+    if damage:
+        detection = replace(
+            detection, input=replace(detection.input, notices=[*detection.input.notices, damage])
+        )
+    write_page(
+        "report.html",
+        path,
+        title=title,
+        headline=wording.headline(detection),
+        charted=bool(detection.incidents),
+        detection=detection,
+        incidents=wording.gravest_first(detection.incidents),
+        wording=wording,
+        words=words,
+        charts=charts,
+        in_words=in_words,
+        network_in_words=network_in_words,
+    )

@@ -45,7 +45,9 @@ _MOST_SHAPES = 512
 _ALIKE = 0.3  # a window this near to a shape adds nothing
 _STANDS_OUT = 0.25
 _MOST_NAMED = 4
-_SHAPE = np.dtype([("kind", "u1"), ("values", "f4", len(FIELDS)), ("version_1", "u1")])  # as it is saved
+_SHAPE = np.dtype(
+    [("traffic_class", "u1"), ("values", "f4", len(FIELDS)), ("version_1", "u1")]
+)  # as it is saved
 
 
 class Difference(NamedTuple):
@@ -58,7 +60,7 @@ class Surprise(NamedTuple):
     """How a window differs from the nearest shape."""
 
     distance: float  # infinite if no shape is known
-    is_new_kind: bool
+    is_new_class: bool
     differences: tuple[Difference, ...]  # largest first
 
 
@@ -85,7 +87,7 @@ class Profile:
             return Surprise(np.inf, True, ())
         window = _shapes_of(features[None])
         distances = _distances(window, self._shapes)[0]
-        is_same_kind = self._shapes["kind"] == window["kind"]
+        is_same_class = self._shapes["traffic_class"] == window["traffic_class"]
         observed, usual = window["values"][0], self._shapes["values"][distances.argmin()]
         gaps = np.nan_to_num(np.abs(_scaled(observed) - _scaled(usual)))
         differences = tuple(
@@ -93,7 +95,7 @@ class Profile:
             for place in np.argsort(-gaps, kind="stable")[:_MOST_NAMED]
             if gaps[place] >= min(_STANDS_OUT, gaps.max())
         )
-        return Surprise(float(distances.min()), not is_same_kind.any(), differences)
+        return Surprise(float(distances.min()), not is_same_class.any(), differences)
 
     def saved(self) -> bytes:
         np.save(saved := io.BytesIO(), self._shapes, allow_pickle=False)
@@ -108,7 +110,10 @@ class Profile:
 
 def _shapes_of(features: NDArray[np.float32]) -> NDArray[np.void]:
     shapes = np.zeros(len(features), _SHAPE)
-    shapes["kind"], shapes["values"] = features[:, :JUDGED_CLASSES].argmax(axis=1), features[:, _COLUMNS]
+    shapes["traffic_class"], shapes["values"] = (
+        features[:, :JUDGED_CLASSES].argmax(axis=1),
+        features[:, _COLUMNS],
+    )
     return shapes
 
 
@@ -117,6 +122,6 @@ def _scaled(values: NDArray[np.float32]) -> NDArray[np.float32]:
 
 
 def _distances(these: NDArray[np.void], those: NDArray[np.void]) -> NDArray[np.floating]:
-    """Euclidean, over the fields that both know. Another kind counts as one whole field."""
+    """Euclidean, over the fields that both know. Another class counts as one whole field."""
     squares = np.fmax((_scaled(these["values"])[:, None] - _scaled(those["values"])) ** 2, 0)
-    return np.sqrt(squares.sum(axis=2) + (these["kind"][:, None] != those["kind"]))  # type: ignore[no-any-return]
+    return np.sqrt(squares.sum(axis=2) + (these["traffic_class"][:, None] != those["traffic_class"]))  # type: ignore[no-any-return]

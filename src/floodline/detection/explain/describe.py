@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from floodline.detection.explain.attackers import LaneSources, count_attackers, standing_out
 from floodline.detection.explain.evidence import VectorFacts, about_path, explain
 from floodline.detection.explain.naming import split_into_vectors
-from floodline.detection.filters.ordinary import OrdinarySample, newcomers
+from floodline.detection.filters.ordinary import OrdinarySample, new_clients
 from floodline.detection.filters.search import find_filter
 from floodline.detection.results import Incident, Ingress, Timeline, Vector, Victim
 from floodline.detection.samples import SourceTally, commonest, join_rows, weight_of
@@ -27,9 +27,9 @@ from floodline.rules.languages import can_say
 from floodline.traffic.addresses import Address, Network, overlaps
 from floodline.traffic.record import SECOND, Port, Rows
 
-_MOST_STRAY_SYNS = 0.01
+_MOST_CLIENT_SYNS = 0.01
 _SMALLEST_VECTOR = 0.01
-_MOST_ROWS_OF_A_KIND = 4096
+_MOST_ROWS_OF_A_CLASS = 4096
 _MOST_PORTS = 16
 _MOST_VICTIMS = 1024
 _MOST_TIMELINE_STEPS = 600
@@ -42,40 +42,48 @@ def describe(
     languages: Sequence[str],
     floors: Floors,
 ) -> Incident:
-    by_kind: dict[TrafficClass, list[Component]] = {}
+    by_class: dict[TrafficClass, list[Component]] = {}
     for component in incident.components:
-        by_kind.setdefault(component.kind, []).append(component)
-    volumes = _attack_by_kind(incident)
+        by_class.setdefault(component.traffic_class, []).append(component)
+    volumes = _attack_by_class(incident)
     series = volumes[..., PACKETS]
     rows = {
-        kind: _sample_of(components, max(float(series[kind].sum()), 1))
-        for kind, components in by_kind.items()
+        traffic_class: _sample_of(components, max(float(series[traffic_class].sum()), 1))
+        for traffic_class, components in by_class.items()
     }
     parts = split_into_vectors(rows)
     attack = join_rows([part.rows for part in parts])
-    usual = {kind: _usual_pps(components) for kind, components in by_kind.items()}
-    peaks = {kind: _peak(volumes[kind], components).pps for kind, components in by_kind.items()}
+    usual = {traffic_class: _usual_pps(components) for traffic_class, components in by_class.items()}
+    peaks = {
+        traffic_class: _peak(volumes[traffic_class], components).pps
+        for traffic_class, components in by_class.items()
+    }
     findings = [
         VectorFacts(
             part,
             share=part.packets / weight_of(attack),
-            peak_pps=peaks[part.kind] * min(part.packets / weight_of(rows[part.kind]), 1),
-            usual_pps=usual[part.kind],
-            component=max(by_kind[part.kind], key=lambda component: component.peak.packets),
+            peak_pps=peaks[part.traffic_class] * min(part.packets / weight_of(rows[part.traffic_class]), 1),
+            usual_pps=usual[part.traffic_class],
+            component=max(by_class[part.traffic_class], key=lambda component: component.peak.packets),
         )
         for part in parts
         if part.packets >= _SMALLEST_VECTOR * weight_of(attack)
     ]
     peak, tally = _peak(volumes.sum(axis=0), incident.components), SourceTally.of(attack)
     sources = count_attackers(list(map(_sources_of, incident.components)), tally, incident.seed)
-    strays = {kind: _ordinary_share(series[kind], usual[kind]) for kind in by_kind}
-    if TrafficClass.SYN in strays:  # its sample has lost its real clients, except those with a slow handshake
-        strays[TrafficClass.SYN] = min(strays[TrafficClass.SYN], _MOST_STRAY_SYNS)
+    contamination = {
+        traffic_class: _ordinary_share(series[traffic_class], usual[traffic_class])
+        for traffic_class in by_class
+    }
+    if (
+        TrafficClass.SYN in contamination
+    ):  # its sample has lost its real clients, except those with a slow handshake
+        contamination[TrafficClass.SYN] = min(contamination[TrafficClass.SYN], _MOST_CLIENT_SYNS)
     ingress, sender = _ingress(attack, ports), _sender(tally, incident.target, protected)
     background = list(incident.background.values())
     if any(part.name == "syn-flood" for part in parts):
-        background += newcomers(rows[TrafficClass.SYN], peaks[TrafficClass.SYN], usual[TrafficClass.SYN])
-    search = partial(find_filter, incident.target, parts, OrdinarySample(background, parts), strays)
+        background += new_clients(rows[TrafficClass.SYN], peaks[TrafficClass.SYN], usual[TrafficClass.SYN])
+    search = partial(find_filter, incident.target, parts, OrdinarySample(background, parts), contamination)
     best, top = search(), standing_out(tally)
     is_slow = any(part.name == "slow-connection" for part in parts)
     severity = floors.severity_of(*peak.least, exhausts_a_service=is_slow)
@@ -152,32 +160,32 @@ def _sources_of(component: Component) -> LaneSources:
     )
     packets = float(attack.sum()) + usual
     if (
-        component.kind == TrafficClass.SYN
+        component.traffic_class == TrafficClass.SYN
     ):  # clients show themselves without a baseline too, by their handshakes
         rows = component.rows()
-        completed = weight_of(rows[rows["deeds"] & COMPLETED != 0]) / weight_of(rows)
+        completed = weight_of(rows[rows["connection_flags"] & COMPLETED != 0]) / weight_of(rows)
         usual = max(usual, packets * completed * (completed < 1 / 2))
     return LaneSources(component.sources, packets / component.sampling, usual / component.sampling)
 
 
-def _attack_by_kind(incident: OpenIncident) -> Volumes:
-    """The attack by kind and second. Lanes of different levels can hold the same packets.
+def _attack_by_class(incident: OpenIncident) -> Volumes:
+    """The attack by class and second. Lanes of different levels can hold the same packets.
 
     So can two components of a lane that lost its place for a while, since the later one reaches back.
     """
-    seconds = len(incident.by_kind)
+    seconds = len(incident.by_class)
     by_lane: dict[tuple[int, TrafficClass, Network], list[Component]] = defaultdict(list)
     for component in incident.components:
-        by_lane[component.level, component.kind, component.target].append(component)
+        by_lane[component.level, component.traffic_class, component.target].append(component)
     series = np.zeros((len(LEVELS), CLASSES, seconds, len(VOLUME)), np.float32)
-    for (level, kind, _), components in by_lane.items():
+    for (level, traffic_class, _), components in by_lane.items():
         own = np.zeros((seconds, len(VOLUME)), np.float32)
         for component in components:
             first = component.first_second - incident.first_second
             attack, first = component.attack()[max(-first, 0) : max(seconds - first, 0)], max(first, 0)
             span = own[first : first + len(attack)]
             np.maximum(span, attack, out=span)
-        series[level, kind] += own
+        series[level, traffic_class] += own
     return series.max(axis=0)  # type: ignore[no-any-return]
 
 
@@ -187,7 +195,7 @@ def _sample_of(components: list[Component], packets: float) -> Rows:
     for component, rows in zip(components, samples, strict=True):
         rows["weight"] *= max(component.attack()[:, PACKETS].sum(), 1) / weight_of(rows)
     rows = join_rows(samples)
-    rows = rows[:: -(-len(rows) // _MOST_ROWS_OF_A_KIND)].copy()
+    rows = rows[:: -(-len(rows) // _MOST_ROWS_OF_A_CLASS)].copy()
     rows["weight"] *= packets / weight_of(rows)
     return rows
 
@@ -215,7 +223,7 @@ def _peak(attack: Volumes, components: list[Component]) -> Peak:
 
 
 def _timeline(incident: OpenIncident, series: NDArray[np.float32]) -> Timeline:
-    attack, other = series.sum(axis=0), np.maximum(incident.by_kind.T - series, 0).sum(axis=0)
+    attack, other = series.sum(axis=0), np.maximum(incident.by_class.T - series, 0).sum(axis=0)
     step = -(-len(attack) // _MOST_TIMELINE_STEPS)
     starts = np.arange(0, len(attack), step)
     widths = np.diff(starts, append=len(attack))

@@ -87,8 +87,8 @@ def about_path(
 
 def _about_vector(finding: VectorFacts) -> str:
     rows, name, feature = finding.part.rows, finding.part.name, finding.component.peak.feature
-    is_heard = not math.isnan(feature("answered"))
-    is_shown = feature("sampling") == 1 and (is_heard or name in _SHOWN_BY_THE_SENDER)
+    reverse_seen = not math.isnan(feature("answered"))
+    is_shown = feature("sampling") == 1 and (reverse_seen or name in _SHOWN_BY_THE_SENDER)
     if name.endswith("-amplification"):
         ported = with_ports(rows)
         port = f"UDP port {commonest(ported, 'source_port')[0][0]}" if len(ported) else "UDP"
@@ -123,7 +123,7 @@ def _about_vector(finding: VectorFacts) -> str:
 
 def _about_surprise(surprise: Surprise) -> str:
     sentence = "It is unlike anything learned here"
-    if surprise.is_new_kind:
+    if surprise.is_new_class:
         sentence += ", where traffic of its kind has never been steady and busy"
     if surprise.differences:
         sentence += ". Against the nearest ordinary traffic, these stand out: "
@@ -143,7 +143,7 @@ def _about_question(finding: VectorFacts) -> str | None:
     ending = max((ending for ending, count in endings.items() if count > len(names) / 2), key=len)
     if names.count(ending) > len(names) / 2:
         return f"The name asked for is {_dotted(ending)}"
-    if ending and finding.part.kind == TrafficClass.DNS_QUERY:
+    if ending and finding.part.traffic_class == TrafficClass.DNS_QUERY:
         return f"The names asked for keep changing under {_dotted(ending)}, such as {_dotted(names[0])}"
     return "Names asked for include " + ", ".join(_dotted(name) for name, _ in Counter(names).most_common(3))
 

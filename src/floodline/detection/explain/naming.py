@@ -29,7 +29,7 @@ class VectorSample:
     """The packets of one vector. The rows' weights add up to the number of packets."""
 
     name: str
-    kind: TrafficClass  # that most of them have
+    traffic_class: TrafficClass  # that most of them have
     rows: Rows
 
     @property
@@ -37,54 +37,60 @@ class VectorSample:
         return weight_of(self.rows)
 
 
-def split_into_vectors(rows_by_kind: Mapping[TrafficClass, Rows]) -> list[VectorSample]:
+def split_into_vectors(rows_by_class: Mapping[TrafficClass, Rows]) -> list[VectorSample]:
     """Largest first."""
-    total = sum(map(weight_of, rows_by_kind.values()))
+    total = sum(map(weight_of, rows_by_class.values()))
     pieces = [
-        VectorSample(name, kind, rows)
-        for kind, all_rows in rows_by_kind.items()
-        for name, rows in _name_rows(kind, all_rows, rows_by_kind, total).items()
+        VectorSample(name, traffic_class, rows)
+        for traffic_class, all_rows in rows_by_class.items()
+        for name, rows in _name_rows(traffic_class, all_rows, rows_by_class, total).items()
         if len(rows)
     ]
     by_name: dict[str, list[VectorSample]] = {}
-    for piece in sorted(pieces, key=lambda piece: (piece.kind != TrafficClass.STALL, -piece.packets)):
+    for piece in sorted(
+        pieces, key=lambda piece: (piece.traffic_class != TrafficClass.STALL, -piece.packets)
+    ):
         by_name.setdefault(piece.name, []).append(piece)
     parts = [
-        VectorSample(name, same[0].kind, join_rows([piece.rows for piece in same]))
+        VectorSample(name, same[0].traffic_class, join_rows([piece.rows for piece in same]))
         for name, same in by_name.items()
     ]
     return sorted(parts, key=lambda part: -part.packets)
 
 
 def _name_rows(
-    kind: TrafficClass, rows: Rows, attack: Mapping[TrafficClass, Rows], total: float
+    traffic_class: TrafficClass, rows: Rows, attack: Mapping[TrafficClass, Rows], total: float
 ) -> dict[str, Rows]:
-    if kind == TrafficClass.SYN:
-        completed = rows["deeds"] & COMPLETED != 0
+    if traffic_class == TrafficClass.SYN:
+        completed = rows["connection_flags"] & COMPLETED != 0
         if weight_of(rows[completed]) < weight_of(rows) / 2:
             return {"syn-flood": rows[~completed]}  # the others are real clients
         return {
             next(
-                (_NAMES[kind] for kind in (TrafficClass.STALL, TrafficClass.REQUEST) if kind in attack),
+                (
+                    _NAMES[traffic_class]
+                    for traffic_class in (TrafficClass.STALL, TrafficClass.REQUEST)
+                    if traffic_class in attack
+                ),
                 "connection-flood",
             ): rows
         }
-    if kind == TrafficClass.REQUEST and TrafficClass.STALL in attack:
+    if traffic_class == TrafficClass.REQUEST and TrafficClass.STALL in attack:
         return {"slow-connection": rows}
-    if kind in _NAMES:
-        return {_NAMES[kind]: rows}
-    if kind == TrafficClass.DNS_QUERY:
+    if traffic_class in _NAMES:
+        return {_NAMES[traffic_class]: rows}
+    if traffic_class == TrafficClass.DNS_QUERY:
         is_junk = (rows["name"] == NOT_A_NAME) | (rows["fragment"] != 0)
         if weight_of(rows[is_junk]) < weight_of(rows) / 2:
             return {"dns-query-flood": rows}
-    if kind == TrafficClass.SERVICE:
+    if traffic_class == TrafficClass.SERVICE:
         return _name_services(rows, rows, total)
-    if kind == TrafficClass.FRAGMENT:
+    if traffic_class == TrafficClass.FRAGMENT:
         answers = attack.get(TrafficClass.SERVICE, rows[:0])
         if answers["fragment"].any():
             return _name_services(rows, answers, total)
         return {"fragment-flood": rows}
-    whole, is_udp = rows["fragment"] == 0, (rows["protocol"] == UDP) & (kind != TrafficClass.TUNNEL)
+    whole, is_udp = rows["fragment"] == 0, (rows["protocol"] == UDP) & (traffic_class != TrafficClass.TUNNEL)
     return {
         "fragment-flood": rows[~whole],
         "udp-flood": rows[whole & is_udp],

@@ -14,8 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from floodline.detection.explain.naming import VectorSample
-from floodline.detection.filters.complement import BARE_SYN_LENGTH, rules_around
-from floodline.detection.filters.ordinary import OrdinarySample
+from floodline.detection.filters.ordinary import BARE_SYN_LENGTH, OrdinarySample, rules_around
 from floodline.detection.results import Filter, FilterRule
 from floodline.detection.samples import SourceTally, commonest, hit_range, join_rows, weight_of
 from floodline.detection.vectors import CONNECTED_VECTORS
@@ -47,7 +46,7 @@ from floodline.traffic.record import (
 MOST_RULES = 8
 _SMALLEST_GROUP = 0.003  # of the attack
 _MOST_SPARED_ICMP = 0.025  # of the attack
-_MOST_VALUES, _ROWS_FOR_EACH_VALUE = 4, 48  # more values than the sample can vouch for would miss some
+_MOST_VALUES, _ROWS_FOR_EACH_VALUE = 4, 48  # a smaller sample would miss some of the values
 _MOST_SOURCES, _MOST_CONNECTED_SOURCES = 4, 16
 _LARGE_PACKET = 200
 _MOST_GUESSED = 0.1  # of a group, for the field to enter its rule
@@ -59,7 +58,7 @@ _FEWEST_SPARED_ROWS = 3  # unless they are all: any condition spares one or two 
 _MOST_COLLATERAL = 0.01
 _LEAST_LIMIT_PPS = 100
 _STATE_FLAGS = SYN | ACK | RST | FIN
-_KINDS_LIKE_CLIENTS = (
+_CLASSES_LIKE_CLIENTS = (
     TrafficClass.SYN,
     TrafficClass.ACK,
     TrafficClass.ACK_STREAM,
@@ -81,10 +80,10 @@ def find_filter(
     target: Network,
     parts: Sequence[VectorSample],
     ordinary: OrdinarySample,
-    strays: dict[TrafficClass, float],
+    contamination: dict[TrafficClass, float],
     language: str = BPF,
 ) -> Filter:
-    """`strays` is the share of each kind's sample that is ordinary traffic, and need not be matched.
+    """`contamination` is the share of each class's sample that is ordinary traffic, and need not be matched.
 
     The rules use only what the `language` can say.
     """
@@ -100,11 +99,11 @@ def find_filter(
     rules: list[FilterRule] = []
     caught, hit = np.zeros(len(attack), bool), np.zeros(len(ordinary.rows), bool)
     for part, rule, rows in groups[: 4 * MOST_RULES]:
-        keep = 0.995 - strays[part.kind]
+        keep = 0.995 - contamination[part.traffic_class]
         broad = _tighten(rule, rows, part, keep, lacking)
-        rule = _spare(broad, rows, part, ordinary, _LEAST_KEPT - strays[part.kind], lacking)
+        rule = _spare(broad, rows, part, ordinary, _LEAST_KEPT - contamination[part.traffic_class], lacking)
         broad, rule = _for_the_wire(broad, rows), _for_the_wire(rule, rows)
-        if _is_unsafe_to_drop(rule, part.kind, *ordinary.collateral(matches(rule, ordinary.rows))):
+        if _is_unsafe_to_drop(rule, part.traffic_class, *ordinary.collateral(matches(rule, ordinary.rows))):
             ordinary_pps = float(ordinary.pps @ matches(broad, ordinary.rows))
             rule = replace(broad, limit_pps=max(round(2 * ordinary_pps), _LEAST_LIMIT_PPS))
         catches, hits = matches(rule, attack) & reachable, matches(rule, ordinary.rows)
@@ -138,7 +137,7 @@ def _for_the_wire(rule: Rule, rows: Rows) -> Rule:
 
 def _without_stray_icmp(part: VectorSample, packets: float) -> VectorSample:
     """Reflection drags along errors of several types. Those few are not worth the loss of all ICMP."""
-    if part.kind != TrafficClass.ICMP:
+    if part.traffic_class != TrafficClass.ICMP:
         return part
     is_usual = part.rows["icmp_type"] == commonest(part.rows, "icmp_type")[0][0]
     is_minor = part.packets < packets / 4 and weight_of(part.rows[~is_usual]) < _MOST_SPARED_ICMP * packets
@@ -294,9 +293,9 @@ def _spare(
             best, least_cost = narrower, own_cost
     if best is rule:
         return rule
-    # The strays that are now spared must not excuse the next condition for missing the attack.
-    strays = max(_LEAST_KEPT - least_kept, 0) * float(least_cost / cost)
-    least_kept = max(least_kept, _kept(best, rows) * _LEAST_KEPT - strays)
+    # The ordinary rows that are now spared must not excuse the next condition for missing the attack.
+    contamination = max(_LEAST_KEPT - least_kept, 0) * float(least_cost / cost)
+    least_kept = max(least_kept, _kept(best, rows) * _LEAST_KEPT - contamination)
     return _spare(best, rows, part, ordinary, least_kept, lacking)
 
 
@@ -326,16 +325,16 @@ def _narrower_rules(
 
 
 def _is_unsafe_to_drop(
-    rule: Rule, kind: TrafficClass, packets: float | None, connections: float | None
+    rule: Rule, traffic_class: TrafficClass, packets: float | None, connections: float | None
 ) -> bool:
     if max(packets or 0, connections or 0) > _MOST_COLLATERAL:
         return True
     if rule.protocol == TCP and not (rule.sources or rule.flags_set or rule.flags_clear or rule.fragment):
-        return packets is None or kind in _KINDS_LIKE_CLIENTS
+        return packets is None or traffic_class in _CLASSES_LIKE_CLIENTS
     is_narrow = rule.protocol is not None or rule.fragment == "later"
-    if rule.sources or (is_narrow and kind not in _KINDS_LIKE_CLIENTS):
+    if rule.sources or (is_narrow and traffic_class not in _CLASSES_LIKE_CLIENTS):
         return False
-    if kind == TrafficClass.SYN:
+    if traffic_class == TrafficClass.SYN:
         bare = BARE_SYN_LENGTH[rule.destination.version]
         return rule.lengths != ((bare, bare),) and connections is None
-    return packets is None or kind not in (TrafficClass.ACK, TrafficClass.ACK_STREAM)
+    return packets is None or traffic_class not in (TrafficClass.ACK, TrafficClass.ACK_STREAM)

@@ -7,7 +7,7 @@ many, nearly all of the lane, well above its usual rate, and stay so for some se
 import numpy as np
 from numpy.typing import NDArray
 
-from floodline.detection.scoring.flow_scores import Opinion
+from floodline.detection.scoring.flow_scores import FlowScore
 from floodline.errors import InputError
 from floodline.measure.flow_schema import FLOW_FAMILY, FLOW_FEATURE_VERSION, FLOW_FEATURES
 from floodline.measure.flows.meter import FlowMeter
@@ -55,7 +55,7 @@ class FlowJudge:
         self._flows = FlowMeter(capacity=_CAPACITY, keeps_ended=False)
         self._waiting = Batch(np.zeros(0, RECORD), np.frombuffer(b"", np.uint8))
         self._latest_time = 0
-        self._opinions: dict[int, Opinion] = {}  # by lane
+        self._scores: dict[int, FlowScore] = {}  # by lane
         self._second, self._room = 0, 0
 
     def follow(self, batch: Batch) -> None:
@@ -72,10 +72,10 @@ class FlowJudge:
         )
         if self._second != tick.number // TICKS_A_SECOND:
             self._second, self._room = tick.number // TICKS_A_SECOND, _LANES_A_SECOND
-            self._opinions = {
-                lane: opinion
-                for lane, opinion in self._opinions.items()
-                if tick.number - opinion.tick <= 2 * TICKS_A_SECOND
+            self._scores = {
+                lane: score
+                for lane, score in self._scores.items()
+                if tick.number - score.tick <= 2 * TICKS_A_SECOND
             }
         lanes = windows["lane"].tolist()
         due = [
@@ -88,15 +88,15 @@ class FlowJudge:
             self._count_until(tick.end - tick.shift)
         for number in due:
             self._score(meter, tick, windows[number], bool(is_surging[number]))
-        streaks = [self._opinions[lane].streak if lane in self._opinions else 0 for lane in lanes]
+        streaks = [self._scores[lane].streak if lane in self._scores else 0 for lane in lanes]
         return np.where(is_surging, streaks, 0) >= _LEAST_SECONDS
 
-    def opinion_of(self, lane: int) -> Opinion | None:
+    def score_of(self, lane: int) -> FlowScore | None:
         """The latest, if it is recent."""
-        return self._opinions.get(lane)
+        return self._scores.get(lane)
 
     def _is_due(self, lane: int, tick: Tick) -> bool:
-        return lane not in self._opinions or tick.number - self._opinions[lane].tick >= TICKS_A_SECOND
+        return lane not in self._scores or tick.number - self._scores[lane].tick >= TICKS_A_SECOND
 
     def _score(self, meter: Meter, tick: Tick, window: np.void, is_surging: bool) -> None:
         lane = int(window["lane"])
@@ -112,8 +112,8 @@ class FlowJudge:
         is_flood = (
             is_surging and flagged_shares.sum() >= _LEAST_SHARE and flows_a_second >= _LEAST_FLOWS_A_SECOND
         )
-        streak = self._opinions[lane].streak if lane in self._opinions else 0
-        self._opinions[lane] = Opinion(
+        streak = self._scores[lane].streak if lane in self._scores else 0
+        self._scores[lane] = FlowScore(
             tick.number, len(flagged), int(flagged.sum()), streak + 1 if is_flood else 0
         )
 

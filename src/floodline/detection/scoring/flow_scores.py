@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 
-class Opinion(NamedTuple):
+class FlowScore(NamedTuple):
     """One scoring of a lane's sampled flows."""
 
     tick: int
@@ -16,19 +16,19 @@ class Opinion(NamedTuple):
 
 @dataclass(slots=True)
 class FlowScores:
-    """A lane's opinions while it was part of an incident."""
+    """A lane's scores while it was part of an incident."""
 
     scored: int = 0
     flagged: int = 0
     judge_agreed: bool = False
-    latest: Opinion | None = None
+    latest: FlowScore | None = None
 
-    def add(self, opinion: Opinion | None, judge_agrees: bool) -> None:
+    def add(self, score: FlowScore | None, judge_agrees: bool) -> None:
         self.judge_agreed |= judge_agrees
-        if opinion and opinion != self.latest:
-            self.scored += opinion.scored
-            self.flagged += opinion.flagged
-            self.latest = opinion
+        if score and score != self.latest:
+            self.scored += score.scored
+            self.flagged += score.flagged
+            self.latest = score
 
 
 def about_flows(scores: Sequence[FlowScores]) -> Iterator[str]:

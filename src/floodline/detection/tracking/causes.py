@@ -82,7 +82,7 @@ class _Open:
     observation: Observation
     lane: int
     seen: int
-    is_told: bool = False
+    is_reported: bool = False
 
 
 class Observations:
@@ -109,7 +109,7 @@ class Observations:
                 earlier, target=covering(earlier.target, target), end=max(earlier.end, end)
             )
         elif cause == Reason.SCAN:
-            evidence = _about_scan(window, rows, target, self._meter.kind(window.lane))
+            evidence = _about_scan(window, rows, target, self._meter.traffic_class(window.lane))
             scan = Observation(id_for(target, start, cause), "scan", target, start, end, evidence)
             self._open[key] = _Open(scan, window.lane, tick.end)
         else:
@@ -118,13 +118,13 @@ class Observations:
             self._open[key] = _Open(outage, window.lane, tick.end)
 
     def settle(self, now: int | None, alerting: Container[int]) -> None:
-        """Tell the new ones, unless their lanes have turned out to be floods. End those over, or all."""
+        """Report the new ones, unless their lanes have turned out to be floods. End those over, or all."""
         for key, ongoing in list(self._open.items()):
-            if not ongoing.is_told and ongoing.lane in alerting:
+            if not ongoing.is_reported and ongoing.lane in alerting:
                 del self._open[key]
                 continue
-            if not ongoing.is_told:
-                ongoing.is_told = True
+            if not ongoing.is_reported:
+                ongoing.is_reported = True
                 self._events.append(ObservationEvent("start", ongoing.observation))
             if now is None or now - ongoing.seen > _PAUSE:
                 del self._open[key]
@@ -135,11 +135,11 @@ class Observations:
         return events
 
 
-def _about_scan(window: Verdict, rows: Rows, target: Network, kind: TrafficClass) -> tuple[str, ...]:
+def _about_scan(window: Verdict, rows: Rows, target: Network, traffic_class: TrafficClass) -> tuple[str, ...]:
     tally = SourceTally.of(rows)
     who = str(tally.address(0)) + " and others" * bool(tally.shares[0] < 0.9)
     probes = {TrafficClass.SYN: "SYNs", TrafficClass.ICMP: "ICMP"}.get(
-        kind, "UDP" if kind == TrafficClass.UDP else "small packets"
+        traffic_class, "UDP" if traffic_class == TrafficClass.UDP else "small packets"
     )
     if window.feature("expiring") > 1 / 2:
         return (f"The route to {network_in_words(target)} is traced from {who}, with {probes}",)

@@ -1,4 +1,4 @@
-"""News of incidents while they last: one start, updates, and one end for each."""
+"""The events of incidents while they last: one start, updates, and one end for each."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -13,52 +13,56 @@ _MOST_UPDATES_AT_ONCE = 10  # describing one takes milliseconds, and packets are
 
 
 @dataclass(slots=True)
-class _Told:
+class _Reported:
     incident: Incident
     at: int
     ended: int
     absorbed: int
-    outline: tuple[object, ...]  # a change in this is told at once
+    outline: tuple[object, ...]  # a change in this is reported at once
 
 
 class IncidentEvents:
     def __init__(self, detector: Detector) -> None:
         self._detector = detector
-        self._told: dict[str, _Told] = {}
+        self._reported: dict[str, _Reported] = {}
 
     def news(self, ended: Iterable[Incident]) -> list[Event]:
         """What has changed since the last call. `ended` is what the detector has returned since then."""
         events = []
         for incident in ended:
-            if not self._told.pop(incident.id, None):
+            if not self._reported.pop(incident.id, None):
                 events.append(Event("start", incident))
             events.append(Event("end", incident))
         still_open = self._detector.open_incidents()
-        for absorbed in sorted(self._told.keys() - {tracked.id for tracked in still_open}):
-            events.append(Event("end", self._told.pop(absorbed).incident))
-        due = sorted(filter(self._is_due, still_open), key=lambda tracked: self._told[tracked.id].at)
+        for absorbed in sorted(self._reported.keys() - {tracked.id for tracked in still_open}):
+            events.append(Event("end", self._reported.pop(absorbed).incident))
+        due = sorted(filter(self._is_due, still_open), key=lambda tracked: self._reported[tracked.id].at)
         events += [
-            Event("start", self._tell(tracked)) for tracked in still_open if tracked.id not in self._told
+            Event("start", self._report(tracked))
+            for tracked in still_open
+            if tracked.id not in self._reported
         ]
         # One that has taken over another's hosts cannot wait, or their bans would lapse in between.
         due = [
             tracked
             for place, tracked in enumerate(due)
-            if place < _MOST_UPDATES_AT_ONCE or tracked.absorbed > self._told[tracked.id].absorbed
+            if place < _MOST_UPDATES_AT_ONCE or tracked.absorbed > self._reported[tracked.id].absorbed
         ]
-        return events + [Event("update", self._tell(tracked)) for tracked in due]
+        return events + [Event("update", self._report(tracked)) for tracked in due]
 
     def _is_due(self, tracked: OpenIncident) -> bool:
-        if not (told := self._told.get(tracked.id)):
+        if not (reported := self._reported.get(tracked.id)):
             return False
         now = self._detector.meter.now
         pause = min(max((now - tracked.detected) // 2, _SOONEST), _LATEST)
-        is_reshaped = self._outline(tracked) != told.outline
-        return now > told.at and (is_reshaped or (tracked.ended > told.ended and now - told.at >= pause))
+        is_reshaped = self._outline(tracked) != reported.outline
+        return now > reported.at and (
+            is_reshaped or (tracked.ended > reported.ended and now - reported.at >= pause)
+        )
 
-    def _tell(self, tracked: OpenIncident) -> Incident:
+    def _report(self, tracked: OpenIncident) -> Incident:
         incident = self._detector.so_far(tracked)
-        self._told[incident.id] = _Told(
+        self._reported[incident.id] = _Reported(
             incident, self._detector.meter.now, tracked.ended, tracked.absorbed, self._outline(tracked)
         )
         return incident
@@ -71,6 +75,6 @@ class IncidentEvents:
         return (
             tracked.target,
             tracked.absorbed,
-            len({component.kind for component in components}),
+            len({component.traffic_class for component in components}),
             self._detector.floors.severity_of(pps, bps),
         )

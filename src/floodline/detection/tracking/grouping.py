@@ -1,6 +1,6 @@
-"""The open incidents, and which hosts a prefix's incident reports for.
+"""Which traffic belongs to one incident: the hosts of a prefix, and the side traffic of reflection.
 
-A prefix groups hosts that are hit alike, and too many or too thinly to be told one by one. A host that
+A prefix groups hosts that are hit alike, and too many or too thinly to be reported one by one. A host that
 stands out from them keeps an incident of its own inside it.
 """
 
@@ -11,8 +11,10 @@ from statistics import median
 import numpy as np
 from numpy.typing import NDArray
 
-from floodline.detection.tracking.open_incident import STANDS_OUT, OpenIncident
+from floodline.detection.tracking.open_incident import STANDS_OUT, Component, OpenIncident
+from floodline.detection.tracking.verdicts import Verdict
 from floodline.measure.classes import TrafficClass
+from floodline.measure.meter import Meter
 from floodline.measure.state import BLOCK, HOST_BITS
 from floodline.traffic.addresses import Network, contains, covering, halves, overlaps, within
 from floodline.traffic.record import SECOND
@@ -24,6 +26,13 @@ _NEIGHBOURS_FILL = 1 / 4  # two spread attacks are one if they fill this much of
 _LONGEST_PAUSE = 300 * SECOND  # after this, the next attack on a target is a new matter
 _FLAP_DAMPING = 1.5  # an incident outlasts the pause before it by this much
 _MOST_ENDED = 20_000
+
+_SIDE_CLASSES = {
+    TrafficClass.SERVICE: (TrafficClass.ICMP, TrafficClass.FRAGMENT),
+    TrafficClass.SYN_ACK: (TrafficClass.ICMP, TrafficClass.RST_FIN),
+}
+_LEAST_SHARE = 0.01  # of the leader's packets
+_LEAST_RISE, _FEWEST_PACKETS = 5, 20
 
 
 class OpenIncidents:
@@ -97,7 +106,7 @@ class OpenIncidents:
                 found |= within(high, low, incident.target)
         return found
 
-    def group_around(self, host: Network, kind: TrafficClass) -> list[OpenIncident]:
+    def group_around(self, host: Network, traffic_class: TrafficClass) -> list[OpenIncident]:
         """The incidents on a host and its neighbours, once they are one spread attack."""
         neighbours = self._by_block[_block_of(host)]
         if len(neighbours) < FEWEST_HOSTS:
@@ -105,10 +114,10 @@ class OpenIncidents:
         alike = [
             neighbour
             for neighbour in neighbours
-            if neighbour.pps_of(kind) and self._may_cover(host, neighbour.target)
+            if neighbour.pps_of(traffic_class) and self._may_cover(host, neighbour.target)
         ]
-        typical = median(incident.pps_of(kind) for incident in alike)
-        alike = [incident for incident in alike if incident.pps_of(kind) < STANDS_OUT * typical]
+        typical = median(incident.pps_of(traffic_class) for incident in alike)
+        alike = [incident for incident in alike if incident.pps_of(traffic_class) < STANDS_OUT * typical]
         is_dense = 2 * len(alike) >= covering(*(incident.target for incident in alike)).num_addresses
         return alike if len(alike) >= (FEWEST_HOSTS if is_dense else MANY_HOSTS) else []
 
@@ -120,7 +129,10 @@ class OpenIncidents:
                 incident.target = covering(incident.target, other.target)
                 self.join(incident, other)
         for other in [host for host in self._on_hosts.values() if contains(incident.target, host.target)]:
-            if all(incident.reports_for(component.kind, component.peak) for component in other.components):
+            if all(
+                incident.reports_for(component.traffic_class, component.peak)
+                for component in other.components
+            ):
                 self.join(incident, other)
             else:
                 incident.apart.add(other.target.network_address)
@@ -147,3 +159,24 @@ class OpenIncidents:
 def _block_of(network: Network) -> Network:
     length = network.max_prefixlen - HOST_BITS[network.version][BLOCK]
     return network.supernet(new_prefix=min(length, network.prefixlen))
+
+
+def side_traffic_of(meter: Meter, leader: Component, verdict: Verdict) -> Iterator[Verdict]:
+    """The leader's verdict, passed on to each lane that surges with it but is too small to be judged."""
+    if leader.traffic_class not in _SIDE_CLASSES:
+        return
+    lanes = meter.lanes_inside(leader.target)
+    is_side = (meter.lanes["level"][lanes] == leader.level) & np.isin(
+        meter.lanes["traffic_class"][lanes], _SIDE_CLASSES[leader.traffic_class]
+    )
+    for index in lanes[is_side].tolist():
+        lane, first, until = meter.lanes[index], verdict.began // SECOND, verdict.ended // SECOND + 1
+        packets = int(lane["packets"])
+        if lane["is_reported"] or lane["sampling"] > 1:
+            packets = round(float(meter.history(np.array([index]), first, until).mean()))
+        usual_pps = np.nan if leader.usual_pps is None else float(lane["usual_pps"])
+        least = max(_LEAST_SHARE * verdict.packets, _LEAST_RISE * np.nan_to_num(usual_pps), _FEWEST_PACKETS)
+        if packets > least and len(meter.recent_rows(index, verdict.began)):
+            yield verdict._replace(
+                lane=index, packets=packets, usual_pps=usual_pps, least_rise=packets / (usual_pps + 1)
+            )

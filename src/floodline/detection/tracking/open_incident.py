@@ -33,7 +33,7 @@ STANDS_OUT = 4  # times what a typical host of a spread attack gets
 _LIGHT_PPS, _LIGHT_SAMPLES = 200, 5
 _MOST_SNAPSHOTS = 32
 _LEAD_IN_SECONDS = 60
-_LONGEST_DOUBT_SECONDS = 30
+_LONGEST_PENDING_SECONDS = 30
 _SAMPLES_FOR_AN_ONSET = 8
 _CALM = 8  # times below the flood's rate
 _STEADY = 2  # times the usual rate
@@ -47,13 +47,13 @@ class Component:
 
     def __init__(self, meter: Meter, verdict: Verdict) -> None:
         self.lane, lane = verdict.lane, meter.lanes[verdict.lane]
-        self.kind, self.target = meter.kind(self.lane), meter.target(self.lane)
+        self.traffic_class, self.target = meter.traffic_class(self.lane), meter.target(self.lane)
         self.level, self.sampling = int(lane["level"]), int(lane["sampling"])
         self.began, self.ended = _onset(meter, verdict), verdict.began
-        self.has_crept = _has_crept(meter, verdict, self.began)
+        self.is_slow_ramp = _is_slow_ramp(meter, verdict, self.began)
         # A baseline that was learned during the attack is the attack.
         is_usual_known = verdict.least_rise > 1 and self.began // SECOND > lane["learning_from"] + 1
-        self.usual_pps = verdict.usual_pps if is_usual_known and not self.has_crept else None
+        self.usual_pps = verdict.usual_pps if is_usual_known and not self.is_slow_ramp else None
         self.peak, self.confidence, self.delay = verdict, 0.0, 0
         self.snapshots: list[Rows] = []
         self.is_live, self.flow_scores = True, FlowScores()
@@ -112,7 +112,11 @@ class Component:
     def counts_in(self, narrower: "Component") -> bool:
         """Whether the packets of a narrower lane are all in this one."""
         is_small = narrower.latest.packets <= _SMALL_PART * self.latest.packets
-        return self.kind == narrower.kind and is_small and contains(self.target, narrower.target)
+        return (
+            self.traffic_class == narrower.traffic_class
+            and is_small
+            and contains(self.target, narrower.target)
+        )
 
     @property
     def ordinary_pps(self) -> float:
@@ -131,7 +135,7 @@ def _onset(meter: Meter, verdict: Verdict) -> int:
     """When the surge began. The judge may have needed some of it to be convinced, and records come late."""
     is_reported, second = verdict.feature("is_reported"), verdict.began // SECOND
     usual = np.nan_to_num(verdict.usual_pps) if verdict.least_rise > 1 else 0
-    reach = HISTORY_SECONDS if is_reported else _LONGEST_DOUBT_SECONDS
+    reach = HISTORY_SECONDS if is_reported else _LONGEST_PENDING_SECONDS
     earlier = meter.history(np.array([verdict.lane]), second - reach, second)[0, ::-1]
     bar = 1.5 * usual + (verdict.packets - usual) / 4
     width = min(math.ceil(_SAMPLES_FOR_AN_ONSET * verdict.feature("sampling") / verdict.packets), reach)
@@ -143,13 +147,13 @@ def _onset(meter: Meter, verdict: Verdict) -> int:
     )
 
 
-def _has_crept(meter: Meter, verdict: Verdict, began: int) -> bool:
+def _is_slow_ramp(meter: Meter, verdict: Verdict, began: int) -> bool:
     """Whether the lane's baseline and earlier rows are a ramp, which the judge noticed late.
 
     It can be told only of ACKs, with every packet of both directions: then connections have other lanes.
     """
     is_complete = verdict.feature("sampling") == 1 and verdict.feature("answered") >= 0
-    if meter.kind(verdict.lane) != TrafficClass.ACK or not is_complete:
+    if meter.traffic_class(verdict.lane) != TrafficClass.ACK or not is_complete:
         return False
     second = began // SECOND
     before = meter.history(np.array([verdict.lane]), second - _SECONDS_BEFORE_ONSET, second)
@@ -178,7 +182,7 @@ def _merged(known: NDArray[np.float32], fresh: NDArray[np.float32], place: int) 
 class Background(NamedTuple):
     """The target's traffic in one lane, as far as it is not the attack."""
 
-    kind: int
+    traffic_class: int
     pps: float
     rows: Rows
     is_certain: bool  # false if nothing shows that it was there before the attack
@@ -195,7 +199,7 @@ class OpenIncident:
         self.components: list[Component] = []
         self.first_second = _first_second(meter, began)
         self.read_at = self.mitigated_until = tick.end
-        self.by_kind = np.zeros((0, CLASSES), np.float32)  # all packets to the target, by second
+        self.by_class = np.zeros((0, CLASSES), np.float32)  # all packets to the target, by second
         self.background: dict[int, Background] = {}
         self.apart: set[Address] = set()  # hosts of a prefix that have had incidents of their own
         self.hosts: dict[Address, Peak] = {}  # of a prefix, those that are hit hard themselves
@@ -215,19 +219,25 @@ class OpenIncident:
     def live_components(self) -> Iterator[Component]:
         return (component for component in self.components if component.is_live)
 
-    def pps_of(self, kind: TrafficClass) -> float:
-        return sum(component.excess_pps for component in self.components if component.kind == kind)
+    def pps_of(self, traffic_class: TrafficClass) -> float:
+        return sum(
+            component.excess_pps for component in self.components if component.traffic_class == traffic_class
+        )
 
-    def counts(self, kind: TrafficClass, target: Network) -> bool:
-        """Whether a wider lane of this incident holds a target's traffic of a kind."""
+    def counts(self, traffic_class: TrafficClass, target: Network) -> bool:
+        """Whether a wider lane of this incident holds a target's traffic of a class."""
         return any(
-            component.kind == kind and component.target != target and contains(component.target, target)
+            component.traffic_class == traffic_class
+            and component.target != target
+            and contains(component.target, target)
             for component in self.live_components()
         )
 
-    def reports_for(self, kind: TrafficClass, verdict: Verdict) -> bool:
+    def reports_for(self, traffic_class: TrafficClass, verdict: Verdict) -> bool:
         """Whether a host of the prefix is hit like the others, or too lightly to be told apart from them."""
-        if not (alike := [component for component in self.components if component.kind == kind]):
+        if not (
+            alike := [component for component in self.components if component.traffic_class == traffic_class]
+        ):
             return False
         typical = [
             median([component.latest.packets for component in alike if component.level == HOST] or [0])
@@ -259,7 +269,7 @@ class OpenIncident:
         self.detected = min(self.detected, other.detected)
         self.hold_down = max(self.hold_down, other.hold_down)
         if other.first_second < self.first_second:
-            self.first_second, self.by_kind = other.first_second, other.by_kind
+            self.first_second, self.by_class = other.first_second, other.by_class
 
     def last_reading(self, now: int) -> int:
         """The timeline goes on after the attack for as long as it does before it."""
@@ -267,7 +277,7 @@ class OpenIncident:
 
     def read_meter(self, meter: Meter, now: int) -> None:
         """Call this more often than the meter's history turns over."""
-        first, until = _span_to_read(self.first_second, len(self.by_kind), now)
+        first, until = _span_to_read(self.first_second, len(self.by_class), now)
         self.read_at = now
         for component in self.live_components():
             component.read_meter(meter, now)
@@ -277,17 +287,22 @@ class OpenIncident:
             self._read_hosts(meter, lanes[levels == HOST], until)
         lanes = lanes[levels == levels.max(initial=0)]
         fresh = np.zeros((CLASSES, until - first), np.float32)
-        np.add.at(fresh, meter.lanes["kind"][lanes], meter.history(lanes, first, until))
-        self.by_kind = _merged(self.by_kind, fresh.T, first - self.first_second)
+        np.add.at(fresh, meter.lanes["traffic_class"][lanes], meter.history(lanes, first, until))
+        self.by_class = _merged(self.by_class, fresh.T, first - self.first_second)
         began = self.began
-        crept = {component.lane for component in self.components if component.has_crept}
-        for lane in sorted(set(lanes.tolist()) - crept):
-            is_wanted = lane not in self.background or meter.lanes[lane]["kind"] >= JUDGED_CLASSES
+        ramps = {component.lane for component in self.components if component.is_slow_ramp}
+        for lane in sorted(set(lanes.tolist()) - ramps):
+            is_wanted = lane not in self.background or meter.lanes[lane]["traffic_class"] >= JUDGED_CLASSES
             if is_wanted and (seen := _background_of(meter, lane, began)):
                 self.background[lane] = seen
 
     def _read_hosts(self, meter: Meter, lanes: NDArray[np.intp], until: int) -> None:
-        lanes = lanes[np.isin(meter.lanes["kind"][lanes], [component.kind for component in self.components])]
+        lanes = lanes[
+            np.isin(
+                meter.lanes["traffic_class"][lanes],
+                [component.traffic_class for component in self.components],
+            )
+        ]
         lately = meter.lanes["slow_packets"][lanes] / meter.lanes["sampling"][lanes]
         lanes = lanes[(lately >= _HARD_HIT_SAMPLES) & (meter.lanes["slow_packets"][lanes] >= _HARD_HIT_PPS)]
         first = max(self.began // SECOND, until - HISTORY_SECONDS)
@@ -309,18 +324,22 @@ class OpenIncident:
 
 def _background_of(meter: Meter, index: int, began: int) -> Background | None:
     lane = meter.lanes[index]
-    kind, usual_pps = int(lane["kind"]), float(lane["usual_pps"])
+    traffic_class, usual_pps = int(lane["traffic_class"]), float(lane["usual_pps"])
     rows = join_rows([meter.earlier_rows(index), meter.recent_rows(index)])
     pps = max(float(lane["slow_packets"]) / SLOW_SECONDS, usual_pps)
-    is_certain = kind >= JUDGED_CLASSES or pps < _STEADY * usual_pps
+    is_certain = traffic_class >= JUDGED_CLASSES or pps < _STEADY * usual_pps
     before = rows.compress(rows["time"] < began - TICK)
-    if kind < JUDGED_CLASSES and not usual_pps and not len(before):
+    if traffic_class < JUDGED_CLASSES and not usual_pps and not len(before):
         before = _calm_rows(meter, index)
-    if kind < JUDGED_CLASSES and (len(before) or lane["watch"]):
+    if traffic_class < JUDGED_CLASSES and (len(before) or lane["watch"]):
         # Without a baseline, the rows' weights still tell the rate at which they were drawn.
         sampled_pps = 0.0 if usual_pps else pps_when_drawn(before)
         rows, pps, is_certain = before, max(usual_pps, sampled_pps, len(before) / _LEAD_IN_SECONDS), True
-    return Background(kind, pps, rows, is_certain) if len(rows) and kind != TrafficClass.ABORTED else None
+    return (
+        Background(traffic_class, pps, rows, is_certain)
+        if len(rows) and traffic_class != TrafficClass.ABORTED
+        else None
+    )
 
 
 def _calm_rows(meter: Meter, index: int) -> Rows:

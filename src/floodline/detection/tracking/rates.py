@@ -18,11 +18,11 @@ _SHORTEST_PACKET = 20
 class Peak(NamedTuple):
     pps: float
     bps: float
-    certainty: float  # the share of both that sampling leaves beyond doubt
+    least_share: float  # of both, at the lower end of their interval
 
     @property
     def least(self) -> tuple[float, float]:
-        return self.pps * self.certainty, self.bps * self.certainty
+        return self.pps * self.least_share, self.bps * self.least_share
 
 
 def beyond_usual(volumes: Volumes, usual_pps: float, earlier: Volumes) -> Volumes:
@@ -54,7 +54,7 @@ def peak_of(attack: Volumes, seconds: float, window_packets: float = 0) -> Peak:
         stretches.append((total * min(window_packets / total[PACKETS], 1), 1))
     volume, length = max(stretches, key=lambda stretch: stretch[0][PACKETS] / stretch[1])
     most_bytes = max(stretch[BYTES] / length for stretch, length in stretches)
-    return Peak(volume[PACKETS] / length, 8 * most_bytes, _certainty(volume))
+    return Peak(volume[PACKETS] / length, 8 * most_bytes, _least_share_of(volume))
 
 
 def _busiest(volumes: NDArray[np.floating]) -> list[NDArray[np.floating]]:
@@ -62,5 +62,5 @@ def _busiest(volumes: NDArray[np.floating]) -> list[NDArray[np.floating]]:
     return [volumes[volumes[:, column].argmax()] for column in (PACKETS, BYTES) if len(volumes)]
 
 
-def _certainty(volume: NDArray[np.floating]) -> float:
+def _least_share_of(volume: NDArray[np.floating]) -> float:
     return least_share(volume[PACKETS] ** 2 / volume[VARIANCE]) if volume[VARIANCE] else 1.0

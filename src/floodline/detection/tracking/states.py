@@ -24,7 +24,10 @@ from floodline.measure.meter import Meter
 from floodline.measure.state import EACH_SECOND, EACH_TICK, LANE_WAYS, TICKS_A_SECOND, UNWATCHED
 
 GOING_ON = 1 / 2  # of the threshold: enough to be pending, and to go on alerting
-SURE_TICKS, DOUBTFUL_TICKS = 2, 8  # the ticks that the test takes if the judge is sure, and at the threshold
+SURE_TICKS, BORDERLINE_TICKS = (
+    2,
+    8,
+)  # the ticks that the test takes if the judge is sure, and at the threshold
 
 _LONGEST_RUN = 30
 _ENOUGH_LOG_ODDS = 4
@@ -72,7 +75,7 @@ class LaneStates:
         evidence = _evidence_in(run, threshold)
         if evidence >= _ENOUGH_LOG_ODDS and len(run) >= least_ticks and verdict.probability >= threshold:
             return verdict._replace(began=min(verdict.began for verdict in run))
-        if evidence > 0 or not was_pending:  # any doubt earns a second look, and no more
+        if evidence > 0 or not was_pending:  # a weak suspicion gets one more window
             self._pending[verdict.lane] = _Run(tick, run if evidence > 0 else [])
             self._meter.watch(verdict.lane, EACH_TICK)
         return None
@@ -117,8 +120,8 @@ class LaneStates:
 
 def _evidence_in(run: Sequence[Verdict], threshold: float) -> float:
     """No verdict counts for much more than the latest, so that a first impression cannot decide."""
-    neutral = _log_odds(threshold) - _ENOUGH_LOG_ODDS / DOUBTFUL_TICKS
-    latest = max(_log_odds(run[-1].probability), neutral + 2 * _ENOUGH_LOG_ODDS / DOUBTFUL_TICKS)
+    neutral = _log_odds(threshold) - _ENOUGH_LOG_ODDS / BORDERLINE_TICKS
+    latest = max(_log_odds(run[-1].probability), neutral + 2 * _ENOUGH_LOG_ODDS / BORDERLINE_TICKS)
     return sum(min(_log_odds(verdict.probability), latest) - neutral for verdict in run)
 
 

@@ -3,10 +3,9 @@
 from collections.abc import Collection, Iterator, Sequence
 
 from floodline.detection.samples import hit_range, is_mostly
-from floodline.detection.tracking.grouping import FEWEST_HOSTS, MANY_HOSTS, OpenIncidents
+from floodline.detection.tracking.grouping import FEWEST_HOSTS, MANY_HOSTS, OpenIncidents, side_traffic_of
 from floodline.detection.tracking.open_incident import Component, OpenIncident
-from floodline.detection.tracking.side_traffic import side_traffic_of
-from floodline.detection.tracking.states import DOUBTFUL_TICKS, SURE_TICKS, LaneStates, Reason
+from floodline.detection.tracking.states import BORDERLINE_TICKS, SURE_TICKS, LaneStates, Reason
 from floodline.detection.tracking.verdicts import Verdict
 from floodline.measure.classes import TrafficClass
 from floodline.measure.meter import Meter, Tick
@@ -17,8 +16,8 @@ from floodline.traffic.record import SECOND, Rows
 HOLD = 60 * SECOND  # a pause shorter than this does not end an incident
 LONGEST_INCIDENT = 86_400 * SECOND  # then a new one begins, as its timeline must not grow for ever
 
-_TURN = {BLOCK: 0, HOST: 1, REGION: 2}  # a block speaks for its hosts; a region only for what is left
-_REPLY_KINDS = {
+_PRECEDENCE = {BLOCK: 0, HOST: 1, REGION: 2}  # a block groups its hosts; a region only what is left
+_REPLY_CLASSES = {
     TrafficClass.SYN_ACK,
     TrafficClass.RST_FIN,
     TrafficClass.ICMP,
@@ -26,8 +25,8 @@ _REPLY_KINDS = {
     TrafficClass.ACK,
     TrafficClass.FRAGMENT,
 }
-_TICKS_FOR_HOSTS = 25  # to speak for themselves, before their prefix does
-_SPEAKING_PPS, _SPEAKING_SAMPLES = 30, 3  # from which a host soon has a verdict of its own
+_TICKS_FOR_HOSTS = 25  # to get verdicts of their own, before their prefix alerts
+_OWN_VERDICT_PPS, _OWN_VERDICT_SAMPLES = 30, 3  # from which a host soon has a verdict of its own
 
 
 class Tracker:
@@ -54,20 +53,20 @@ class Tracker:
         self.confirm(confirmed, tick)
 
     def confirm(self, verdicts: Sequence[Verdict], tick: Tick) -> None:
-        for verdict in sorted(verdicts, key=self._turn_of):
+        for verdict in sorted(verdicts, key=self._precedence_of):
             if verdict.lane not in self.states.alerting and (reason := self._alert(verdict, tick)):
                 self.states.suppress(verdict, tick.number, reason)
 
     def go_on(self, verdict: Verdict, threshold: float) -> None:
         component, incident = self.states.alerting[verdict.lane]
-        if verdict.probability < threshold:  # a mere doubt does not make it a known attack
+        if verdict.probability < threshold:  # a weak suspicion does not make it a known attack
             verdict = verdict._replace(surprise=component.surprise)
         component.note(self._meter, verdict)
         self._add_side_traffic(component, incident, verdict)
         if component.level != HOST and not contains(incident.target, component.target):  # it may be moving
             rows = self._meter.recent_rows(verdict.lane, verdict.began)
             is_clear = _hosts_hit(verdict) >= FEWEST_HOSTS and len(rows) and _ordinary_share(verdict) < 1 / 4
-            if is_clear and not contains(incident.target, hit := hit_range(rows, _strays(verdict))):
+            if is_clear and not contains(incident.target, hit := hit_range(rows, _contamination(verdict))):
                 self._widen(incident, hit)
 
     def close_before(self, now: int | None, under_mitigation: Collection[Network]) -> Iterator[OpenIncident]:
@@ -93,8 +92,10 @@ class Tracker:
         level = self._meter.lanes[verdict.lane]["level"]
         if level != HOST and (level == REGION or _hosts_hit(verdict) < MANY_HOSTS):
             to_each = verdict.excess_pps / _hosts_hit(verdict)
-            may_speak = to_each >= max(_SPEAKING_PPS, _SPEAKING_SAMPLES * verdict.feature("sampling"))
-            return _TICKS_FOR_HOSTS if may_speak else DOUBTFUL_TICKS
+            may_have_verdict = to_each >= max(
+                _OWN_VERDICT_PPS, _OWN_VERDICT_SAMPLES * verdict.feature("sampling")
+            )
+            return _TICKS_FOR_HOSTS if may_have_verdict else BORDERLINE_TICKS
         # The record of a flow's other direction may come in a later datagram.
         return (
             TICKS_A_SECOND
@@ -102,32 +103,32 @@ class Tracker:
             else SURE_TICKS
         )
 
-    def _turn_of(self, verdict: Verdict) -> tuple[bool, int]:
+    def _precedence_of(self, verdict: Verdict) -> tuple[bool, int]:
         """What may be a victim's replies comes last, when the victims are known."""
         level = int(self._meter.lanes[verdict.lane]["level"])
-        return self._meter.kind(verdict.lane) in _REPLY_KINDS, _TURN[level]
+        return self._meter.traffic_class(verdict.lane) in _REPLY_CLASSES, _PRECEDENCE[level]
 
     def _alert(self, verdict: Verdict, tick: Tick) -> Reason | None:
         """Add the lane to an incident, or return the reason why it raises none."""
         meter, incidents = self._meter, self.incidents
-        kind, target = meter.kind(verdict.lane), meter.target(verdict.lane)
+        traffic_class, target = meter.traffic_class(verdict.lane), meter.target(verdict.lane)
         level = meter.lanes[verdict.lane]["level"]
         rows = meter.recent_rows(verdict.lane, verdict.began - TICK)
         if not len(rows):
             rows = meter.recent_rows(verdict.lane)
-        if kind in _REPLY_KINDS and is_mostly(
+        if traffic_class in _REPLY_CLASSES and is_mostly(
             rows, incidents.are_victims(rows["source_high"], rows["source_low"])
         ):
             return Reason.REPLIES
         incident = incidents.on_host(target) if level == HOST else None
         if level != HOST:
-            target = hit_range(rows, _strays(verdict))
+            target = hit_range(rows, _contamination(verdict))
             if target.num_addresses == 1 or self._is_left_to_hosts(verdict, rows, target):
                 return Reason.FEW_HOSTS
         if self._is_grouped(verdict):
             return Reason.GROUPED
         group = None if incident else incidents.range_around(target)
-        if group and (level != HOST or group.reports_for(kind, verdict)):
+        if group and (level != HOST or group.reports_for(traffic_class, verdict)):
             incident = group
         if not incident and verdict.ended <= (incidents.last_end(target) or 0):
             return Reason.REPORTED
@@ -146,7 +147,7 @@ class Tracker:
         self._add_side_traffic(component, incident, verdict)
         if component.level != HOST:
             self._widen(incident, target)
-        elif is_new and (members := self.incidents.group_around(target, component.kind)):
+        elif is_new and (members := self.incidents.group_around(target, component.traffic_class)):
             hit, began = (
                 covering(*(member.target for member in members)),
                 min(member.began for member in members),
@@ -163,12 +164,12 @@ class Tracker:
         """Whether a wider lane's incident counts this one, and a host does not stand out from it."""
         if not self.incidents.has_ranges:
             return False
-        kind, target = self._meter.kind(verdict.lane), self._meter.target(verdict.lane)
+        traffic_class, target = self._meter.traffic_class(verdict.lane), self._meter.target(verdict.lane)
         is_host = target.num_addresses == 1
         if is_host and self.incidents.on_host(target):
             return False
         return any(
-            group.counts(kind, target) and (not is_host or group.reports_for(kind, verdict))
+            group.counts(traffic_class, target) and (not is_host or group.reports_for(traffic_class, verdict))
             for group in self.incidents.ranges_meeting(target)
         )
 
@@ -218,6 +219,6 @@ def _ordinary_share(verdict: Verdict) -> float:
     return verdict.usual_pps * seconds / verdict.packets if verdict.usual_pps > 0 else 0.0
 
 
-def _strays(verdict: Verdict) -> float:
+def _contamination(verdict: Verdict) -> float:
     """The share of a prefix lane's sample that may lie outside the range that is hit."""
     return min(0.03 + 2 * _ordinary_share(verdict), 0.4)

@@ -11,6 +11,7 @@ from floodline.detection.anomaly.profile import Surprise
 from floodline.measure.meter import Tick
 from floodline.measure.schema import FEATURE_NAMES
 from floodline.traffic.addresses import Network
+from floodline.traffic.record import MICROSECOND
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _COLUMNS = {name: place for place, name in enumerate(FEATURE_NAMES)}
@@ -30,7 +31,7 @@ class Verdict(NamedTuple):
     least_rise: float
     features: NDArray[np.float32]
     probability: float
-    surprise: Surprise | None = None  # if it is novelty that speaks, and not the judge
+    surprise: Surprise | None = None  # if the novelty score raised it, and not the judge
 
     @classmethod
     def on(cls, tick: Tick, number: int, probability: float) -> "Verdict":
@@ -50,7 +51,7 @@ def feature_column(tick: Tick, name: str) -> NDArray[np.float32]:
 
 def traffic_time(time: int, shift: int) -> datetime:
     """From the meter's time to the traffic's."""
-    return _EPOCH + timedelta(microseconds=(time - shift) // 1000)
+    return _EPOCH + timedelta(microseconds=(time - shift) // MICROSECOND)
 
 
 def id_for(target: Network, start: datetime, kind: str = "") -> str:

@@ -14,6 +14,7 @@ from floodline.traffic.record import (
     ICMPV6,
     KNOWN_PAYLOAD_LENGTH,
     LATER_FRAGMENT,
+    MICROSECOND,
     TCP,
     UDP,
     Bytes,
@@ -29,7 +30,7 @@ _REASSEMBLY_TIME = 30 * MICROSECONDS
 
 @inlined
 def microseconds_of(row: Row) -> int:
-    return int(row.time // 1000)
+    return int(row.time // MICROSECOND)
 
 
 @inlined

@@ -6,8 +6,8 @@ from floodline.compiled import inlined, subroutine
 from floodline.traffic.exports.series import are_in_series, has_partner, note_shared_flow, weigh
 from floodline.traffic.exports.state import PORTS, Count, DecoderState, Sign
 from floodline.traffic.exports.tables import find, mixed, notice, place
-from floodline.traffic.exports.times import MILLISECOND, wrapped
-from floodline.traffic.record import SECOND, Row
+from floodline.traffic.exports.times import wrapped
+from floodline.traffic.record import MILLISECOND, SECOND, Row
 
 NO_INTERFACE = 0
 SAMPLE = -1  # as a duration: it is one packet, and no flow record

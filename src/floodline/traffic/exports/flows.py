@@ -9,8 +9,8 @@ from floodline.traffic.exports.rates import rate_to_use
 from floodline.traffic.exports.state import Count, DecoderState, Sign
 from floodline.traffic.exports.tables import mixed, notice
 from floodline.traffic.exports.templates import counting_of, has
-from floodline.traffic.exports.times import MILLISECOND, times_of
-from floodline.traffic.record import GUESSED_LENGTH, ICMP, ICMPV6, TCP, UDP, Row, Rows
+from floodline.traffic.exports.times import times_of
+from floodline.traffic.record import GUESSED_LENGTH, ICMP, ICMPV6, MILLISECOND, TCP, UDP, Row, Rows
 
 _FULL_PACKET, _ETHERNET_HEADER, _TCP_HEADER, _DATAGRAM_HEADER = 1500, 14, 20, 8
 _MOST_PACKETS, _MOST_BYTES = 1 << 38, 1 << 50

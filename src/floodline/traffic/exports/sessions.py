@@ -8,8 +8,8 @@ from floodline.compiled import inlined, subroutine
 from floodline.traffic.exports.state import MAX_SESSIONS, SESSION_SHIFT, Count, DecoderState
 from floodline.traffic.exports.tables import find
 from floodline.traffic.exports.templates import is_current
-from floodline.traffic.exports.times import MILLISECOND, wrapped
-from floodline.traffic.record import Row
+from floodline.traffic.exports.times import wrapped
+from floodline.traffic.record import MILLISECOND, Row
 
 _JUST_STARTED, _REORDERING = 600_000, 10_000  # milliseconds of uptime
 

@@ -16,9 +16,8 @@ from floodline.traffic.exports.elements import (
 from floodline.traffic.exports.state import IPFIX, Count, DecoderState, Sign
 from floodline.traffic.exports.tables import notice, show
 from floodline.traffic.exports.templates import has, is_total
-from floodline.traffic.record import SECOND, Row
+from floodline.traffic.record import MILLISECOND, SECOND, Row
 
-MILLISECOND = 1_000_000
 NO_START = -1 << 62
 
 # All in milliseconds.

@@ -10,7 +10,7 @@ from floodline.tabular.files import TableFile
 from floodline.traffic.logs.format import MARKED_BYTES, Format, Reading
 from floodline.traffic.logs.lines import LineLayout, if_given, line_blocks, nanoseconds, number, table_cells
 from floodline.traffic.logs.records import protocol_number
-from floodline.traffic.record import ACK, FIN, GUESSED_FLAGS, PSH, RST, SECOND, SYN
+from floodline.traffic.record import ACK, FIN, GUESSED_FLAGS, MILLISECOND, PSH, RST, SECOND, SYN
 
 _DEFAULT = "version account-id interface-id srcaddr dstaddr srcport dstport protocol packets bytes start end"
 _DEFAULT += " action log-status"
@@ -29,7 +29,7 @@ _TIME_IN_FRONT = r"^\d{4}-\d\d-\d\dT\S+ "
 _IDLE, _LOST, _REPEATS = "NODATA rows", "SKIPDATA rows", "flows that two interfaces report"
 _FLOW = ("source", "destination", "source_port", "destination_port", "protocol")
 _LONGEST_SYN, _IPV6_EXTRA, _MOST_RETRIES = 64, 20, 7
-_PACKET_GAP, _ROUND_TRIP = SECOND // 100, SECOND // 1000
+_PACKET_GAP, _ROUND_TRIP = SECOND // 100, MILLISECOND
 
 
 def read_aws(part: TableFile, reading: Reading) -> Iterator[pl.DataFrame]:

@@ -1,4 +1,4 @@
-"""`floodline windows`"""
+"""`floodline flows` and `floodline windows`"""
 
 from pathlib import Path
 from typing import Annotated
@@ -7,7 +7,31 @@ import typer
 
 import floodline
 from floodline.cli.notes import note, progress_bar
-from floodline.cli.options import Exports, Inputs, Protect, Sampling, TableOutput
+from floodline.cli.options import Captures, Cluster, Exports, Inputs, PerFile, Protect, Sampling, TableOutput
+
+
+def flows(
+    inputs: Captures,
+    output: TableOutput,
+    labels: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Label the flows from a CSV of target,start,end,vector."),
+    ] = None,
+    per_file: PerFile = False,
+    cluster: Cluster = None,
+) -> None:
+    """Turn captures into a table of flows.
+
+    Each row is one two-way flow, with CICFlowMeter's features by their intended definitions.
+    With --labels, the table is ready for 'floodline train'.
+    """
+    from floodline.views.wording import counted
+
+    with progress_bar() as progress:
+        rows = floodline.flows(
+            inputs, output, labels=labels, per_file=per_file, cluster=cluster, progress=progress
+        )
+    note(f"Wrote {counted(rows, 'flow')} to {output}")
 
 
 def windows(
