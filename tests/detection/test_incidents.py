@@ -36,8 +36,6 @@ def test_every_vector_is_named_and_its_filter_matches_in_tcpdump(net, name):
         if name == "slow-connection"
         else {"pps": 8000, "seconds": 4, "ramp": 0, "shape": "steady"}
     )
-    if name == "http-flood":  # seed 0 draws bots whose requests vary as visitors' do, which are missed
-        knobs |= {"sources": 50, "victim": "answers", "seed": 1}
     attack = generate(name, ipv6=net.version == 6, **knobs).delayed(8)
     visitors = generate(
         "web-server", ipv6=net.version == 6, pps=200, seconds=attack.seconds, opening="running"

@@ -31,16 +31,18 @@ MISSED_IN_RECORDS = pytest.mark.xfail(strict=True, reason="a slow UDP flood: see
 
 
 @pytest.mark.parametrize(
-    ("scenario", "ipv6"),
+    ("scenario", "ipv6", "seed"),
     [
-        ("syn-flood", False),
-        ("syn-flood", True),
-        ("amplification", False),
-        pytest.param("udp-flood", True, marks=MISSED_IN_RECORDS),
+        ("syn-flood", False, 0),
+        ("syn-flood", True, 0),
+        ("amplification", False, 0),
+        ("udp-flood", True, 0),
+        pytest.param("udp-flood", True, 3, marks=MISSED_IN_RECORDS),
     ],
 )
-def test_every_form_gives_the_same_incident(tmp_path, scenario, ipv6):
-    (expected,), *others = (each.incidents for each in in_every_form(scenario, tmp_path, seed=3, ipv6=ipv6))
+def test_every_form_gives_the_same_incident(tmp_path, scenario, ipv6, seed):
+    detections = in_every_form(scenario, tmp_path, seed=seed, ipv6=ipv6)
+    (expected,), *others = (each.incidents for each in detections)
     for (found,) in others:
         assert (found.target, found.vectors[0].name) == (expected.target, expected.vectors[0].name)
         assert abs(found.start - expected.start).total_seconds() < 2
@@ -48,9 +50,7 @@ def test_every_form_gives_the_same_incident(tmp_path, scenario, ipv6):
 
 @pytest.mark.parametrize("scenario", ["web-server", "dns-resolver", "nat-pool", "download", "flash-crowd"])
 def test_ordinary_traffic_is_quiet_in_every_form(tmp_path, scenario):
-    # A resolver that is cut into has answers to questions that no record holds: see the limits in the docs.
-    opening = "cold" if scenario == "dns-resolver" else None
-    detections = in_every_form(scenario, tmp_path, seed=1, opening=opening)
+    detections = in_every_form(scenario, tmp_path)
     assert [each.incidents for each in detections] == [()] * 5
 
 
@@ -75,16 +75,26 @@ def test_real_logs_add_up_and_are_quiet(name):
     assert (detection.incidents, detection.input.notices) == ((), [])
 
 
+MISSED_HEAD = pytest.mark.xfail(
+    strict=True, reason="a brief flood: see the model card's limits"
+)
+MISSED_HEADS = [f"DrDoS_{name}" for name in ("DNS", "LDAP", "MSSQL", "SNMP", "SSDP", "UDP")]
+MISSED_HEADS += ["Syn", "TFTP", "UDPLag"]
+
+
 @pytest.mark.parametrize(
-    "name",
+    ("name", "victims"),
     [
-        "DrDoS_NetBIOS",
-        *(pytest.param(each, marks=MISSED_IN_RECORDS) for each in ("DrDoS_MSSQL", "DrDoS_SSDP")),
+        ("DrDoS_NetBIOS", ["192.168.50.1/32"]),
+        ("UDP", ["192.168.50.4/32"]),
+        ("DrDoS_NTP", []),  # these two heads hold only the thin start of their floods
+        ("Portmap", []),
+        *(pytest.param(name, ["192.168.50.1/32"], marks=MISSED_HEAD) for name in MISSED_HEADS),
     ],
 )
-def test_a_public_table_shows_its_victim(name):
-    (incident,) = floodline.detect(real_data(f"tables/cicddos2019-heads/{name}.csv.zst")).incidents
-    assert str(incident.target) == "192.168.50.1/32"
+def test_the_head_of_a_public_table_shows_its_victim(name, victims):
+    incidents = floodline.detect(real_data(f"tables/cicddos2019-heads/{name}.csv.zst")).incidents
+    assert [str(each.target) for each in incidents] == victims
 
 
 def test_a_line_is_two_records(tmp_path):
@@ -137,7 +147,7 @@ def test_eve_flows_count_once_whichever_events_are_on(tmp_path):
 
 
 def test_a_folder_of_zeek_logs_gives_its_conn_logs_and_windows(tmp_path):
-    capture = floodline.simulate("syn-flood", tmp_path / "flood.pcap", budget=2000, seed=3).path
+    capture = floodline.simulate("syn-flood", tmp_path / "flood.pcap", budget=2000).path
     (folder := tmp_path / "logs").mkdir()
     log = write_zeek(connections(capture), folder / "conn.log", as_json=True)
     written(folder / "dns.log", "#fields\tts\tid.orig_h\tquery")
@@ -196,7 +206,7 @@ def test_zeek_may_have_its_own_unset_field(tmp_path):
 
 @pytest.mark.parametrize("as_json", [False, True])
 def test_zeek_times_may_start_at_zero(tmp_path, as_json):
-    flows = connections(floodline.simulate("syn-flood", tmp_path / "flood.pcap", budget=2000, seed=3).path)
+    flows = connections(floodline.simulate("syn-flood", tmp_path / "flood.pcap", budget=2000).path)
     (expected,) = floodline.detect(write_zeek(flows, tmp_path / "log")).incidents
     origin = min(each.start for each in flows) // 1
     for each in flows:
