@@ -27,6 +27,7 @@ from judge.recordings import (
 TEST_SEED = 2027
 _BUDGET = 50_000  # packets in a simulated scene
 _EXCERPT = 6000  # and in a short one
+_LONGEST_PROBE = 200  # bytes; shorter datagrams to scattered ports are a scan
 
 # How many scenes each scenario gets. Cases that look alike get more.
 _ATTACK_SCENES = {name: 8 if name.endswith("-amplification") else 110 for name in ATTACKS} | {
@@ -107,6 +108,7 @@ def from_tools() -> list[Recipe]:
         (_in_tiny_pieces, {"fragment-flood": 80}, {}),
         (_slowly, _SLOW_SCENES, _SLOW_SCENES | {"syn-flood": 100, "udp-flood": 300}),
         (_scattered_slowly, {"udp-flood": 160}, {"udp-flood": 280}),
+        (_between_any_ports, {"udp-flood": 200}, {"udp-flood": 700}),
         (_from_one_socket, {"udp-flood": 160}, {"udp-flood": 200}),
     )
     recipes = []
@@ -271,6 +273,22 @@ def _scattered_slowly(name: str, rng: np.random.Generator) -> Scene:
     scene, lowest = scene.cropped(0, spread(rng, 0.5, 8)), rng.integers(300, 1473)
     ports, lengths = rng.integers(1, 65536, len(scene)), rng.integers(lowest, 1473, len(scene))
     return replace(scene, rows=put(scene.rows.copy(), destination_port=ports, payload_length=lengths))
+
+
+def _between_any_ports(name: str, rng: np.random.Generator) -> Scene:
+    """A tool, or a NAT in front of many, picks both ports as it likes. The recording may be a moment."""
+    seed, pps = int(rng.integers(1 << 62)), spread(rng, 2000, 50_000)
+    scene = generate(name, seed=seed, sources=1, pps=pps, ramp=0, victim="silent", budget=_EXCERPT * 3)
+    count = min(len(scene), int(spread(rng, 500, _EXCERPT * 3)))
+    scene = scene.cropped(0, float(scene.rows["time"][count - 1]))
+    flow = rng.integers(max(int(len(scene) / spread(rng, 1, 30)), 100), size=len(scene))
+    top = rng.choice([1024, 1024, 65_536])
+    sources = rng.integers(1, top, int(spread(rng, 8, 2000)))
+    ports = {"source_port": rng.choice(sources, flow.max() + 1)[flow]}
+    ports["destination_port"] = rng.integers(1, 65_536, flow.max() + 1)[flow]
+    longest = int(spread(rng, _LONGEST_PROBE + 20, 1472))
+    lengths = longest - rng.integers(spread(rng, 1, longest - _LONGEST_PROBE), size=len(scene))
+    return replace(scene, rows=put(scene.rows.copy(), payload_length=lengths, **ports))
 
 
 def _from_one_socket(name: str, rng: np.random.Generator) -> Scene:
