@@ -75,21 +75,19 @@ def test_real_logs_add_up_and_are_quiet(name):
     assert (detection.incidents, detection.input.notices) == ((), [])
 
 
-MISSED_HEAD = pytest.mark.xfail(
-    strict=True, reason="a brief flood: see the model card's limits"
-)
-MISSED_HEADS = [f"DrDoS_{name}" for name in ("DNS", "LDAP", "MSSQL", "SNMP", "SSDP", "UDP")]
-MISSED_HEADS += ["Syn", "TFTP", "UDPLag"]
+LIKE_A_SCAN = pytest.mark.xfail(strict=True, reason="a few hundred SYNs from one source to scattered ports")
+REFLECTORS = "DNS", "LDAP", "MSSQL", "NetBIOS", "SNMP", "SSDP", "UDP"
 
 
 @pytest.mark.parametrize(
     ("name", "victims"),
     [
-        ("DrDoS_NetBIOS", ["192.168.50.1/32"]),
+        *((f"DrDoS_{name}", ["192.168.50.1/32"]) for name in REFLECTORS),
+        ("UDPLag", ["192.168.50.1/32"]),
         ("UDP", ["192.168.50.4/32"]),
         ("DrDoS_NTP", []),  # these two heads hold only the thin start of their floods
         ("Portmap", []),
-        *(pytest.param(name, ["192.168.50.1/32"], marks=MISSED_HEAD) for name in MISSED_HEADS),
+        *(pytest.param(name, ["192.168.50.1/32"], marks=LIKE_A_SCAN) for name in ("Syn", "TFTP")),
     ],
 )
 def test_the_head_of_a_public_table_shows_its_victim(name, victims):
