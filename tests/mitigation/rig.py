@@ -8,9 +8,9 @@ from ipaddress import ip_network
 
 import pytest
 
+from floodline.backends.backend import Backend, BackendError, Installed
 from floodline.config.mitigation import MitigationSettings
 from floodline.detection.results import Event, Filter, FilterRule, Timeline, Vector
-from floodline.enforcer.backends.backend import BackendError, Installed
 from floodline.enforcer.enforcer import Enforcer
 from floodline.enforcer.guards import Guards
 from floodline.rules.languages import FLOWSPEC, NFTABLES, check_expressible
@@ -60,8 +60,9 @@ def flood(start, end, *rules, collateral=0.0, pps=PPS, vector="ntp-amplification
     )
 
 
-class Firewall:
+class Firewall(Backend):
     language, remedies, expires_by_itself = NFTABLES, (Remedy.FILTER, Remedy.SYN_PROXY), True
+    can_spare = True
 
     def __init__(self):
         self.actions, self.packets, self.spared = {}, {}, None
@@ -88,9 +89,6 @@ class Firewall:
         self._call("spare")
         self.spared = list(sources), list(hosts)
 
-    def can_spare(self, action):
-        return True
-
     def match(self, packets):
         for number in list(self.actions)[:1]:
             self.packets[number] = self.packets.get(number, 0) + packets
@@ -106,12 +104,10 @@ class Firewall:
 
 class Router(Firewall):
     language, remedies, expires_by_itself = FLOWSPEC, (Remedy.FILTER, Remedy.DIVERT, Remedy.BLACKHOLE), False
+    can_spare = False
 
     def installed(self):
         return dict.fromkeys(super().installed(), Installed(False))
-
-    def can_spare(self, action):
-        return False
 
 
 class Rig:
@@ -145,7 +141,7 @@ class Rig:
     def settle(self, seconds=0):
         self.now += seconds
         for _ in range(3):
-            self.enforcer.turn()
+            self.enforcer.run_cycle()
             self.enforcer.wait()
 
     def attack(self, seconds, *rules, caught=1.0, is_seen=True, step=2, **details):

@@ -12,10 +12,9 @@ from tempfile import TemporaryDirectory
 import pytest
 from pydantic import ValidationError
 
-from floodline.config.gobgp import GoBgpSettings
-from floodline.enforcer.backends.backend import BackendError, Installed
-from floodline.enforcer.backends.gobgp import GoBgp
-from floodline.enforcer.backends.gobgp_speaker import Speaker
+from floodline.backends.backend import BackendError, Installed
+from floodline.backends.gobgp import GoBgp, GoBgpSettings
+from floodline.backends.gobgp_speaker import Speaker
 from floodline.rules.flowspec import to_flowspec
 from floodline.rules.languages import InexpressibleError
 from floodline.rules.rule import Action, Remedy, Rule

@@ -143,7 +143,7 @@ def test_the_sensor_keeps_an_incident_open_while_its_rule_is_in_effect(tmp_path,
         cleanup.callback(stop.set)
 
         def enforce_until(condition, what):
-            wait_for(lambda: enforcer.turn() or condition(), what, 30)
+            wait_for(lambda: enforcer.run_cycle() or condition(), what, 30)
 
         with Running.told_of_a_flood(SimpleNamespace(port=port)):
             enforce_until(

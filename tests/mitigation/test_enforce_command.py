@@ -10,9 +10,8 @@ import pytest
 from typer.testing import CliRunner
 
 import floodline
+from floodline.backends.nftables import Nftables, NftablesSettings
 from floodline.cli import app
-from floodline.config.nftables import NftablesSettings
-from floodline.enforcer.backends.nftables import Nftables
 from floodline.scenarios import generate
 from floodline.store.ledger import Ledger
 from testbed.replay import from_attacker, replay, write_whole

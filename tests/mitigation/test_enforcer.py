@@ -18,7 +18,7 @@ from floodline.store.ledger import Ledger
 from floodline.traffic.record import TCP
 from floodline.views.rules import status_lines
 from tests.mitigation.rig import HOST, Firewall, Router, flood, reflection, rule
-from tests.outputs.news import until
+from tests.outputs.events import until
 
 
 def test_a_restart_keeps_live_rules_and_withdraws_expired_ones(rigged):
@@ -43,11 +43,11 @@ def test_a_thousand_cycles_with_failures_leave_nothing(rigged):
     rig, chance = rigged(), random.Random(14)
     rig.wall.fails = lambda *call: chance.random() < 0.15
     for _ in range(50):
-        wishes = [
+        entries = [
             Entry(backend="wall", remedy=Remedy.FILTER, rule=reflection(port), expires=rig.now + 600)
             for port in range(20)
         ]
-        rig.ledger.add(wishes, "ann")
+        rig.ledger.add(entries, "ann")
         rig.settle(1)
         live = rig.ledger.entries(live_only=True)
         assert {each.number for each in live if each.state == "enforced"} <= rig.wall.actions.keys()
@@ -80,7 +80,7 @@ def test_a_slow_back_end_holds_up_no_other(rigged):
     router.fails = lambda *call: not freed.wait(20)
     rig = rigged(backends={"router": router, "wall": Firewall()})
     rig.report()
-    until(lambda: rig.enforcer.turn() or rig.states() == ["pending", "enforced"])
+    until(lambda: rig.enforcer.run_cycle() or rig.states() == ["pending", "enforced"])
     freed.set()
     rig.settle()
     assert rig.states() == ["announced", "enforced"]
@@ -130,7 +130,7 @@ def test_new_guards_apply_to_the_rules_in_effect(rigged):
 
 
 def test_the_enforcer_loads_no_compiler_and_no_model():
-    code = "import sys, floodline.enforcer.service, floodline.enforcer.backends.nftables; print(*sys.modules)"
+    code = "import sys, floodline.enforcer.service, floodline.backends.nftables; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert not {"numba", "onnxruntime", "polars"} & set(loaded.split())
 

@@ -45,9 +45,10 @@ LOSSES = {
 @contextmanager
 def enforcing(folder, monkeypatch, backends):
     (config := folder / "floodline.toml").write_text(SETTINGS)
-    monkeypatch.setattr(
-        "floodline.enforcer.service.backends_for", lambda settings: backends if settings else {}
-    )
+    for module in ("service", "emergency"):
+        monkeypatch.setattr(
+            f"floodline.enforcer.{module}.backends_for", lambda settings: backends if settings else {}
+        )
     stop = threading.Event()
     with ThreadPoolExecutor(1) as thread:
         running = thread.submit(floodline.enforce, config, stop=stop)
@@ -130,15 +131,15 @@ def test_enabling_names_the_rules_that_come_from_the_dry_run(tmp_path, monkeypat
 
 def test_a_hung_enforcer_withdraws_its_routes_and_puts_them_back_if_it_recovers(tmp_path, monkeypatch):
     monkeypatch.setattr("floodline.enforcer.service._HUNG_SECONDS", 1)
-    router, may_turn, turn = Router(), threading.Event(), Enforcer.turn
-    may_turn.set()
-    monkeypatch.setattr(Enforcer, "turn", lambda self: may_turn.wait(60) and turn(self))
+    router, may_run, run_cycle = Router(), threading.Event(), Enforcer.run_cycle
+    may_run.set()
+    monkeypatch.setattr(Enforcer, "run_cycle", lambda self: may_run.wait(60) and run_cycle(self))
     with closing(Store(tmp_path / "state")) as store, enforcing(tmp_path, monkeypatch, {"router": router}):
         store.record([a_flood()])
         until(lambda: router.actions, 20)
-        may_turn.clear()
+        may_run.clear()
         until(lambda: not router.actions, 20)
-        may_turn.set()
+        may_run.set()
         until(lambda: router.actions, 20)
 
 

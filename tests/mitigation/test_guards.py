@@ -7,7 +7,7 @@ from ipaddress import ip_network
 
 import pytest
 
-from floodline.enforcer.backends.registry import backends_for
+from floodline.backends.registry import backends_for
 from floodline.enforcer.guards import RefusedError
 from floodline.rules.rule import Remedy
 from floodline.store.entries import Entry

@@ -33,7 +33,7 @@ def reflected_records(active, reflectors):
 @pytest.mark.parametrize("active", [60, 120])
 def test_a_flood_gets_its_rule_at_once_and_keeps_it(rigged, active, reflectors):  # noqa: F811
     records, detector, rig = reflected_records(active, reflectors), Detector(ByRate()), rigged()
-    rig.enforcer.guards = Guards(rig.enforcer.guards.settings, [Net().prefix(0, 8)])
+    rig.enforcer.use_guards(Guards(rig.enforcer.guards.settings, [Net().prefix(0, 8)]))
     records["arrival"] += (int(rig.start) - EPOCH) * SECOND
     events, reported, ruled = IncidentEvents(detector), [], []
     for second in range(3, 780, 3):

@@ -11,9 +11,8 @@ from ipaddress import ip_network
 
 import pytest
 
-from floodline.config.nftables import NftablesSettings
-from floodline.enforcer.backends.backend import BackendError, Installed
-from floodline.enforcer.backends.nftables import Nftables
+from floodline.backends.backend import BackendError, Installed
+from floodline.backends.nftables import Nftables, NftablesSettings
 from floodline.rules.languages import InexpressibleError
 from floodline.rules.nftables import to_nftables
 from floodline.rules.rule import Action, Remedy, Rule
@@ -28,7 +27,7 @@ from tests.mitigation.icmp import TOO_BIG, UNREACHABLE, errors_arriving
 FOUR, SIX = SERVER_ADDRESSES
 CLIENTS = {FOUR: ("198.51.100.129", "198.51.100.130"), SIX: ("2001:db8:2::1", "2001:db8:2::2")}
 FLOODED, OTHER, WEB = 5000, 5001, 8080
-PATIENCE = 20
+TIMEOUT_SECONDS = 20
 TABLE = "inet floodline"
 
 on_each_family = pytest.mark.parametrize("server", SERVER_ADDRESSES)
@@ -65,7 +64,7 @@ def opened():
                     socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET, kind)
                 )
             made.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-            made.settimeout(PATIENCE)
+            made.settimeout(TIMEOUT_SECONDS)
             made.bind((address, number))
             return made
 
@@ -136,7 +135,7 @@ def test_fragments_are_seen_although_connections_are_tracked(backend, firewall, 
 
 def test_a_limit_lets_some_through(backend, arriving):
     backend.install(action(udp_rule(SIX, limit_pps=1)))
-    assert 5 <= arriving(SIX, 100) < 5 + PATIENCE
+    assert 5 <= arriving(SIX, 100) < 5 + TIMEOUT_SECONDS
     assert backend.installed()[1].packets == 100
 
 
@@ -145,7 +144,7 @@ def test_a_rule_expires_by_itself_unless_it_is_renewed(backend, firewall, arrivi
     backend.install(action(udp_rule(SIX), 2, seconds=400 * 86_400))
     assert arriving(FOUR) == arriving(SIX) == 0
     backend.install(action(udp_rule(SIX), 2, seconds=0.5))
-    wait_for(lambda: arriving(SIX), "the expiry", PATIENCE)
+    wait_for(lambda: arriving(SIX), "the expiry", TIMEOUT_SECONDS)
     assert list(backend.installed()) == [1]
     backend.install(action(udp_rule(FOUR), 1, seconds=9000))
     assert "timeout 2h" in firewall.run("nft", f"list set {TABLE} lease_1")
@@ -153,7 +152,7 @@ def test_a_rule_expires_by_itself_unless_it_is_renewed(backend, firewall, arrivi
     assert backend.installed() == {1: Installed(is_enforced=True, packets=10)}
     assert "_2" not in firewall.run("nft", "list ruleset")
     backend.install(action(udp_rule(FOUR), 1, seconds=-5))
-    wait_for(lambda: not backend.installed(), "the end of a lease from the past", PATIENCE)
+    wait_for(lambda: not backend.installed(), "the end of a lease from the past", TIMEOUT_SECONDS)
 
 
 @on_each_family
@@ -259,7 +258,7 @@ def test_printed_rules_load_and_replace_earlier_ones(firewall, arriving, tmp_pat
 
     load([udp_rule(FOUR), udp_rule(SIX, limit_pps=1)])
     assert (arriving(FOUR), arriving(FOUR, port=OTHER)) == (0, 5)
-    assert 5 <= arriving(SIX, 100) < 5 + PATIENCE
+    assert 5 <= arriving(SIX, 100) < 5 + TIMEOUT_SECONDS
     load([])
     assert arriving(FOUR) == arriving(SIX) == 5
 
@@ -275,7 +274,7 @@ def connect(bed, opened, server):
             near = opened(bed.clients, CLIENTS[server][0], kind=socket.SOCK_STREAM)
             near.connect((server, WEB))
             far = stack.enter_context(listener.accept()[0])
-            far.settimeout(PATIENCE)
+            far.settimeout(TIMEOUT_SECONDS)
             return near, far
 
         yield ends
@@ -305,7 +304,7 @@ def test_the_proxy_stops_forged_syns_and_breaks_no_connection(bed, backend, conn
     flood = from_attacker(generate("syn-flood", seed=1, ipv6=server == SIX, **knobs))
     before = segments_received(bed.server.host)
     sent = replay(bed.attacker, write_whole(flood, tmp_path / "flood.pcap"), pps=10_000).finish()
-    wait_for(lambda: backend.installed()[1].packets == sent, "the count of SYNs", PATIENCE)
+    wait_for(lambda: backend.installed()[1].packets == sent, "the count of SYNs", TIMEOUT_SECONDS)
     assert sent > 200 and segments_received(bed.server.host) - before < 20
 
     repeats = counted(bed.server.host, "TcpExtTCPSynRetrans")
@@ -330,7 +329,7 @@ def test_an_idle_connection_from_before_the_proxy_survives_its_keepalives(bed, b
     near.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
     for option in (socket.TCP_KEEPINTVL, socket.TCP_KEEPIDLE):
         near.setsockopt(socket.IPPROTO_TCP, option, 1)
-    wait_for(lambda: segments_received(bed.server.host) > before, "a keepalive", PATIENCE)
+    wait_for(lambda: segments_received(bed.server.host) > before, "a keepalive", TIMEOUT_SECONDS)
     talk(near, far)
 
 
@@ -341,7 +340,7 @@ def test_the_proxy_stands_aside_for_a_port_forward(bed, backend, firewall, opene
     firewall.run("nft", f"table ip theirs {{ chain c {{ {forward} }}; }}")
     backend.install(proxy(public))
     opened(bed.clients, CLIENTS[server][0], kind=socket.SOCK_STREAM).connect_ex((public, WEB))
-    wait_for(lambda: not backend.installed()[1].is_enforced, "it to stand aside", PATIENCE)
+    wait_for(lambda: not backend.installed()[1].is_enforced, "it to stand aside", TIMEOUT_SECONDS)
     backend.install(proxy(public))
     assert opened(bed.clients, CLIENTS[server][0], kind=socket.SOCK_STREAM).connect_ex((public, WEB)) == 0
     assert backend.installed() == {1: Installed(is_enforced=False, packets=1)}

@@ -16,10 +16,9 @@ import pytest
 from pydantic import ValidationError
 
 import floodline
-from floodline.config.ovs import OvsSettings
-from floodline.enforcer.backends import ovs
-from floodline.enforcer.backends.backend import BackendError, Installed
-from floodline.enforcer.backends.ovs import OpenVSwitch
+from floodline.backends import ovs
+from floodline.backends.backend import BackendError, Installed
+from floodline.backends.ovs import OpenVSwitch, OvsSettings
 from floodline.rules.languages import InexpressibleError
 from floodline.rules.match import matches
 from floodline.rules.openflow import flow_matches, to_openflow
@@ -250,7 +249,7 @@ def test_a_switch_that_is_down(bed, tmp_path):
 
 @pytest.mark.parametrize("mode", ["normal", "nx-match"])
 def test_the_switch_picks_what_the_matcher_picks(bed, tmp_path, mode):
-    rng, backend, telling = random.Random(mode), bed.backend(), 0
+    rng, backend, selective = random.Random(mode), bed.backend(), 0
     bed.switch.ofctl("set-frags", mode)
     frames = [
         framed(random_packet(rng, rng.choice([4, 6])), ETHERNET, rng.choice([0, 1])) for _ in range(1500)
@@ -278,8 +277,8 @@ def test_the_switch_picks_what_the_matcher_picks(bed, tmp_path, mode):
             may_pass |= sample["fragment"] == LATER_FRAGMENT
         assert not (picked & ~expected).any(), rule
         assert not (expected & ~picked & ~may_pass).any(), rule
-        telling += picked.any()
-    assert telling >= 15
+        selective += picked.any()
+    assert selective >= 15
 
 
 def test_printed_rules_load(bed, tmp_path):

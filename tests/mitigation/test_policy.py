@@ -9,7 +9,7 @@ from floodline.detection.detector import Detector
 from floodline.detection.results import Timeline
 from floodline.detection.severity import Severity
 from floodline.enforcer.guards import Guards
-from floodline.enforcer.policy import Situation, plan
+from floodline.enforcer.policy import PolicyInput, plan
 from floodline.rules.rule import Remedy
 from floodline.traffic.record import ACK, SYN, TCP, UDP
 from tests.mitigation.rig import HOST, Firewall, Router, flood, guards, reflection, rule
@@ -20,7 +20,7 @@ SYNS = rule(protocol=TCP, flags_set=SYN, flags_clear=ACK, destination_ports=((80
 
 
 def first_rules(*rules, policy=None, backend=None, settings=None, end=NOW, **details):
-    situation = Situation(now=NOW, incidents=[flood(end - 1, end, *rules, **details)], entries=[])
+    situation = PolicyInput(now=NOW, incidents=[flood(end - 1, end, *rules, **details)], entries=[])
     return plan(situation, {"it": backend or Firewall()}, guards(policy, **settings or {})).new
 
 
@@ -69,7 +69,7 @@ def rule_against(*traffic):
     for batch in batches(join(*traffic)):
         detector.feed(batch)
     [incident] = detector.finish()
-    situation = Situation(now=incident.end.timestamp(), incidents=[incident], entries=[])
+    situation = PolicyInput(now=incident.end.timestamp(), incidents=[incident], entries=[])
     [entry] = plan(situation, {"it": Firewall()}, Guards(guards().settings, [incident.target])).new
     return entry
 

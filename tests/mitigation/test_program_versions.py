@@ -9,12 +9,10 @@ from pathlib import Path
 
 import pytest
 
-from floodline.config.gobgp import GoBgpSettings
-from floodline.enforcer.backends import gobgp_speaker, nftables_listing
-from floodline.enforcer.backends.backend import BackendError, Installed
-from floodline.enforcer.backends.gobgp import GoBgp
-from floodline.enforcer.backends.programs import require_version
-from floodline.enforcer.backends.registry import backends_for
+from floodline.backends import gobgp_speaker, nftables_listing
+from floodline.backends.backend import BackendError, Installed, require_version
+from floodline.backends.gobgp import GoBgp, GoBgpSettings
+from floodline.backends.registry import backends_for
 from tests.mitigation.rig import guards
 
 LISTINGS = Path(__file__).parent / "listings"
@@ -49,7 +47,7 @@ def install(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("version", ["3.10", "4.8"])
-def test_gobgps_own_routes_are_told_from_learned_ones(replay, version):
+def test_gobgps_own_routes_are_distinguished_from_learned_ones(replay, version):
     """The speaker has a filter with an exception, a blackhole for 192.0.2.11, and the peer's 192.0.2.99."""
     replay(gobgp_speaker, f"gobgp-{version}")
     settings = GoBgpSettings()
@@ -59,15 +57,15 @@ def test_gobgps_own_routes_are_told_from_learned_ones(replay, version):
 
 
 @pytest.mark.parametrize("version", ["1.0.6", "1.1.7"])
-def test_a_proxied_client_breaks_no_seal(replay, version):
-    seals = []
+def test_a_proxied_client_changes_no_checksum(replay, version):
+    checksums = []
     for clients, state in enumerate(("unused", "used")):
         replay(nftables_listing, f"nft-{version}-{state}-proxy")
-        listing = nftables_listing.Listing()
+        listing = nftables_listing.TableListing()
         assert listing.is_leased(1)
         assert listing.state(1) == Installed(is_enforced=True, packets=clients)
-        seals.append(listing.seal(1))
-    assert seals[0] == seals[1]
+        checksums.append(listing.checksum(1))
+    assert checksums[0] == checksums[1]
 
 
 @pytest.mark.parametrize(

@@ -10,10 +10,10 @@ import pytest
 from floodline.config.outputs import OutputSettings
 from floodline.detection.document import event_document
 from floodline.errors import InputError
-from floodline.outputs import delivery as courier
-from floodline.outputs.eve import eve_document, signature_id
+from floodline.outputs import delivery
+from floodline.outputs.files import eve_document, signature_id
 from floodline.traffic.services import AMPLIFIERS
-from tests.outputs.news import event, lines_of, until
+from tests.outputs.events import event, lines_of, until
 from tests.views.examples import HOSTILE
 
 
@@ -75,7 +75,7 @@ def test_a_rotated_file_starts_afresh(make_outputs, tmp_path, rotate):
 
 
 def test_a_full_disk_is_a_trouble_that_costs_updates_first(make_outputs, tmp_path, monkeypatch):
-    monkeypatch.setattr(courier, "CAPACITY", 4)
+    monkeypatch.setattr(delivery, "CAPACITY", 4)
     path = tmp_path / "lines"
     path.symlink_to("/dev/full")
     outputs = make_outputs(json_lines=path, eve=tmp_path / "eve")
@@ -98,7 +98,7 @@ def test_a_line_that_half_fits_is_taken_back_and_apprise_is_not_loaded(tmp_path)
     program = """
 import resource, sys
 from floodline.outputs.outputs import Outputs, OutputSettings
-from tests.outputs.news import event, until
+from tests.outputs.events import event, until
 outputs = Outputs(OutputSettings(json_lines=sys.argv[1]))
 resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
 outputs.publish(event("start"))

@@ -6,13 +6,13 @@ from floodline.config.outputs import OutputSettings
 from floodline.detection.severity import Severity
 from floodline.errors import InputError
 from floodline.outputs import notifier
-from tests.outputs.news import event, until
+from tests.outputs.events import event, until
 from tests.views.examples import flooded
 
 
 @pytest.fixture(autouse=True)
 def quick(monkeypatch):
-    monkeypatch.setattr(notifier, "_GATHERING", 0)
+    monkeypatch.setattr(notifier, "_BATCHING_SECONDS", 0)
 
 
 def test_start_new_vector_and_end_are_told_without_text_from_traffic(make_outputs, make_webhook):
@@ -34,15 +34,15 @@ def test_start_new_vector_and_end_are_told_without_text_from_traffic(make_output
     assert "evil" not in str(webhook.messages)
 
 
-def test_news_starts_at_major_and_a_rise_to_critical_is_news(make_outputs, make_webhook):
+def test_notifications_start_at_major_and_report_a_rise_to_critical(make_outputs, make_webhook):
     webhook = make_webhook()
     outputs = make_outputs(notify=webhook.url)
     outputs.publish(event("start", "192.0.2.9", id="trickle", pps=46))
     outputs.publish(event("start", pps=500))
-    for told, pps in enumerate([2000, 30_000], 1):
+    for reported, pps in enumerate([2000, 30_000], 1):
         outputs.publish(event("update", pps=pps))
         outputs.publish(event("update", pps=pps + 1))
-        until(lambda told=told: len(webhook.messages) == told)
+        until(lambda reported=reported: len(webhook.messages) == reported)
     outputs.publish(event("end", "192.0.2.9", id="trickle", pps=46))
     outputs.publish(event("end", pps=30_000))
     outputs.close(30)

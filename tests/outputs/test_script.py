@@ -9,11 +9,11 @@ import pytest
 
 from floodline.config.outputs import OutputSettings
 from floodline.errors import InputError
-from floodline.outputs import delivery as courier
+from floodline.outputs import delivery
 from floodline.sensor.reporter import Reporter
 from floodline.store.store import Store
 from tests.detection.test_live import watched
-from tests.outputs.news import event, lines_of, until
+from tests.outputs.events import event, lines_of, until
 from tests.plain_traffic import Net, join
 from tests.views.examples import flooded
 
@@ -132,7 +132,7 @@ def test_a_sender_is_banned_once_until_its_last_flood_ends(make_outputs, make_sc
 
 
 def test_a_full_queue_loses_no_unban(make_outputs, make_script, calls, tmp_path, monkeypatch):
-    monkeypatch.setattr(courier, "CAPACITY", 3)
+    monkeypatch.setattr(delivery, "CAPACITY", 3)
     outputs = make_outputs(script=make_script("until [ -e go ]; do sleep 0.01; done"))
     for name in "start", "end":
         for n in range(10):
@@ -193,16 +193,16 @@ def test_stopping_waits_for_as_long_as_the_script_lifts_bans(make_outputs, make_
 def test_a_host_keeps_its_ban_when_its_incident_joins_one_on_the_prefix(
     make_outputs, make_script, calls, tmp_path
 ):
-    net, told = Net(), []
+    net, reported = Net(), []
     rows = join(
         *(net.syn_flood(30_000 if host < 4 else 2000, 1 + host * 1.5, 16, host) for host in range(1, 9))
     )
     outputs = make_outputs(script=make_script())
-    with closing(Store(tmp_path)) as store, closing(Reporter(store, outputs, told.append)) as reporter:
+    with closing(Store(tmp_path)) as store, closing(Reporter(store, outputs, reported.append)) as reporter:
         for _, together in groupby(watched(rows, 16), key=lambda each: each[0]):
             reporter.report(events := [each for _, each in together])
-            until(lambda events=events: all(each in told for each in events))
-        assert any(each.name == "end" and each.incident.severity == "critical" for each in told)
+            until(lambda events=events: all(each in reported for each in events))
+        assert any(each.name == "end" and each.incident.severity == "critical" for each in reported)
         reporter.report([event("start", "10.0.0.1", id="last")])
         until(lambda: any(call.startswith("10.0.0.1 ") for call in calls()))
         assert [call.split()[3] for call in calls()] == ["ban"] * 4

@@ -186,14 +186,14 @@ def test_tcpdump_picks_what_the_matcher_picks(tmp_path, link, wrappings):
         for _ in range(3000)
     ]
     capture = write_capture(tmp_path / "random.pcap", frames, link)
-    rows, telling = decoded(capture), 0
+    rows, selective = decoded(capture), 0
     for _ in range(20):
         rules = [random_rule(rng) for _ in range(rng.choice([1, 1, 2, 8]))]
         expression, expected = to_bpf(rules, wrappings), picked_by_matcher(rows, rules, wrappings)
         assert picked_by_tcpdump(capture, expression) == expected, expression
         assert wrappings_in(expression) == list(wrappings)
-        telling += bool(expected)
-    assert telling >= 15
+        selective += bool(expected)
+    assert selective >= 15
 
 
 @pytest.mark.parametrize("tags", [0, VLAN_TAG])
@@ -201,14 +201,14 @@ def test_tcpdump_steps_over_ipv6_extension_headers(tmp_path, tags):
     rng = random.Random(tags)
     packets = [*(extended_packet(rng) for _ in range(3000)), *(random_packet(rng, 4) for _ in range(500))]
     capture = write_capture(tmp_path / "a.pcap", [framed(packet, ETHERNET, tags) for packet in packets])
-    rows, wrappings, telling = decoded(capture), covered([tags | IPV6_EXTENDED]), 0
+    rows, wrappings, selective = decoded(capture), covered([tags | IPV6_EXTENDED]), 0
     assert wrappings == sorted(set(rows["wrapping"]))
     for _ in range(40):
         rules = [random_rule(rng) for _ in range(rng.choice([1, 1, 2, 4]))]
         expected = picked_by_matcher(rows, rules, wrappings)
         assert picked_by_tcpdump(capture, to_bpf(rules, wrappings)) == expected, rules
-        telling += bool(picked_by_matcher(rows, rules, wrappings[1:]))
-    assert telling >= 15
+        selective += bool(picked_by_matcher(rows, rules, wrappings[1:]))
+    assert selective >= 15
     assert (
         wrappings_in(to_bpf([replace(SNMP, destination=ip_network("2001:db8::a"))], wrappings)) == wrappings
     )

@@ -11,11 +11,9 @@ from pydantic import Field, ValidationError
 
 import floodline
 from floodline.config.fields import HostPort, Prefixes, Section
-from floodline.config.messages import complaint
-from floodline.config.outline import tables_of
-from floodline.config.places import lines_of
+from floodline.config.messages import first_lines, validation_message
 from floodline.config.settings import Settings, load_settings
-from floodline.config.template import template
+from floodline.config.template import tables_of, template
 
 
 @pytest.fixture
@@ -144,7 +142,7 @@ def test_a_message_with_braces_is_built():
 
     with pytest.raises(ValidationError) as caught:
         Labelled.model_validate({"labels": 1})
-    message = complaint(Path("f"), "labels = 1", Labelled, caught.value)
+    message = validation_message(Path("f"), "labels = 1", Labelled, caught.value)
     assert message == "f, line 1: labels: must be a table, such as { key = value }"
 
 
@@ -152,9 +150,20 @@ def test_lines_are_found_past_anything_that_looks_like_a_key():
     text = 'a = """\nb = 1\n\\"""" # c = [\n"d.e" . f = [[1], \'#\',\n{g = 1979-05-27 07:32:00}]'
     text += "\n[[h]]\n[[h]]\n[h.i]\nb=2"
     assert tomllib.loads(text)
-    lines = lines_of(text)
-    assert ("b",) not in lines
-    assert [lines["d.e", "f", 1], lines["d.e", "f", 2, "g"], lines["h", 1, "i", "b"]] == [4, 5, 9]
+    keys = [("h", 1, "i", "b"), ("d.e", "f", 2, "g"), ("d.e", "f", 1), ("a",)]
+    assert list(first_lines(text, keys).items()) == [(3, 1), (2, 4), (1, 5), (0, 9)]
+    assert first_lines(f"{text}\n[b]", [("b",)]) == {0: 10}
+
+
+def test_lines_are_found_inside_nested_values():
+    text = "a = { b = [{ c = [\n1, # ]\n'''\n]\n''',\n2] },\n3] }"
+    keys = [("a", "b", 0, "c", index) for index in range(3)]
+    assert first_lines(text, [*keys, ("a", "b", 1)]) == {0: 2, 1: 3, 2: 6, 3: 7}
+
+
+def test_the_first_of_very_many_faults_are_shown(load):
+    with pytest.raises(floodline.InputError, match=r"toml, line 2: .* line 6: [^|]* \| and 4,995 more$"):
+        load("protect = [\n" + "'web',\n" * 5000 + "]")
 
 
 class Peer(Section):
@@ -183,7 +192,7 @@ def test_arrays_of_tables_get_a_template_and_messages():
     text = "[[inner.routers]]\nkind = 'bgp'\n[[inner.routers]]\nkind = 'openflow'\nbrige = 'b'"
     with pytest.raises(ValidationError) as caught:
         Outer.model_validate(tomllib.loads(text))
-    assert complaint(Path("f"), text, Outer, caught.value) == (
+    assert validation_message(Path("f"), text, Outer, caught.value) == (
         "f, line 3: inner.routers.bridge: is missing | "
         "line 5: inner.routers.brige: unknown setting; did you mean bridge?"
     )

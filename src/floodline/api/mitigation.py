@@ -1,5 +1,50 @@
 """The settings file, the enforcer and its ledger."""
 
-from floodline.config.init import init as init
-from floodline.enforcer.commands import ledger as ledger
-from floodline.enforcer.service import enforce as enforce
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from floodline.arguments import AnyPath, as_optional_path, state_folder
+
+if TYPE_CHECKING:
+    from floodline.store.ledger import Ledger
+
+
+def init(file: AnyPath = "floodline.toml") -> Path:
+    """Write every setting of `watch`, explained and commented out. Raises `InputError` if the file exists."""
+    from floodline.config.settings import Settings
+    from floodline.config.template import write_template
+
+    return write_template(Settings, Path(file))
+
+
+def enforce(
+    config: AnyPath,
+    *,
+    state: AnyPath | None = None,
+    stop: threading.Event | None = None,
+    reload: threading.Event | None = None,
+) -> None:
+    """Act on the incidents in a sensor's state until `stop` is set. Setting `reload` reads `config` again.
+
+    Changes of rules, and troubles, go to the `floodline` logger. Raises `InputError` if it cannot start.
+    """
+    from floodline.enforcer import service
+
+    service.enforce(Path(config), state=as_optional_path(state), stop=stop, reload=reload)
+
+
+@contextmanager
+def ledger(
+    *, state: AnyPath | None = None, config: AnyPath | None = None, writing: bool = True
+) -> Iterator["Ledger"]:
+    """The rules in a sensor's state: the folder `state`, or else the one that `config` names.
+
+    The sensor and the enforcer may be running. Raises `InputError` if there is no such state.
+    """
+    from floodline.enforcer.commands import open_ledger
+
+    with open_ledger(state_folder(state, config), writing=writing) as opened:
+        yield opened

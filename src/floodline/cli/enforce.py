@@ -31,9 +31,9 @@ def enforce(
     """
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if withdraw_routes:
-        from floodline.enforcer import service
+        from floodline.enforcer import emergency
 
-        service.withdraw_routes(config)
+        emergency.withdraw_routes(config)
         return
     stop, reload = stop_and_reload()
     floodline.enforce(config, state=state, stop=stop, reload=reload)

@@ -27,7 +27,7 @@ Ports = Annotated[str | None, typer.Option(metavar="LIST", help="Such as 53,1000
 rules = typer.Typer(invoke_without_command=True, rich_markup_mode=None)
 
 
-class _Remedy(StrEnum):
+class _Remedy(StrEnum):  # repeats `rules.rule.Remedy`, whose import would slow the start of every command
     FILTER = "filter"
     SYN_PROXY = "syn-proxy"
     DIVERT = "divert"
@@ -103,10 +103,10 @@ def add(
 ) -> None:
     """Add a rule by hand. The guards and the policy's furthest step hold for it too."""
     from floodline.enforcer.commands import add_by_hand
-    from floodline.rules.parsing import written_rule
+    from floodline.rules.parsing import parse_rule
     from floodline.rules.rule import Remedy
 
-    rule = written_rule(
+    rule = parse_rule(
         destination,
         protocol=protocol or ("tcp" if remedy == _Remedy.SYN_PROXY else None),
         sources=source or (),
@@ -141,7 +141,8 @@ def withdraw(
 
 
 def _withdraw_all(context: typer.Context, state: Path | None, config: Path | None) -> None:
-    from floodline.enforcer.commands import withdraw_unrecorded
+    from floodline.arguments import state_folder
+    from floodline.enforcer.emergency import withdraw_unrecorded
     from floodline.store.database import StoreError
 
     try:
@@ -153,7 +154,8 @@ def _withdraw_all(context: typer.Context, state: Path | None, config: Path | Non
             )
             _show_answer(ledger, numbers)
     except StoreError as error:
-        withdraw_unrecorded(error, state=state or context.obj[0], config=config or context.obj[1])
+        state, config = state or context.obj[0], config or context.obj[1]
+        withdraw_unrecorded(error, state_folder(state, config), config)
         note(f"{error}. The ledger will show this once the enforcer can write to it.")
         typer.echo("Every rule is withdrawn.")
 
@@ -215,10 +217,10 @@ def _seconds(span: str) -> float:
 
 
 def _show_answer(ledger: "Ledger", numbers: Iterable[int]) -> None:
-    from floodline.enforcer.commands import answered
+    from floodline.enforcer.commands import wait_for_enforcer
     from floodline.views.rules import entry_line
 
-    entries = answered(ledger, numbers)
+    entries = wait_for_enforcer(ledger, numbers)
     for entry in entries:
         typer.echo(entry_line(entry))
     if not ledger.enforcer_status().is_running:

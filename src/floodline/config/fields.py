@@ -1,4 +1,7 @@
-"""The kinds of value that settings hold. Each takes what a user writes, and also its own result."""
+"""The base class of settings tables, and the types of their values.
+
+Each type accepts what a user writes, and also its own parsed result.
+"""
 
 from ipaddress import ip_address
 from pathlib import Path

@@ -2,15 +2,19 @@
 
 import re
 import tomllib
-from collections.abc import Iterator
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
 from difflib import get_close_matches
+from functools import cache
 from pathlib import Path
+from typing import Any, TypeAlias
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from floodline.config.outline import Table, tables_of
-from floodline.config.places import Place, lines_of
+from floodline.config.template import Table, tables_of
+
+KeyPath: TypeAlias = tuple[str | int, ...]  # the keys and indexes that lead to a value
 
 _MOST_FAULTS = 5
 _CAUSES = {
@@ -36,9 +40,17 @@ _SYNTAX_HINTS = {
     "Unclosed array": "text goes in quotes, with a comma between items",
     "Cannot overwrite": "it is set twice",
 }
+# How tomllib's error starts when a text is cut off inside a value, and what closes that value
+_CLOSERS = {
+    "Invalid value": "]",
+    "Unclosed array": "]",
+    "Unclosed inline table": "}",
+    "Unterminated string": '"""',
+    "Expected \"'''": "'''",
+}
 
 
-def syntax_complaint(path: Path, text: str, error: tomllib.TOMLDecodeError) -> str:
+def syntax_message(path: Path, text: str, error: tomllib.TOMLDecodeError) -> str:
     cause, _, where = str(error).rpartition(" (at ")
     lines = text.rstrip("\n").split("\n")
     number = min(int(found[1]), len(lines)) if (found := re.match(r"line (\d+)", where)) else len(lines)
@@ -49,25 +61,60 @@ def syntax_complaint(path: Path, text: str, error: tomllib.TOMLDecodeError) -> s
     return f"{path}, line {number}: {f'{key[1]}: ' if key else ''}not valid TOML ({cause}){hint}"
 
 
-def complaint(path: Path, text: str, model: type[BaseModel], error: ValidationError) -> str:
-    lines = lines_of(text)
-    found = []
+def validation_message(path: Path, text: str, model: type[BaseModel], error: ValidationError) -> str:
+    document, keys, messages = tomllib.loads(text), [], []
     for location, cause in faults(model, error):
-        place: Place = ()
-        for step in location:  # pydantic adds steps of its own, such as the member of a union
-            if (*place, step) in lines:
-                place += (step,)
-        named = (*place, location[-1]) if cause == _CAUSES["missing"] else place
-        key = ".".join(step for step in named if isinstance(step, str))
-        found.append((lines.get(place, 1), f"{key}: {cause}" if key else cause))
-    found.sort(key=lambda fault: fault[0])
-    told = [f"line {line}: {fault}" for line, fault in found[:_MOST_FAULTS]]
-    if len(found) > _MOST_FAULTS:
-        told.append(f"and {len(found) - _MOST_FAULTS:,} more")
-    return f"{path}, {' | '.join(told)}"
+        keys.append(key := _written_part(location, document))
+        named = (*key, location[-1]) if cause == _CAUSES["missing"] else key
+        name = ".".join(step for step in named if isinstance(step, str))
+        messages.append(f"{name}: {cause}" if name else cause)
+    shown = [f"line {line}: {messages[index]}" for index, line in first_lines(text, keys).items()]
+    if len(messages) > len(shown):
+        shown.append(f"and {len(messages) - len(shown):,} more")
+    return f"{path}, {' | '.join(shown)}"
 
 
-def faults(model: type[BaseModel], error: ValidationError) -> Iterator[tuple[Place, str]]:
+def first_lines(text: str, keys: Sequence[KeyPath]) -> dict[int, int]:
+    """The lines of the few keys that come first in the text, by their index in `keys`.
+
+    tomllib gives no positions, so this bisects for the shortest start of the text that has each key.
+    """
+    lines = text.split("\n")
+
+    @cache
+    def found_by(line: int) -> list[int]:
+        start = _parse_start("\n".join(lines[:line]) + "\n")
+        return [index for index, key in enumerate(keys) if _written_part(key, start) == key]
+
+    found: dict[int, int] = {}
+    for count in range(1, min(len(keys), _MOST_FAULTS) + 1):
+        line = bisect_left(range(len(lines)), count, lo=1, key=lambda line: len(found_by(line)))
+        found[next((index for index in found_by(line) if index not in found), count - 1)] = line
+    return found
+
+
+def _parse_start(start: str) -> dict[str, Any]:
+    while True:
+        try:
+            return tomllib.loads(start)
+        except tomllib.TOMLDecodeError as error:
+            if not (closers := [end for cause, end in _CLOSERS.items() if str(error).startswith(cause)]):
+                return {}
+            start += closers[0]
+
+
+def _written_part(location: KeyPath, value: Any) -> KeyPath:
+    """The steps that the document has. pydantic adds steps of its own, such as the member of a union."""
+    key: KeyPath = ()
+    for step in location:
+        if step in (
+            range(len(value)) if isinstance(value, list) else value if isinstance(value, dict) else ()
+        ):
+            key, value = (*key, step), value[step]
+    return key
+
+
+def faults(model: type[BaseModel], error: ValidationError) -> Iterator[tuple[KeyPath, str]]:
     tables = tables_of(model)
     for fault in error.errors():
         yield fault["loc"], _cause(fault, tables)
@@ -81,9 +128,9 @@ def _cause(fault: ErrorDetails, tables: list[Table]) -> str:
     return fault["msg"].replace("Input should", "must")
 
 
-def _advice(location: Place, tables: list[Table]) -> str:
+def _advice(location: KeyPath, tables: list[Table]) -> str:
     """What an unknown key may have been meant as."""
-    path: Place = ()
+    path: KeyPath = ()
     for step in location[:-1]:
         if any(table.path == (*path, step) for table in tables):
             path += (step,)

@@ -1,25 +1,26 @@
-"""The settings of mitigation."""
+"""The [mitigation] table and its policies. Each back end defines its own table, in its own module."""
 
 from pathlib import Path
-from typing import Annotated, Literal, Self, TypeAlias, get_args
+from typing import TYPE_CHECKING, Annotated, Literal, Self, TypeAlias, Union, get_args
 
 from pydantic import Field, model_validator
 
+from floodline.backends.backend import BackendSettings
+from floodline.backends.registry import BACKENDS
 from floodline.config.fields import OneOrMore, Prefixes, RelativePath, Section, WholeNumber
-from floodline.config.gobgp import GoBgpSettings
-from floodline.config.nftables import NftablesSettings
-from floodline.config.ovs import OvsSettings
 from floodline.detection.severity import Severity
-from floodline.rules.languages import FLOWSPEC, NFTABLES, OPENFLOW
 from floodline.traffic.addresses import Network, contains
 
-Step: TypeAlias = Literal["notify", "limit", "drop", "divert", "blackhole"]
-BackendSettings: TypeAlias = NftablesSettings | GoBgpSettings | OvsSettings
+PolicyStep: TypeAlias = Literal["notify", "limit", "drop", "divert", "blackhole"]
 
-_STEPS = get_args(Step)
-_LANGUAGES = {"nftables": NFTABLES, "gobgp": FLOWSPEC, "ovs": OPENFLOW}
-_DAY = 86_400
+_STEPS = get_args(PolicyStep)
+_DAY_SECONDS = 86_400
 _Port = Annotated[WholeNumber, Field(ge=1, le=0xFFFF)]
+
+if TYPE_CHECKING:  # a type checker cannot follow a union that is built from the registry
+    _AnyBackend: TypeAlias = BackendSettings
+else:
+    _AnyBackend = Annotated[Union[*BACKENDS], Field(discriminator="kind")]
 
 
 class PolicySettings(Section):
@@ -29,7 +30,7 @@ class PolicySettings(Section):
     prefixes: Prefixes = Field(
         default=(), description="Where it applies; with none, everywhere.", examples=[["192.0.2.0/24"]]
     )
-    action: Step = Field(
+    action: PolicyStep = Field(
         default="drop",
         description="The furthest step, also for rules added by hand: notify, limit, drop, divert or "
         "blackhole.",
@@ -83,7 +84,7 @@ class PolicySettings(Section):
         description="If filters catch less of the attack than this, the next step is taken.",
     )
     escalate_seconds: WholeNumber = Field(
-        default=15, ge=0, le=_DAY, description="How long each step gets before the next."
+        default=15, ge=0, le=_DAY_SECONDS, description="How long each step gets before the next."
     )
 
     @property
@@ -96,7 +97,7 @@ class PolicySettings(Section):
             raise ValueError("set either least_severity, or least_pps and least_bps")
         return self
 
-    def allows(self, step: Step) -> bool:
+    def allows(self, step: PolicyStep) -> bool:
         return _STEPS.index(step) <= _STEPS.index(self.action)
 
 
@@ -136,15 +137,13 @@ class MitigationSettings(Section):
     hold_seconds: WholeNumber = Field(
         default=60,
         ge=5,
-        le=_DAY,
+        le=_DAY_SECONDS,
         description="How long a rule outlasts its attack. It doubles each time the attack comes back.",
     )
     longest_hold_seconds: WholeNumber = Field(
-        default=3600, ge=5, le=_DAY, description="No rule's expiry is ever further away than this."
+        default=3600, ge=5, le=_DAY_SECONDS, description="No rule's expiry is ever further away than this."
     )
-    backends: tuple[Annotated[BackendSettings, Field(discriminator="kind")], ...] = Field(
-        default=(), max_length=16
-    )
+    backends: tuple[_AnyBackend, ...] = Field(default=(), max_length=16)
     policies: tuple[PolicySettings, ...] = ()
 
     @model_validator(mode="after")
@@ -163,7 +162,7 @@ class MitigationSettings(Section):
 
     @property
     def languages(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(_LANGUAGES[backend.kind] for backend in self.backends))
+        return tuple(dict.fromkeys(BACKENDS[type(backend)].language for backend in self.backends))
 
     def widest(self, network: Network) -> int:
         return self.widest_ipv4 if network.version == 4 else self.widest_ipv6

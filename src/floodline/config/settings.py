@@ -1,4 +1,4 @@
-"""What a sensor can be told, and reading it from a file and the command line."""
+"""The schema of the settings file, and loading it with the command line's overrides."""
 
 import tomllib
 from collections.abc import Iterator
@@ -18,14 +18,14 @@ from floodline.config.fields import (
     WholeNumber,
     Words,
 )
-from floodline.config.messages import complaint, faults, syntax_complaint
+from floodline.config.messages import faults, syntax_message, validation_message
 from floodline.config.mitigation import MitigationSettings
 from floodline.config.outputs import OutputSettings
 from floodline.detection.severity import Floors
 from floodline.errors import InputError
 from floodline.traffic.addresses import Network, parse_network
 
-MOST_BYTES = 8 << 20  # of the settings, and of each list of networks
+_MOST_BYTES = 8 << 20  # of the settings, and of each list of networks
 _Rate = Annotated[WholeNumber, Field(ge=1, le=1 << 24)]
 _FLOORS = Floors()
 
@@ -182,7 +182,7 @@ _OVERRIDES = {
 
 
 def load_settings(path: Path | None, **overrides: Any) -> Settings:
-    """The file's settings, with those from the command line in their place. Empty ones are not given."""
+    """The file's settings, overridden by the command line's. An empty override counts as not given."""
     settings = _from_file(path) if path else Settings()
     for name, value in overrides.items():
         if value:
@@ -199,13 +199,17 @@ def load_settings(path: Path | None, **overrides: Any) -> Settings:
 def _from_file(path: Path) -> Settings:
     text = _text_of(path)
     try:
-        return Settings.model_validate(tomllib.loads(text), context={"folder": path.absolute().parent})
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(syntax_complaint(path, text, error)) from None
-    except ValidationError as error:
-        raise InputError(complaint(path, text, Settings, error)) from None
+        try:
+            return Settings.model_validate(tomllib.loads(text), context={"folder": path.absolute().parent})
+        except tomllib.TOMLDecodeError as error:
+            message = syntax_message(path, text, error)
+        except ValidationError as error:
+            message = validation_message(
+                path, text, Settings, error
+            )  # which parses again, deeper in the stack
     except (RecursionError, ValueError):
-        raise InputError(f"{path}: holds a value that is too long or too deeply nested") from None
+        message = f"{path}: holds a value that is too long or too deeply nested"
+    raise InputError(message)
 
 
 def _overridden(settings: Settings, name: str, value: object) -> Settings:
@@ -230,11 +234,11 @@ def _networks_in(path: Path) -> Iterator[Network]:
 def _text_of(path: Path) -> str:
     try:
         with path.open(encoding="utf-8-sig") as file:
-            text = file.read(MOST_BYTES + 1)
+            text = file.read(_MOST_BYTES + 1)
     except OSError as error:
         raise InputError(f"{path}: cannot read this file: {error.strerror}") from None
     except UnicodeDecodeError:
         raise InputError(f"{path}: is not UTF-8 text; save it as UTF-8") from None
-    if len(text) > MOST_BYTES:
-        raise InputError(f"{path}: is larger than the {MOST_BYTES >> 20} MiB that settings may take")
+    if len(text) > _MOST_BYTES:
+        raise InputError(f"{path}: is larger than the {_MOST_BYTES >> 20} MiB that settings may take")
     return text

@@ -1,7 +1,7 @@
-"""The one place where the ledger's wishes become rules at the back ends.
+"""The reconciliation cycle, which brings the back ends in line with the ledger's desired state.
 
-A wish is stored before it is acted on, passes the guards each time it is sent, and counts as in effect
-only once it has been read back. Nothing here waits for a back end.
+A rule is stored before it is acted on, passes the guards each time it is sent, and counts as in effect
+only once it has been read back. A cycle never waits for a back end.
 """
 
 import time
@@ -9,15 +9,15 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
+from floodline.backends.backend import Backend
 from floodline.detection.results import Incident
-from floodline.enforcer.backends.backend import Backend
+from floodline.enforcer.emergency import EmergencyStop
 from floodline.enforcer.guards import Guards
-from floodline.enforcer.policy import DISPLACING, Situation, plan, weights
-from floodline.enforcer.worker import Order, Outcome, Post
+from floodline.enforcer.policy import DISPLACEMENT_FACTOR, PolicyInput, plan, weights
+from floodline.enforcer.worker import BackendWorker, DesiredState, RoundResult
 from floodline.errors import InputError
 from floodline.rules.rule import Action, Remedy
 from floodline.store.database import StoreError
-from floodline.store.emergency import EmergencyStop
 from floodline.store.entries import (
     HEARTBEAT_SECONDS,
     IN_EFFECT,
@@ -31,10 +31,10 @@ from floodline.store.entries import (
 )
 from floodline.store.ledger import Ledger
 
-_PAUSE = 0.5  # between turns, if nothing happens
+_CYCLE_SECONDS = 0.5  # between cycles, if nothing happens
 _STOP_SECONDS = 30
-_LEAST_STEP = 2  # seconds; the clock's smaller corrections do a lease no harm
-_LOSS_SECONDS = 600  # for which a lost ledger is a trouble
+_LEAST_STEP_SECONDS = 2  # smaller corrections of the clock do not harm a lease
+_LOSS_SECONDS = 600  # how long a lost ledger is reported as a trouble
 _LOSS = "The ledger's database was deleted or replaced. The rules are stored again, but its log may be lost"
 _NO_ROOM, _STOPPED = "it waits for room", "withdrawn while the enforcer is stopped"
 _PERHAPS_INSTALLED = (*IN_EFFECT, State.FAILING, State.WITHDRAWING)
@@ -46,7 +46,7 @@ def _uptime() -> float:
 
 
 class Enforcer:
-    """`tell` hears of each entry that it adds to wait for approval, and of each new state.
+    """`on_change` is called with each entry that changes state, or is added to wait for approval.
 
     Leases are times of `clock`, and are moved along when that steps against `uptime`.
     """
@@ -56,13 +56,12 @@ class Enforcer:
         ledger: Ledger,
         backends: Mapping[str, Backend],
         guards: Guards,
-        tell: Callable[[Entry], None] = lambda entry: None,
+        on_change: Callable[[Entry], None] = lambda entry: None,
         clock: Callable[[], float] = time.time,
         uptime: Callable[[], float] = _uptime,
     ) -> None:
         self.guards = guards
-        self._ledger, self._backends, self._tell, self._clock = ledger, backends, tell, clock
-        self._posts = {name: Post(name, backend, clock) for name, backend in backends.items()}
+        self._ledger, self._backends, self._on_change, self._clock = ledger, backends, on_change, clock
         self._own_troubles: dict[str, str] = {}
         self._version: object = None
         self._now, self._last_report, self._uptime = clock(), 0.0, uptime
@@ -75,27 +74,32 @@ class Enforcer:
         self._lost_at: float | None = None
         ledger.on_loss(self._restore)
         self._boot_time = self._now - uptime()
-        # What the ledger's times are behind the clock. A last heartbeat in the future shows a step back.
-        self._step = min(self._now - (self._known_status.alive_at or 0), 0)
-        for entry in self._known.values():
-            if entry.state in _PERHAPS_INSTALLED and entry.backend in backends:
-                self._posts[entry.backend].is_used = True
+        # How far the ledger's times lag the clock. A heartbeat in the future shows a step back.
+        self._step_seconds = min(self._now - (self._known_status.alive_at or 0), 0)
+        used = {entry.backend for entry in self._known.values() if entry.state in _PERHAPS_INSTALLED}
+        self._workers = {
+            name: BackendWorker(name, backend, clock, is_used=name in used)
+            for name, backend in backends.items()
+        }
+
+    def use_guards(self, guards: Guards) -> None:
+        self.guards = guards
 
     @property
     def troubles(self) -> dict[str, str]:
         return self._own_troubles | {
-            name: f"The back end {name} is in trouble, and is tried again: {post.trouble}"
-            for name, post in self._posts.items()
-            if post.trouble
+            name: f"The back end {name} is in trouble, and is tried again: {worker.trouble}"
+            for name, worker in self._workers.items()
+            if worker.trouble
         }
 
     def is_due(self) -> bool:
         """Cheap enough to ask many times a second."""
         earlier, self._version = self._version, self._ledger.version()
-        has_news = earlier != self._version or any(post.has_news for post in self._posts.values())
-        return has_news or abs(self._clock() - self._now) >= _PAUSE
+        has_changed = earlier != self._version or any(worker.has_result for worker in self._workers.values())
+        return has_changed or abs(self._clock() - self._now) >= _CYCLE_SECONDS
 
-    def turn(self) -> None:
+    def run_cycle(self) -> None:
         self._own_troubles = {}
         now = self._read_clock()
         try:
@@ -103,43 +107,47 @@ class Enforcer:
             if asked_at := self._emergency.asked_at:
                 self._ledger.withdraw_all("an operator", min(asked_at, now))
                 self._emergency.reset()
-            self._take_outcomes(now)
-            self._send_orders(self._follow_policy(now))
+            self._record_results(now)
+            self._send_desired_states(self._follow_policy(now))
             if self._lost_at is not None and self._uptime() - self._lost_at < _LOSS_SECONDS:
                 self._own_troubles[f"lost {self._lost_at}"] = _LOSS
             self._report(now)
         except InputError as error:
             self._own_troubles["store"] = f"{error}; rules run out, and no new ones are made"
-            self._run_out(now)
+            self._withdraw_only(now)
             with suppress(StoreError):
                 self._report(now)
 
     def wait(self, seconds: float | None = None) -> None:
-        """For the back ends to finish what they were sent."""
-        for post in self._posts.values():
-            post.wait(seconds)
+        """Wait for the back ends to finish what they were sent."""
+        for worker in self._workers.values():
+            worker.wait(seconds)
 
     def stop(self) -> None:
         """Withdraw what cannot expire by itself. It stays wanted, so the next enforcer puts it back."""
         self.wait(_STOP_SECONDS)
-        lasting = {name: post for name, post in self._posts.items() if not post.backend.expires_by_itself}
-        for post in lasting.values():
-            post.collect()
+        lasting = {
+            name: worker for name, worker in self._workers.items() if not worker.backend.expires_by_itself
+        }
+        for worker in lasting.values():
+            worker.collect()
         deadline, tries = time.monotonic() + _STOP_SECONDS, 3
-        while tries and time.monotonic() < deadline and (used := [p for p in lasting.values() if p.is_used]):
-            for post in used:
-                post.send(Order(), at_once=True)
+        while tries and time.monotonic() < deadline:
+            if not (used := [worker for worker in lasting.values() if worker.is_used]):
+                break
+            for worker in used:
+                worker.send(DesiredState(), force=True)
             self.wait(deadline - time.monotonic())
-            outcomes = [post.collect() for post in used]
-            tries -= not any(outcome and outcome.strays for outcome in outcomes)
-        for post in self._posts.values():
-            post.close()
+            results = [worker.collect() for worker in used]
+            tries -= not any(result and result.orphans for result in results)
+        for worker in self._workers.values():
+            worker.close()
         self._read_clock()
         self._shift_ledger()
-        self._take_outcomes(self._now)
+        self._record_results(self._now)
         self._change(
             [
-                Change(entry, {"state": entry.fate or State.WITHDRAWN})
+                Change(entry, {"state": entry.final_state})
                 if entry.state == State.WITHDRAWING
                 else Change(entry, {"state": State.PENDING, "why": _STOPPED})
                 for entry in self._ledger.entries(live_only=True)
@@ -152,53 +160,54 @@ class Enforcer:
     def _read_clock(self) -> float:
         before, self._now = self._uptime(), self._clock()
         boot_time = self._now - before
-        is_exact = self._uptime() - before < _LEAST_STEP / 2  # the process was not paused in between
-        if is_exact and abs(step := boot_time - self._boot_time) >= _LEAST_STEP:
-            self._boot_time, self._step = boot_time, self._step + step
-            for post in self._posts.values():
-                post.shift(step)
+        is_exact = self._uptime() - before < _LEAST_STEP_SECONDS / 2  # the process was not paused in between
+        if is_exact and abs(step := boot_time - self._boot_time) >= _LEAST_STEP_SECONDS:
+            self._boot_time, self._step_seconds = boot_time, self._step_seconds + step
+            for worker in self._workers.values():
+                worker.shift(step)
         return self._now
 
     def _shift_ledger(self) -> None:
-        if abs(self._step) >= _LEAST_STEP:
-            self._ledger.shift(self._step, max(self._known, default=0), self._now)
-        self._step = 0
+        if abs(self._step_seconds) >= _LEAST_STEP_SECONDS:
+            self._ledger.shift(self._step_seconds, max(self._known, default=0), self._now)
+        self._step_seconds = 0
 
     def _restore(self) -> None:
         self._ledger.restore(self._known.values(), self._known_status, self._now)
         self._emergency.prepare()
         self._status, self._lost_at = {}, self._uptime()
 
-    def _run_out(self, now: float) -> None:
-        """While the ledger cannot be written, rules only go: by their leases, or when they are withdrawn."""
+    def _withdraw_only(self, now: float) -> None:
+        """While the ledger cannot be written, rules still expire or are withdrawn, but none is added."""
         is_clearing, unwanted = bool(self._emergency.asked_at), set()
         with suppress(StoreError):
             unwanted = {
                 entry.number for entry in self._ledger.entries(live_only=True) if entry.state not in WANTED
             }
-        for post in self._posts.values():
-            post.collect()
+        for worker in self._workers.values():
+            worker.collect()
             left = {
                 number: action
-                for number, action in post.order.actions.items()
+                for number, action in worker.desired.actions.items()
                 if action.expires > now and number not in unwanted and not is_clearing
             }
-            if post.is_used:
-                post.send(replace(post.order, actions=left))
-        if is_clearing and not any(post.is_used for post in self._posts.values()):
+            if worker.is_used:
+                worker.send(replace(worker.desired, actions=left))
+        if is_clearing and not any(worker.is_used for worker in self._workers.values()):
             self._emergency.confirm()
 
     def _change(self, changes: Sequence[Change]) -> None:
         for entry in self._ledger.change(changes, self._now):
             self._known[entry.number] = entry
-            self._tell(entry)
+            self._on_change(entry)
 
-    def _take_outcomes(self, now: float) -> None:
-        for name, post in self._posts.items():
-            if outcome := post.collect():
+    def _record_results(self, now: float) -> None:
+        for name, worker in self._workers.items():
+            if result := worker.collect():
                 entries = [entry for entry in self._ledger.entries(live_only=True) if entry.backend == name]
-                self._change([change for entry in entries if (change := _as_found(entry, outcome, now))])
-                for number in set(outcome.strays) - {entry.number for entry in entries}:
+                changes = (_change_after_round(entry, result, now) for entry in entries)
+                self._change(list(filter(None, changes)))
+                for number in set(result.orphans) - {entry.number for entry in entries}:
                     self._ledger.note("removed", f"{name} had a rule {number} that is not wanted")
 
     def _open_incidents(self) -> list[Incident]:
@@ -210,28 +219,30 @@ class Enforcer:
             )
             return []
 
-    def _follow_policy(self, now: float) -> Situation:
+    def _follow_policy(self, now: float) -> PolicyInput:
         settings, ledger = self.guards.settings, self._ledger
         incidents = self._open_incidents()
         status = self._known_status = ledger.enforcer_status()
         entries = ledger.recent(now - settings.longest_hold_seconds, [incident.id for incident in incidents])
         self._known = {entry.number: entry for entry in entries}
-        situation = Situation(
+        inputs = PolicyInput(
             now=now,
             incidents=incidents,
             entries=entries,
             counters={
-                number: counter for post in self._posts.values() for number, counter in post.counters.items()
+                number: counter
+                for worker in self._workers.values()
+                for number, counter in worker.counters.items()
             },
             is_paused=status.paused_until is not None,
             cleared_at=status.cleared_at or 0,
         )
         try:
-            wanted = plan(situation, self._backends, self.guards)
+            wanted = plan(inputs, self._backends, self.guards)
             numbers = ledger.propose(wanted.new, status, now) if wanted.new else []
         except (ArithmeticError, AttributeError, TypeError, ValueError) as error:
             self._own_troubles["policy"] = f"The state holds a malformed incident or rule: {error!r}"
-            return replace(situation, incidents=())
+            return replace(inputs, incidents=())
         if wanted.unserved:
             self._own_troubles["unserved"] = (
                 f"{wanted.unserved:,} more floods wait for a rule: most_rules is {settings.most_rules}"
@@ -239,24 +250,25 @@ class Enforcer:
         self._change(wanted.changes)
         for number, entry in zip(numbers, wanted.new, strict=False):
             if entry.state == State.WAITING:
-                self._tell(replace(entry, number=number))
-        return situation
+                self._on_change(replace(entry, number=number))
+        return inputs
 
-    def _send_orders(self, situation: Situation) -> None:
-        now, entries = situation.now, self._ledger.entries(live_only=True)
+    def _send_desired_states(self, inputs: PolicyInput) -> None:
+        now, entries = inputs.now, self._ledger.entries(live_only=True)
         self._known |= {entry.number: entry for entry in entries}
-        weight = weights(situation, entries)
+        weight = weights(inputs, entries)
 
         def rank(entry: Entry) -> tuple[float, bool, int]:
-            """The largest first. One that has a place under the cap yields only to a much larger one."""
-            has_place = entry.state in (*IN_EFFECT, State.FAILING, State.DRY_RUN)
-            return -weight[entry.number] * (DISPLACING if has_place else 1), not has_place, entry.number
+            """Largest flood first. A rule that already has a slot yields only to a much larger one."""
+            has_slot = entry.state in (*IN_EFFECT, State.FAILING, State.DRY_RUN)
+            factor = DISPLACEMENT_FACTOR if has_slot else 1
+            return -weight[entry.number] * factor, not has_slot, entry.number
 
         entries.sort(key=rank)
-        actions: dict[str, dict[int, Action]] = {name: {} for name in self._posts}
+        actions: dict[str, dict[int, Action]] = {name: {} for name in self._workers}
         self._change([change for entry in entries for change in self._guard(entry, actions, now)])
         is_enabled = self.guards.settings.enabled
-        for name, post in self._posts.items():
+        for name, worker in self._workers.items():
             if is_enabled:
                 altered = [
                     entry.number
@@ -264,28 +276,29 @@ class Enforcer:
                     if entry.number in actions[name]
                     and actions[name][entry.number].rule != (entry.narrowed or entry.rule)
                 ]
-                post.is_used |= bool(actions[name])
-                order = Order(actions[name], self.guards.trusted, self.guards.never_mitigated, altered)
-                post.send(order, at_once=_awaits_reading(entries, name, post))
-            elif post.is_used:  # from before the dry run
-                post.send(Order())
+                desired = DesiredState(
+                    actions[name], self.guards.trusted, self.guards.never_mitigated, altered
+                )
+                worker.send(desired, force=_awaits_reading(entries, name, worker))
+            elif worker.is_used:  # from before the dry run
+                worker.send(DesiredState())
 
     def _guard(self, entry: Entry, actions: dict[str, dict[int, Action]], now: float) -> Iterator[Change]:
-        """Put it among its back end's actions if it may be there."""
-        settings, post = self.guards.settings, self._posts.get(entry.backend)
-        is_untouched = not post or not (settings.enabled or post.is_used)
+        """Add the entry to its back end's actions if the guards allow it, and yield its changes."""
+        settings, worker = self.guards.settings, self._workers.get(entry.backend)
+        is_untouched = not worker or not (settings.enabled or worker.is_used)
         if entry.state not in STANDING:
             if is_untouched:
-                yield Change(entry, {"state": entry.fate or State.WITHDRAWN})
+                yield Change(entry, {"state": entry.final_state})
             return
         if entry.expires <= now:
             yield ending(entry, State.EXPIRED, "its lease ran out")
             return
-        if not post:
+        if not worker:
             yield ending(entry, State.REFUSED, f"there is no back end {entry.backend}")
             return
         try:
-            action = self.guards.admit(entry, post.backend, now)
+            action = self.guards.admit(entry, worker.backend, now)
         except InputError as error:
             yield ending(entry, State.REFUSED, str(error))
             return
@@ -315,7 +328,7 @@ class Enforcer:
         status: dict[str, object] = {
             "has_stopped": has_stopped,
             "is_dry_run": not self.guards.settings.enabled,
-            "troubles": {name: post.trouble for name, post in self._posts.items()},
+            "troubles": {name: worker.trouble for name, worker in self._workers.items()},
             "own_troubles": list(self._own_troubles.values()),
             "remedies": {name: sorted(backend.remedies) for name, backend in self._backends.items()},
         }
@@ -324,9 +337,9 @@ class Enforcer:
             self._status, self._last_report = status, now
 
 
-def _awaits_reading(entries: Sequence[Entry], name: str, post: Post) -> bool:
-    """One that was withdrawn before it was ever sent changes no order."""
-    return not post.trouble and any(
+def _awaits_reading(entries: Sequence[Entry], name: str, worker: BackendWorker) -> bool:
+    """A rule withdrawn before it was ever sent leaves the desired state as it was, so a round is forced."""
+    return not worker.trouble and any(
         entry.backend == name and entry.state == State.WITHDRAWING for entry in entries
     )
 
@@ -335,16 +348,16 @@ def _narrowed(entry: Entry, action: Action) -> object:
     return None if action.rule == entry.rule else action.rule
 
 
-def _as_found(entry: Entry, outcome: Outcome, now: float) -> Change | None:
-    action, found = outcome.order.actions.get(entry.number), (outcome.found or {}).get(entry.number)
+def _change_after_round(entry: Entry, result: RoundResult, now: float) -> Change | None:
+    action, found = result.desired.actions.get(entry.number), (result.found or {}).get(entry.number)
     if entry.state == State.WITHDRAWING:
-        is_gone = outcome.found is not None and not found and not action
-        return Change(entry, {"state": entry.fate or State.WITHDRAWN}) if is_gone else None
+        is_gone = result.found is not None and not found and not action
+        return Change(entry, {"state": entry.final_state}) if is_gone else None
     if not action or entry.state not in WANTED:
         return None
-    error = outcome.errors.get(entry.number)
+    error = result.errors.get(entry.number)
     fields: dict[str, object]
-    if found and found.is_whole and not (error and entry.number in outcome.order.altered):
+    if found and found.is_whole and not (error and entry.number in result.desired.altered):
         state = State.ENFORCED if found.is_enforced else State.ANNOUNCED
         fields = {"state": state, "packets": found.packets, "narrowed": _narrowed(entry, action)}
         if entry.state == State.FAILING or entry.why.startswith((_NO_ROOM, _STOPPED)):
@@ -352,7 +365,7 @@ def _as_found(entry: Entry, outcome: Outcome, now: float) -> Change | None:
     elif action.expires <= now + 1:  # it has just run out by itself
         return None
     else:
-        why = outcome.trouble if outcome.found is None else error or "the back end does not show it"
+        why = result.trouble if result.found is None else error or "the back end does not show it"
         fields = {"state": State.FAILING, "why": why}
     fields = {name: value for name, value in fields.items() if value != getattr(entry, name)}
     return Change(entry, fields) if fields else None

@@ -1,16 +1,22 @@
-"""The last word before a back end. It trusts the enforcer's own settings, and nothing in the ledger."""
+"""The guards check every rule before it reaches a back end. They trust the settings, never the ledger."""
 
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from ipaddress import collapse_addresses, ip_network
+from ipaddress import ip_network
 from pathlib import Path
 
-from floodline.config.mitigation import MitigationSettings, Step
-from floodline.enforcer.backends.backend import Backend
+from floodline.backends.backend import Backend
+from floodline.config.mitigation import MitigationSettings, PolicyStep
 from floodline.errors import InputError
-from floodline.rules.overlap import RANGE_FIELDS, networks_without, ports_without, ranges_meet
+from floodline.rules.overlap import (
+    RANGE_FIELDS,
+    merged_networks,
+    networks_without,
+    ports_without,
+    ranges_overlap,
+)
 from floodline.rules.rule import ROUTES, Action, Remedy, Rule
 from floodline.rules.words import network_in_words
 from floodline.store.entries import Entry
@@ -51,7 +57,7 @@ class Guards:
         return [piece for part, bits in zip(parts, extra_bits, strict=True) for piece in part.subnets(bits)]
 
     def admit(self, entry: Entry, backend: Backend, now: float) -> Action:
-        """What the back end may do of it. Raises RefusedError, or the back end's InexpressibleError."""
+        """The entry as an action, narrowed if need be. Raises RefusedError or InexpressibleError."""
         if not (_is_well_formed(entry.rule) and 0 < entry.number <= _HIGHEST_NUMBER):
             raise RefusedError("it is malformed")
         self._check_destination(entry)
@@ -72,7 +78,7 @@ class Guards:
             action = replace(action, rule=self._sparing_management(action.rule))
             if action.rule.sources and not networks_without(action.rule.sources, self.trusted):
                 raise RefusedError("its sources are trusted")
-            if not backend.can_spare(action):
+            if not backend.can_spare:
                 action = self._with_exceptions(action)
         backend.check(action)
         return action
@@ -110,7 +116,7 @@ class Guards:
             rule = Rule(destination=host, protocol=UDP, source_ports=_DNS)
             action = Action(number=1, remedy=Remedy.FILTER, rule=rule, expires=0)
             try:
-                backend.check(action if backend.can_spare(action) else self._with_exceptions(action))
+                backend.check(action if backend.can_spare else self._with_exceptions(action))
             except InputError as error:
                 yield f"{name} cannot take an IPv{version} filter, such as for DNS amplification: {error}."
 
@@ -125,7 +131,7 @@ class Guards:
 
     def _check_step(self, entry: Entry) -> None:
         policy = self.settings.policy_for(entry.rule.destination)
-        step: Step = "limit"
+        step: PolicyStep = "limit"
         if entry.remedy in ROUTES:
             step = "divert" if entry.remedy == Remedy.DIVERT else "blackhole"
         elif entry.remedy == Remedy.FILTER and (entry.rule.limit_pps or 0) < policy.limit_pps:
@@ -152,7 +158,7 @@ class Guards:
 
     def _sparing_management(self, rule: Rule) -> Rule:
         ports = self.settings.management_ports
-        is_hit = ports and ranges_meet(rule.destination_ports, tuple((port, port) for port in ports))
+        is_hit = ports and ranges_overlap(rule.destination_ports, tuple((port, port) for port in ports))
         if not is_hit or rule.protocol not in (None, TCP) or _is_for_fragments(rule):
             return rule
         if rule.protocol is None or not (left := ports_without(rule.destination_ports, ports)):
@@ -160,13 +166,13 @@ class Guards:
         return replace(rule, destination_ports=left)
 
     def _with_exceptions(self, action: Action) -> Action:
-        """Each costs the back end a route, so a rule gets only those that it could hit."""
+        """Each exception costs the back end a route, so a rule gets only those that it could hit."""
         rule = _sparing_ipv6_control(action.rule)
         untrusted = (
             one for one in rule.sources if not any(contains(trusted, one) for trusted in self.trusted)
         )
         rule = replace(rule, sources=tuple(untrusted))
-        # Nobody listed the resolvers, so only their answers count.
+        # The resolvers are trusted implicitly, so only their DNS answers are spared.
         trusted = self.trusted if _may_match_dns_answers(rule) else self._listed
         sources = rule.sources or (_everywhere(rule),)
         if not rule.sources and _everywhere(rule) in trusted:
@@ -183,7 +189,7 @@ def _may_match_dns_answers(rule: Rule) -> bool:
     """Also their later fragments, which have no ports."""
     return (
         rule.protocol in (None, TCP, UDP)
-        and ranges_meet(rule.source_ports, _DNS)
+        and ranges_overlap(rule.source_ports, _DNS)
         and not rule.flags_clear & ACK
     )
 
@@ -212,10 +218,8 @@ def resolvers_in(files: Iterable[Path]) -> Iterator[Network]:
                     yield found
 
 
-def _collapsed(networks: Iterable[Network]) -> list[Network]:
-    networks = list(networks)
-    versions = ([network for network in networks if network.version == version] for version in (4, 6))
-    return [network for same in versions for network in collapse_addresses(same)]  # type: ignore[type-var]
+def _collapsed(networks: Sequence[Network]) -> list[Network]:
+    return merged_networks(networks, 4) + merged_networks(networks, 6)
 
 
 def _everywhere(rule: Rule) -> Network:
@@ -228,7 +232,7 @@ def _is_for_fragments(rule: Rule) -> bool:
 
 
 def _is_well_formed(rule: Rule) -> bool:
-    """Its values go into commands, so they must be numbers and addresses, and mean what they seem to."""
+    """A rule's values go into commands, so they must be numbers and addresses, and mean what they seem to."""
 
     def is_number(value: object, top: int, bottom: int = 0) -> bool:
         return type(value) is int and bottom <= value <= top

@@ -1,15 +1,15 @@
-"""The entries that an incident's filter comes to under a policy, whatever is installed already."""
+"""Turns an incident's filter into proposed entries under its policy, regardless of what is installed."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 from statistics import fmean, median_low
 
+from floodline.backends.backend import Backend
 from floodline.config.mitigation import PolicySettings
 from floodline.detection.results import FilterRule, Incident
 from floodline.detection.severity import Floors
-from floodline.enforcer.backends.backend import Backend
 from floodline.enforcer.guards import Guards
-from floodline.rules.overlap import ranges_meet
+from floodline.rules.overlap import ranges_overlap
 from floodline.rules.rule import Remedy, Rule
 from floodline.store.entries import Entry, State
 from floodline.traffic.record import SYN, TCP, UDP
@@ -40,7 +40,7 @@ def filters_for(
                 continue
             share = found.attack_share / len(pieces)
             entry = replace(
-                draft(incident, name, Remedy.FILTER, replace(found.rule, destination=piece), guards),
+                new_entry(incident, name, Remedy.FILTER, replace(found.rule, destination=piece), guards),
                 attack_share=share,
                 collateral=found.collateral,
                 connection_collateral=found.connection_collateral,
@@ -63,7 +63,7 @@ def filters_for(
                     why=f"{entry.why}; the sensor started during the attack, so this may cut clients off",
                 )
             else:
-                yield _within(policy, entry, found, ordinary_pps)
+                yield _fitted_to_policy(policy, entry, found, ordinary_pps)
 
 
 def acts_on(incident: Incident, policy: PolicySettings) -> bool:
@@ -80,12 +80,12 @@ def _is_large_enough(incident: Incident, policy: PolicySettings) -> bool:
 
 
 def size_of(incident: Incident) -> float:
-    """Packets a second, or as many as its bits are worth. A peak never falls, so a ranking by it is calm."""
+    """Packets a second, or the equivalent of its bit rate. A peak never falls, so the ranking is stable."""
     return max(incident.peak_pps, incident.peak_bps * _FLOORS.major_pps / _FLOORS.major_bps)
 
 
-def draft(incident: Incident, backend: str, remedy: Remedy, rule: Rule, guards: Guards) -> Entry:
-    """Without its lease."""
+def new_entry(incident: Incident, backend: str, remedy: Remedy, rule: Rule, guards: Guards) -> Entry:
+    """An entry that has no lease yet."""
     waits = guards.settings.needs_approval(rule.destination, is_blackhole=remedy == Remedy.BLACKHOLE)
     return Entry(
         incident=incident.id,
@@ -100,7 +100,7 @@ def draft(incident: Incident, backend: str, remedy: Remedy, rule: Rule, guards: 
 
 
 def attack_pps(incident: Incident) -> float:
-    """In the last seconds in which it was seen."""
+    """The attack's mean rate in the last seconds in which it was seen."""
     timeline = incident.timeline
     last = int((incident.end - timeline.start).total_seconds() // timeline.step_seconds)
     steps = [pps for pps in timeline.attack_pps[: last + 1][-_RECENT_SECONDS:] if pps]
@@ -112,12 +112,12 @@ def _may_hit_unseen_clients(incident: Incident, rule: Rule) -> bool:
     lead_in = (incident.start - incident.timeline.start).total_seconds()
     # The filter search limits what clients send. Of UDP, only a reflection is sure to be something else.
     is_for_a_service = rule.limit_pps is not None or (
-        rule.protocol == UDP and rule.fragment in (None, "none") and ranges_meet(rule.source_ports, _DNS)
+        rule.protocol == UDP and rule.fragment in (None, "none") and ranges_overlap(rule.source_ports, _DNS)
     )
     return lead_in < _LEAST_LEAD_IN_SECONDS and is_for_a_service and not rule.sources
 
 
-def _is_over(found: FilterRule, policy: PolicySettings) -> bool:
+def _exceeds_collateral(found: FilterRule, policy: PolicySettings) -> bool:
     return max(found.collateral or 0, found.connection_collateral or 0) > policy.most_collateral
 
 
@@ -125,11 +125,11 @@ def _needs_proxy(incident: Incident, found: FilterRule, policy: PolicySettings) 
     is_syn_flood = found.rule.flags_set == SYN and any(
         vector.name == "syn-flood" for vector in incident.vectors
     )
-    return is_syn_flood and (found.rule.limit_pps is not None or _is_over(found, policy))
+    return is_syn_flood and (found.rule.limit_pps is not None or _exceeds_collateral(found, policy))
 
 
-def _within(policy: PolicySettings, entry: Entry, found: FilterRule, ordinary_pps: float) -> Entry:
-    is_costly = found.collateral is None or _is_over(found, policy)
+def _fitted_to_policy(policy: PolicySettings, entry: Entry, found: FilterRule, ordinary_pps: float) -> Entry:
+    is_costly = found.collateral is None or _exceeds_collateral(found, policy)
     if is_costly:
         cause = "unknown" if found.collateral is None else "over the limit"
         entry = replace(entry, why=f"{entry.why}; its collateral is {cause}")

@@ -1,4 +1,7 @@
-"""One back end, worked from a thread of its own so that a slow one holds up nobody else."""
+"""A worker thread for each back end, so that a slow one does not delay the others.
+
+In one round, it reads what is installed, applies the difference to the desired state, and reads back.
+"""
 
 import time
 from collections import deque
@@ -7,86 +10,87 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field, replace
 from functools import partial
 
+from floodline.backends.backend import Backend, BackendError, Installed
 from floodline.detection.results import LONGEST_DELAY_SECONDS
-from floodline.enforcer.backends.backend import Backend, BackendError, Installed
-from floodline.enforcer.policy import PEAK_SECONDS, Counter
+from floodline.enforcer.policy import PEAK_SECONDS, MatchRate
 from floodline.errors import InputError
 from floodline.rules.rule import Action
 from floodline.traffic.addresses import Network
 
-_BUSY_PAUSE, _IDLE_PAUSE = 1, 5  # seconds between readings
-_ROUND_SECONDS = 3  # then what is done is read back, and newer wishes get their turn
-_SHORTEST_READING = 0.5
+_BUSY_POLL_SECONDS, _IDLE_POLL_SECONDS = 1, 5  # between readings
+_ROUND_SECONDS = 3  # then the round ends, so that a newer desired state can be applied
+_SHORTEST_READING_SECONDS = 0.5
 
 
 @dataclass(frozen=True, slots=True)
-class Order:
+class DesiredState:
     """All that the back end should have, the most urgent first."""
 
     actions: Mapping[int, Action] = field(default_factory=dict)
     sources: Sequence[Network] = ()  # to spare
     hosts: Sequence[Network] = ()
-    altered: Collection[int] = ()  # what is there under these numbers is another rule
+    altered: Collection[int] = ()  # the back end has a different rule under these numbers
 
 
 @dataclass(frozen=True, slots=True)
-class Outcome:
-    order: Order
+class RoundResult:
+    desired: DesiredState
     at: float
     found: Mapping[int, Installed] | None  # None if it could not be read
     errors: Mapping[int, str] = field(default_factory=dict)
-    strays: Sequence[int] = ()  # withdrawn, since the order did not have them
+    orphans: Sequence[int] = ()  # found but not desired, and withdrawn
     trouble: str | None = None
 
 
-class Post:
-    def __init__(self, name: str, backend: Backend, clock: Callable[[], float]) -> None:
+class BackendWorker:
+    def __init__(self, name: str, backend: Backend, clock: Callable[[], float], *, is_used: bool) -> None:
         self.backend = backend
-        self.order = Order()
+        self.desired = DesiredState()
         self.trouble: str | None = None
-        self.is_used = False  # it may hold something of ours
-        self.counters: dict[int, Counter] = {}
+        self.is_used = is_used  # whether the back end may have rules of ours
+        self.counters: dict[int, MatchRate] = {}
         self._clock, self._due = clock, 0.0
         self._readings: dict[int, deque[tuple[float, int, float]]] = {}  # time, packets, rate
         self._thread = ThreadPoolExecutor(1, f"floodline-{name}")
-        self._round: Future[Outcome] | None = None
+        self._round: Future[RoundResult] | None = None
         # These belong to the thread.
         self._given: dict[int, Action] = {}
         self._failures: dict[int, int] = {}
         self._spared: object = None
 
     @property
-    def has_news(self) -> bool:
+    def has_result(self) -> bool:
         return bool(self._round and self._round.done())
 
-    def send(self, order: Order, *, at_once: bool = False) -> None:
+    def send(self, desired: DesiredState, *, force: bool = False) -> None:
         """Start a round, if none is going on and there is a change or it is time to look."""
         now = self._clock()
-        if not self._round and (at_once or order != self.order or not 0 < self._due - now <= _IDLE_PAUSE):
-            self.order, self._due = (
-                order,
-                now + (_BUSY_PAUSE if order.actions or self.trouble else _IDLE_PAUSE),
-            )
-            self._round = self._thread.submit(self._reconcile, order)
+        self.is_used |= bool(desired.actions)
+        if not self._round and (
+            force or desired != self.desired or not 0 < self._due - now <= _IDLE_POLL_SECONDS
+        ):
+            self.desired = desired
+            self._due = now + (_BUSY_POLL_SECONDS if desired.actions or self.trouble else _IDLE_POLL_SECONDS)
+            self._round = self._thread.submit(self._reconcile, desired)
 
-    def collect(self) -> Outcome | None:
+    def collect(self) -> RoundResult | None:
         if not (self._round and self._round.done()):
             return None
-        outcome, self._round = self._round.result(), None
-        self.trouble = outcome.trouble
+        result, self._round = self._round.result(), None
+        self.trouble = result.trouble
         if self.trouble:
-            self._due = min(self._due, outcome.at + _BUSY_PAUSE)
-        self.is_used = bool(outcome.found is None or outcome.found or outcome.order.actions)
-        self._count(outcome)
-        return outcome
+            self._due = min(self._due, result.at + _BUSY_POLL_SECONDS)
+        self.is_used = bool(result.found is None or result.found or result.desired.actions)
+        self._update_rates(result)
+        return result
 
     def shift(self, seconds: float) -> None:
         """The clock has stepped. No rate is worked out across that."""
         moved = {
             number: replace(action, expires=action.expires + seconds)
-            for number, action in self.order.actions.items()
+            for number, action in self.desired.actions.items()
         }
-        self.order, self.counters, self._readings = replace(self.order, actions=moved), {}, {}
+        self.desired, self.counters, self._readings = replace(self.desired, actions=moved), {}, {}
 
     def wait(self, seconds: float | None = None) -> None:
         if self._round:
@@ -95,76 +99,76 @@ class Post:
     def close(self) -> None:
         self._thread.shutdown(wait=False)
 
-    def _count(self, outcome: Outcome) -> None:
+    def _update_rates(self, result: RoundResult) -> None:
         counts = {
             number: counters.packets
-            for number, counters in (outcome.found or {}).items()
+            for number, counters in (result.found or {}).items()
             if counters.packets is not None
         }
         self._readings = {number: self._readings.get(number) or deque() for number in counts}
         self.counters = {number: counter for number, counter in self.counters.items() if number in counts}
         for number, readings in self._readings.items():
             if not readings:
-                readings.append((outcome.at, counts[number], 0))
-            elif abs(seconds := outcome.at - readings[-1][0]) >= _SHORTEST_READING:
+                readings.append((result.at, counts[number], 0))
+            elif abs(seconds := result.at - readings[-1][0]) >= _SHORTEST_READING_SECONDS:
                 pps = max((counts[number] - readings[-1][1]) / seconds, 0)
-                readings.append((outcome.at, counts[number], pps))
-                while abs(outcome.at - readings[0][0]) > PEAK_SECONDS:
+                readings.append((result.at, counts[number], pps))
+                while abs(result.at - readings[0][0]) > PEAK_SECONDS:
                     readings.popleft()
                 peaks = [
                     (at, rate)
                     for at, rate in (self.counters[number].earlier_peaks if number in self.counters else ())
-                    if rate > pps and 0 <= outcome.at - at <= LONGEST_DELAY_SECONDS + PEAK_SECONDS
+                    if rate > pps and 0 <= result.at - at <= LONGEST_DELAY_SECONDS + PEAK_SECONDS
                 ]
                 recent_peak = max(rate for *_, rate in readings)
-                self.counters[number] = Counter(outcome.at, pps, recent_peak, [*peaks, (outcome.at, pps)])
+                self.counters[number] = MatchRate(result.at, pps, recent_peak, [*peaks, (result.at, pps)])
 
-    def _reconcile(self, order: Order) -> Outcome:
+    def _reconcile(self, desired: DesiredState) -> RoundResult:
         try:
-            return self._bring_about(order)
+            return self._apply(desired)
         except Exception as error:  # noqa: BLE001 (one back end's fault must not strand the others' rules)
             self._spared = None
-            return Outcome(order, self._clock(), None, trouble=str(error) or repr(error))
+            return RoundResult(desired, self._clock(), None, trouble=str(error) or repr(error))
 
-    def _bring_about(self, order: Order) -> Outcome:
+    def _apply(self, desired: DesiredState) -> RoundResult:
         found = self.backend.installed()
-        strays = sorted(found.keys() - order.actions.keys())
-        missing = {number for number in order.actions if number not in found or not found[number].is_whole}
+        orphans = sorted(found.keys() - desired.actions.keys())
+        missing = {number for number in desired.actions if number not in found or not found[number].is_whole}
         due = [
             number
-            for number, action in order.actions.items()
+            for number, action in desired.actions.items()
             if number in missing or self._given.get(number) != action
         ]
-        jobs = {number: partial(self.backend.withdraw, number) for number in strays}
-        errors = self._work(jobs)
+        jobs = {number: partial(self.backend.withdraw, number) for number in orphans}
+        errors = self._run_jobs(jobs)
         # Whatever removed a rule may have removed the exceptions too.
-        if order.actions and (missing or self._spared != (order.sources, order.hosts)):
-            self.backend.spare(order.sources, order.hosts)
-            self._spared = order.sources, order.hosts
-        installs = {number: partial(self._install, order, number, number in found) for number in due}
-        errors |= self._work(installs)
-        self._given = {number: given for number, given in self._given.items() if number in order.actions}
+        if desired.actions and (missing or self._spared != (desired.sources, desired.hosts)):
+            self.backend.spare(desired.sources, desired.hosts)
+            self._spared = desired.sources, desired.hosts
+        installs = {number: partial(self._install, desired, number, number in found) for number in due}
+        errors |= self._run_jobs(installs)
+        self._given = {number: given for number, given in self._given.items() if number in desired.actions}
         self._failures = {number: count for number, count in self._failures.items() if number in errors}
         if jobs or installs:
             found = self.backend.installed()
-        gone = [number for number in strays if number not in found]
+        gone = [number for number in orphans if number not in found]
         errors |= {
-            number: "it is still there" for number in strays if number in found and number not in errors
+            number: "it is still there" for number in orphans if number in found and number not in errors
         }
         trouble = next((f"rule {number}: {error}" for number, error in errors.items()), None)
-        return Outcome(order, self._clock(), found, errors, gone, trouble)
+        return RoundResult(desired, self._clock(), found, errors, gone, trouble)
 
-    def _install(self, order: Order, number: int, is_there: bool) -> None:
-        action, given = order.actions[number], self._given.get(number)
+    def _install(self, desired: DesiredState, number: int, is_there: bool) -> None:
+        action, given = desired.actions[number], self._given.get(number)
         is_altered = (
-            (given.remedy, given.rule) != (action.remedy, action.rule) if given else number in order.altered
+            (given.remedy, given.rule) != (action.remedy, action.rule) if given else number in desired.altered
         )
         if is_there and is_altered:
             self.backend.withdraw(number)
         self.backend.install(action)
         self._given[number] = action
 
-    def _work(self, jobs: Mapping[int, Callable[[], None]]) -> dict[int, str]:
+    def _run_jobs(self, jobs: Mapping[int, Callable[[], None]]) -> dict[int, str]:
         """Those that keep failing go last, so that they cannot starve the rest."""
         errors, deadline = {}, time.monotonic() + _ROUND_SECONDS
         for number in sorted(jobs, key=lambda number: self._failures.get(number, 0)):

@@ -1,1 +1,1 @@
-"""Where news of incidents goes: files, notifications and a script."""
+"""Where incident events go: files, notifications and a script."""

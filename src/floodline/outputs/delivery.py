@@ -1,4 +1,4 @@
-"""A thread and a bounded queue between detection and one receiver."""
+"""A bounded queue with a thread that delivers to one receiver and retries, so that detection never waits."""
 
 import threading
 import time
@@ -12,7 +12,7 @@ from floodline.health import Health
 Item = TypeVar("Item")
 
 CAPACITY = 2000
-_FIRST_RETRY = 0.25  # seconds; it doubles
+_FIRST_RETRY_SECONDS = 0.25  # it doubles
 
 
 class DeliveryError(Exception):
@@ -68,7 +68,7 @@ class Courier(Generic[Item]):
         return 0
 
     def _offer(self, item: Item, *, minor: bool = False) -> bool:
-        """Queue the item if there is room, or a minor one to give way."""
+        """Queue the item, dropping the oldest minor one if the queue is full. Returns whether it fitted."""
         with self._changed:
             if len(self._waiting) >= CAPACITY:
                 self._counts["dropped"] += 1
@@ -101,7 +101,7 @@ class Courier(Generic[Item]):
 
     def _carry(self) -> None:
         items: list[Item] = []
-        delay = _FIRST_RETRY
+        delay = _FIRST_RETRY_SECONDS
         for attempt in count(1):
             items += self._take(self.at_once - len(items))
             is_last = self._is_closing or attempt == self.most_attempts

@@ -50,7 +50,7 @@ class _Call:
 
 
 @dataclass(slots=True)
-class _Hold:
+class _ActiveBan:
     ban: Ban
     incidents: dict[str, Host] = field(default_factory=dict)  # it is lifted when the last of them ends
 
@@ -64,8 +64,8 @@ class Hook(Courier[_Call]):
         super().__init__("The script")
         self._script: Script | None = None
         self._policy = BanPolicy()
-        self._holds: dict[tuple[str, str], _Hold] = {}
-        self._held_by: dict[str, set[tuple[str, str]]] = {}
+        self._active: dict[tuple[str, str], _ActiveBan] = {}
+        self._bans_of: dict[str, set[tuple[str, str]]] = {}
         self._journal = journal
         self._left_over = _read_journal(journal) if journal else []
         # The rest belongs to the thread.
@@ -81,8 +81,8 @@ class Hook(Courier[_Call]):
         """
         if self._script:
             is_kept = script is not None and script.path == self._script.path
-            for key, hold in list(self._holds.items()):
-                for incident, host in list(hold.incidents.items()):
+            for key, active in list(self._active.items()):
+                for incident, host in list(active.incidents.items()):
                     if not (is_kept and policy.bans(host)):
                         self._release(key, incident, self._script)
         self._script, self._policy = script, policy
@@ -94,11 +94,11 @@ class Hook(Courier[_Call]):
         if not self._script:
             return
         if event.name == "end":
-            for key in sorted(self._held_by.get(incident.id, ())):
+            for key in sorted(self._bans_of.get(incident.id, ())):
                 self._release(key, incident.id, self._script)
         else:
             for host in filter(self._policy.bans, self._hosts_of(incident)):
-                self._hold(host, incident, self._script)
+                self._ban(host, incident, self._script)
 
     def health(self) -> Health:
         health = super().health()
@@ -120,12 +120,12 @@ class Hook(Courier[_Call]):
         self.use(None, self._policy)
         super().finish()
 
-    def wait_while_it_lifts(self, patience: float) -> None:
-        """After `finish`. However many bans there are, until none has been lifted for so many seconds."""
+    def wait_for_unbans(self, timeout_seconds: float) -> None:
+        """After `finish`, wait for as long as the script lifts one more ban within each timeout."""
         start = time.monotonic()
         while (
             self._thread.is_alive()
-            and (left := max(start, self._lifted_at) + patience - time.monotonic()) > 0
+            and (left := max(start, self._lifted_at) + timeout_seconds - time.monotonic()) > 0
         ):
             self._thread.join(left)
         self.wait(time.monotonic())
@@ -149,28 +149,28 @@ class Hook(Courier[_Call]):
                 Host(victim.address, "incoming", victim.severity, victim.peak_pps, victim.peak_bps)
                 for victim in incident.victims
             ]
-        # Senders take turns at being the largest, and would all be banned in time.
-        held = (self._holds[key].incidents[incident.id] for key in self._held_by.get(incident.id, ()))
+        # The largest sender keeps changing. Stay with the first, or all would be banned in time.
+        held = (self._active[key].incidents[incident.id] for key in self._bans_of.get(incident.id, ()))
         sender = next((host.address for host in held if host.direction == "outgoing"), incident.sender)
         return [Host(sender, "outgoing", incident.severity, incident.peak_pps, incident.peak_bps)]
 
-    def _hold(self, host: Host, incident: Incident, script: Script) -> None:
+    def _ban(self, host: Host, incident: Incident, script: Script) -> None:
         key = str(host.address), host.direction
-        if key not in self._holds:
+        if key not in self._active:
             ban = Ban(*key, host.pps, str(ip_network(host.address)), incident.id)
             if not self._offer(_Call(script, "ban", ban, report_on(host, incident))):
                 return
-            self._holds[key] = _Hold(ban)
-        self._holds[key].incidents[incident.id] = host
-        self._held_by.setdefault(incident.id, set()).add(key)
+            self._active[key] = _ActiveBan(ban)
+        self._active[key].incidents[incident.id] = host
+        self._bans_of.setdefault(incident.id, set()).add(key)
 
     def _release(self, key: tuple[str, str], incident: str, script: Script) -> None:
-        self._held_by[incident].remove(key)
-        if not self._held_by[incident]:
-            del self._held_by[incident]
-        del self._holds[key].incidents[incident]
-        if not self._holds[key].incidents:
-            self._add(_Call(script, "unban", self._holds.pop(key).ban))
+        self._bans_of[incident].remove(key)
+        if not self._bans_of[incident]:
+            del self._bans_of[incident]
+        del self._active[key].incidents[incident]
+        if not self._active[key].incidents:
+            self._add(_Call(script, "unban", self._active.pop(key).ban))
 
     def _deliver(self, items: Sequence[_Call]) -> None:
         (call,) = items
@@ -180,24 +180,26 @@ class Hook(Courier[_Call]):
         if call.action == "unban" and ban not in before:
             return  # the script was never run for the ban
         # On disk before the ban and until after the unban, so that no crash leaves a ban behind.
-        others = {each for each in before if (each.address, each.direction) != (ban.address, ban.direction)}
-        self._note(others | {ban})
+        others = {
+            other for other in before if (other.address, other.direction) != (ban.address, ban.direction)
+        }
+        self._record(others | {ban})
         try:
             self._process = process = call.script.start(ban, call.action)
         except OSError:
-            self._note(before)
+            self._record(before)
             raise
         try:
-            call.script.see_through(process, call.report, f"{call.action} of {ban.address}")
+            call.script.wait_for(process, call.report, f"{call.action} of {ban.address}")
         finally:
             # A killed unban is repeated at the next start. So is a failed one, but once only: it may
             # fail because there is nothing to lift.
             status = process.returncode
             if call.action == "unban" and (status == 0 or (call.is_left_over and status > 0)):
-                self._note(others)
+                self._record(others)
                 self._lifted_at = time.monotonic()
 
-    def _note(self, in_force: set[Ban]) -> None:
+    def _record(self, in_force: set[Ban]) -> None:
         is_same, self._in_force = in_force == self._in_force, in_force
         if not self._journal or is_same:
             return

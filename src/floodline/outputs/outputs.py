@@ -1,4 +1,4 @@
-"""All the outputs behind one door. Any thread may call it, but only one may reload."""
+"""One object that publishes to all the outputs. Any thread may call it, but only one may reload."""
 
 import threading
 import time
@@ -12,36 +12,34 @@ from floodline.detection.results import Event
 from floodline.detection.severity import Severity
 from floodline.health import Health
 from floodline.outputs.delivery import Courier
-from floodline.outputs.eve import eve_document
-from floodline.outputs.files import LineFile
+from floodline.outputs.files import LineFile, eve_document
 from floodline.outputs.hook import BanPolicy, Hook
-from floodline.outputs.messages import Message, about_incident, about_trouble
-from floodline.outputs.notifier import Notifier
+from floodline.outputs.notifier import Message, Notifier, about_incident, about_trouble
 from floodline.outputs.script import Script
 from floodline.traffic.addresses import Network
 
 _STOP_SECONDS = 2  # for files and notifications
 
 
-class _News:
-    """Picks the events that are news to one audience, which hears of incidents from some severity on."""
+class _ChangeFilter:
+    """Picks the events that say something new, of the incidents that reach a severity."""
 
     def __init__(self) -> None:
-        self._told: dict[str, tuple[Severity, set[object]]] = {}  # with the vectors and targets
+        self._reported: dict[str, tuple[Severity, set[object]]] = {}  # with the vectors and targets
 
     def kind_of(self, event: Event, floor: Severity) -> str | None:
-        """A message's kind. Two vectors or targets that take turns are told once."""
+        """The kind of message to send, if any. Vectors or targets that alternate are reported once."""
         incident = event.incident
-        told = self._told.pop(incident.id, None)
-        if not told and not incident.severity.reaches(floor):
+        reported = self._reported.pop(incident.id, None)
+        if not reported and not incident.severity.reaches(floor):
             return None
         if event.name == "end":
             return "end"
-        severity, known = told or (incident.severity, set())
+        severity, known = reported or (incident.severity, set())
         outline = {incident.target, *(vector.name for vector in incident.vectors)}
         has_risen = not severity.reaches(incident.severity)
-        self._told[incident.id] = incident.severity if has_risen else severity, known | outline
-        if not told:
+        self._reported[incident.id] = incident.severity if has_risen else severity, known | outline
+        if not reported:
             return "start"
         return "rise" if has_risen else "update" if outline - known else None
 
@@ -49,7 +47,7 @@ class _News:
 class Outputs:
     """Given a `state` folder, it notes the script's bans there, and lifts those that a crash left.
 
-    The script is never told to ban a host of a `spared` prefix.
+    The script is never called to ban a host of a `spared` prefix.
     """
 
     def __init__(
@@ -60,7 +58,7 @@ class Outputs:
         self._eve: LineFile | None = None
         self._notifiers: dict[str, Notifier] = {}
         self._hook = Hook(state / "script-bans.json" if state else None)
-        self._eve_news, self._notified_news = _News(), _News()
+        self._eve_filter, self._notify_filter = _ChangeFilter(), _ChangeFilter()
         self._lock = threading.Lock()  # never held while waiting for anything
         self.reload(settings, spared)
 
@@ -81,12 +79,8 @@ class Outputs:
 
         before = {self._json_lines, self._eve, *self._notifiers.values()}
         with self._lock:
-            self._settings, self._json_lines, self._eve, self._notifiers = (
-                settings,
-                json_lines,
-                eve,
-                notifiers,
-            )
+            self._settings, self._notifiers = settings, notifiers
+            self._json_lines, self._eve = json_lines, eve
             self._hook.use(script, BanPolicy(settings.script_severity, settings.script_outgoing, spared))
         for url, notifier in notifiers.items():
             notifier.renumber(settings.notify.index(url) + 1)
@@ -99,47 +93,47 @@ class Outputs:
             if self._json_lines:
                 self._json_lines.publish(event)
             self._hook.publish(event)
-            if self._eve_news.kind_of(event, Severity.MINOR) and self._eve:
+            if self._eve_filter.kind_of(event, Severity.MINOR) and self._eve:
                 self._eve.publish(event)
-            kind = self._notified_news.kind_of(event, self._settings.notify_severity)
+            kind = self._notify_filter.kind_of(event, self._settings.notify_severity)
             if kind and self._notifiers:
-                self._tell(about_incident(kind, event.incident))
+                self._notify(about_incident(kind, event.incident))
 
     def alert(self, sentence: str) -> None:
-        """Tell the notifications of a trouble of the sensor itself."""
-        self._tell(about_trouble(sentence))
+        """Send a notification about Floodline itself, not about an incident."""
+        self._notify(about_trouble(sentence))
 
     def health(self) -> Health:
         counts: dict[str, int] = {}
         troubles: dict[str, str] = {}
-        for name, courier in self._couriers().items():
-            health = courier.health()
+        for name, queue in self._queues().items():
+            health = queue.health()
             counts |= {f"{name}_{what}": number for what, number in health.counts.items()}
             troubles |= {f"{name}_{what}": sentence for what, sentence in health.troubles.items()}
         return Health(counts, troubles)
 
     def close(self, seconds: float | None = None) -> None:
         """Lift the script's bans, and let the receivers take what is waiting, for `seconds` if given."""
-        start, others = time.monotonic(), set(self._couriers().values()) - {self._hook}
+        start, others = time.monotonic(), set(self._queues().values()) - {self._hook}
         with self._lock:
-            for courier in self._hook, *others:
-                courier.finish()
-        for courier in others:
-            courier.wait(start + (_STOP_SECONDS if seconds is None else seconds))
+            for queue in self._hook, *others:
+                queue.finish()
+        for queue in others:
+            queue.wait(start + (_STOP_SECONDS if seconds is None else seconds))
         if seconds is None:
-            self._hook.wait_while_it_lifts(self._settings.script_stop_timeout)
+            self._hook.wait_for_unbans(self._settings.script_stop_timeout)
         else:
             self._hook.wait(start + seconds)
 
-    def _couriers(self) -> dict[str, Courier[Any]]:
-        couriers = {
+    def _queues(self) -> dict[str, Courier[Any]]:
+        queues = {
             "json_lines": self._json_lines,
             "eve": self._eve,
             "script": self._hook if self._settings.script or self._hook.has_bans else None,
             **{f"notify_{notifier.number}": notifier for notifier in self._notifiers.values()},
         }
-        return {name: courier for name, courier in couriers.items() if courier}
+        return {name: queue for name, queue in queues.items() if queue}
 
-    def _tell(self, message: Message) -> None:
+    def _notify(self, message: Message) -> None:
         for notifier in self._notifiers.values():
-            notifier.tell(message)
+            notifier.send(message)

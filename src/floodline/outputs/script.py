@@ -32,7 +32,7 @@ _FIRST_LINE_BYTES = 256  # all that Linux reads of it
 
 @dataclass(frozen=True, slots=True)
 class Ban:
-    """Its unban gets the very same values."""
+    """The script's arguments for a ban. The unban gets the same values."""
 
     address: str
     direction: str
@@ -43,7 +43,7 @@ class Ban:
 
 @dataclass(frozen=True, slots=True)
 class Host:
-    """One that could be banned, with its own part of an incident."""
+    """A host that could be banned, with its own part of an incident."""
 
     address: Address
     direction: str
@@ -55,7 +55,7 @@ class Host:
 @dataclass(frozen=True, slots=True)
 class Script:
     path: Path
-    timeout: float
+    timeout_seconds: float
 
     def check(self) -> None:
         if fault := _why_it_cannot_run(self.path):
@@ -70,14 +70,14 @@ class Script:
             start_new_session=True,
         )
 
-    def see_through(self, process: subprocess.Popen[bytes], report: str, call: str) -> None:
+    def wait_for(self, process: subprocess.Popen[bytes], report: str, call: str) -> None:
         """A script that failed may have done half its work, so it is not run again."""
         try:
-            process.communicate(report.encode(), self.timeout)
+            process.communicate(report.encode(), self.timeout_seconds)
         except subprocess.TimeoutExpired:
             kill(process)
             process.communicate()
-            raise DeliveryError(f"{call} was killed after {self.timeout:g} s", retry=False) from None
+            raise DeliveryError(f"{call} was killed after {self.timeout_seconds:g} s", retry=False) from None
         if process.returncode:
             raise DeliveryError(f"{call} ended with status {process.returncode}", retry=False)
 

@@ -21,6 +21,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from floodline.rules.rule import Ranges, Rule
+from floodline.rules.words import flag_names
 from floodline.traffic.addresses import Network
 from floodline.traffic.extensions import EXTENSION_HEADERS, FRAGMENT_HEADER, IPV6_EXTENDED, OPTION_HEADERS
 from floodline.traffic.record import ICMP, ICMPV6, MPLS_LABEL, PPPOE_SESSION, TCP, UDP, VLAN_TAG
@@ -150,7 +151,8 @@ def _conditions(rule: Rule, is_extended: bool) -> Iterator[_Term]:
     version = rule.destination.version
     ip, length, ttl = ("ip", "ip[2:2]", "ip[8]") if version == 4 else ("ip6", "ip6[4:2] + 40", "ip6[7]")
 
-    _check_protocol(rule)
+    if rule.lacks_protocol:
+        raise ValueError(f"ports, flags, windows and ICMP types need their protocol: {rule}")
     if rule.protocol is None and not (rule.fragment or rule.lengths or rule.ttls):
         yield ip  # an address alone also matches ARP
     if version == 6 and is_extended:
@@ -175,16 +177,6 @@ def _protocol_and_fragment(rule: Rule, ip: str) -> Iterator[_Term]:
         yield _PROTOCOLS[version].get(rule.protocol, f"{ip} proto {rule.protocol}")
     if rule.fragment and not (version == 6 and reads_transport and rule.fragment != "later"):
         yield from _FRAGMENTS[version][rule.fragment]
-
-
-def _check_protocol(rule: Rule) -> None:
-    name = _PROTOCOLS[rule.destination.version].get(rule.protocol or 0, "")
-    if (
-        ((rule.source_ports or rule.destination_ports) and name not in ("tcp", "udp"))
-        or ((rule.flags_set or rule.flags_clear or rule.windows) and name != "tcp")
-        or (rule.icmp_types and not name.startswith("icmp"))
-    ):
-        raise ValueError(f"ports, flags, windows and ICMP types need their protocol: {rule}")
 
 
 def _ipv4_transport(rule: Rule) -> Iterator[_Term]:
@@ -263,7 +255,7 @@ def _flags(field: str, rule: Rule) -> Iterator[_Term]:
 
 
 def _flag_mask(bits: int) -> str:
-    names = [name for bit, name in enumerate(_FLAGS) if bits >> bit & 1]
+    names = flag_names(bits, _FLAGS)
     return f"({'|'.join(names)})" if len(names) > 1 else "".join(names) or "0"
 
 

@@ -13,8 +13,9 @@ from ipaddress import IPv6Network
 from typing import TypeAlias
 
 from floodline.rules.languages import FLOWSPEC, InexpressibleError, check_expressible
-from floodline.rules.overlap import ranges_meet
+from floodline.rules.overlap import ranges_overlap
 from floodline.rules.rule import Ranges, Rule
+from floodline.rules.words import flag_names
 from floodline.traffic.addresses import Network, contains
 from floodline.traffic.record import ICMP, ICMPV6, TCP, UDP
 
@@ -25,7 +26,7 @@ _LONGEST_MATCH = 238  # bytes: GoBGP 3.10 garbles a longer one, and the peer the
 _UNREACHABLE, _ALL_BUT_FRAGMENTATION_NEEDED = ((3, 3),), ((0, 3), (5, 0xFF))  # an ICMP type, and codes
 
 # Components, by their type numbers
-DESTINATION, SOURCE = 1, 2
+DESTINATION_PREFIX, SOURCE_PREFIX = 1, 2
 _PROTOCOL, _DESTINATION_PORT, _SOURCE_PORT, _ICMP_TYPE, _ICMP_CODE = 3, 5, 6, 7, 8
 _FLAGS, _LENGTH, _FRAGMENT = 9, 10, 12
 COMPONENTS = {
@@ -64,8 +65,8 @@ _FRAGMENTS: dict[str, Terms] = {
 
 
 @dataclass(frozen=True, slots=True)
-class Match:
-    """What identifies a route. A speaker holds one route for each."""
+class Nlri:
+    """A route's match, which BGP calls its NLRI. A speaker holds one route for each."""
 
     destination: Network
     source: Network | None
@@ -90,7 +91,7 @@ class Match:
 
 def to_flowspec(rules: Sequence[Rule], mean_length: int = 500) -> str:
     """Shell commands, one for each route. Limits count packets of `mean_length` bytes."""
-    rates: dict[Match, int] = {}
+    rates: dict[Nlri, int] = {}
     for rule in rules:
         rate = bytes_a_second(rule, mean_length)
         for match in matches_of(rule):
@@ -98,13 +99,13 @@ def to_flowspec(rules: Sequence[Rule], mean_length: int = 500) -> str:
     lines = []
     for match, rate in rates.items():
         family = f"ipv{match.destination.version}-flowspec"
-        words = ["gobgp", "global", "rib", "-a", family, "add", *match.words(), *treatment(rate)]
+        words = ["gobgp", "global", "rib", "-a", family, "add", *match.words(), *action_words(rate)]
         # shlex would leave a leading "=" bare, which zsh expands.
         lines.append(" ".join(word if re.fullmatch(r"[\w.:/-]+", word) else f"'{word}'" for word in words))
     return "\n".join(lines)
 
 
-def matches_of(rule: Rule) -> list[Match]:
+def matches_of(rule: Rule) -> list[Nlri]:
     """One for each source, since a route can name only one."""
     check_expressible(FLOWSPEC, rule)
     _check_protocol(rule)
@@ -118,15 +119,15 @@ def matches_of(rule: Rule) -> list[Match]:
             f"flowspec takes a route for each source, and {len(sources):,} are more than {MOST_SOURCES}"
         )
     components = tuple((kind, terms) for kind, terms in _components(rule) if terms)
-    found = [Match(rule.destination, source, components) for source in sources]
-    found = found or [Match(rule.destination, None, components)]
+    found = [Nlri(rule.destination, source, components) for source in sources]
+    found = found or [Nlri(rule.destination, None, components)]
     _check_sizes(found)
     return found
 
 
 def exceptions_to(
-    matches: Sequence[Match], sources: Sequence[Network], hosts: Sequence[Network]
-) -> list[Match]:
+    matches: Sequence[Nlri], sources: Sequence[Network], hosts: Sequence[Network]
+) -> list[Nlri]:
     """Matches that come before the given ones at a router, and take just these sources and hosts from them.
 
     RFC 8955, section 5.1, orders by destination and then by source: a longer prefix comes first, and a route
@@ -140,12 +141,12 @@ def exceptions_to(
         for source in sources
         if match.source is None or contains(match.source, source)
     ]
-    found += [Match(host, None, match.components) for match in matches for host in hosts]
+    found += [Nlri(host, None, match.components) for match in matches for host in hosts]
     _check_sizes(found)
     return list(dict.fromkeys(found))
 
 
-def _check_sizes(matches: Iterable[Match]) -> None:
+def _check_sizes(matches: Iterable[Nlri]) -> None:
     if (size := max((match.size() for match in matches), default=0)) > _LONGEST_MATCH:
         raise InexpressibleError(
             f"the rule has too many values for flowspec: {size:,} bytes, of at most {_LONGEST_MATCH}"
@@ -167,7 +168,7 @@ def bytes_a_second(rule: Rule, mean_length: int) -> int:
     return rate
 
 
-def treatment(rate: int) -> list[str]:
+def action_words(rate: int) -> list[str]:
     if rate == UNLIMITED:
         return ["then", "accept"]
     return ["then", "rate-limit", str(rate)] if rate else ["then", "discard"]
@@ -196,7 +197,7 @@ def _components(rule: Rule) -> Iterator[tuple[int, Terms]]:
     if (
         rule.protocol == ICMP
         and rule.fragment in (None, "none")
-        and ranges_meet(rule.icmp_types, _UNREACHABLE)
+        and ranges_overlap(rule.icmp_types, _UNREACHABLE)
     ):
         yield _within(_ICMP_CODE, _ALL_BUT_FRAGMENTATION_NEEDED, 0xFF)
     yield _FLAGS, _flags(int(rule.flags_set), int(rule.flags_clear & ~rule.flags_set))
@@ -227,11 +228,7 @@ def _flags(present: int, absent: int) -> Terms:
 def _spelled(kind: int, operator: int, value: int) -> str:
     joint = "&" if operator & _AND else " "
     if kind == _FLAGS:
-        return joint + _BIT_TESTS[operator & 3] + "".join(_named("FSRPAUEC", value))
+        return joint + _BIT_TESTS[operator & 3] + "".join(flag_names(value, "FSRPAUEC"))
     if kind == _FRAGMENT:
-        return joint + _BIT_TESTS[operator & 3] + "+".join(_named(_FRAGMENT_BITS, value))
+        return joint + _BIT_TESTS[operator & 3] + "+".join(flag_names(value, _FRAGMENT_BITS))
     return f"{joint}{_COMPARISONS[operator & 7]}{value}"
-
-
-def _named(names: Iterable[str], bits: int) -> list[str]:
-    return [name for bit, name in enumerate(names) if bits >> bit & 1]

@@ -1,4 +1,4 @@
-"""What each back end's language cannot say. The filter search then does without it."""
+"""What each back end's language cannot express. The filter search then does without it."""
 
 from floodline.errors import InputError
 from floodline.rules.rule import Rule
@@ -15,7 +15,7 @@ LACKING: dict[str, frozenset[str]] = {
 
 
 class InexpressibleError(InputError):
-    """A rule that a language could only say more widely."""
+    """A rule that a language could only express by matching more."""
 
 
 def lacking_in(language: str, rule: Rule) -> list[str]:

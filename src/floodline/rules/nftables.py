@@ -3,17 +3,17 @@
 What the language does, and this module works around:
 
 - Connection tracking reassembles fragments at priority -400, so rules hook in before it.
-- `udp sport` and its like can read the payload of a later fragment, so those are ruled out by name.
+- `udp sport` and similar matches can read the payload of a later fragment, so those are ruled out by name.
 - A line has no `or`, so an IPv6 rule can take two: without a fragment header, and with one.
 - The members of a set must not overlap.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from ipaddress import collapse_addresses
 
 from floodline.rules.languages import InexpressibleError
+from floodline.rules.overlap import merged_networks, merged_ranges
 from floodline.rules.rule import Ranges, Rule
-from floodline.rules.words import in_words, network_in_words
+from floodline.rules.words import flag_names, in_words, network_in_words
 from floodline.traffic.addresses import Network
 from floodline.traffic.record import ICMP, ICMPV6, TCP, UDP
 
@@ -93,8 +93,8 @@ def alternatives(rule: Rule) -> list[str]:
         network.append(f"{ip} saddr {_one_of(sources)}")
     if rule.protocol is not None and not transport:
         network.append(f"meta l4proto {_PROTOCOLS[version].get(rule.protocol, rule.protocol)}")
-    network += within(f"{ip} length", lengths)
-    network += within("ip ttl" if version == 4 else "ip6 hoplimit", rule.ttls)
+    network += range_condition(f"{ip} length", lengths)
+    network += range_condition("ip ttl" if version == 4 else "ip6 hoplimit", rule.ttls)
     kind = _WITH_TRANSPORT[rule.fragment] if transport else rule.fragment
     fragments = [[condition] for condition in _FRAGMENTS[version][kind]] if kind else [[]]
     return [" ".join([*network, *fragment, *transport]) for fragment in fragments]
@@ -111,20 +111,12 @@ def block(heading: str, lines: Iterable[str]) -> list[str]:
 
 
 def prefixes(networks: Iterable[Network], version: int) -> list[str]:
-    """Those of one IP version, without overlaps."""
-    chosen = [network for network in networks if network.version == version]
-    return list(map(network_in_words, collapse_addresses(chosen)))  # type: ignore[type-var]
+    return list(map(network_in_words, merged_networks(networks, version)))
 
 
-def within(field: str, ranges: Ranges) -> list[str]:
-    """The condition, if there are ranges."""
-    merged: list[list[int]] = []
-    for low, high in sorted(ranges):
-        if merged and low <= merged[-1][1] + 1:
-            merged[-1][1] = max(merged[-1][1], high)
-        else:
-            merged.append([low, high])
-    values = [str(low) if low == high else f"{low}-{high}" for low, high in merged]
+def range_condition(field: str, ranges: Ranges) -> list[str]:
+    """The condition that the field is in the ranges, or an empty list if there are none."""
+    values = [str(low) if low == high else f"{low}-{high}" for low, high in merged_ranges(ranges)]
     return [f"{field} {_one_of(values)}"] if values else []
 
 
@@ -133,11 +125,13 @@ def _transport(rule: Rule) -> Iterator[str]:
     name = _PROTOCOLS[rule.destination.version].get(rule.protocol or 0, "")
     examined = rule.flags_set | rule.flags_clear
     flags = [f"tcp flags & {_flag_mask(examined)} == {_flag_mask(rule.flags_set)}"] if examined else []
-    ports = within(f"{name} sport", rule.source_ports) + within(f"{name} dport", rule.destination_ports)
+    ports = range_condition(f"{name} sport", rule.source_ports) + range_condition(
+        f"{name} dport", rule.destination_ports
+    )
     for conditions, protocols in (
         (ports, ("tcp", "udp")),
-        (flags + within("tcp window", rule.windows), ("tcp",)),
-        (within(f"{name} type", rule.icmp_types), ("icmp", "icmpv6")),
+        (flags + range_condition("tcp window", rule.windows), ("tcp",)),
+        (range_condition(f"{name} type", rule.icmp_types), ("icmp", "icmpv6")),
     ):
         if conditions and name not in protocols:
             raise InexpressibleError(
@@ -147,7 +141,7 @@ def _transport(rule: Rule) -> Iterator[str]:
 
 
 def _flag_mask(bits: int) -> str:
-    return f"({' | '.join(name for bit, name in enumerate(_FLAGS) if bits >> bit & 1)})" if bits else "0"
+    return f"({' | '.join(flag_names(bits, _FLAGS))})" if bits else "0"
 
 
 def _one_of(values: Sequence[str]) -> str:

@@ -10,24 +10,24 @@ What Open vSwitch does, and this module works around:
 The flows of one rule never overlap.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from ipaddress import collapse_addresses
 from itertools import product
 from math import prod
 from typing import TypeAlias
 
 from floodline.rules.languages import OPENFLOW, InexpressibleError, check_expressible
-from floodline.rules.rule import Ranges, Rule
+from floodline.rules.overlap import merged_networks, merged_ranges
+from floodline.rules.rule import Rule
 from floodline.traffic.addresses import Network
 from floodline.traffic.record import ICMP, ICMPV6, TCP, UDP
 
-Match: TypeAlias = tuple[str, ...]
+FlowMatch: TypeAlias = tuple[str, ...]
 
 MAX_FLOWS = 512  # for one rule
-MAX_RATE = 2**32 - 1
+_MAX_METER_PPS = 2**32 - 1
 
-VITAL_ICMP: tuple[Match, ...] = (
+VITAL_ICMP_MATCHES: tuple[FlowMatch, ...] = (
     # IPv6 stops working without neighbour discovery, and nothing from beyond the link has this hop limit.
     *(("icmp6", "nw_ttl=255", f"icmp_type={kind}") for kind in range(133, 137)),
     # Without "fragmentation needed" and "packet too big", connections over a narrow path hang.
@@ -67,7 +67,7 @@ _PRINTED_COOKIE, _PRINTED_PRIORITY, _PRINTED_METER = 0xF10D, 62_000, 50_000
 class Onward:
     """How a packet that is let pass reaches the bridge's own flows."""
 
-    match: Match  # added to each of our flows
+    match: FlowMatch  # added to each of our flows
     actions: str
 
     @classmethod
@@ -103,7 +103,8 @@ def to_openflow(rules: Sequence[Rule]) -> str:
         start = f"cookie={_PRINTED_COOKIE:#x},priority={_PRINTED_PRIORITY + 1}"
         lines.append("# Neighbour discovery and messages about packet size pass.")
         lines += [
-            f"{start},{','.join(match + onward.match)} actions={onward.actions}" for match in VITAL_ICMP
+            f"{start},{','.join(match + onward.match)} actions={onward.actions}"
+            for match in VITAL_ICMP_MATCHES
         ]
     heading = [
         *(["# Add these meters first:", *meters] if meters else []),
@@ -113,11 +114,12 @@ def to_openflow(rules: Sequence[Rule]) -> str:
     return "\n".join(heading + lines) + "\n"
 
 
-def flow_matches(rule: Rule) -> list[Match]:
-    """One for each flow. There are none if the switch can tell none of the rule's packets from others."""
+def flow_matches(rule: Rule) -> list[FlowMatch]:
+    """One for each flow. There are none if the switch cannot single out any of the rule's packets."""
     _check(rule)
     version = rule.destination.version
-    sources = [address_word("src", source) for source in _sources(rule)] if rule.sources else [""]
+    networks = merged_networks(rule.sources, version)
+    sources = [address_word("src", source) for source in networks] if rule.sources else [""]
     fields = _transport_fields(rule)
     if (count := len(sources) * prod(map(len, fields))) > MAX_FLOWS:
         raise InexpressibleError(f"openflow needs {count:,} flows for this rule, and {MAX_FLOWS} are allowed")
@@ -152,7 +154,7 @@ def reads_first_fragments(rule: Rule) -> bool:
     return _FRAGMENTS[rule.fragment] >= _FIRST and bool(_transport_fields(rule))
 
 
-def network_match(side: str, network: Network) -> Match:
+def network_match(side: str, network: Network) -> FlowMatch:
     """All IP packets from ("src") or to ("dst") a prefix."""
     return tuple(filter(None, (_PROTOCOLS[network.version][None], address_word(side, network))))
 
@@ -170,19 +172,10 @@ def meter_words(meter: int, pps: int) -> str:
 
 def _check(rule: Rule) -> None:
     check_expressible(OPENFLOW, rule)
-    if (
-        ((rule.source_ports or rule.destination_ports) and rule.protocol not in (TCP, UDP))
-        or ((rule.flags_set or rule.flags_clear) and rule.protocol != TCP)
-        or (rule.icmp_types and rule.protocol != (ICMP if rule.destination.version == 4 else ICMPV6))
-    ):
+    if rule.lacks_protocol:
         raise InexpressibleError("openflow matches ports, flags and ICMP types only with their protocol")
-    if rule.limit_pps is not None and not 1 <= rule.limit_pps <= MAX_RATE:
-        raise InexpressibleError(f"an openflow meter passes 1 to {MAX_RATE:,} packets a second")
-
-
-def _sources(rule: Rule) -> Iterable[Network]:
-    own_family = [source for source in rule.sources if source.version == rule.destination.version]
-    return collapse_addresses(own_family)  # type: ignore[type-var]
+    if rule.limit_pps is not None and not 1 <= rule.limit_pps <= _MAX_METER_PPS:
+        raise InexpressibleError(f"an openflow meter passes 1 to {_MAX_METER_PPS:,} packets a second")
 
 
 def _reads_transport(rule: Rule) -> bool:
@@ -212,7 +205,8 @@ def _transport_fields(rule: Rule) -> list[list[tuple[str, bool]]]:
         ("tp_dst", rule.destination_ports, _PORTS),
         ("icmp_type", rule.icmp_types, _TYPES),
     ):
-        spans = _merged(ranges, size)
+        clipped = ((max(low, 0), min(high, size - 1)) for low, high in ranges)
+        spans = merged_ranges((low, high) for low, high in clipped if low <= high)
         if not ranges or spans == [(0, size - 1)]:
             continue
         if size == _TYPES:  # types take no mask
@@ -221,16 +215,6 @@ def _transport_fields(rule: Rule) -> list[list[tuple[str, bool]]]:
             spans[:1] = [(0, 0), (1, spans[0][1])]
         fields.append([(f"{name}={value}", low == 0) for span in spans for low, value in _masked(*span)])
     return fields
-
-
-def _merged(ranges: Ranges, size: int) -> list[tuple[int, int]]:
-    spans: list[tuple[int, int]] = []
-    for low, high in sorted((max(low, 0), min(high, size - 1)) for low, high in ranges):
-        if spans and low <= spans[-1][1] + 1:
-            spans[-1] = spans[-1][0], max(high, spans[-1][1])
-        elif low <= high:
-            spans.append((low, high))
-    return spans
 
 
 def _masked(low: int, high: int) -> Iterator[tuple[int, str]]:

@@ -1,11 +1,12 @@
-"""How rules relate, and taking values out of one."""
+"""Whether rules cover or overlap each other, and joining or subtracting their ranges and networks."""
 
 from collections.abc import Iterable
+from ipaddress import collapse_addresses
 
 from floodline.rules.rule import Ranges, Rule
 from floodline.traffic.addresses import Network, contains, overlaps
 
-# By each field of ranges, its highest value
+# The fields of a rule that hold ranges, each with its highest value
 RANGE_FIELDS = {
     "source_ports": 0xFFFF,
     "destination_ports": 0xFFFF,
@@ -32,13 +33,29 @@ def covers(wide: Rule, narrow: Rule) -> bool:
     )
 
 
-def ranges_meet(one: Ranges, other: Ranges) -> bool:
-    """No ranges stand for every value."""
+def ranges_overlap(one: Ranges, other: Ranges) -> bool:
+    """Empty ranges stand for every value."""
     return not one or not other or any(a <= d and c <= b for a, b in one for c, d in other)
 
 
+def merged_ranges(ranges: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
+    """Sorted, with those that overlap or touch joined."""
+    merged: list[tuple[int, int]] = []
+    for low, high in sorted(ranges):
+        if merged and low <= merged[-1][1] + 1:
+            merged[-1] = merged[-1][0], max(high, merged[-1][1])
+        else:
+            merged.append((low, high))
+    return merged
+
+
+def merged_networks(networks: Iterable[Network], version: int) -> list[Network]:
+    """Those of one IP version, without overlaps."""
+    return list(collapse_addresses(one for one in networks if one.version == version))  # type: ignore[type-var]
+
+
 def ports_without(ranges: Ranges, ports: Iterable[int]) -> Ranges:
-    """No ranges stand for every port in the argument, and for none in the result."""
+    """An empty argument stands for every port, but an empty result means that none is left."""
     left = ranges or ((0, 0xFFFF),)
     for port in ports:
         sides = (

@@ -11,7 +11,7 @@ from floodline.traffic.addresses import Network, parse_network
 _PROTOCOLS = {"tcp": record.TCP, "udp": record.UDP, "gre": record.GRE, "icmpv6": record.ICMPV6}
 
 
-def written_rule(
+def parse_rule(
     destination: str,
     *,
     protocol: str | None = None,
@@ -23,7 +23,7 @@ def written_rule(
     fragments: bool = False,
     limit_pps: int | None = None,
 ) -> Rule:
-    """From what a person types. Ports and lengths are like "53,1000-2000"."""
+    """Raises InputError. Ports and lengths are like "53,1000-2000"."""
     target = _exact_prefix(destination)
     senders = tuple(map(_exact_prefix, sources))
     number = _protocol(protocol, target.version) if protocol else record.TCP if syn else None

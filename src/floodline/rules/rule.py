@@ -1,4 +1,4 @@
-"""The neutral rule: what it matches and what is done, in no back end's words."""
+"""The neutral rule: what it matches and what is done, independent of any back end."""
 
 import time
 from dataclasses import dataclass, field
@@ -6,6 +6,7 @@ from enum import StrEnum
 from typing import Literal, TypeAlias
 
 from floodline.traffic.addresses import Network
+from floodline.traffic.record import ICMP, ICMPV6, TCP, UDP
 
 Ranges: TypeAlias = tuple[tuple[int, int], ...]  # inclusive; a value in any of them matches
 
@@ -31,6 +32,14 @@ class Rule:
     fragment: Literal["none", "first", "later", "any"] | None = None  # "any" is first or later
     limit_pps: int | None = None  # None drops every match
 
+    @property
+    def lacks_protocol(self) -> bool:
+        return bool(
+            ((self.source_ports or self.destination_ports) and self.protocol not in (TCP, UDP))
+            or ((self.flags_set or self.flags_clear or self.windows) and self.protocol != TCP)
+            or (self.icmp_types and self.protocol != (ICMP if self.destination.version == 4 else ICMPV6))
+        )
+
 
 class Remedy(StrEnum):
     FILTER = "filter"  # drop what the rule matches, or limit it if it has a `limit_pps`
@@ -44,6 +53,8 @@ ROUTES = (Remedy.DIVERT, Remedy.BLACKHOLE)
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Action:
+    """A rule that has passed the guards, as a back end gets it."""
+
     number: int  # positive, and never used again; a back end marks what it installs with it
     remedy: Remedy
     rule: Rule

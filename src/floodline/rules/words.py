@@ -85,5 +85,5 @@ def _values(ranges: Ranges) -> str:
     return _listed((str(low) if low == high else f"{low}-{high}" for low, high in ranges), "or")
 
 
-def flag_names(bits: int) -> list[str]:
-    return [name for bit, name in enumerate(_FLAGS) if bits >> bit & 1]
+def flag_names(bits: int, names: Iterable[str] = _FLAGS) -> list[str]:
+    return [name for bit, name in enumerate(names) if bits >> bit & 1]

@@ -9,8 +9,8 @@ from enum import StrEnum
 from floodline.rules.rule import Remedy, Rule
 
 HEARTBEAT_SECONDS = 5
-# What a row can raise, since any process may have written it.
-UNREADABLE = (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError, zlib.error)
+# What reading a row can raise, since any process may have written it.
+ROW_ERRORS = (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError, zlib.error)
 
 
 class State(StrEnum):
@@ -29,7 +29,7 @@ class State(StrEnum):
 IN_EFFECT = (State.ANNOUNCED, State.ENFORCED)
 WANTED = (State.PENDING, State.DRY_RUN, State.FAILING, *IN_EFFECT)
 STANDING = (State.WAITING, *WANTED)
-LIVE = (*STANDING, State.WITHDRAWING)
+LIVE_STATES = (*STANDING, State.WITHDRAWING)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -47,12 +47,12 @@ class Entry:
     connection_collateral: float | None = None
     mean_length: int = 500
     state: State = State.PENDING
-    fate: State | None = None  # what follows `WITHDRAWING`
-    why: str = ""  # it is in this state
+    fate: State | None = None  # see `final_state`; a field has its column's name
+    why: str = ""  # the reason for its state
     approved_by: str | None = None
     withdrawn_by: str | None = None  # a person, never the enforcer
     created: float = 0
-    changed: float = 0  # its state
+    changed: float = 0  # when its state last changed
     expires: float
     packets: int | None = None  # matched, where the back end counts
     busy_pps: float = 0  # a counter that rises faster than this shows the attack
@@ -60,22 +60,27 @@ class Entry:
     active: float = 0  # when the sensor or the counter last did
     returns: int = 0  # how often the attack has come back
 
+    @property
+    def final_state(self) -> State:
+        """The state that follows `WITHDRAWING`."""
+        return self.fate or State.WITHDRAWN
+
 
 @dataclass(frozen=True, slots=True)
 class Change:
-    """It is made only if the entry is still in the state in which it was read."""
+    """An update, which is made only if the entry is still in the state in which it was read."""
 
     entry: Entry
     fields: Mapping[str, object]
 
 
-def ending(entry: Entry, fate: State, why: str, **more: object) -> Change:
-    """One that may be at its back end has not ended until that has been read back."""
+def ending(entry: Entry, final: State, why: str, **more: object) -> Change:
+    """The change that ends an entry. One that may be installed is `WITHDRAWING` until it is gone."""
     is_absent = entry.state in (State.WAITING, State.DRY_RUN) or (
-        entry.state == State.PENDING and fate == State.REFUSED
+        entry.state == State.PENDING and final == State.REFUSED
     )
     return Change(
-        entry, {"state": fate if is_absent else State.WITHDRAWING, "fate": fate, "why": why, **more}
+        entry, {"state": final if is_absent else State.WITHDRAWING, "fate": final, "why": why, **more}
     )
 
 
@@ -93,8 +98,8 @@ class EnforcerStatus:
     alive_at: float | None = None  # None if none has ever run on this state
     has_stopped: bool = False
     is_dry_run: bool = True
-    troubles: Mapping[str, str | None] = field(default_factory=dict)  # by back end; None while it is well
-    own_troubles: Sequence[str] = ()  # those of no back end
+    troubles: Mapping[str, str | None] = field(default_factory=dict)  # by back end; None while it works
+    own_troubles: Sequence[str] = ()  # the enforcer's, not a back end's
     remedies: Mapping[str, list[str]] = field(default_factory=dict)  # by back end
     paused_until: float | None = None
     cleared_at: float | None = None  # when everything was last withdrawn

@@ -1,7 +1,7 @@
-"""The rules that are wanted, what became of them, and who did what.
+"""The ledger: the rules that are wanted, what became of them, and who did what.
 
 It is in the sensor's database, or in one of the enforcer's own if `place.enforcer_folder` exists.
-Either way a row is a wish and never a permission: the enforcer's guards decide.
+Either way a row is a request, never a permission: the enforcer's guards decide.
 A row that cannot be read counts as absent. One thread uses a `Ledger` at a time.
 """
 
@@ -26,9 +26,9 @@ from floodline.rules.words import as_dict
 from floodline.store.database import FILE_NAME, Database, StoreError, is_left
 from floodline.store.entries import (
     IN_EFFECT,
-    LIVE,
+    LIVE_STATES,
+    ROW_ERRORS,
     STANDING,
-    UNREADABLE,
     AuditLine,
     Change,
     EnforcerStatus,
@@ -70,7 +70,9 @@ class Ledger:
         self.is_apart = self.folder != state
         # A sensor must start whatever has become of the enforcer's files.
         self._opened = Database(self.folder, writing=writing, lazy=self.is_apart and not writing)
-        self._sensors = Database(state, writing=False, untrusted=True, lazy=True) if self.is_apart else None
+        self._sensor_database = (
+            Database(state, writing=False, untrusted=True, lazy=True) if self.is_apart else None
+        )
         self._incidents: dict[bytes, Incident | None] = {}
 
     @classmethod
@@ -94,14 +96,14 @@ class Ledger:
 
     def close(self) -> None:
         self._opened.close()
-        if self._sensors:
-            self._sensors.close()
+        if self._sensor_database:
+            self._sensor_database.close()
 
     def entries(
         self, incident: str | None = None, live_only: bool = False, limit: int | None = None
     ) -> list[Entry]:
         """The newest first. A live one is waiting, wanted, or not yet known to be gone."""
-        test = f"{_among(LIVE) if live_only else 1} AND (?1 IS NULL OR incident = ?1)"
+        test = f"{_among(LIVE_STATES) if live_only else 1} AND (?1 IS NULL OR incident = ?1)"
         with self._database.reading() as database:
             return _select(database, test, [incident], limit)
 
@@ -147,7 +149,7 @@ class Ledger:
             _withdraw(database, entry, who)
 
     def withdraw_all(self, who: str, asked_at: float | None = None) -> int:
-        """How many there were. The incidents that have already begun get no more rules."""
+        """Returns how many there were. Incidents that have already begun get no more rules."""
         with self._database.writing() as database:
             standing = _select(database, _among(STANDING))
             for entry in standing:
@@ -171,14 +173,14 @@ class Ledger:
     def version(self) -> tuple[int, ...]:
         """It changes when another connection has written a rule or an incident."""
         versions = []
-        for opened in filter(None, (self._database, self._sensors)):
+        for opened in filter(None, (self._database, self._sensor_database)):
             with suppress(StoreError), opened.reading() as database:
                 versions.append(int(database.execute("PRAGMA data_version").fetchone()[0]))
         return tuple(versions)
 
     def open_incidents(self) -> list[Incident]:
         query = "SELECT CAST(document AS BLOB) FROM incidents WHERE is_open ORDER BY ended DESC LIMIT ?"
-        with (self._sensors or self._database).reading() as database:
+        with (self._sensor_database or self._database).reading() as database:
             rows = database.execute(query, [_MOST_INCIDENTS]).fetchall()
         known = self._incidents  # most are as they were at the last reading
         self._incidents = {text: known[text] if text in known else _incident(text) for (text,) in rows}
@@ -186,7 +188,7 @@ class Ledger:
 
     def recent(self, since: float, incidents: Collection[str]) -> list[Entry]:
         """The live ones, those that changed after this time, and all of these incidents'."""
-        test = f"{_among(LIVE)} OR changed > ? OR incident IN (SELECT value FROM json_each(?))"
+        test = f"{_among(LIVE_STATES)} OR changed > ? OR incident IN (SELECT value FROM json_each(?))"
         with self._database.reading() as database:
             return _select(database, test, [since, json.dumps(list(incidents))])
 
@@ -197,7 +199,7 @@ class Ledger:
     def restore(self, entries: Iterable[Entry], status: EnforcerStatus, now: float) -> None:
         """Make these the only live ones. They keep their numbers, by which the back ends know them."""
         with self._database.writing() as database:
-            database.execute(f"DELETE FROM rules WHERE {_among(LIVE)}")
+            database.execute(f"DELETE FROM rules WHERE {_among(LIVE_STATES)}")
             for entry in entries:
                 _put(database, entry, _COLUMNS)
             _set(database, paused_until=status.paused_until, cleared_at=status.cleared_at)
@@ -224,7 +226,7 @@ class Ledger:
             return [_insert(database, entry, ENFORCER, now) for entry in entries]
 
     def change(self, changes: Sequence[Change], now: float) -> list[Entry]:
-        """The entries whose state this has changed, as they now are."""
+        """Returns the entries whose state this has changed, as they now are."""
         if not changes:
             return []
         with self._database.writing() as database:
@@ -242,7 +244,7 @@ class Ledger:
 
     def prune(self, before: float) -> None:
         with self._database.writing() as database:
-            database.execute(f"DELETE FROM rules WHERE changed < ? AND NOT {_among(LIVE)}", [before])
+            database.execute(f"DELETE FROM rules WHERE changed < ? AND NOT {_among(LIVE_STATES)}", [before])
             database.execute("DELETE FROM audit WHERE time < ?", [before])
 
 
@@ -263,7 +265,9 @@ def _move(state: Path, own: Path) -> None:
         ) from error
     with closing(Database(own, writing=True)) as new, new.writing() as database:
         for entry in entries:
-            _put(database, replace(entry, approved_by=None) if entry.state in LIVE else entry, _COLUMNS)
+            _put(
+                database, replace(entry, approved_by=None) if entry.state in LIVE_STATES else entry, _COLUMNS
+            )
         database.executemany("INSERT OR IGNORE INTO audit VALUES (?, ?, ?, ?, ?)", reversed(lines))
         _set(database, paused_until=status.paused_until, cleared_at=status.cleared_at)
         _log(database, time.time(), ENFORCER, "moved", None, f"the ledger from {state}")
@@ -272,7 +276,7 @@ def _move(state: Path, own: Path) -> None:
 def _status(database: sqlite3.Connection) -> EnforcerStatus:
     status = EnforcerStatus()
     for name, value in database.execute("SELECT name, value FROM enforcer").fetchall():
-        with suppress(*UNREADABLE):
+        with suppress(*ROW_ERRORS):
             found = json.loads(value)
             if found is not None and name in ("alive_at", "paused_until", "cleared_at"):
                 _finite(found)
@@ -298,19 +302,19 @@ def _withdraw(database: sqlite3.Connection, entry: Entry, who: str) -> None:
 
 
 def _change(database: sqlite3.Connection, change: Change, who: str, now: float, what: str = "") -> bool:
-    """Whether the state is new."""
+    """Returns whether the state has changed."""
     entry, new = change.entry, dict(change.fields)
-    if is_moved := new.get("state", entry.state) != entry.state:
+    if has_new_state := new.get("state", entry.state) != entry.state:
         new["changed"] = now
     update = f"UPDATE rules SET {', '.join(f'{name} = ?' for name in new)} WHERE number = ? AND state = ?"
     if not database.execute(update, [*map(_stored, new.values()), entry.number, entry.state.value]).rowcount:
         return False
-    if is_moved:
+    if has_new_state:
         _log(database, now, who, what or str(new["state"]), entry.number, str(new.get("why", entry.why)))
     elif isinstance(expires := new.get("expires"), int | float):
         what = "renewed" if expires > entry.expires else "shortened"
         _log(database, now, who, what, entry.number, f"for {expires - now:,.0f} s")
-    return is_moved
+    return has_new_state
 
 
 def _log(
@@ -366,20 +370,15 @@ _READERS: dict[str, Callable[[Any], Any]] = {
 @lru_cache(4096)  # the enforcer reads the same rows again and again
 def _entry(row: tuple[object, ...]) -> Entry | None:
     cells = zip(_COLUMNS, row, strict=True)
+    present = [(name, cell) for name, cell in cells if cell is not None or name not in _MAY_BE_NULL]
     try:
-        return Entry(
-            **{
-                name: _READERS[name](cell)
-                for name, cell in cells
-                if cell is not None or name not in _MAY_BE_NULL
-            }
-        )
-    except UNREADABLE:
+        return Entry(**{name: _READERS[name](cell) for name, cell in present})
+    except ROW_ERRORS:
         return None
 
 
 def _incident(document: bytes) -> Incident | None:
     try:
         return incident_from(json.loads(zlib.decompressobj().decompress(document, _MOST_DOCUMENT_BYTES)))
-    except UNREADABLE:
+    except ROW_ERRORS:
         return None

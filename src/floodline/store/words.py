@@ -2,7 +2,7 @@
 
 from floodline.rules.rule import ROUTES, Remedy
 from floodline.rules.words import in_words, network_in_words
-from floodline.store.entries import UNREADABLE, Entry
+from floodline.store.entries import ROW_ERRORS, Entry
 
 
 def entry_in_words(entry: Entry) -> str:
@@ -15,6 +15,6 @@ def remedy_in_words(entry: Entry) -> str:
         return entry.remedy.value
     try:
         words = in_words(entry.narrowed or entry.rule)
-    except UNREADABLE:
+    except ROW_ERRORS:
         return "a malformed rule"
     return words if entry.remedy == Remedy.FILTER else f"SYN proxy for {words.removeprefix('drop ')}"

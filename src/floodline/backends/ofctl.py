@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from ipaddress import ip_network
 
-from floodline.enforcer.backends.backend import BackendError
-from floodline.enforcer.backends.programs import require_version, run_program
-from floodline.rules.openflow import Match, address_word
+from floodline.backends.backend import BackendError, require_version, run_program
+from floodline.rules.openflow import FlowMatch, address_word
 
 _LOWEST_VERSION = (3, 1)  # in the tests, the meters of 2.15 let no packet through
 _BOOKKEEPING = ("cookie", "duration", "table", "priority", "n_packets", "n_bytes", "hard_timeout")
@@ -18,14 +17,14 @@ _USUAL_PRIORITY = "32768"  # which listings leave out
 class Flow:
     table: int
     priority: int
-    match: Match
+    match: FlowMatch
     actions: str
     cookie: int = 0
     seconds: int = 0  # its hard timeout; 0 is none
     packets: int = 0
 
-    def meaning(self) -> str:
-        """The same for flows that do the same."""
+    def identity(self) -> str:
+        """Equal for flows that do the same, whatever their cookies, timeouts and counters."""
         return f"{self.table} {self.priority} {','.join(sorted(self.match))} {self.actions}"
 
     def meter(self) -> int | None:

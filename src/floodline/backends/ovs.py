@@ -11,37 +11,96 @@ import math
 import re
 import zlib
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from typing import Literal, Self
 
-from floodline.config.ovs import OvsSettings
-from floodline.enforcer.backends.backend import BackendError, Installed
-from floodline.enforcer.backends.ofctl import Bridge, Flow
+from pydantic import Field, field_validator, model_validator
+
+from floodline.backends.backend import Backend, BackendError, BackendSettings, Installed
+from floodline.backends.ofctl import Bridge, Flow
+from floodline.config.fields import WholeNumber, endpoint_in_words, parse_endpoint
 from floodline.rules.languages import OPENFLOW, InexpressibleError
 from floodline.rules.openflow import (
-    VITAL_ICMP,
+    VITAL_ICMP_MATCHES,
     Onward,
     flow_matches,
     meter_words,
     network_match,
     reads_first_fragments,
 )
-from floodline.rules.rule import Action, Remedy, Rule
+from floodline.rules.rule import Action, Rule
 from floodline.traffic.addresses import Network
+
+_OPENFLOW_PORT = 6653
 
 _TAG, _TAG_MASK = 0xF10D << 48, 0xFFFF << 48
 _NUMBER_SHIFT, _MAX_NUMBER = 16, 2**32 - 1
 _NUMBER_MASK = _MAX_NUMBER << _NUMBER_SHIFT
 _EXCEPTIONS = 0  # the number in their cookie
-_PLACES = 1_000  # for drops, and as many for limits
-_LONGEST_TIMEOUT = 65_535
+_SLOTS = 1_000  # priorities for drops, and as many priorities and meters for limits
+_LONGEST_TIMEOUT_SECONDS = 65_535
 
 
-class OpenVSwitch:
+class OvsSettings(BackendSettings):
+    """Drop or limit packets on an Open vSwitch bridge, with OpenFlow 1.3 flows and meters."""
+
+    kind: Literal["ovs"] = Field("ovs", description="Chooses this back end.")
+    bridge: str = Field(
+        description="The bridge's name, or where it listens: unix:/PATH or tcp:ADDRESS:PORT.",
+        examples=["br0"],
+    )
+    table: WholeNumber = Field(0, ge=0, le=253, description="The flow table that gets the rules.")
+    priority: WholeNumber = Field(
+        65_000,
+        ge=2_001,
+        le=65_535,
+        description="Rules use this priority and the 2,000 below. Flows above them come first.",
+    )
+    next_table: WholeNumber | None = Field(
+        None,
+        le=253,
+        description="Where packets go that a limit or an exception lets pass. "
+        "Without it they go through the same table again, to the bridge's own flows.",
+        examples=[1],
+    )
+    mark_register: WholeNumber = Field(
+        9,
+        ge=0,
+        le=15,
+        description="Without next_table, the top bit of this register marks the packets that have passed. "
+        "The bridge's own flows must not use that register.",
+    )
+    first_meter: WholeNumber = Field(
+        60_000, ge=1, le=0xFFFF0000 - 1_000, description="Limits use 1,000 meter numbers from this one on."
+    )
+
+    @field_validator("bridge")
+    @classmethod
+    def _is_a_bridge(cls, text: str) -> str:
+        text = text.strip()
+        if text.startswith("tcp:"):
+            return f"tcp:{endpoint_in_words(parse_endpoint(text.removeprefix('tcp:'), _OPENFLOW_PORT))}"
+        if not re.fullmatch(r"\w[\w.-]*|unix:/[^\0\n]+", text):
+            raise ValueError(f"{text!r} is not a bridge's name such as br0, unix:/PATH or tcp:ADDRESS:PORT")
+        return text
+
+    @model_validator(mode="after")
+    def _goes_forward(self) -> Self:
+        if self.next_table is not None and self.next_table <= self.table:
+            raise ValueError("next_table must be greater than table")
+        return self
+
+    @property
+    def is_on_tcp(self) -> bool:
+        return self.bridge.startswith("tcp:")
+
+
+class OpenVSwitch(Backend):
+    settings_type = OvsSettings
     language = OPENFLOW
-    remedies: Collection[Remedy] = (Remedy.FILTER,)
-    expires_by_itself = True
+    can_spare = expires_by_itself = True
 
     def __init__(self, settings: OvsSettings) -> None:
         self._settings, self._bridge = settings, Bridge(settings.bridge)
@@ -50,8 +109,8 @@ class OpenVSwitch:
             if settings.next_table is None
             else Onward.later_table(settings.next_table)
         )
-        self._meter_numbers = range(settings.first_meter, settings.first_meter + _PLACES)
-        self._exceptions: list[Flow] | None = None  # until `spare` says
+        self._meter_numbers = range(settings.first_meter, settings.first_meter + _SLOTS)
+        self._exceptions: list[Flow] | None = None  # None until `spare` is called
 
     def check(self, action: Action) -> None:
         if action.remedy not in self.remedies:
@@ -77,7 +136,7 @@ class OpenVSwitch:
             actions, wanted_meters = self._onward.limited_by(meter), {meter: meter_words(meter, pps)}
             if meters.get(meter) != wanted_meters[meter]:
                 self._bridge.run("mod-meter" if meter in meters else "add-meter", wanted_meters[meter])
-        seconds = min(max(math.ceil(action.seconds_left()), 1), _LONGEST_TIMEOUT)  # 0 is for ever
+        seconds = min(max(math.ceil(action.seconds_left()), 1), _LONGEST_TIMEOUT_SECONDS)  # 0 is for ever
         flows = [
             Flow(self._settings.table, priority, match + self._onward.match, actions, seconds=seconds)
             for match in flow_matches(action.rule)
@@ -98,11 +157,11 @@ class OpenVSwitch:
         present = self._flows()
         if number in present:
             raise BackendError(f"the switch still has the flows of rule {number}")
-        self._tidy(present, self._bridge.meters())
+        self._remove_unused(present, self._bridge.meters())
 
     def installed(self) -> dict[int, Installed]:
         present, meters = self._flows(), self._bridge.meters()
-        self._tidy(present, meters)  # after flows that expired
+        self._remove_unused(present, meters)  # after flows that expired
         spares = self._has_exceptions(present)
         return {
             number: Installed(
@@ -116,7 +175,7 @@ class OpenVSwitch:
 
     def spare(self, sources: Sequence[Network], hosts: Sequence[Network]) -> None:
         """The exceptions are on the switch only while a rule is."""
-        matches = [*VITAL_ICMP, *(network_match("src", source) for source in sources)]
+        matches = [*VITAL_ICMP_MATCHES, *(network_match("src", source) for source in sources)]
         matches += [network_match("dst", host) for host in hosts]
         table, priority, onward = self._settings.table, self._settings.priority, self._onward
         flows = [
@@ -126,8 +185,12 @@ class OpenVSwitch:
         if present := self._flows():
             self._put_exceptions(present)
 
-    def can_spare(self, action: Action) -> bool:
-        return True
+    def warnings(self, name: str) -> Iterator[str]:
+        if self.hides_ports_of_fragments():
+            yield (
+                f"At {name}, the first fragments of a flood pass every rule that names a port. "
+                "To stop them, run: ovs-ofctl set-frags BRIDGE nx-match"
+            )
 
     def hides_ports_of_fragments(self) -> bool:
         return self._bridge.run("get-frags").strip() == "normal"
@@ -145,11 +208,11 @@ class OpenVSwitch:
             raise BackendError("the bridge hides the ports of fragments: it needs `set-frags nx-match`")
 
     def _priority(self, action: Action, present: Mapping[int, list[Flow]]) -> int:
-        top = self._settings.priority - 1 - (0 if action.rule.limit_pps is None else _PLACES)
-        places = range(top, top - _PLACES, -1)
+        top = self._settings.priority - 1 - (0 if action.rule.limit_pps is None else _SLOTS)
+        slots = range(top, top - _SLOTS, -1)
         taken = {flow.priority for number in present.keys() - {action.number} for flow in present[number]}
-        own = [flow.priority for flow in present.get(action.number, []) if flow.priority in places]
-        return _first_free([*own, *places], taken, "priorities")
+        own = [flow.priority for flow in present.get(action.number, []) if flow.priority in slots]
+        return _first_free([*own, *slots], taken, "priorities")
 
     def _meter(self, own: Sequence[Flow], meters: Collection[int]) -> int:
         kept = (meter for flow in own if (meter := flow.meter()) and meter in self._meter_numbers)
@@ -157,9 +220,9 @@ class OpenVSwitch:
 
     def _put(self, flows: Sequence[Flow], present: Sequence[Flow]) -> None:
         """Replace what is present. The old go last, so that there is no gap and counters carry over."""
-        cookies, meanings = {flow.cookie for flow in flows}, _meanings(flows)
-        for cookie in cookies & {flow.cookie for flow in present if flow.meaning() not in meanings}:
-            self._bridge.delete(cookie)  # altered flows, which their cookie does not tell from the rest
+        cookies, identities = {flow.cookie for flow in flows}, _identities(flows)
+        for cookie in cookies & {flow.cookie for flow in present if flow.identity() not in identities}:
+            self._bridge.delete(cookie)  # altered flows, which share a cookie with the wanted ones
         self._bridge.add(flows)
         for cookie in {flow.cookie for flow in present} - cookies:
             self._bridge.delete(cookie)
@@ -168,7 +231,7 @@ class OpenVSwitch:
         """`ovs-ofctl` succeeds also when it has left out a part of a match."""
         found = self._flows().get(number, [])
         has_meters = not meters or meters.items() <= self._bridge.meters().items()
-        if _meanings(found) != _meanings(flows) or not has_meters:
+        if _identities(found) != _identities(flows) or not has_meters:
             self.withdraw(number)
             raise BackendError(f"the switch did not install rule {number} as it was given, so it was removed")
 
@@ -176,7 +239,7 @@ class OpenVSwitch:
         found = present.get(_EXCEPTIONS, [])
         if self._exceptions is None:
             return True
-        return _meanings(found) == _meanings(self._exceptions) and not any(flow.seconds for flow in found)
+        return _identities(found) == _identities(self._exceptions) and not any(flow.seconds for flow in found)
 
     def _put_exceptions(self, present: Mapping[int, list[Flow]]) -> None:
         if not self._has_exceptions(present):
@@ -187,8 +250,8 @@ class OpenVSwitch:
     def _delete(self, number: int) -> None:
         self._bridge.delete(_TAG | number << _NUMBER_SHIFT, _TAG_MASK | _NUMBER_MASK)
 
-    def _tidy(self, present: Mapping[int, list[Flow]], meters: Mapping[int, str]) -> None:
-        """Meters have no cookie, and deleting one deletes its flows: only idle ones of our own make go."""
+    def _remove_unused(self, present: Mapping[int, list[Flow]], meters: Mapping[int, str]) -> None:
+        """Meters have no cookie, and deleting one deletes its flows: so only our own idle meters go."""
         if present.keys() == {_EXCEPTIONS}:
             self._delete(_EXCEPTIONS)
         ours = {
@@ -207,15 +270,15 @@ def _first_free(choices: Sequence[int], taken: Collection[int], what: str) -> in
     for choice in choices:
         if choice not in taken:
             return choice
-    raise BackendError(f"all {_PLACES:,} of the switch's {what} for rules are in use")
+    raise BackendError(f"all {_SLOTS:,} of the switch's {what} for rules are in use")
 
 
-def _meanings(flows: Sequence[Flow]) -> set[str]:
-    return {flow.meaning() for flow in flows}
+def _identities(flows: Sequence[Flow]) -> set[str]:
+    return {flow.identity() for flow in flows}
 
 
 def _cookie(number: int, flows: Sequence[Flow], meters: Mapping[int, str]) -> int:
-    parts = _meanings(flows) | {meters.get(flow.meter() or 0, "") for flow in flows}
+    parts = _identities(flows) | {meters.get(flow.meter() or 0, "") for flow in flows}
     return _TAG | number << _NUMBER_SHIFT | zlib.crc32("\n".join(sorted(parts)).encode()) & 0xFFFF
 
 

@@ -7,31 +7,121 @@ is remembered, so another process can take over.
 A filter's exceptions are routes of that action too. They are announced before it, and withdrawn after it.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from ipaddress import ip_address
 from math import isclose
-from typing import NamedTuple, TypeAlias
+from pathlib import Path
+from typing import Annotated, Literal, NamedTuple, TypeAlias
 
-from floodline.config.gobgp import GoBgpSettings
-from floodline.enforcer.backends.backend import BackendError, Installed
-from floodline.enforcer.backends.gobgp_speaker import Key, Route, Speaker, family_of
+from pydantic import AfterValidator, Field, PlainValidator
+
+from floodline.backends.backend import Backend, BackendError, BackendSettings, Installed
+from floodline.backends.gobgp_speaker import Key, Route, Speaker, family_of
+from floodline.config.fields import LOOPBACK, AddressText, OneOrMore, WholeNumber, parse_endpoint
 from floodline.rules.flowspec import (
     UNLIMITED,
-    Match,
+    Nlri,
+    action_words,
     bytes_a_second,
     check_prefix,
     exceptions_to,
     matches_of,
-    treatment,
 )
 from floodline.rules.languages import FLOWSPEC, InexpressibleError
 from floodline.rules.rule import Action, Remedy
 from floodline.traffic.addresses import Network
 
+_LONGEST_SOCKET_PATH = 107  # bytes, on Linux
+
 _BLACKHOLE, _DIVERT = 0, 1
 _HIGHEST_NUMBER = 0xFFFF_FFFF
 _MOST_CLAIMS = 100  # of 24 bytes each, in a BGP message of at most 4,096
+
+
+def _api(value: object) -> tuple[str, int] | Path:
+    text = str(value).strip()
+    if not text.startswith(("unix:", "/")):
+        return parse_endpoint(value)
+    path = re.sub(r"^unix:(//)?", "", text)
+    # gobgp reads it as a URL, in which the last three have a meaning.
+    if not re.fullmatch(r"/[^\0-\x1f%?#]+", path) or len(path.encode()) > _LONGEST_SOCKET_PATH:
+        raise ValueError(
+            f"{text!r} is not a socket such as unix:///run/gobgpd/api.sock, with an absolute path of at most "
+            f"{_LONGEST_SOCKET_PATH} bytes and without %, ? or #"
+        )
+    return Path(path)
+
+
+def _community(value: object) -> str:
+    found = re.fullmatch(r"([0-9]{1,5}):([0-9]{1,5})", str(value).strip())
+    if not found or max(map(int, found.groups())) > 0xFFFF:
+        raise ValueError(f"{str(value)!r} is not a community such as 65535:666, of two numbers up to 65535")
+    return f"{int(found[1])}:{int(found[2])}"
+
+
+def _one_of_each_version(addresses: tuple[str, ...]) -> tuple[str, ...]:
+    for address in map(ip_address, addresses):
+        if address.is_unspecified or address.is_multicast or address.is_loopback or "%" in str(address):
+            raise ValueError(f"{str(address)!r} cannot be a next hop")
+    if len({ip_address(address).version for address in addresses}) < len(addresses):
+        raise ValueError("takes at most one IPv4 and one IPv6 address")
+    return addresses
+
+
+Communities: TypeAlias = Annotated[tuple[Annotated[str, PlainValidator(_community)], ...], OneOrMore]
+NextHops: TypeAlias = Annotated[tuple[AddressText, ...], OneOrMore, AfterValidator(_one_of_each_version)]
+
+
+class GoBgpSettings(BackendSettings):
+    """FlowSpec, blackhole and divert routes, announced by a GoBGP speaker that is already running."""
+
+    kind: Literal["gobgp"] = Field(default="gobgp", description="The kind of back end.")
+    api: Annotated[tuple[str, int] | Path, PlainValidator(_api)] = Field(
+        default=(LOOPBACK, 50051),
+        description="Where the speaker's API listens: unix:///PATH or ADDRESS:PORT. The API has no password, "
+        "so only a socket keeps out the machine's other users, such as the sensor's.",
+        examples=["unix:///run/gobgpd/api.sock"],
+    )
+    blackhole_communities: Communities = Field(
+        default=("65535:666",),
+        min_length=1,
+        max_length=16,
+        description="The communities that ask a peer to drop all traffic to a host.",
+        examples=[["65535:666"]],
+    )
+    blackhole_next_hops: NextHops = Field(
+        default=(),
+        description="The next hop of blackhole routes, one for each IP version. Without one, it is the "
+        "speaker's own address, which needs a session of that version.",
+        examples=[["192.0.2.1", "100::1"]],
+    )
+    divert_next_hops: NextHops = Field(
+        default=(),
+        description="The scrubber that diverted traffic goes to, one address for each IP version. Without "
+        "one, nothing of that version is diverted.",
+        examples=[["198.51.100.7", "2001:db8:5::7"]],
+    )
+    most_routes: WholeNumber = Field(
+        default=100,
+        ge=1,
+        le=10_000,
+        description="The most FlowSpec routes of Floodline's at one time, since routers hold few. A rule "
+        "takes one for each source, and one for each trusted source or never-mitigated host it could hit.",
+    )
+    marker: WholeNumber = Field(
+        default=4_200_000_666,
+        ge=2,
+        le=4_294_967_292,
+        multiple_of=2,
+        description="Large communities that start with this even number, or the next, mark a route as "
+        "Floodline's. Enforcers that share a speaker each need their own.",
+    )
+
+    @property
+    def is_on_tcp(self) -> bool:
+        return isinstance(self.api, tuple)
 
 
 class _Claim(NamedTuple):
@@ -42,14 +132,15 @@ class _Claim(NamedTuple):
 _Claims: TypeAlias = dict[int, _Claim]  # by action number
 
 
-class GoBgp:
+class GoBgp(Backend):
+    settings_type = GoBgpSettings
     language = FLOWSPEC
-    expires_by_itself = False
+    can_spare = False  # routers order routes by destination first, so each filter needs its own exceptions
 
     def __init__(self, settings: GoBgpSettings) -> None:
         self._settings, self._speaker = settings, Speaker(settings.api)
         diverting = [Remedy.DIVERT] if settings.divert_next_hops else []
-        self.remedies: Collection[Remedy] = frozenset([Remedy.FILTER, Remedy.BLACKHOLE, *diverting])
+        self.remedies = frozenset([Remedy.FILTER, Remedy.BLACKHOLE, *diverting])
 
     def check(self, action: Action) -> None:
         self._wanted(action)
@@ -96,12 +187,6 @@ class GoBgp:
             for number, found in parts.items()
         }
 
-    def spare(self, sources: Sequence[Network], hosts: Sequence[Network]) -> None:
-        """Routers order routes by destination first, so each filter needs exceptions of its own."""
-
-    def can_spare(self, action: Action) -> bool:
-        return False
-
     def _wanted(self, action: Action) -> dict[Key, int]:
         """Its routes with their allowances, in the order to announce them."""
         if not 0 < action.number <= _HIGHEST_NUMBER:
@@ -134,9 +219,9 @@ class GoBgp:
     def _check_room(self, keys: Collection[Key], routes: Sequence[Route], ours: Collection[Key]) -> None:
         for route in routes:
             if route.key in keys and not self._claims(route):
-                name = " ".join(route.key.words()) if isinstance(route.key, Match) else route.key
+                name = " ".join(route.key.words()) if isinstance(route.key, Nlri) else route.key
                 raise BackendError(f"the speaker has a route for {name} that is not Floodline's")
-        before, after = (sum(isinstance(key, Match) for key in held) for held in (ours, {*ours, *keys}))
+        before, after = (sum(isinstance(key, Nlri) for key in held) for held in (ours, {*ours, *keys}))
         if after > max(before, self._settings.most_routes):
             raise BackendError(f"{after} FlowSpec routes would be more than most_routes allows")
 
@@ -148,14 +233,14 @@ class GoBgp:
 
     def _announce(self, key: Key, claims: _Claims) -> None:
         """Make the route what the claims ask for. Without any, it goes."""
-        if not isinstance(key, Match) and not self._next_hop(key, _DIVERT):  # the settings have changed
+        if not isinstance(key, Nlri) and not self._next_hop(key, _DIVERT):  # the settings have changed
             claims = {number: claim for number, claim in claims.items() if claim.allowance == _BLACKHOLE}
         if not claims:
             self._speaker.delete(key)
             return
         allowance = min(claims.values()).allowance
-        if isinstance(key, Match):
-            words = treatment(allowance)
+        if isinstance(key, Nlri):
+            words = action_words(allowance)
         else:
             words = ["nexthop", hop] if (hop := self._next_hop(key, allowance)) else []
             if allowance == _BLACKHOLE:
@@ -176,7 +261,7 @@ class GoBgp:
         allowance = min(self._claims(route).values()).allowance
         if allowance == UNLIMITED:
             return route.rate is None
-        if isinstance(route.key, Match):  # BGP carries the rate as a 32-bit float
+        if isinstance(route.key, Nlri):  # BGP carries the rate as a 32-bit float
             return route.rate is not None and isclose(route.rate, allowance, rel_tol=1e-6)
         hop = self._next_hop(route.key, allowance)
         if allowance != _BLACKHOLE:

@@ -8,13 +8,12 @@ from ipaddress import ip_address, ip_network
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from floodline.backends.backend import BackendError, require_version, run_program
 from floodline.config.fields import endpoint_in_words
-from floodline.enforcer.backends.backend import BackendError
-from floodline.enforcer.backends.programs import require_version, run_program
-from floodline.rules.flowspec import DESTINATION, OPERATOR_BITS, SOURCE, Match
+from floodline.rules.flowspec import DESTINATION_PREFIX, OPERATOR_BITS, SOURCE_PREFIX, Nlri
 from floodline.traffic.addresses import Network
 
-Key: TypeAlias = Match | Network  # what identifies a FlowSpec route, or an ordinary one
+Key: TypeAlias = Nlri | Network  # what identifies a FlowSpec route, or an ordinary one
 
 FAMILIES = ("ipv4-flowspec", "ipv6-flowspec", "ipv4", "ipv6")
 _LOWEST_VERSION = (3, 10)
@@ -35,7 +34,7 @@ class Route:
 
 
 def family_of(key: Key) -> str:
-    return f"ipv{key.destination.version}-flowspec" if isinstance(key, Match) else f"ipv{key.version}"
+    return f"ipv{key.destination.version}-flowspec" if isinstance(key, Nlri) else f"ipv{key.version}"
 
 
 class Speaker:
@@ -51,7 +50,7 @@ class Speaker:
 
     def local_routes(self, families: Iterable[str] = FAMILIES) -> list[Route]:
         """Those that were added here, by anyone, rather than learned from a peer."""
-        with _understood():
+        with _parsing_answer():
             return [
                 _route(key, path)
                 for family in families
@@ -63,7 +62,7 @@ class Speaker:
         """What established peers were sent in these keys' families, after export policy."""
         if not (families := sorted(set(map(family_of, keys)))):
             return set()
-        with _understood():
+        with _parsing_answer():
             states = [peer["state"] for peer in self._read("neighbor") or ()]
             return {
                 key
@@ -75,7 +74,7 @@ class Speaker:
             }
 
     def _change(self, verb: str, key: Key, attributes: Iterable[str]) -> None:
-        words = key.words() if isinstance(key, Match) else [str(key)]
+        words = key.words() if isinstance(key, Nlri) else [str(key)]
         self._run("global", "rib", "-a", family_of(key), verb, *words, *attributes)
 
     def _paths(self, family: str, *table: str) -> Iterator[tuple[Key, Any]]:
@@ -102,7 +101,7 @@ class Speaker:
 
 
 @contextmanager
-def _understood() -> Iterator[None]:
+def _parsing_answer() -> Iterator[None]:
     try:
         yield
     except (ValueError, LookupError, TypeError, AttributeError) as error:
@@ -111,7 +110,7 @@ def _understood() -> Iterator[None]:
 
 def _is_usable(route: Route) -> bool:
     """The speaker's own address is the session's, and peers discard a next hop of the other IP version."""
-    return isinstance(route.key, Match) or ip_address(route.next_hop or "").version == route.key.version
+    return isinstance(route.key, Nlri) or ip_address(route.next_hop or "").version == route.key.version
 
 
 def _key(nlri: Any) -> Key | None:
@@ -123,13 +122,13 @@ def _key(nlri: Any) -> Key | None:
     parts = {part["type"]: part["value"] for part in nlri["value"]}
     destination, source = (
         ip_network(parts.pop(kind)["prefix"], strict=False) if kind in parts else None
-        for kind in (DESTINATION, SOURCE)
+        for kind in (DESTINATION_PREFIX, SOURCE_PREFIX)
     )
     components = tuple(
         (kind, tuple((term["op"] & OPERATOR_BITS, term["value"]) for term in parts[kind]))
         for kind in sorted(parts)
     )
-    return None if destination is None else Match(destination, source, components)
+    return None if destination is None else Nlri(destination, source, components)
 
 
 def _route(key: Key, path: Any) -> Route:
