@@ -15,7 +15,7 @@ def quick(monkeypatch):
     monkeypatch.setattr(notifier, "_BATCHING_SECONDS", 0)
 
 
-def test_start_new_vector_and_end_are_told_without_text_from_traffic(make_outputs, make_webhook):
+def test_start_new_vector_and_end_are_notified_without_text_from_traffic(make_outputs, make_webhook):
     webhook = make_webhook()
     outputs = make_outputs(notify=webhook.url)
     outputs.publish(event("start", evidence=("The name asked for is evil.example",)))
