@@ -1,4 +1,4 @@
-"""How a running part is doing, and telling the operator and systemd of it."""
+"""How a running part is doing, and reporting that to the operator and to systemd."""
 
 import os
 import socket
@@ -19,17 +19,19 @@ class Health:
 
 
 class Troubles:
+    """Reports a trouble once when it appears, and once when it has stayed away for a while."""
+
     def __init__(self) -> None:
         self._last_seen: dict[tuple[str, str], tuple[str, float]] = {}
 
-    def news(self, parts: Mapping[str, Health], now: float) -> Iterator[str]:
+    def news(self, parts: Mapping[str, Health], now_seconds: float) -> Iterator[str]:
         for part, health in parts.items():
             for key, sentence in health.troubles.items():
                 if (part, key) not in self._last_seen:
                     yield sentence
-                self._last_seen[part, key] = sentence, now
+                self._last_seen[part, key] = sentence, now_seconds
         for trouble, (sentence, seen) in list(self._last_seen.items()):
-            if now - seen > _CALM_SECONDS:
+            if now_seconds - seen > _CALM_SECONDS:
                 del self._last_seen[trouble]
                 yield f"No longer so: {sentence}"
 

@@ -16,9 +16,9 @@ import pytest
 from playwright.sync_api import expect
 
 import floodline
-from floodline.console.token import token_in
 from floodline.detection.results import Event
 from floodline.scenarios import generate, write
+from floodline.sensor.console import token_in
 from floodline.store.store import Store
 from floodline.views.text import printable
 from tests.console.serving import Client, console
@@ -259,7 +259,7 @@ def test_the_token_is_kept_and_an_exposed_or_empty_one_is_refused(tmp_path):
 
 
 def test_the_sensor_does_not_import_the_web_server():
-    check = "import sys, floodline.sensor.watch; "
+    check = "import sys, floodline.api.sensor, floodline.sensor.service; "
     check += "assert not {'fastapi', 'starlette', 'uvicorn'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", check], check=True)
 

@@ -26,7 +26,7 @@ from tests.traffic.craft import SYN_FRAME
 NOW = CLOCK * SECOND
 
 
-class Witness(ExportDecoder):
+class CountingDecoder(ExportDecoder):
     """Adds up what it decodes."""
 
     packets = size = 0
@@ -136,7 +136,7 @@ def test_a_port_in_use(listening):
 
 
 def test_overload_thins_scales_and_passes(listening, monkeypatch):
-    decoder = Witness()
+    decoder = CountingDecoder()
     collector = listening(decoder=decoder)
     # Each read gets through one call's worth, and that is four datagrams.
     monkeypatch.setattr(collector_module, "SLOTS", 4)
@@ -190,7 +190,7 @@ EXPORTERS = {
 
 @pytest.mark.parametrize("name", EXPORTERS)
 def test_real_exporters(listening, capture, name):
-    (path, packets, length), decoder = capture, Witness()
+    (path, packets, length), decoder = capture, CountingDecoder()
     collector = listening(decoder=decoder, clock=Clock())
     command = EXPORTERS[name](path, "{}:{}".format(*collector.addresses()[0]))
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as exporter:

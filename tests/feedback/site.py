@@ -9,10 +9,10 @@ import numpy as np
 from floodline.detection.detector import Detector
 from floodline.detection.scoring.judge import ModelJudge
 from floodline.detection.tracking.events import IncidentEvents
+from floodline.feedback.examples import SCENES_FILE, standard_scenes
 from floodline.feedback.models import model_in_force
 from floodline.feedback.recorder import Recorder
 from floodline.feedback.shapes import Shapes
-from floodline.feedback.standard_scenes import FILE_NAME, standard_scenes
 from floodline.feedback.windows import Windows
 from floodline.store.store import Store
 from floodline.traffic.record import SECOND
@@ -40,7 +40,7 @@ class Site:
         self.folder = folder
         Store(folder).close()
         if standard:
-            shutil.copy(standard / FILE_NAME, folder)
+            shutil.copy(standard / SCENES_FILE, folder)
 
     def sees(self, *parts, model=None):
         return self.sees_batches(in_seconds(join(*parts)), model)
@@ -50,8 +50,10 @@ class Site:
         judge, found = ModelJudge(model or model_in_force(self.folder)), {}
         with ExitStack() as cleanup:
             store, windows = (cleanup.enter_context(closing(each(self.folder))) for each in (Store, Windows))
-            (shapes := Shapes(store, self.folder, cleanup)).read_marks()
-            detector = Detector(judge, novelty=shapes.novelty, observer=(recorder := Recorder(windows)))
+            (novelty_state := Shapes(store, self.folder, cleanup)).read_marks()
+            detector = Detector(
+                judge, novelty=novelty_state.novelty, observer=(recorder := Recorder(windows))
+            )
             changes = IncidentEvents(detector)
 
             def keep(ended):

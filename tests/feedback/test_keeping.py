@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from contextlib import ExitStack, closing
 
 import numpy as np
@@ -10,11 +12,11 @@ from floodline.detection.scoring.judge import ModelJudge
 from floodline.errors import InputError
 from floodline.feedback import windows as pools
 from floodline.feedback.drift import FAMILIAR, Drift
+from floodline.feedback.examples import examples_of
+from floodline.feedback.live import Feedback
 from floodline.feedback.marks import Marks
 from floodline.feedback.shapes import Shapes
-from floodline.feedback.site_windows import lessons_of
-from floodline.feedback.windows import ORDINARY, RECENT, Windows
-from floodline.sensor.feedback import Feedback
+from floodline.feedback.windows import ORDINARY_POOL, RECENT_POOL, Windows
 from floodline.store.store import Store, microseconds
 from tests.feedback.site import Site, at
 from tests.feedback.traffic import everyday
@@ -71,9 +73,9 @@ def test_bad_marks_are_refused(site, arguments, message):
 def test_pruning_spares_the_windows_of_marks_alone(site, net, flood, windows):
     floodline.mark(flood.id, True, state=site.folder)
     missed = floodline.mark(missed=net.prefix(4), start=at(0), end=at(20), state=site.folder)
-    assert all(len(windows.some(pool, 100)) for pool in (RECENT, ORDINARY))
+    assert all(len(windows.some(pool, 100)) for pool in (RECENT_POOL, ORDINARY_POOL))
     windows.prune(later := microseconds(at(100)), later)
-    assert not any(len(windows.some(pool, 100)) for pool in (RECENT, ORDINARY))
+    assert not any(len(windows.some(pool, 100)) for pool in (RECENT_POOL, ORDINARY_POOL))
     assert len(windows.of(missed.id)) == missed.windows > 0
     assert len(windows.of(flood.id))
     floodline.mark(flood.id, "forget", state=site.folder)
@@ -82,22 +84,22 @@ def test_pruning_spares_the_windows_of_marks_alone(site, net, flood, windows):
 
 
 def test_the_oldest_windows_make_room(site, net, windows, monkeypatch):
-    monkeypatch.setitem(pools.MOST_BYTES, RECENT, 10_000)
+    monkeypatch.setitem(pools.POOL_BYTES, RECENT_POOL, 10_000)
     site.sees(everyday(net, 0, 60))
-    times = windows.some(RECENT, 10_000)["time"]
+    times = windows.some(RECENT_POOL, 10_000)["time"]
     assert microseconds(at(30)) < times[0] < microseconds(at(58)) < times[-1]
 
 
-def test_held_out_windows_come_a_second_after_those_taught(site, flood, windows):
+def test_held_out_windows_come_a_second_after_those_trained_on(site, flood, windows):
     mark, rows = floodline.mark(flood.id, True, state=site.folder), windows.of(flood.id)
-    [lesson] = lessons_of([mark], windows, ModelJudge().threshold)
+    [example] = examples_of([mark], windows, ModelJudge().threshold)
     time_of = {row["features"].tobytes(): row["time"] for row in rows}
-    assert time_of[lesson.held_out[0].tobytes()] - time_of[lesson.taught[-1].tobytes()] >= 1_000_000
+    assert time_of[example.held_out[0].tobytes()] - time_of[example.training[-1].tobytes()] >= 1_000_000
 
 
 def test_drift_is_a_trouble_only_while_it_is_new(site, net, windows, tmp_path):
     site.sees(everyday(net, 0, 30))
-    usual = windows.some(RECENT, 10_000)[-8:]
+    usual = windows.some(RECENT_POOL, 10_000)[-8:]
     strange = usual.copy()
     strange["features"] = np.nan
     clock = iter(range(0, 1 << 60, 60_000_000))
@@ -143,5 +145,16 @@ def test_true_marks_do_not_crowd_out_an_excused_surge(site, flood):
         marks, store = (cleanup.enter_context(closing(each(site.folder))) for each in (Marks, Store))
         for _ in range(100):
             marks.mark_missed(flood.target, at(100), at(101), "unknown", "operator")
-        (shapes := Shapes(store, site.folder, cleanup)).read_marks()
-    assert len(shapes.novelty.excused[flood.target])
+        (novelty_state := Shapes(store, site.folder, cleanup)).read_marks()
+    assert len(novelty_state.novelty.excused[flood.target])
+
+
+def test_marking_and_listing_load_no_compiler_and_no_training_library(site, flood):
+    code = f"""
+import sys
+from floodline.cli import app
+for words in ["mark", {flood.id!r}, "false"], ["marks"], ["incidents"]:
+    app([*words, "--state", {str(site.folder)!r}], standalone_mode=False)
+assert not {{"numba", "polars", "sklearn", "onnxruntime"}} & set(sys.modules)
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)

@@ -17,9 +17,8 @@ import pytest
 from floodline.errors import InputError
 from floodline.measure.meter import Meter
 from floodline.scenarios import generate, overlay
-from floodline.sensor.inputs.interface.overload import MAX_SAMPLING, Overload
-from floodline.sensor.inputs.interface.ring import SNAP_LENGTH
-from floodline.sensor.inputs.interface.source import Interface
+from floodline.sensor.inputs.interface.ring import CAPTURE_BYTES
+from floodline.sensor.inputs.interface.source import MAX_CAPTURE_SAMPLING, Interface, Overload
 from floodline.traffic.captures import read_captures
 from floodline.traffic.record import SAMPLED, SECOND, TO_ONE_STATION, Batch, InputSummary
 from testbed.processes import LabError, wait_for
@@ -105,7 +104,7 @@ def test_the_ring_gives_the_rows_and_features_that_the_file_gives(tap, tmp_path)
         batch.rows["time"] = [next(written) for _ in batch.rows]
     for ours, theirs in zip(plain(live), expected, strict=True):
         kept = ours["captured"]
-        assert kept == theirs["captured"] or SNAP_LENGTH - 100 < kept < SNAP_LENGTH
+        assert kept == theirs["captured"] or CAPTURE_BYTES - 100 < kept < CAPTURE_BYTES
         assert ours == theirs | {"captured": kept, "packet": theirs["packet"][:kept]}
     assert {row["wrapping"] for row in expected} == {0, 1, 2, 8}
 
@@ -119,7 +118,7 @@ def _cut(batches):
     for batch in batches:
         rows, first = batch.rows.copy(), batch.rows["offset"].min()
         rows["offset"] -= first
-        yield Batch(rows, batch.data[first : first + rows["offset"].max() + SNAP_LENGTH])
+        yield Batch(rows, batch.data[first : first + rows["offset"].max() + CAPTURE_BYTES])
 
 
 def _features(batches):
@@ -167,7 +166,7 @@ def test_sampling_follows_the_load_and_ignores_a_single_pause():
         stored = min(offered, 250_000)  # the reader takes a million a second
         sampling = overload.sampling_after(0.25, stored, offered - stored, sampling)
         history.append(sampling)
-    assert history[39::40] == [16, 4, MAX_SAMPLING, 1]
+    assert history[39::40] == [16, 4, MAX_CAPTURE_SAMPLING, 1]
 
 
 def test_a_pause_does_not_count_towards_an_overload():
@@ -196,7 +195,7 @@ def test_an_interface_with_addresses_sees_both_directions_and_is_not_promiscuous
     interface = opened(ours.host, "eth0")
     with ours.host.entered(), socket.socket() as client:
         own = ("192.0.2.10", "192.0.2.11", "10.0.0.1", "2001:db8::10")
-        assert set(interface.addresses()) == set(map(ip_network, own))
+        assert set(interface.own_addresses()) == set(map(ip_network, own))
         assert client.connect_ex(("192.0.2.1", 81))
     assert "promiscuity 0" in ours.host.ip("-details link show eth0")
     rows = []

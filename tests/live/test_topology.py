@@ -10,10 +10,9 @@ from ipaddress import ip_address, ip_network
 import numpy as np
 import pytest
 
-from floodline.sensor.clock import Clock
+from floodline.sensor.clock import Clock, TimeOrder
 from floodline.sensor.inputs.interface.duplicates import Duplicates
 from floodline.sensor.inputs.interface.source import Interface
-from floodline.sensor.inputs.ordering import TimeOrder
 from floodline.traffic.record import SECOND
 from testbed.lab import Port
 from testbed.processes import wait_for
@@ -40,7 +39,7 @@ def advertise(router, to):
 
 def addresses(interface, host):
     with host.entered():
-        return interface.addresses()
+        return interface.own_addresses()
 
 
 def test_an_advertisement_does_not_narrow_a_mirror_port_and_a_real_change_is_said(lab):
@@ -156,7 +155,7 @@ def test_a_routers_own_answers_count(lab):
 
 
 def test_a_forwarded_packet_counts_once_under_sampling(lab, monkeypatch):
-    monkeypatch.setattr("floodline.sensor.inputs.interface.source._BETWEEN_LOOKS", 3600 * SECOND)
+    monkeypatch.setattr("floodline.sensor.inputs.interface.source._CHECK_INTERVAL", 3600 * SECOND)
     network = Routed(lab)
     network.watch("wan", "lan")
     network.counted(10)

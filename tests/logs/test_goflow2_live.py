@@ -24,7 +24,7 @@ def through_a_pipe(text, **settings):
     os.close(entry)
     with os.fdopen(output), closing(Goflow2(output, CollectorSettings(**settings))) as source:
         rows = []
-        while not source.has_ended:
+        while not source.end_message:
             rows += [batch.rows for batch in source.read(NOW)]
             time.sleep(0.01)
         return np.concatenate(rows), source.health()

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from floodline.feedback.standard_scenes import FILE_NAME
+from floodline.feedback.examples import SCENES_FILE
 from tests.feedback.site import standard_folder
 
 
@@ -17,7 +17,7 @@ def state(tmp_path):
 
 
 @pytest.fixture
-def rehearsed(state, tmp_path_factory):
+def with_scenes(state, tmp_path_factory):
     """The same, with the standard scenarios simulated already."""
-    shutil.copy(standard_folder(tmp_path_factory) / FILE_NAME, state)
+    shutil.copy(standard_folder(tmp_path_factory) / SCENES_FILE, state)
     return state

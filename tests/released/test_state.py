@@ -1,4 +1,4 @@
-"""A state that the release left: incidents, baselines, shapes, windows, marks and a promoted correction."""
+"""A state that the release left: incidents, baselines, windows, marks and a promoted correction."""
 
 import os
 import shutil
@@ -13,12 +13,12 @@ import pytest
 
 import floodline
 from floodline.detection.scoring.judge import ModelJudge
+from floodline.feedback.live import Feedback
 from floodline.feedback.models import BEFORE_REFIT, has_earlier_judge, model_in_force
 from floodline.feedback.shapes import Shapes
-from floodline.feedback.windows import ORDINARY, RECENT, Windows
+from floodline.feedback.windows import ORDINARY_POOL, RECENT_POOL, Windows
 from floodline.measure.schema import FEATURE_NAMES
 from floodline.model.file import GRAPH_MEMBER, load_model
-from floodline.sensor.feedback import Feedback
 from floodline.store.store import Store
 from tests.feedback.site import Site, at
 from tests.feedback.traffic import download, everyday, reboot
@@ -30,9 +30,9 @@ BACKUP, FLOOD, REBOOT = NET.prefix(1), NET.prefix(2), NET.prefix(6)
 
 
 @pytest.fixture
-def upgraded(rehearsed):
+def upgraded(with_scenes):
     """Its promoted file holds another judge than the shipped one, whichever that is."""
-    path = model_in_force(rehearsed)
+    path = model_in_force(with_scenes)
     made = path.stat().st_mtime
     with zipfile.ZipFile(path) as archive:
         members = {name: archive.read(name) for name in archive.namelist()}
@@ -42,7 +42,7 @@ def upgraded(rehearsed):
         for name, content in (members | {GRAPH_MEMBER: graph.SerializeToString()}).items():
             archive.writestr(name, content)
     os.utime(path, (made, made))
-    return rehearsed
+    return with_scenes
 
 
 def marks_in(state):
@@ -54,7 +54,7 @@ def stored(state, query, *values):
         return database.execute(query, values).fetchall()
 
 
-def test_incidents_marks_baselines_and_shapes_open(state):
+def test_incidents_marks_baselines_and_the_novelty_profile_open(state):
     assert {each.incident.target for each in floodline.incidents(state=state).incidents} == {
         *(BACKUP, FLOOD, REBOOT)
     }
@@ -65,14 +65,14 @@ def test_incidents_marks_baselines_and_shapes_open(state):
     with ExitStack() as cleanup:
         store = cleanup.enter_context(closing(Store(state)))
         assert any(250 < usual < 350 for usual in store.baselines()["usual_pps"])  # the name server's
-        (shapes := Shapes(store, state, cleanup)).read_marks()
-    assert len(shapes.novelty.profile)
-    assert [len(shapes.novelty.excused[each]) > 0 for each in (BACKUP, REBOOT)] == [True, True]
+        (novelty_state := Shapes(store, state, cleanup)).read_marks()
+    assert len(novelty_state.novelty.profile)
+    assert [len(novelty_state.novelty.excused[each]) > 0 for each in (BACKUP, REBOOT)] == [True, True]
 
 
 def test_windows_keep_what_was_measured_and_gain_what_follows_from_it(state):
     with closing(Windows(state, writing=False)) as windows:
-        for pool in RECENT, ORDINARY:
+        for pool in RECENT_POOL, ORDINARY_POOL:
             count = len(windows.some(pool, 10**6))
             assert [(count,)] == stored(state, "SELECT sum(count) FROM windows WHERE pool = ?", pool)
         rows = windows.of(backup := marks_in(state)[BACKUP].id)
@@ -131,7 +131,7 @@ def test_a_refit_that_fails_leaves_the_new_judge_in_force_and_says_what_to_run(
         store = cleanup.enter_context(closing(Store(upgraded)))
         feedback, usual = Feedback(upgraded, store, cleanup), (ModelJudge(), None)
         assert feedback.in_force(None, usual) == usual
-        trouble = until(lambda: feedback.keep(store) or feedback.health().troubles.get("refit"))
+        trouble = until(lambda: feedback.save(store) or feedback.health().troubles.get("refit"))
         assert feedback.model_name == "the shipped judge"
     assert cause in trouble
     assert "floodline retrain --promote" in trouble

@@ -8,8 +8,7 @@ import pytest
 
 from floodline.detection.detector import Detector
 from floodline.scenarios.provider import Provider
-from floodline.sensor.busiest import busiest_targets
-from floodline.sensor.status import late_exporters
+from floodline.sensor.status import busiest_targets, late_exporters
 from floodline.traffic.addresses import address_of
 from floodline.traffic.lenses import Exporter, exported
 from floodline.traffic.record import SECOND, UDP, Port, joined

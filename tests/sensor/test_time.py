@@ -12,8 +12,7 @@ import pytest
 
 import floodline
 from floodline.config.settings import load_settings
-from floodline.sensor.clock import UNKNOWN_TIME, Arrivals, Clock
-from floodline.sensor.inputs.ordering import TimeOrder
+from floodline.sensor.clock import UNKNOWN_TIME, Arrivals, Clock, TimeOrder
 from floodline.sensor.service import Sensor
 from floodline.traffic.record import RECORD, SECOND, Batch
 from tests.exports import craft
@@ -94,7 +93,9 @@ def test_a_pause_does_not_raise_a_floods_rate(tmp_path, datagram):
     assert "stood still" in running.notes()
 
 
-def test_an_incident_goes_on_through_steps_of_the_clock_and_is_told_in_the_new_time(tmp_path, monkeypatch):
+def test_an_incident_goes_on_through_steps_of_the_clock_and_is_reported_in_the_new_time(
+    tmp_path, monkeypatch
+):
     clocks = SimpleNamespace(step=0, monotonic_ns=time.monotonic_ns)
     clocks.time_ns = lambda: time.time_ns() + clocks.step
     monkeypatch.setattr("floodline.sensor.clock.time", clocks)

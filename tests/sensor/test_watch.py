@@ -20,7 +20,7 @@ from floodline.detection.severity import Severity
 from floodline.health import Health, Troubles
 from floodline.outputs.outputs import Outputs
 from floodline.scenarios import generate, write
-from floodline.sensor.recovery import Carryover
+from floodline.sensor.recovery import CrashRecovery
 from floodline.sensor.reporter import Reporter
 from floodline.sensor.samples import PacketSamples
 from floodline.sensor.service import Sensor
@@ -66,8 +66,8 @@ def test_settings_reloaded_in_an_attack_keep_the_state_and_a_bad_file_is_refused
             config.write_text("protekt = []")
             running.process.send_signal(signal.SIGHUP)
             until(lambda: "refused" in running.notes())
-            told = len(running.events())
-            until(lambda: len({each["id"] for each in running.events()[told:]}) == 2)
+            reported = len(running.events())
+            until(lambda: len({each["id"] for each in running.events()[reported:]}) == 2)
             metrics = urlopen(f"http://127.0.0.1:{port}/metrics").read().decode()
         assert [each["target"] for each in running.events("start")] == ["192.0.2.10/32", "203.0.113.77/32"]
         assert not running.events("end")
@@ -90,22 +90,22 @@ def test_it_refuses_to_start_with_a_message(tmp_path, options, message):
     assert message in run.stderr and "Traceback" not in run.stderr
 
 
-def test_a_store_that_fails_is_a_trouble_and_events_are_still_told_and_saved_later(tmp_path, incident):
-    store, told = Store(tmp_path), []
+def test_a_store_that_fails_is_a_trouble_and_events_are_still_reported_and_saved_later(tmp_path, incident):
+    store, reported = Store(tmp_path), []
     with store._database.writing() as database:
         database.execute(
             "CREATE TRIGGER full BEFORE INSERT ON incidents BEGIN SELECT RAISE(FAIL, 'full'); END"
         )
-    reporter = Reporter(store, Outputs(OutputSettings()), told.append)
+    reporter = Reporter(store, Outputs(OutputSettings()), reported.append)
     reporter.report([Event("start", incident)])
-    until(lambda: told and reporter.health().troubles)
+    until(lambda: reported and reporter.health().troubles)
     reporter.save("room", lambda _: _make_room(store))
     reporter.close()
     until(lambda: not reporter.health().troubles)
     assert [each.id for each in store.open_incidents()] == [incident.id]
 
 
-def test_a_failed_chore_is_a_trouble_until_it_has_been_done(tmp_path, monkeypatch):
+def test_a_failed_task_is_a_trouble_until_it_has_been_done(tmp_path, monkeypatch):
     monkeypatch.setattr("floodline.sensor.reporter._RETRY_SECONDS", 0.05)
     reporter, needed = Reporter(Store(tmp_path), Outputs(OutputSettings()), print), tmp_path / "needed"
     seen = []
@@ -138,17 +138,17 @@ def test_a_stuck_listener_delays_neither_the_loop_nor_the_store(tmp_path, incide
 
 
 def test_an_old_incident_that_does_not_come_back_ends(incident):
-    carryover = Carryover([incident], 0)
-    assert carryover.joined([], 59 * SECOND) == []
-    assert carryover.joined([], 61 * SECOND) + carryover.joined([], 62 * SECOND) == [Event("end", incident)]
+    recovery = CrashRecovery([incident], 0)
+    assert recovery.joined([], 59 * SECOND) == []
+    assert recovery.joined([], 61 * SECOND) + recovery.joined([], 62 * SECOND) == [Event("end", incident)]
 
 
 def test_an_old_incident_waits_for_its_late_records(incident):
     late = replace(incident, delay_seconds=120)
-    carryover = Carryover([late, incident], 0)
-    assert carryover.joined([], 61 * SECOND) == [Event("end", incident)]
-    assert carryover.joined([], 179 * SECOND) == []
-    assert carryover.joined([], 181 * SECOND) == [Event("end", late)]
+    recovery = CrashRecovery([late, incident], 0)
+    assert recovery.joined([], 61 * SECOND) == [Event("end", incident)]
+    assert recovery.joined([], 179 * SECOND) == []
+    assert recovery.joined([], 181 * SECOND) == [Event("end", late)]
 
 
 def test_an_incident_that_goes_on_keeps_its_severity_packets_and_victims(incident):
@@ -156,19 +156,19 @@ def test_an_incident_that_goes_on_keeps_its_severity_packets_and_victims(inciden
         return Victim(ip_address(f"192.0.2.{last}"), pps, 500 * pps, Severity(severity))
 
     def flood(name, severity, packets, *victims):
-        told = {"severity": Severity(severity), "packets": packets, "victims": victims}
-        return replace(incident, id=name, target=ip_network("192.0.2.0/24"), **told)
+        fields = {"severity": Severity(severity), "packets": packets, "victims": victims}
+        return replace(incident, id=name, target=ip_network("192.0.2.0/24"), **fields)
 
     old = flood("old", "critical", 900_000, victim(1, 30_000, "critical"), victim(2, 2000, "major"))
-    carryover = Carryover([old], 0)
+    recovery = CrashRecovery([old], 0)
     for name, packets in (("start", 100), ("update", 700), ("end", 1000)):
         new = flood("new", "major", packets, victim(3, 5000, "major"), victim(1, 1500, "major"))
-        [event] = carryover.joined([Event(name, new)], SECOND)
+        [event] = recovery.joined([Event(name, new)], SECOND)
         victims = victim(1, 30_000, "critical"), victim(3, 5000, "major"), victim(2, 2000, "major")
         assert event.incident == flood("old", "critical", 900_000 + packets, *victims)
 
 
-def test_the_loop_tells_systemd_that_it_turns(tmp_path, monkeypatch):
+def test_the_loop_tells_systemd_that_it_is_alive(tmp_path, monkeypatch):
     monkeypatch.setenv("NOTIFY_SOCKET", f"@floodline-test-{os.getpid()}")
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
         systemd.bind(f"\0floodline-test-{os.getpid()}")
@@ -177,12 +177,12 @@ def test_the_loop_tells_systemd_that_it_turns(tmp_path, monkeypatch):
             assert [systemd.recv(100) for _ in range(2)] == [b"READY=1\nWATCHDOG=1"] * 2
 
 
-def test_a_flickering_trouble_is_told_once_and_so_is_its_end():
+def test_a_flickering_trouble_is_reported_once_and_so_is_its_end():
     troubles, bad, well = Troubles(), {"link": Health({}, {"down": "It is down"})}, {"link": Health()}
-    told = [
+    reported = [
         each for second in range(100) for each in troubles.news(bad if second in (1, 5) else well, second)
     ]
-    assert told == ["It is down", "No longer so: It is down"]
+    assert reported == ["It is down", "No longer so: It is down"]
 
 
 def test_a_packet_sample_is_bounded_and_holds_the_targets_packets(tmp_path):
@@ -212,7 +212,7 @@ def test_a_reload_that_would_open_the_collector_to_anyone_is_refused(tmp_path, m
         running = Sensor(lambda: load_settings(config, listen=listen, state=tmp_path), print, cleanup)
         config.write_text('protect = ["192.0.2.10"]')
         running._reload()
-        running._take_stock()
+        running._update_status()
     [refusal] = running.status.parts["detector"].troubles.values()
     assert "refused" in refusal and "collector.exporters" in refusal
     assert not running.protected
@@ -221,17 +221,17 @@ def test_a_reload_that_would_open_the_collector_to_anyone_is_refused(tmp_path, m
 def test_samples_may_be_switched_off_during_an_incident(incident):
     samples = PacketSamples(500)
     samples.follow(Event("start", incident), 0)
-    samples.most_packets = 0
+    samples.limit_to(0)
     samples.take(Batch(np.zeros(1, RECORD), np.zeros(0, np.uint8)), 1)
     assert not list(samples.grown(60 * SECOND))
 
 
-def test_events_are_still_told_after_an_unforeseen_fault(tmp_path, incident):
-    outputs, told = Outputs(OutputSettings()), []
+def test_events_are_still_reported_after_an_unforeseen_fault(tmp_path, incident):
+    outputs, reported = Outputs(OutputSettings()), []
     outputs.publish = lambda event: 1 / 0
-    reporter = Reporter(Store(tmp_path), outputs, told.append)
+    reporter = Reporter(Store(tmp_path), outputs, reported.append)
     reporter.save("faulty", lambda store: 1 / 0)
     until(lambda: reporter.health().troubles)
     reporter.report([Event("start", incident), Event("end", incident)])
     reporter.close()
-    assert [each.name for each in told] == ["start", "end"]
+    assert [each.name for each in reported] == ["start", "end"]

@@ -7,24 +7,24 @@ from floodline.store.entries import EnforcerStatus
 from floodline.store.ledger import Ledger
 from floodline.store.place import enforcer_folder
 from floodline.store.store import History, KeptIncident, Observed
-from floodline.views.console import Situation, render
+from floodline.views.console import Overview, render
 from tests.mitigation.rig import rigged  # noqa: F401
 from tests.views.examples import START, incident
 
 
-def situation(incidents, newest):
+def overview(incidents, newest):
     listed = History(tuple(KeptIncident(each, True, False) for each in incidents[-newest:]), len(incidents))
     status = Status(0, {}, incidents)
-    return Situation(START.timestamp(), status, False, "", listed, EnforcerStatus(), [], lambda *_: None)
+    return Overview(START.timestamp(), status, False, "", listed, EnforcerStatus(), [], lambda *_: None)
 
 
 def test_a_minor_flood_raises_no_alarm():
-    assert situation([incident(pps=46)], 1).headline == ("Minor flood on 192.0.2.10", "costly")
+    assert overview([incident(pps=46)], 1).headline == ("Minor flood on 192.0.2.10", "costly")
 
 
 def test_newer_minor_floods_do_not_hide_a_critical_one():
     floods = [incident(seconds=0.2), *(incident(f"10.0.0.{n}", id=str(n), pps=46) for n in range(5))]
-    page = render("live", situation(floods, 2), traffic=[], observed=Observed(), most_rules=5)
+    page = render("live", overview(floods, 2), traffic=[], observed=Observed(), most_rules=5)
     assert page["title"] == "6 floods: 1 critical, 5 minor · Floodline"
     assert re.findall(r'class="severity (\w+)"', page["html"]) == ["critical", "minor"]
     assert "186,000 packets in 200 ms" in page["html"]
@@ -33,10 +33,10 @@ def test_newer_minor_floods_do_not_hide_a_critical_one():
 def test_with_separate_users_a_rule_shows_commands_instead_of_buttons(rigged, tmp_path):  # noqa: F811
     rig = rigged({"approval": True})
     rig.attack(2)
-    desk = Desk(tmp_path, Status(0, {}, ()), "")
+    state = Desk(tmp_path, Status(0, {}, ()), "")
 
     def page():
-        shown = replace(situation([], 1), rules=rig.ledger.entries(), command_for=desk.command_for)
+        shown = replace(overview([], 1), rules=rig.ledger.entries(), command_for=state.command_for)
         return render("rules", shown, latest=[], audit=[], most_rules=5)["html"]
 
     assert 'data-post="rules/1/approve"' in page() and "sudo" not in page()

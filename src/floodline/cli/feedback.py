@@ -93,9 +93,9 @@ def retrain(
     from floodline.cli.progress import telling
     from floodline.views.feedback import retraining_document, retraining_text
 
-    with telling("Retraining") as tell:
+    with telling("Retraining") as progress:
         result = floodline.retrain(
-            method=method, promote=promote, refit=refit, state=state, config=config, tell=tell
+            method=method, promote=promote, refit=refit, state=state, config=config, tell=progress
         )
     if as_json:
         print_json(retraining_document(result))

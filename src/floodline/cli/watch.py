@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from floodline.detection.results import Event, ObservationEvent
 
 
-def _tell_a_terminal(url: str) -> None:
+def _show_console_url(url: str) -> None:
     if sys.stderr.isatty():  # the token stays out of logs
         note(f"Open {url}")
 
@@ -119,7 +119,7 @@ def watch(
         model=model,
         metrics=metrics,
         console=console,
-        on_console=_tell_a_terminal,
+        on_console=_show_console_url,
         on_event=show,
         on_observation=show_observation,
         stop=stop,

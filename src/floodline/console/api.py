@@ -1,22 +1,28 @@
 """The JSON API."""
 
+from contextlib import closing
 from dataclasses import asdict
 from datetime import UTC, datetime
-from typing import Annotated
+from functools import lru_cache
+from tempfile import NamedTemporaryFile
+from typing import Annotated, Any
 
-from fastapi import APIRouter, Query, Request, Response
+from fastapi import APIRouter, Depends, Query, Request, Response
 from pydantic import AwareDatetime, BaseModel, ConfigDict, StrictBool
 
-from floodline.console.packets import first_packets
 from floodline.console.state import Desk
 from floodline.detection.document import timestamp, whole_document
 from floodline.feedback.marks import Mark
-from floodline.traffic.addresses import parse_network
+from floodline.rules.words import flag_names, protocol_in_words
+from floodline.traffic.addresses import address_of, parse_network
+from floodline.traffic.record import KNOWN_PORTS, SECOND, TCP, UDP, InputSummary, Row
 from floodline.views.incidents import history_document, kept_document, observed_document
 from floodline.views.rules import entry_document, rules_document
 
 Limit = Annotated[int, Query(ge=1, le=200)]
 Offset = Annotated[int, Query(ge=0, le=1 << 40)]
+
+_FIRST_PACKETS = 50
 
 
 class _Body(BaseModel):
@@ -25,31 +31,39 @@ class _Body(BaseModel):
     note: str = ""
 
 
-class Verdict(_Body):
+class _MarkBody(_Body):
     is_attack: StrictBool
 
 
-class MissedAttack(_Body):
+class _MissedBody(_Body):
     target: str
     start: AwareDatetime
     end: AwareDatetime
     vector: str = "unknown"
 
 
-def api_routes(desk: Desk) -> APIRouter:
+def _search(open: bool = False, target: str = "", limit: Limit = 50, offset: Offset = 0) -> dict[str, Any]:
+    network = parse_network(target) if target else None
+    return {"only_open": open, "target": network, "limit": limit, "offset": offset}
+
+
+_Search = Annotated[dict[str, Any], Depends(_search)]
+
+
+def api_routes(state: Desk) -> APIRouter:
     routes = APIRouter(prefix="/api")
 
     @routes.get("/status")
     def status() -> object:
-        latest = desk.status
+        latest = state.status
         return {
-            "started": _stamp(latest.started),
-            "silent": desk.is_sensor_silent,
+            "started": _stamp(latest.started_seconds),
+            "silent": state.is_sensor_silent,
             "model": latest.model,
             "open_incidents": len(latest.incidents),
             "open_observations": sum(latest.open_observations.values()),
             "suppressed": latest.suppressed,
-            "traffic": [{"time": _stamp(time), "pps": pps} for time, pps in desk.traffic.copy()],
+            "traffic": [{"time": _stamp(time), "pps": pps} for time, pps in state.traffic.copy()],
             "busiest": [{**asdict(host), "target": str(host.target)} for host in latest.busiest],
             "parts": {
                 name: {"counts": health.counts, "troubles": list(health.troubles.values())}
@@ -58,76 +72,71 @@ def api_routes(desk: Desk) -> APIRouter:
         }
 
     @routes.get("/incidents")
-    def incidents(open: bool = False, target: str = "", limit: Limit = 50, offset: Offset = 0) -> object:
-        network = parse_network(target) if target else None
-        with desk.books() as books:
-            return history_document(
-                books.store.search(only_open=open, target=network, limit=limit, offset=offset)
-            )
+    def incidents(search: _Search) -> object:
+        with state.books() as stored:
+            return history_document(stored.store.search(**search))
 
     @routes.get("/observations")
-    def observations(open: bool = False, target: str = "", limit: Limit = 50, offset: Offset = 0) -> object:
-        network = parse_network(target) if target else None
-        with desk.books() as books:
-            return observed_document(
-                books.store.observed(only_open=open, target=network, limit=limit, offset=offset)
-            )
+    def observations(search: _Search) -> object:
+        with state.books() as stored:
+            return observed_document(stored.store.observed(**search))
 
     @routes.get("/incidents/{incident_id}")
     def incident(incident_id: str) -> object:
-        with desk.books() as books:
-            kept, mark = books.incident(incident_id), books.marks.of_incident(incident_id)
+        with state.books() as stored:
+            kept, mark = stored.incident(incident_id), stored.marks.of_incident(incident_id)
         return {**kept_document(kept), **whole_document(kept.incident), "mark": mark and _mark_document(mark)}
 
     @routes.get("/incidents/{incident_id}/sample.pcap")
     def sample(incident_id: str) -> Response:
-        with desk.books() as books:
-            return Response(books.sample(incident_id), media_type="application/vnd.tcpdump.pcap")
+        with state.books() as stored:
+            return Response(stored.sample(incident_id), media_type="application/vnd.tcpdump.pcap")
 
     @routes.get("/incidents/{incident_id}/packets")
     def packets(incident_id: str) -> object:
-        with desk.books() as books:
-            pcap = books.sample(incident_id)
+        with state.books() as stored:
+            pcap = stored.sample(incident_id)
         return {"packets": first_packets(pcap)}
 
     @routes.post("/incidents/{incident_id}/mark")
-    def mark_incident(incident_id: str, verdict: Verdict, request: Request) -> object:
-        with desk.books(writing=True) as books:
-            books.incident(incident_id)
-            return _mark_document(
-                books.marks.mark_incident(incident_id, verdict.is_attack, _who(request), verdict.note)
-            )
+    def mark_incident(incident_id: str, verdict: _MarkBody, request: Request) -> object:
+        with state.books(writing=True) as stored:
+            stored.incident(incident_id)
+            mark = stored.marks.mark_incident(incident_id, verdict.is_attack, _who(request), verdict.note)
+        return _mark_document(mark)
 
     @routes.get("/marks")
     def marks(limit: Limit = 50) -> object:
-        with desk.books() as books:
-            return {"marks": list(map(_mark_document, books.marks.all(limit)))}
+        with state.books() as stored:
+            return {"marks": list(map(_mark_document, stored.marks.all(limit)))}
 
     @routes.post("/marks/missed")
-    def mark_missed(missed: MissedAttack, request: Request) -> object:
+    def mark_missed(missed: _MissedBody, request: Request) -> object:
         what = parse_network(missed.target), missed.start, missed.end, missed.vector
-        with desk.books(writing=True) as books:
-            return _mark_document(books.marks.mark_missed(*what, _who(request), missed.note))
+        with state.books(writing=True) as stored:
+            return _mark_document(stored.marks.mark_missed(*what, _who(request), missed.note))
 
     @routes.post("/marks/{mark_id}/forget")
     def forget_mark(mark_id: str) -> object:
-        with desk.books(writing=True) as books:
-            return _mark_document(books.marks.forget(mark_id))
+        with state.books(writing=True) as stored:
+            return _mark_document(stored.marks.forget(mark_id))
 
     @routes.get("/rules")
     def rules(incident: str | None = None, live: bool = False, limit: Limit = 50) -> object:
-        with desk.books() as books:
-            return rules_document(books.ledger.enforcer_status(), books.ledger.entries(incident, live, limit))
+        with state.books() as stored:
+            return rules_document(
+                stored.ledger.enforcer_status(), stored.ledger.entries(incident, live, limit)
+            )
 
     @routes.post("/rules/{number}/approve")
     def approve(number: int, request: Request) -> object:
-        with desk.deciding("approve", number) as ledger:
+        with state.deciding("approve", number) as ledger:
             ledger.approve(number, _who(request))
             return entry_document(ledger.entry(number))
 
     @routes.post("/rules/{number}/withdraw")
     def withdraw(number: int, request: Request) -> object:
-        with desk.deciding("withdraw", number) as ledger:
+        with state.deciding("withdraw", number) as ledger:
             ledger.withdraw(number, _who(request))
             return entry_document(ledger.entry(number))
 
@@ -146,3 +155,29 @@ def _stamp(seconds: float) -> str:
 def _mark_document(mark: Mark) -> dict[str, object]:
     times = {name: timestamp(getattr(mark, name)) for name in ("start", "end", "made")}
     return {**asdict(mark), **times, "target": str(mark.target)}
+
+
+@lru_cache(4)  # an open page asks again and again
+def first_packets(pcap: bytes) -> list[dict[str, object]]:
+    """Of an incident's sample, as plain data."""
+    from floodline.traffic.captures import read_captures  # it loads the compiler
+
+    with NamedTemporaryFile(suffix=".pcap") as file:
+        file.write(pcap)
+        file.flush()
+        with closing(read_captures([file.name], InputSummary(), batch_size=_FIRST_PACKETS)) as batches:
+            return [_packet(row) for row in next(batches).rows]
+
+
+def _packet(row: Row) -> dict[str, object]:
+    has_ports = row["known"] & KNOWN_PORTS and row["protocol"] in (TCP, UDP)
+    return {
+        "time": timestamp(datetime.fromtimestamp(row["time"] / SECOND, UTC)),
+        **{end: str(address_of(row[f"{end}_high"], row[f"{end}_low"])) for end in ("source", "destination")},
+        **{port: int(row[port]) if has_ports else None for port in ("source_port", "destination_port")},
+        "protocol": protocol_in_words(int(row["protocol"])),
+        "flags": flag_names(int(row["tcp_flags"])),
+        "fragment": bool(row["fragment"]),
+        "length": int(row["ip_length"]),
+        "ttl": int(row["ttl"]),
+    }

@@ -1,4 +1,4 @@
-"""`floodline.demo`: the console on a simulated attack, with a real sensor and an enforcer in a dry run."""
+"""The demo: the console on a simulated attack, with a real sensor and an enforcer in a dry run."""
 
 import threading
 from collections.abc import Callable
@@ -9,7 +9,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from floodline.config.settings import load_settings
-from floodline.console.process import ConsoleProcess
 from floodline.enforcer.service import enforce
 from floodline.scenarios import generate, overlay, write
 from floodline.sensor.inputs.playback import Playback
@@ -31,17 +30,7 @@ approval = true
 """
 
 
-def demo(
-    *,
-    console: str | None = None,
-    on_ready: Callable[[str], None] = print,
-    stop: threading.Event | None = None,
-) -> None:
-    """Play a simulated attack into the console until `stop` is set. Nothing is sent, installed or kept.
-
-    `console` is where to listen; by default, a free port on loopback. `on_ready` gets the address to open.
-    """
-    stop = stop or threading.Event()
+def run_demo(console: str | None, on_ready: Callable[[str], None], stop: threading.Event) -> None:
     with ExitStack() as cleanup:
         folder = Path(cleanup.enter_context(TemporaryDirectory(prefix="floodline-demo-")))
         (config := folder / "floodline.toml").write_text(_SETTINGS)
@@ -49,12 +38,13 @@ def demo(
         load()  # a mistyped address is refused before the slow part
         _write_traffic(capture := folder / "demo.pcap")
         sensor = Sensor(load, lambda event: None, cleanup, cleanup.enter_context(closing(Playback(capture))))
-        served = cleanup.enter_context(closing(ConsoleProcess(sensor, _NOTICE)))
-        enforcing = cleanup.enter_context(ThreadPoolExecutor(1)).submit(enforce, config, stop=stop)
+        served = sensor.open_console(_NOTICE)
+        thread, no_reload = cleanup.enter_context(ThreadPoolExecutor(1)), threading.Event()
+        enforcing = thread.submit(enforce, config, state=None, stop=stop, reload=no_reload)
         enforcing.add_done_callback(lambda _: stop.set())
         cleanup.callback(stop.set)
         on_ready(served.url_with_token)
-        sensor.run(stop, threading.Event())
+        sensor.run(stop, no_reload)
     enforcing.result()
 
 

@@ -40,7 +40,7 @@ class Guard:
     def __init__(self, app: ASGIApp, token: str, names: Collection[str]) -> None:
         self._app, self._token = app, token.encode()
         self._names = {"localhost", *(name.lower() for name in names)}
-        self._paid_until: dict[str, float] = {}
+        self._busy_until: dict[str, float] = {}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_with_headers(message: Message) -> None:
@@ -63,7 +63,7 @@ class Guard:
         has_token = scheme.lower() == "bearer" and secrets.compare_digest(token.encode(), self._token)
         # Holders of the token are counted apart, so that nobody else can use up their share.
         client, rate = ("", _RATE_WITH_TOKEN) if has_token else (scope["client"][0], _RATE_WITHOUT)
-        if self._is_too_soon(client, rate):
+        if self._is_over_rate(client, rate):
             return HTTPStatus.TOO_MANY_REQUESTS, "too many requests"
         if not self._is_ours(host):
             return HTTPStatus.FORBIDDEN, "use the console's address, or list this host name in console.names"
@@ -88,12 +88,12 @@ class Guard:
             return name in self._names
         return True
 
-    def _is_too_soon(self, client: str, rate: int) -> bool:
+    def _is_over_rate(self, client: str, rate: int) -> bool:
         now = time.monotonic()
-        if len(self._paid_until) > _MOST_CLIENTS:
-            self._paid_until.clear()
-        paid_until = max(self._paid_until.get(client, now), now) + 1 / rate
-        if paid_until > now + _BURST_SECONDS:
+        if len(self._busy_until) > _MOST_CLIENTS:
+            self._busy_until.clear()
+        busy_until = max(self._busy_until.get(client, now), now) + 1 / rate
+        if busy_until > now + _BURST_SECONDS:
             return True
-        self._paid_until[client] = paid_until
+        self._busy_until[client] = busy_until
         return False

@@ -4,13 +4,12 @@ import time
 
 from fastapi import APIRouter
 
-from floodline.console.api import Offset
-from floodline.console.packets import first_packets
+from floodline.console.api import Offset, first_packets
 from floodline.console.state import Desk, NotFoundError
 from floodline.errors import InputError
 from floodline.store.store import Observed
 from floodline.traffic.addresses import Network, parse_network
-from floodline.views.console import Situation, render
+from floodline.views.console import Overview, render
 
 _PAGE_SIZE = 25
 _MOST_OPEN = 10
@@ -18,82 +17,68 @@ _MOST_OBSERVATIONS = 3  # on the pages that are about floods
 _MOST_RULES = 200  # that are shown. They are all counted
 
 
-def page_routes(desk: Desk) -> APIRouter:
+def page_routes(state: Desk) -> APIRouter:
     routes = APIRouter(prefix="/api/pages")
 
     def page(name: str, **names: object) -> dict[str, str]:
-        with desk.books() as books:
-            situation = Situation(
+        with state.books() as stored:
+            overview = Overview(
                 now=time.time(),
-                status=desk.status,
-                is_silent=desk.is_sensor_silent,
-                notice=desk.notice,
-                open=books.store.search(only_open=True, limit=_MOST_OPEN),
-                enforcer=books.ledger.enforcer_status(),
-                rules=books.ledger.entries(live_only=True),
-                command_for=desk.command_for,
+                status=state.status,
+                is_silent=state.is_sensor_silent,
+                notice=state.notice,
+                open=stored.store.search(only_open=True, limit=_MOST_OPEN),
+                enforcer=stored.ledger.enforcer_status(),
+                rules=stored.ledger.entries(live_only=True),
+                command_for=state.command_for,
             )
-        return render(name, situation, most_rules=_MOST_RULES, **names)
+        return render(name, overview, most_rules=_MOST_RULES, **names)
 
     @routes.get("/live")
     def live() -> object:
-        with desk.books() as books:
-            observed = books.store.observed(only_open=True, limit=_MOST_OBSERVATIONS)
-        return page("live", traffic=list(desk.traffic.copy()), observed=observed)
+        with state.books() as stored:
+            observed = stored.store.observed(only_open=True, limit=_MOST_OBSERVATIONS)
+        return page("live", traffic=list(state.traffic.copy()), observed=observed)
 
     @routes.get("/incidents")
     def incidents(target: str = "", offset: Offset = 0) -> object:
-        network, fault = _searched_for(target)
-        with desk.books() as books:
-            history = books.store.search(target=network, limit=0 if fault else _PAGE_SIZE, offset=offset)
-            observed = Observed() if fault else books.store.observed(target=network, limit=_MOST_OBSERVATIONS)
-            marks = {
-                incident.incident.id: books.marks.of_incident(incident.incident.id)
-                for incident in history.incidents
-            }
-        return page(
-            "incidents",
-            history=history,
-            observed=observed,
-            marks=marks,
-            target=target,
-            fault=fault,
-            offset=offset,
-            size=_PAGE_SIZE,
-        )
+        network, search = _search_form(target, offset)
+        with state.books() as stored:
+            limit = 0 if search["fault"] else _PAGE_SIZE
+            history = stored.store.search(target=network, limit=limit, offset=offset)
+            observed = stored.store.observed(target=network, limit=min(limit, _MOST_OBSERVATIONS))
+            ids = [kept.incident.id for kept in history.incidents]
+            marks = {id: stored.marks.of_incident(id) for id in ids}
+        return page("incidents", history=history, observed=observed, marks=marks, **search)
 
     @routes.get("/observations")
     def observations(target: str = "", offset: Offset = 0) -> object:
-        network, fault = _searched_for(target)
-        with desk.books() as books:
-            found = (
-                Observed() if fault else books.store.observed(target=network, limit=_PAGE_SIZE, offset=offset)
-            )
-        return page(
-            "observations", observed=found, target=target, fault=fault, offset=offset, size=_PAGE_SIZE
-        )
+        network, search = _search_form(target, offset)
+        with state.books() as stored:
+            found = stored.store.observed(target=network, limit=_PAGE_SIZE, offset=offset)
+        return page("observations", observed=Observed() if search["fault"] else found, **search)
 
     @routes.get("/incidents/{incident_id}")
     def incident(incident_id: str, packets: bool = False) -> object:
         try:
-            with desk.books() as books:
-                kept, mark = books.incident(incident_id), books.marks.of_incident(incident_id)
-                rules = books.ledger.entries(incident_id, limit=_MOST_RULES)
-                pcap = books.store.sample(incident_id) if packets else None
+            with state.books() as stored:
+                kept, mark = stored.incident(incident_id), stored.marks.of_incident(incident_id)
+                rules = stored.ledger.entries(incident_id, limit=_MOST_RULES)
+                pcap = stored.store.sample(incident_id) if packets else None
         except NotFoundError:
             return page("gone")
         return page("incident", kept=kept, mark=mark, rules=rules, packets=pcap and first_packets(pcap))
 
     @routes.get("/rules")
     def rules() -> object:
-        with desk.books() as books:
-            latest = books.ledger.entries(limit=_PAGE_SIZE)
+        with state.books() as stored:
+            latest = stored.ledger.entries(limit=_PAGE_SIZE)
         return page("rules", latest=latest)
 
     @routes.get("/marks")
     def marks() -> object:
-        with desk.books() as books:
-            latest = books.marks.all(_PAGE_SIZE)
+        with state.books() as stored:
+            latest = stored.marks.all(_PAGE_SIZE)
         return page("marks", marks=latest)
 
     @routes.get("/health")
@@ -103,9 +88,10 @@ def page_routes(desk: Desk) -> APIRouter:
     return routes
 
 
-def _searched_for(target: str) -> tuple[Network | None, str | None]:
-    """Or why it is no address."""
+def _search_form(target: str, offset: int) -> tuple[Network | None, dict[str, object]]:
+    """The network that is searched for, and what the form and the paging show."""
+    form = {"target": target, "offset": offset, "size": _PAGE_SIZE, "fault": None}
     try:
-        return parse_network(target) if target.strip() else None, None
+        return parse_network(target) if target.strip() else None, form
     except InputError as error:
-        return None, str(error)
+        return None, form | {"fault": str(error)}

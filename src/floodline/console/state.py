@@ -1,4 +1,4 @@
-"""All that the console knows: the sensor's latest status, its recent traffic, and its state."""
+"""The console's application state: the sensor's latest status, its recent traffic, and its database."""
 
 import shlex
 import threading
@@ -15,20 +15,20 @@ from floodline.store.ledger import Ledger, is_kept_apart
 from floodline.store.store import KeptIncident, Store
 
 _TRAFFIC_POINTS = 600
-_SHORTEST_STEP = 0.9  # seconds. Statuses come twice as often, and packets are read in bursts
+_SHORTEST_STEP_SECONDS = 0.9  # statuses come twice as often, and packets are read in bursts
 _SILENT_SECONDS = 5
 
 
 class NotFoundError(Exception):
-    pass
+    """Answered with 404."""
 
 
 class ForbiddenError(Exception):
-    pass
+    """Answered with 403."""
 
 
 @dataclass(frozen=True, slots=True)
-class Books:
+class Repositories:
     store: Store
     ledger: Ledger
     marks: Marks
@@ -51,24 +51,14 @@ class Desk:
         self.notice, self._folder = notice, folder
         self.traffic: deque[tuple[float, int]] = deque(maxlen=_TRAFFIC_POINTS)  # times and packets a second
         self._counted: Status | None = None
-        self._books = {
-            writing: (
-                threading.Lock(),
-                Books(
-                    Store(folder, writing=False),
-                    Ledger(folder, writing=writing and not is_kept_apart(folder)),
-                    Marks(folder, writing=writing),
-                ),
-            )
-            for writing in (False, True)
-        }
-        self.hear(status)
+        self._stored = {writing: (threading.Lock(), _open(folder, writing)) for writing in (False, True)}
+        self.update(status)
 
     @contextmanager
-    def books(self, *, writing: bool = False) -> Iterator[Books]:
-        lock, books = self._books[writing]
+    def books(self, *, writing: bool = False) -> Iterator[Repositories]:
+        lock, stored = self._stored[writing]
         with lock:
-            yield books
+            yield stored
 
     def command_for(self, verb: str, number: int) -> str | None:
         """For a decision that the console cannot make: as the sensor's child, it has the sensor's rights."""
@@ -82,22 +72,30 @@ class Desk:
             raise ForbiddenError(
                 f"the enforcer takes no orders from the sensor or its console. On this host, run: {command}"
             )
-        with self.books(writing=True) as books:
-            yield books.ledger
+        with self.books(writing=True) as stored:
+            yield stored.ledger
 
-    def hear(self, status: Status) -> None:
-        self.status, self._heard = status, time.monotonic()
+    def update(self, status: Status) -> None:
+        self.status, self._updated_at = status, time.monotonic()
         if "detector" not in status.parts:  # it has not begun
             return
         earlier = self._counted or status
-        if (seconds := status.taken - earlier.taken) >= _SHORTEST_STEP:
-            self.traffic.append((status.taken, round((_packets(status) - _packets(earlier)) / seconds)))
-        if not 0 < seconds < _SHORTEST_STEP:
+        if (seconds := status.taken_seconds - earlier.taken_seconds) >= _SHORTEST_STEP_SECONDS:
+            self.traffic.append(
+                (status.taken_seconds, round((_packets(status) - _packets(earlier)) / seconds))
+            )
+        if not 0 < seconds < _SHORTEST_STEP_SECONDS:
             self._counted = status
 
     @property
     def is_sensor_silent(self) -> bool:
-        return time.monotonic() - self._heard > _SILENT_SECONDS
+        return time.monotonic() - self._updated_at > _SILENT_SECONDS
+
+
+def _open(folder: Path, writing: bool) -> Repositories:
+    may_decide = writing and not is_kept_apart(folder)
+    store = Store(folder, writing=False)
+    return Repositories(store, Ledger(folder, writing=may_decide), Marks(folder, writing=writing))
 
 
 def _packets(status: Status) -> int:

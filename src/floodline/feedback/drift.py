@@ -1,4 +1,4 @@
-"""How far a site's ordinary windows lie from those that the shipped judge was trained on.
+"""Drift: how far a site's ordinary windows lie from those that the shipped judge was trained on.
 
 Every site is unlike the training data in its own way, so that share is only a number. It is a trouble when
 it has lately grown well past the site's own level, until that level has caught up.
@@ -18,16 +18,17 @@ from floodline.model.preparation import Step, prepare
 from floodline.traffic.record import Rows
 
 FAMILIAR = SHIPPED_JUDGE.with_name("familiar.json")  # written by judge/familiar.py
-_HOUR = 3600
-_LATELY, _USUALLY = _HOUR, 72 * _HOUR  # the memories, in seconds
-_LONGEST_STEP = 60  # silence teaches nothing
-_SETTLED = 6 * _HOUR
+_SHORT_MEMORY_SECONDS, _LONG_MEMORY_SECONDS = 3600, 72 * 3600  # of the two moving averages
+_LONGEST_STEP_SECONDS = 60  # so that a silence does not count as time observed
+_SETTLING_SECONDS = 6 * 3600
 _RISE = 0.25
 _MOST_AT_A_TIME = 64
 
 
 @dataclass(slots=True)
 class _Shares:
+    """Of unfamiliar windows. The names of the fields are the keys in the stored state."""
+
     lately: float = 0.0
     usually: float = 0.0
     seconds: float = 0.0
@@ -53,17 +54,17 @@ class Drift:
         self.counts["sampled_windows"] += len(values)
         self.counts["unfamiliar_windows"] += int(is_unfamiliar.sum())
         shares, share, now = self._shares, float(is_unfamiliar.mean()), float(ordinary["time"][-1]) / 1e6
-        step = min(max(now - shares.time, 0.1), _LONGEST_STEP)
+        step = min(max(now - shares.time, 0.1), _LONGEST_STEP_SECONDS)
         shares.time, shares.seconds = now, shares.seconds + step
-        shares.lately += (share - shares.lately) * step / min(shares.seconds, _LATELY)
-        shares.usually += (share - shares.usually) * step / min(shares.seconds, _USUALLY)
+        shares.lately += (share - shares.lately) * step / min(shares.seconds, _SHORT_MEMORY_SECONDS)
+        shares.usually += (share - shares.usually) * step / min(shares.seconds, _LONG_MEMORY_SECONDS)
 
     def saved(self) -> bytes:
         return json.dumps(asdict(self._shares)).encode()
 
     def troubles(self) -> dict[str, str]:
         shares = self._shares
-        if shares.seconds < _SETTLED or shares.lately < shares.usually + _RISE:
+        if shares.seconds < _SETTLING_SECONDS or shares.lately < shares.usually + _RISE:
             return {}
         return {
             "drift": f"The traffic has changed: lately {shares.lately:.0%} of the ordinary windows are "

@@ -1,4 +1,4 @@
-"""What the operator says of incidents and of attacks that were missed. Any process may write here."""
+"""Marks: the operator's verdicts on incidents, and reports of missed attacks. Any process may write them."""
 
 import secrets
 import sqlite3
@@ -8,18 +8,18 @@ from pathlib import Path
 
 from floodline.errors import InputError
 from floodline.feedback.windows import (
-    RECENT,
+    COVERED_BY_MARK,
+    RECENT_POOL,
     SUBJECTS,
-    VOUCHED_FOR,
-    add_piece,
+    add_chunk,
+    chunks_where,
     join_windows,
     overlapping,
-    pieces_where,
     thinned,
 )
 from floodline.measure.schema import FEATURE_VERSION
 from floodline.store.database import Database
-from floodline.store.store import EPOCH, microseconds, unpacked_incident
+from floodline.store.store import from_microseconds, microseconds, unpacked_incident
 from floodline.traffic.addresses import Network, parse_network
 
 MOST_NOTE_CHARACTERS = 2000
@@ -74,22 +74,22 @@ class Marks:
         check_vector(vector)
         if not timedelta(0) < end - start <= LONGEST_MISSED:
             raise InputError("a missed attack must end after it starts, and within 24 hours")
-        if start < EPOCH:
+        if microseconds(start) < 0:
             raise InputError("a missed attack cannot start before 1970")
         if start > datetime.now(UTC) + _CLOCK_SKEW:
             raise InputError(f"{start:%Y-%m-%d %H:%M %Z} has not come yet; check the time zone")
         subject, (first, last) = f"m{secrets.token_hex(4)}", map(microseconds, (start, end))
         with self._database.reading() as database:  # it can take seconds, in which the sensor must write
             parts = []
-            pieces = pieces_where(database, "pool = ? AND last >= ? AND first <= ?", RECENT, first, last)
-            for number, rows in enumerate(pieces, 1):
+            chunks = chunks_where(database, "pool = ? AND last >= ? AND first <= ?", RECENT_POOL, first, last)
+            for number, rows in enumerate(chunks, 1):
                 is_in = overlapping(rows, target) & (rows["time"] >= first) & (rows["time"] <= last)
                 if is_in.any():
                     parts.append(rows[is_in])
                 if number % 100 == 0:
                     parts = [thinned(join_windows(parts), 8 * _MOST_MISSED_WINDOWS)]
         with self._database.writing() as database:
-            add_piece(database, SUBJECTS, subject, thinned(join_windows(parts), _MOST_MISSED_WINDOWS))
+            add_chunk(database, SUBJECTS, subject, thinned(join_windows(parts), _MOST_MISSED_WINDOWS))
             return _put(database, (subject, True, True, str(target), first, last, vector), who, note)
 
     def forget(self, mark_id: str) -> Mark:
@@ -118,26 +118,12 @@ def _put(database: sqlite3.Connection, what: tuple[object, ...], who: str, note:
     return _select(database, "subject = ?", what[0])[0]
 
 
-def _select(database: sqlite3.Connection, test: str, value: object) -> list[Mark]:
+def _select(database: sqlite3.Connection, condition: str, value: object) -> list[Mark]:
     kept = f"SELECT total(count) FROM windows WHERE subject = marks.subject AND version <= {FEATURE_VERSION}"
-    rows = database.execute(f"SELECT *, ({kept} AND {VOUCHED_FOR}) FROM marks WHERE {test}", [value])
-    return [
-        Mark(
-            subject,
-            bool(is_missed),
-            bool(is_attack),
-            parse_network(target),
-            _time(start),
-            _time(end),
-            vector,
-            who,
-            note,
-            _time(made),
-            int(windows),
-        )
-        for subject, is_missed, is_attack, target, start, end, vector, who, note, made, windows in rows
-    ]
-
-
-def _time(count: int) -> datetime:
-    return EPOCH + timedelta(microseconds=count)
+    rows = database.execute(f"SELECT *, ({kept} AND {COVERED_BY_MARK}) FROM marks WHERE {condition}", [value])
+    marks = []
+    for subject, is_missed, is_attack, target, start, end, vector, who, note, made, windows in rows:
+        what = subject, bool(is_missed), bool(is_attack), parse_network(target)
+        start, end, made = map(from_microseconds, (start, end, made))
+        marks.append(Mark(*what, start, end, vector, who, note, made, int(windows)))
+    return marks

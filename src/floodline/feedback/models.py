@@ -7,12 +7,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from floodline.errors import InputError
+from floodline.store.database import Database, sole_use
 
 if TYPE_CHECKING:
     from floodline.model.file import Model
 
 CANDIDATE = "candidate.floodline"
 BEFORE_REFIT = "before-refit.floodline"
+RETRAINING_LOCK = "retraining"
 _MOST_KEPT = 10
 
 
@@ -28,10 +30,8 @@ def model_in_force(folder: Path) -> Path | None:
 
 def has_earlier_judge(promoted: "Model", shipped: "Model") -> bool:
     """A promoted file holds the judge that was shipped when it was fitted."""
-    return (promoted.predictor.graph, promoted.manifest.threshold) != (
-        shipped.predictor.graph,
-        shipped.manifest.threshold,
-    )
+    old, new = ((model.predictor.graph, model.manifest.threshold) for model in (promoted, shipped))
+    return old != new
 
 
 def promote(folder: Path) -> Path:
@@ -53,10 +53,12 @@ def replace_with_refit(promoted: Path) -> Path:
 
 def roll_back(folder: Path) -> Path | None:
     """Returns the model that is then in force."""
-    if not (latest := model_in_force(folder)):
-        raise InputError(f"{folder}: no model has been promoted here, so the shipped judge is in force")
-    latest.replace(folder / "rolled-back.floodline")
-    return model_in_force(folder)
+    Database(folder, writing=False).close()  # fails where no sensor has kept its state
+    with sole_use(folder, RETRAINING_LOCK):
+        if not (latest := model_in_force(folder)):
+            raise InputError(f"{folder}: no model has been promoted here, so the shipped judge is in force")
+        latest.replace(folder / "rolled-back.floodline")
+        return model_in_force(folder)
 
 
 def _number(path: Path) -> int:

@@ -1,6 +1,6 @@
 """Keeping the windows that the judge is shown. The loop gathers them, and another thread saves them."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from floodline.detection.results import Event, Incident
 from floodline.feedback.windows import (
-    ORDINARY,
-    RECENT,
+    ORDINARY_POOL,
+    RECENT_POOL,
     SUBJECTS,
     WINDOW,
     Windows,
@@ -21,20 +21,19 @@ from floodline.feedback.windows import (
 from floodline.measure.meter import Meter, Tick
 from floodline.measure.schema import FEATURE_VERSION
 from floodline.measure.state import EACH_SECOND
-from floodline.sensor.clock import Clock
 from floodline.store.store import microseconds
 from floodline.traffic.record import Rows, copy_of
 
 SAVE_SECONDS = 2
 _MOST_GATHERED = 30_000
-_MOST_RECENT, _MOST_OF_AN_INCIDENT, _MOST_INCIDENTS = 600, 60, 100  # at each saving
-_ORDINARY_EVERY, _MOST_ORDINARY = 60_000_000, 12  # microseconds, and windows each time
-_EVERY_SAVING = 8  # for so many, an incident's windows are all kept; then ever more rarely
-_LEAD_IN, _MOST_LEAD_IN = 10_000_000, 6000  # microseconds and windows: an incident is known after it began
+_MOST_RECENT, _MOST_OF_AN_INCIDENT, _MOST_INCIDENTS = 600, 60, 100  # at each save
+_ORDINARY_EVERY_MICROSECONDS, _MOST_ORDINARY = 60_000_000, 12
+_FULL_SAVES = 8  # of an incident's windows. After them, only at saves 16, 32, 64 and so on
+_LEAD_IN_MICROSECONDS, _MOST_LEAD_IN = 10_000_000, 6000  # an incident is confirmed only after it began
 _LANE_FIELDS = ("high", "low", "host_bits", "kind", "watch")
 
 
-class _Shown(NamedTuple):
+class _Judged(NamedTuple):
     tick: Tick
     probabilities: NDArray[np.floating]
     lanes: list[NDArray[np.integer]]
@@ -43,18 +42,19 @@ class _Shown(NamedTuple):
 @dataclass(slots=True)
 class _Followed:
     incident: Incident
-    savings: int = 0
+    saves: int = 0
     saved_until: int = 0
 
 
 class Recorder:
     """It is a detector's `observer`. `save` may run on another thread than the other methods."""
 
-    def __init__(self, windows: Windows, clock: Clock | None = None) -> None:
-        self._clock = clock or Clock()
+    def __init__(self, windows: Windows, wall_offset: Callable[[], int] = lambda: 0) -> None:
+        """`wall_offset` gives the nanoseconds to add to the traffic's time to get the wall clock's."""
+        self._wall_offset = wall_offset
         self.dropped = 0
         self._windows, self._rng = windows, np.random.default_rng(0)
-        self._shown: list[_Shown] = []
+        self._judged: list[_Judged] = []
         self._events: dict[str, Event] = {}
         self._gathered = self._taken = self._ordinary_at = 0
         self._followed: dict[str, _Followed] = {}
@@ -65,7 +65,7 @@ class Recorder:
             self.dropped += len(probabilities)
             return
         lanes = tick.windows["lane"]
-        self._shown.append(_Shown(tick, probabilities, [meter.lanes[name][lanes] for name in _LANE_FIELDS]))
+        self._judged.append(_Judged(tick, probabilities, [meter.lanes[name][lanes] for name in _LANE_FIELDS]))
         self._gathered += len(lanes)
 
     def follow(self, events: Iterable[Event]) -> None:
@@ -75,14 +75,14 @@ class Recorder:
     def save(self) -> Rows:
         """Returns the new windows that belong to no incident."""
         events = [self._events.pop(name) for name in list(self._events)]
-        shown = self._shown[:]
-        del self._shown[: len(shown)]
-        rows = join_windows(map(_as_rows, shown))
+        judged = self._judged[:]
+        del self._judged[: len(judged)]
+        rows = join_windows(map(_as_rows, judged))
         self._taken += len(rows)
         for event in events:
             self._followed.setdefault(event.incident.id, _Followed(event.incident)).incident = event.incident
-        recent = self._most_telling(rows)
-        pieces = [(RECENT, "", recent), *self._of_incidents(recent)]
+        recent = self._priority_sample(rows)
+        chunks = [(RECENT_POOL, "", recent), *self._of_incidents(recent)]
         is_ordinary = ~rows["is_claimed"]
         for followed in list(self._followed.values())[:_MOST_INCIDENTS]:
             is_ordinary &= ~overlapping(rows, followed.incident.target)
@@ -90,19 +90,21 @@ class Recorder:
             if event.name == "end":
                 del self._followed[event.incident.id]
         ordinary = rows[is_ordinary]
-        if len(ordinary) and abs(ordinary["time"][-1] - self._ordinary_at) >= _ORDINARY_EVERY:
+        if len(ordinary) and abs(ordinary["time"][-1] - self._ordinary_at) >= _ORDINARY_EVERY_MICROSECONDS:
             self._ordinary_at = ordinary["time"][-1]
-            pieces.append((ORDINARY, "", ordinary[self._rng.permutation(len(ordinary))[:_MOST_ORDINARY]]))
-        if any(len(piece) for _, _, piece in pieces):
-            self._windows.add([(shelf, name, self._in_wall_time(piece)) for shelf, name, piece in pieces])
+            chunks.append(
+                (ORDINARY_POOL, "", ordinary[self._rng.permutation(len(ordinary))[:_MOST_ORDINARY]])
+            )
+        if any(len(chunk) for _, _, chunk in chunks):
+            self._windows.add([(pool, name, self._in_wall_time(chunk)) for pool, name, chunk in chunks])
         return np.asarray(ordinary)
 
     def _in_wall_time(self, rows: Rows) -> Rows:
         moved = copy_of(rows)
-        moved["time"] += self._clock.offset // 1000
+        moved["time"] += self._wall_offset() // 1000
         return moved
 
-    def _most_telling(self, rows: Rows) -> Rows:
+    def _priority_sample(self, rows: Rows) -> Rows:
         """Where there are too many, the likelier attacks are the likelier to stay."""
         priority = (rows["probability"] + 0.01) / self._rng.random(len(rows))
         return rows.take(np.sort(np.argsort(-priority)[:_MOST_RECENT]))
@@ -111,28 +113,26 @@ class Recorder:
         lately = join_windows([self._lately, rows])
         if not len(lately):
             return
-        self._lately = lately[lately["time"] > lately["time"][-1] - _LEAD_IN][-_MOST_LEAD_IN:]
-        for name, followed in sorted(self._followed.items(), key=lambda item: item[1].savings)[
-            :_MOST_INCIDENTS
-        ]:
+        self._lately = lately[lately["time"] > lately["time"][-1] - _LEAD_IN_MICROSECONDS][-_MOST_LEAD_IN:]
+        least_saved = sorted(self._followed.items(), key=lambda item: item[1].saves)
+        for name, followed in least_saved[:_MOST_INCIDENTS]:
             incident = followed.incident
             own = lately[lately["time"] > max(followed.saved_until, microseconds(incident.start))]
             own = own[overlapping(own, incident.target)]
             if incident.target.num_addresses == 1:
                 own = own[own["host_bits"] == 0]
-            if len(
-                own := own[np.isin(own["kind"], own["kind"][own["is_claimed"] | (own["probability"] > 0.4)])]
-            ):
-                followed.savings, followed.saved_until = followed.savings + 1, int(own["time"][-1])
-                if followed.savings <= _EVERY_SAVING or followed.savings.bit_count() == 1:
+            attack_classes = own["kind"][own["is_claimed"] | (own["probability"] > 0.4)]
+            if len(own := own[np.isin(own["kind"], attack_classes)]):
+                followed.saves, followed.saved_until = followed.saves + 1, int(own["time"][-1])
+                if followed.saves <= _FULL_SAVES or followed.saves.bit_count() == 1:
                     yield SUBJECTS, name, thinned(own, _MOST_OF_AN_INCIDENT)
 
 
-def _as_rows(shown: _Shown) -> Rows:
-    tick, (high, low, host_bits, kind, watch) = shown.tick, shown.lanes
+def _as_rows(judged: _Judged) -> Rows:
+    tick, (high, low, host_bits, kind, watch) = judged.tick, judged.lanes
     rows = np.zeros(len(high), WINDOW)
     rows["host_bits"], rows["measured_version"] = host_bits, FEATURE_VERSION
     rows["time"], rows["high"], rows["low"], rows["kind"] = (tick.end - tick.shift) // 1000, high, low, kind
     rows["is_claimed"], rows["usual_pps"] = watch == EACH_SECOND, tick.windows["usual_pps"]
-    rows["probability"], rows["features"] = shown.probabilities, tick.features
+    rows["probability"], rows["features"] = judged.probabilities, tick.features
     return rows

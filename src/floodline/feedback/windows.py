@@ -1,4 +1,7 @@
-"""The windows that the judge was shown, in pools of bounded size. The oldest make room."""
+"""Kept windows: what the judge was shown, in pools of bounded size. The oldest make room.
+
+Times here are microseconds since 1970 by the wall clock, as the stored format has them.
+"""
 
 import sqlite3
 import zlib
@@ -8,8 +11,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from floodline.feedback.window_versions import widened
-from floodline.measure.schema import FEATURE_VERSION, FEATURES
+from floodline.measure.schema import FEATURE_NAMES, FEATURE_VERSION, FEATURES
 from floodline.store.database import Database
 from floodline.traffic.addresses import Network, halves, within
 from floodline.traffic.record import Rows
@@ -24,6 +26,21 @@ _HEAD = [
     ("usual_pps", "<f4"),
     ("probability", "<f4"),  # as judged then
 ]
+RECENT_POOL = "recent"  # the last days, for marks of missed attacks
+ORDINARY_POOL = "ordinary"  # a thin sample of what was part of no incident
+SUBJECTS = "subjects"  # those of incidents and missed attacks, by their ids
+POOL_BYTES = {RECENT_POOL: 256 << 20, ORDINARY_POOL: 32 << 20, SUBJECTS: 128 << 20}
+MOST_MARKS = 500  # the newest so many keep their windows, and are learned from
+_RECENT_MICROSECONDS = 3 * 86_400_000_000
+_UNMARKED = f"subject NOT IN (SELECT subject FROM marks ORDER BY made DESC LIMIT {MOST_MARKS})"
+# An incident can go on after it was called false, and a real flood on its target would join it.
+COVERED_BY_MARK = (
+    "NOT EXISTS (SELECT 1 FROM marks AS mark "
+    "WHERE mark.subject = windows.subject AND NOT mark.is_attack AND mark.made < windows.first)"
+)
+
+_FULL_SIZE = 1200
+_LOGISTIC_SCALE = 1.7  # with it, the logistic curve is close to the normal distribution's
 
 
 def _stored_as(version: int) -> np.dtype[np.void]:
@@ -33,16 +50,6 @@ def _stored_as(version: int) -> np.dtype[np.void]:
 
 
 WINDOW = _stored_as(FEATURE_VERSION)
-RECENT, ORDINARY, SUBJECTS = "recent", "ordinary", "subjects"  # the last: of incidents and missed attacks
-MOST_BYTES = {RECENT: 256 << 20, ORDINARY: 32 << 20, SUBJECTS: 128 << 20}
-MOST_MARKS = 500  # the newest so many keep their windows, and are learned from
-_RECENT_MICROSECONDS = 3 * 86_400_000_000
-_UNMARKED = f"subject NOT IN (SELECT subject FROM marks ORDER BY made DESC LIMIT {MOST_MARKS})"
-# An incident can go on after it was called false, and a real flood on its target would join it.
-VOUCHED_FOR = (
-    "NOT EXISTS (SELECT 1 FROM marks AS said "
-    "WHERE said.subject = windows.subject AND NOT said.is_attack AND said.made < windows.first)"
-)
 
 
 class Windows:
@@ -54,24 +61,24 @@ class Windows:
     def close(self) -> None:
         self._database.close()
 
-    def add(self, pieces: Iterable[tuple[str, str, Rows]]) -> None:
-        """Each is a pool, a subject or "", and its windows."""
+    def add(self, chunks: Iterable[tuple[str, str, Rows]]) -> None:
+        """A chunk is a pool, a subject or "", and its windows."""
         with self._database.writing() as database:
-            for pool, subject, rows in pieces:
-                add_piece(database, pool, subject, rows)
+            for pool, subject, rows in chunks:
+                add_chunk(database, pool, subject, rows)
 
     def of(self, subject: str) -> Rows:
         with self._database.reading() as database:
-            return join_windows(pieces_where(database, f"subject = ? AND {VOUCHED_FOR}", subject))
+            return join_windows(chunks_where(database, f"subject = ? AND {COVERED_BY_MARK}", subject))
 
     def some(self, pool: str, most: int) -> Rows:
-        """About so many at most, in pieces spread over the pool's time."""
+        """Roughly `most` windows or fewer, in chunks spread over the pool's time."""
         with self._database.reading() as database:
             (count,) = database.execute("SELECT total(count) FROM windows WHERE pool = ?", [pool]).fetchone()
             listed = database.execute("SELECT rowid FROM windows WHERE pool = ? ORDER BY last", [pool])
             numbers = listed.fetchall()[:: int(count // most) + 1]
             return join_windows(
-                rows for number in numbers for rows in pieces_where(database, "rowid = ?", *number)
+                rows for number in numbers for rows in chunks_where(database, "rowid = ?", *number)
             )
 
     def incident_spans(self, first: int, last: int) -> list[tuple[bytes, bytes, int, int]]:
@@ -85,14 +92,14 @@ class Windows:
 
     def prune(self, before: int, now: int) -> None:
         with self._database.writing() as database:
-            for pool in MOST_BYTES:
-                cutoff = max(before, now - _RECENT_MICROSECONDS) if pool == RECENT else before
+            for pool in POOL_BYTES:
+                cutoff = max(before, now - _RECENT_MICROSECONDS) if pool == RECENT_POOL else before
                 database.execute(
                     f"DELETE FROM windows WHERE pool = ? AND last < ? AND {_UNMARKED}", (pool, cutoff)
                 )
 
 
-def add_piece(database: sqlite3.Connection, pool: str, subject: str, rows: Rows) -> None:
+def add_chunk(database: sqlite3.Connection, pool: str, subject: str, rows: Rows) -> None:
     if not len(rows):
         return
     data = zlib.compress(rows.tobytes(), 1)
@@ -104,13 +111,13 @@ def add_piece(database: sqlite3.Connection, pool: str, subject: str, rows: Rows)
         (pool, subject, *span, reach, FEATURE_VERSION, len(rows), data),
     )
     database.execute(
-        f"DELETE FROM windows WHERE pool = ? AND reach <= ? AND {_UNMARKED}", (pool, reach - MOST_BYTES[pool])
+        f"DELETE FROM windows WHERE pool = ? AND reach <= ? AND {_UNMARKED}", (pool, reach - POOL_BYTES[pool])
     )
 
 
-def pieces_where(database: sqlite3.Connection, test: str, *values: object) -> Iterator[Rows]:
+def chunks_where(database: sqlite3.Connection, condition: str, *values: object) -> Iterator[Rows]:
     """Those of a later version of the features count as absent."""
-    query = f"SELECT version, data FROM windows WHERE {test} AND version <= {FEATURE_VERSION}"
+    query = f"SELECT version, data FROM windows WHERE {condition} AND version <= {FEATURE_VERSION}"
     return (_unpacked(version, data) for version, data in database.execute(query, values))
 
 
@@ -119,15 +126,15 @@ def _unpacked(version: int, data: bytes) -> Rows:
     if version == FEATURE_VERSION:
         return stored
     rows = np.zeros(len(stored), WINDOW)
-    rows["features"], rows["measured_version"] = widened(stored["features"], stored["usual_pps"]), version
+    rows["features"], rows["measured_version"] = _widened(stored["features"], stored["usual_pps"]), version
     for name in set(stored.dtype.names or ()) - {"features"}:
         rows[name] = stored[name]
     return rows
 
 
-def join_windows(pieces: Iterable[Rows]) -> Rows:
+def join_windows(chunks: Iterable[Rows]) -> Rows:
     """In the order of time."""
-    rows = np.concatenate([np.zeros(0, WINDOW), *pieces])
+    rows = np.concatenate([np.zeros(0, WINDOW), *chunks])
     return rows[np.argsort(rows["time"], kind="stable")]
 
 
@@ -142,8 +149,43 @@ def overlapping(rows: Rows, network: Network) -> NDArray[np.bool_]:
 
 
 def thinned(rows: Rows, most: int) -> Rows:
-    """At most so many: the first quarter whole, since detection happens at the onset, and the rest evenly."""
+    """The first quarter of `most` is kept whole, since detection happens at the onset; the rest evenly."""
     if len(rows) <= most:
         return rows
     onset = most // 4
     return rows[np.r_[:onset, np.linspace(onset, len(rows) - 1, most - onset).astype(int)]]
+
+
+def _widened(features: NDArray[np.float32], usual_pps: NDArray[np.float32]) -> NDArray[np.float32]:
+    """To today's columns. A later one is derived where the earlier ones allow it, and is NaN otherwise."""
+    wide = np.full((len(features), len(FEATURE_NAMES)), np.nan, np.float32)
+    wide[:, : features.shape[1]] = features
+    for name, values in _derived(dict(zip(FEATURE_NAMES, wide.T, strict=True)), usual_pps).items():
+        if (place := FEATURE_NAMES.index(name)) >= features.shape[1]:
+            wide[:, place] = values
+    return wide
+
+
+def _derived(
+    known: dict[str, NDArray[np.float32]], usual_pps: NDArray[np.float32]
+) -> dict[str, NDArray[np.floating] | float]:
+    """Version 1 measured one second of packets, also where those were made up from flow records."""
+    from floodline.measure.estimates import least_share  # those who only read marks need no compiler
+
+    packets, is_sampled = known["packets"], known["sampling"] > 1
+    samples = np.where(is_sampled, np.maximum(packets / known["sampling"], 1), np.nan)
+    least_pps = packets.copy()
+    least_pps[is_sampled] *= [least_share(count) for count in samples[is_sampled].tolist()]
+    length = np.fmax(known["mean_length"], known["answer_length"])
+    deviations = (length - _FULL_SIZE + 0.5) / np.maximum(length * known["length_spread"], 0.01)
+    return {
+        "is_reported": 0,
+        "least_pps": least_pps,
+        "least_rise": least_pps / (usual_pps + 1),
+        "evidence_samples": samples,
+        "evidence_seconds": 1,
+        "full_size": (1 + np.tanh(_LOGISTIC_SCALE * deviations / 2)) / 2,
+        "guessed_flags": 0,
+        "expiring": 0,  # the meter's value too where it is shown no TTL
+        "rare_protocols": np.where(np.isnan(known["same_ports"]), np.nan, 0),
+    }

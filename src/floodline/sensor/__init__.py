@@ -1,1 +1,1 @@
-"""The running service: its inputs, its settings, and the loop that joins them to the detector."""
+"""The sensor: the service that reads live inputs, runs the detector on them, and reports."""

@@ -1,10 +1,12 @@
-"""The sensor's time, which runs evenly whatever is done to the wall clock.
+"""The sensor's time: its clock, when each packet arrived by it, and merging inputs in that order.
 
-It equals the wall clock at the start. Inputs and the detector go by it alone, so a step of the wall
-clock is neither a silence nor a new recording. Only what is reported is put into wall time.
+The clock equals the wall clock at the start, and then runs evenly. Inputs and the detector go by it alone,
+so a step of the wall clock is neither a silence nor a new recording. Only reports are put into wall time.
 """
 
+import heapq
 import time
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from datetime import timedelta
 
@@ -12,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from floodline.detection.results import Incident, Observation
-from floodline.traffic.record import SECOND
+from floodline.traffic.record import SECOND, Batch
 
 UNKNOWN_TIME = 0
 
@@ -20,14 +22,17 @@ _SMALLEST_STEP = SECOND // 100
 _EARLIER_OFFSETS = 8
 _SHORTEST_PAUSE = 2 * SECOND
 _SLOWEST_HANDOVER = 2 * SECOND  # from the kernel's stamp until it can be read
-_THAW = SECOND // 4  # in which a virtual machine is given what its host kept for it
+_RESUMING = SECOND // 4  # in which a resumed virtual machine gets the packets that its host queued
+
+_SLICE = SECOND // 40
+_TOO_LATE = SECOND // 4
 
 
 class Clock:
     def __init__(self) -> None:
         self._origin = time.time_ns() - time.monotonic_ns()
         self.offsets = [0]  # of the wall clock from this one, the present one first
-        self.pause = (0, 0)  # the start and the end of the latest
+        self.pause = (0, 0)  # the start and the end of the latest time that the sensor stood still
         self._read_at: int | None = None
 
     @property
@@ -75,27 +80,66 @@ class Arrivals:
 
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
-        self.read_until = clock.now()  # its reader says so, once it has all that came before
-        self._heard_in_pause = (0, 0)
+        self._read_until = clock.now()
+        self._pause_with_stamps = (0, 0)
+
+    def mark_read(self, until: int) -> None:
+        """The socket's reader has taken all that came before this time."""
+        self._read_until = until
 
     def times_of(self, stamps: NDArray[np.int64]) -> NDArray[np.int64]:
         now = self._clock.now()
-        earliest, latest = self.read_until - _SLOWEST_HANDOVER, now + 2 * _SMALLEST_STEP
+        earliest, latest = self._read_until - _SLOWEST_HANDOVER, now + 2 * _SMALLEST_STEP
         times = stamps - self._clock.offset
         if len(times) and not earliest <= times.min() <= times.max() <= latest:
             times[:] = now
             for offset in reversed(self._clock.offsets):  # a stamp may be from before a step
                 by_offset = stamps - offset
                 np.copyto(times, by_offset, where=(earliest <= by_offset) & (by_offset <= latest))
-        self._doubt_thawed(times)
+        self._discard_resume_stamps(times)
         return times
 
-    def _doubt_thawed(self, times: NDArray[np.int64]) -> None:
+    def _discard_resume_stamps(self, times: NDArray[np.int64]) -> None:
         """If the kernel stood still too, it stamps the whole backlog as it wakes."""
         start, end = pause = self._clock.pause
-        if pause == self._heard_in_pause or self.read_until - _SLOWEST_HANDOVER > end:
+        if pause == self._pause_with_stamps or self._read_until - _SLOWEST_HANDOVER > end:
             return
-        if np.any((times > start + _THAW) & (times < end - _THAW)):
-            self._heard_in_pause = pause
+        if np.any((times > start + _RESUMING) & (times < end - _RESUMING)):
+            self._pause_with_stamps = pause
         else:
-            times[abs(times - end) <= _THAW] = UNKNOWN_TIME
+            times[abs(times - end) <= _RESUMING] = UNKNOWN_TIME
+
+
+class TimeOrder:
+    """Merges live streams of rows by their `time`. A backlog is played at its own times, or not at all.
+
+    Batches are cut, never copied, so the order holds to within a slice.
+    """
+
+    def __init__(self, now: int) -> None:
+        self.reached = now
+        self.late = 0  # rows that were left out: they would have counted as a burst at the time reached
+
+    def pass_until(self, time: int) -> None:
+        self.reached = max(self.reached, time)
+
+    def merged(self, streams: Iterable[Iterator[Batch]]) -> Iterator[Batch]:
+        for batch in heapq.merge(*map(_slices, streams), key=lambda batch: int(batch.rows["time"][0])):
+            times = batch.rows["time"]
+            if times.min() < self.reached - _TOO_LATE:
+                rows = batch.rows.compress(times >= self.reached - _TOO_LATE)
+                self.late += len(times) - len(rows)
+                batch = Batch(rows, batch.data)
+            if len(batch.rows):
+                self.pass_until(int(batch.rows["time"][-1]))
+                yield batch
+
+
+def _slices(batches: Iterator[Batch]) -> Iterator[Batch]:
+    for batch in batches:
+        rows = batch.rows
+        while len(rows):
+            is_beyond = rows["time"] > rows["time"][0] + _SLICE
+            count = int(is_beyond.argmax()) or len(rows)
+            yield Batch(rows[:count], batch.data)
+            rows = rows[count:]

@@ -37,9 +37,8 @@ class _Snapshot:
     status: Status
 
     def collect(self) -> Iterator[Metric]:
-        yield GaugeMetricFamily(
-            "floodline_start_time_seconds", "When the sensor started", self.status.started
-        )
+        started = self.status.started_seconds
+        yield GaugeMetricFamily("floodline_start_time_seconds", "When the sensor started", started)
         yield from self._incidents()
         yield from self._observations()
         yield from self._parts()
@@ -75,22 +74,11 @@ class _Snapshot:
 
     def _observations(self) -> Iterator[Metric]:
         status = self.status
+        gauge, counter = GaugeMetricFamily, CounterMetricFamily
         for kind, name, meaning, label, counts in (
-            (
-                GaugeMetricFamily,
-                "open_observations",
-                "Observations open now",
-                "kind",
-                status.open_observations,
-            ),
-            (CounterMetricFamily, "observations", "Observations begun", "kind", status.observations),
-            (
-                CounterMetricFamily,
-                "suppressed",
-                "Suspicions without an incident",
-                "reason",
-                status.suppressed,
-            ),
+            (gauge, "open_observations", "Observations open now", "kind", status.open_observations),
+            (counter, "observations", "Observations begun", "kind", status.observations),
+            (counter, "suppressed", "Suspicions without an incident", "reason", status.suppressed),
         ):
             family = kind(f"floodline_{name}", meaning, labels=[label])
             for value, count in counts.items():
@@ -113,34 +101,29 @@ class _Snapshot:
             yield family
 
 
-class MetricsServer:
-    """Serves /metrics on threads of its own."""
+class MetricsServer(ThreadingTCPServer):
+    """Serves /metrics on threads of its own, where there may be no console.
 
-    def __init__(self, address: tuple[str, int], status: Callable[[], Status]) -> None:
-        host, port = address[0] or "127.0.0.1", address[1]
-        try:
-            self._server = _Server((host, port), status)
-        except OSError as error:
-            raise InputError(f"cannot serve metrics on {host} port {port}: {error.strerror}") from error
-        self.port: int = self._server.socket.getsockname()[1]
-        threading.Thread(target=self._server.serve_forever, args=(0.2,), name="metrics", daemon=True).start()
-
-    def close(self) -> None:
-        self._server.shutdown()
-        self._server.server_close()
-
-
-class _Server(ThreadingTCPServer):
-    """prometheus-client's own keeps a thread for ever for each idle connection, with no limit."""
+    prometheus-client's server keeps a thread for each idle connection, with no timeout and no limit.
+    """
 
     allow_reuse_address = daemon_threads = True
     request_queue_size = 64
 
     def __init__(self, address: tuple[str, int], status: Callable[[], Status]) -> None:
-        self.address_family = socket.AF_INET6 if ":" in address[0] else socket.AF_INET
-        self.status = status
-        self._places = threading.Semaphore(_MOST_CONNECTIONS)
-        super().__init__(address, _Handler)
+        host, port = address[0] or "127.0.0.1", address[1]
+        self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        self.status, self._places = status, threading.Semaphore(_MOST_CONNECTIONS)
+        try:
+            super().__init__((host, port), _Handler)
+        except OSError as error:
+            raise InputError(f"cannot serve metrics on {host} port {port}: {error.strerror}") from error
+        self.port: int = self.socket.getsockname()[1]
+        threading.Thread(target=self.serve_forever, args=(0.2,), name="metrics", daemon=True).start()
+
+    def close(self) -> None:
+        self.shutdown()
+        self.server_close()
 
     def verify_request(self, request: Any, client_address: Any) -> bool:
         return self._places.acquire(blocking=False)
@@ -155,7 +138,7 @@ class _Server(ThreadingTCPServer):
 
 
 class _Handler(BaseHTTPRequestHandler):
-    server: _Server
+    server: MetricsServer
     timeout = 5
 
     def do_GET(self) -> None:
@@ -170,4 +153,4 @@ class _Handler(BaseHTTPRequestHandler):
         self.wfile.write(body)
 
     def log_message(self, format: str, *args: Any) -> None:
-        """Scrapes are not news."""
+        """Scrapes are not logged."""

@@ -1,4 +1,4 @@
-"""Incidents that were open when the last run died. One that goes on keeps its id and its record."""
+"""Crash recovery: an incident that was open when the last run died keeps its id and record if it goes on."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -12,18 +12,18 @@ from floodline.traffic.record import SECOND
 _Flooded = TypeVar("_Flooded", Incident, Victim)
 
 
-class Carryover:
+class CrashRecovery:
     def __init__(self, left_open: Iterable[Incident], now: int) -> None:
         self._waiting, self._started = list(left_open), now
         self._earlier: dict[str, Incident] = {}  # by the id that the detector gave
 
     def joined(self, events: Iterable[Event], now: int) -> list[Event]:
         """The events with their history, and an end for each old incident that has not come back."""
-        told = [self._join(event) for event in events]
+        joined = [self._join(event) for event in events]
         if (overdue := (now - self._started - HOLD) / SECOND) >= 0:
-            told += [Event("end", incident) for incident in self._waiting if delay_of(incident) <= overdue]
+            joined += [Event("end", incident) for incident in self._waiting if delay_of(incident) <= overdue]
             self._waiting = [waiting for waiting in self._waiting if delay_of(waiting) > overdue]
-        return told
+        return joined
 
     def _join(self, event: Event) -> Event:
         new = event.incident
@@ -48,7 +48,7 @@ def _continued(old: Incident, new: Incident) -> Incident:
         detected=old.detected,
         delay_seconds=new.delay_seconds and max(old.delay_seconds, delay_of(new)),
         packets=old.packets + new.packets,
-        victims=tuple(sorted(victims.values(), key=lambda waiting: -waiting.peak_pps)),
+        victims=tuple(sorted(victims.values(), key=lambda victim: -victim.peak_pps)),
     )
 
 

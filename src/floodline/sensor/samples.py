@@ -13,7 +13,7 @@ from floodline.traffic.record import SECOND, Batch
 _SNAP_LENGTH, _RAW_IP = 256, 101
 _HEADER = struct.pack("<IHHiIII", 0xA1B23C4D, 2, 4, 0, 0, _SNAP_LENGTH, _RAW_IP)  # times in nanoseconds
 _SPAN = 10 * SECOND  # that a sample is spread over
-_TAKINGS = 40
+_INSTALMENTS = 40
 _MOST_AT_ONCE = 8  # incidents that search one batch
 
 
@@ -28,12 +28,15 @@ class _Sample:
 
 class PacketSamples:
     def __init__(self, most_packets: int) -> None:
-        self.most_packets = most_packets
+        self._most_packets = most_packets
         self._open: dict[str, _Sample] = {}
+
+    def limit_to(self, most_packets: int) -> None:
+        self._most_packets = most_packets
 
     def follow(self, event: Event, now: int) -> None:
         incident = event.incident
-        if event.name == "start" and self.most_packets:
+        if event.name == "start" and self._most_packets:
             self._open[incident.id] = _Sample(incident.target, now + _SPAN)
         elif sample := self._open.get(incident.id):
             sample.target = incident.target
@@ -44,9 +47,9 @@ class PacketSamples:
             return
         rows = batch.rows
         # A reload may have lowered the limit below what a sample holds.
-        unfilled = (sample for sample in self._open.values() if len(sample.records) < self.most_packets)
+        unfilled = (sample for sample in self._open.values() if len(sample.records) < self._most_packets)
         for sample in [sample for sample in unfilled if sample.due <= now][:_MOST_AT_ONCE]:
-            room = min(-(-self.most_packets // _TAKINGS), self.most_packets - len(sample.records))
+            room = min(-(-self._most_packets // _INSTALMENTS), self._most_packets - len(sample.records))
             is_wanted = within(rows["destination_high"], rows["destination_low"], sample.target)
             found = np.flatnonzero(is_wanted & (rows["captured"] > 0))[:room]
             for time, offset, captured, length in rows[found][
@@ -55,7 +58,7 @@ class PacketSamples:
                 packet = batch.data[offset : offset + min(captured, _SNAP_LENGTH)].tobytes()
                 stamp = divmod(time + wall_offset, SECOND)
                 sample.records.append(struct.pack("<4I", *stamp, len(packet), length) + packet)
-            sample.due = now + max(len(found), 1) * _SPAN // self.most_packets
+            sample.due = now + max(len(found), 1) * _SPAN // self._most_packets
 
     def grown(self, now: int) -> Iterator[tuple[str, bytes]]:
         """The files that have doubled or are finished, with their incidents' ids."""

@@ -1,17 +1,19 @@
-"""The sensor's loop: live inputs through the detector, and its news to the reporter.
+"""The sensor's loop: live inputs through the detector, and its events to the reporter.
 
 Nothing here waits for a disk or a receiver.
 """
 
+import logging
 import secrets
 import select
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, closing
 from datetime import UTC, datetime, timedelta
 from functools import partial
+from operator import attrgetter
 from typing import get_args, get_type_hints
 
 from floodline.config.settings import Settings
@@ -21,82 +23,86 @@ from floodline.detection.scoring.judge import Judges, judges_for
 from floodline.detection.tracking.events import IncidentEvents
 from floodline.detection.tracking.states import Reason
 from floodline.errors import InputError
+from floodline.feedback.live import Feedback
 from floodline.feedback.recorder import SAVE_SECONDS
 from floodline.feedback.shapes import Shapes
 from floodline.health import Health, Troubles, report_alive
 from floodline.measure.state import NO_OUTGOING, OUTGOING
 from floodline.outputs.outputs import Outputs
 from floodline.rules.words import network_in_words
-from floodline.sensor.busiest import busiest_targets
-from floodline.sensor.clock import Clock
-from floodline.sensor.feedback import Feedback
-from floodline.sensor.inputs.ordering import TimeOrder
-from floodline.sensor.inputs.registry import TEMPLATES, Inputs
+from floodline.sensor.clock import Clock, TimeOrder
+from floodline.sensor.console import TOKEN_FILE, ConsoleProcess
+from floodline.sensor.inputs.registry import INPUTS, open_inputs, protected_by
 from floodline.sensor.inputs.source import LiveInput
-from floodline.sensor.recovery import Carryover
+from floodline.sensor.recovery import CrashRecovery
 from floodline.sensor.reporter import Reporter
 from floodline.sensor.samples import PacketSamples
-from floodline.sensor.status import Status, late_exporters
+from floodline.sensor.status import Status, busiest_targets, late_exporters
 from floodline.store.ledger import Ledger
 from floodline.store.place import default_state_folder
 from floodline.store.store import Store
 from floodline.traffic.addresses import Network
 from floodline.traffic.record import SECOND
 
-_LONGEST_WAIT_MS = 20
-_IN_FLIGHT = 40_000_000  # nanoseconds that a packet may lie in the kernel's ring
-_BUSY_SECONDS = 0.015  # a turn that took longer has left more to read
+log = logging.getLogger(__name__)
+
+_LONGEST_WAIT_MILLISECONDS = 20
+_IN_FLIGHT = SECOND // 25  # that a packet may lie in the kernel's ring
+_BUSY_SECONDS = 0.015  # a poll that took longer has left more to read
 _NOTABLE_STEP = SECOND // 2
 _PREFIXES_NAMED = 4
 _OBSERVED_KINDS = get_args(get_type_hints(Observation)["kind"])
 
 
 class Sensor:
-    """`cleanup` closes what it opens. `load` reads the settings, at the start and at each reload."""
+    """`cleanup` closes what it opens. `load` reads the settings, at the start and at each reload.
+
+    Inputs that are `given` are read beside those that the settings ask for.
+    """
 
     def __init__(
         self,
         load: Callable[[], Settings],
         on_event: Callable[[Event], None],
         cleanup: ExitStack,
-        *sources: LiveInput,
+        *given: LiveInput,
         on_observation: Callable[[ObservationEvent], None] = lambda event: None,
     ) -> None:
-        self._load = load
-        self._settings = self._first_settings = settings = load()
+        self._load, self._cleanup = load, cleanup
+        self._settings = settings = load()
         self._counts = dict.fromkeys(("packets", "incidents", "reloads"), 0)
         self._own_troubles: dict[str, str] = {}
         self._open: dict[str, Incident] = {}  # in the clock's time
+        self._under_mitigation: Sequence[Network] = ()  # read from the ledger on the writer's thread
         # By kind. All are there from the start, so that the first of a kind shows as a rise in the metrics.
         self._observed = {name: Counter(dict.fromkeys(_OBSERVED_KINDS, 0)) for name in ("start", "end")}
         self._clock = clock = Clock()
-        self._started, self._told_offset, self._told_pause = clock.now(), clock.offset, clock.pause
+        self._started, self._reported_offset, self._reported_pause = clock.now(), clock.offset, clock.pause
         self.status = Status(self._started / SECOND, {}, ())
 
-        self.console = settings.console
-        self.folder = folder = settings.state or default_state_folder()
+        self._folder = folder = settings.state or default_state_folder()
         store = cleanup.enter_context(closing(Store(folder)))
         self._ledger = cleanup.enter_context(closing(Ledger(folder, writing=False)))
-        self.inputs = Inputs(settings, store, clock, cleanup, *sources)
-        self._feedback = Feedback(folder, store, cleanup, clock)
+        self._inputs = open_inputs(settings, store, clock, cleanup, *given)
+        self._feedback = Feedback(folder, store, cleanup, lambda: clock.offset)
         judge, flow_judge = self._feedback.in_force(settings.model, self._judges(settings))
-        self._shapes = Shapes(store, folder, cleanup)
+        self._novelty_state = Shapes(store, folder, cleanup)
         # A seed that nobody knows, so that no sender can aim at one bucket.
         self._detector = Detector(
             judge,
             flow_judge=flow_judge,
-            novelty=self._shapes.novelty,
+            novelty=self._novelty_state.novelty,
             observer=self._feedback.recorder,
-            ports=self.inputs.ports,
+            ports=next((source.ports for source in self._inputs if source.ports is not None), None),
             seed=secrets.randbits(63),
         )
         self._order = TimeOrder(self._started)
-        self.protected = self.inputs.protected(settings)
+        self.protected = protected_by(settings, self._inputs)
         self._configure_detector()
         self._detector.meter.restore(store.baselines(), self._started)
         self._detector.wait_until(self._started)  # loads the kernels
         self._events = IncidentEvents(self._detector)
-        self._carryover = Carryover(store.open_incidents(), clock.now())
+        self._recovery = CrashRecovery(store.open_incidents(), clock.now())
         self._samples = PacketSamples(settings.history.sample_packets)
         outputs = Outputs(settings.outputs, folder, settings.mitigation.never_mitigate)
         self._reporter = cleanup.enter_context(closing(Reporter(store, outputs, on_event, on_observation)))
@@ -107,40 +113,61 @@ class Sensor:
 
             cleanup.enter_context(closing(MetricsServer(settings.outputs.metrics, lambda: self.status)))
 
+    def open_console(self, notice: str = "") -> ConsoleProcess:
+        """For settings that ask for one. Every page shows the `notice`."""
+        console = ConsoleProcess(self._settings.console, self._folder, lambda: self.status, notice)
+        return self._cleanup.enter_context(closing(console))
+
+    def announce(self, on_console: Callable[[str], None]) -> None:
+        """Open the console if there is to be one, and log what is watched."""
+        if self._settings.console.listen:
+            console = self.open_console()
+            log.warning("The console is at %s and its token is in %s", console.url, self._folder / TOKEN_FILE)
+            if not console.is_local:
+                log.warning("The console speaks plain HTTP: reach it only through a VPN, SSH or a TLS proxy")
+            on_console(console.url_with_token)
+        inputs = ", ".join(source.description for source in self._inputs)
+        log.warning("Watching %s for floods on %s", inputs, _targets_in_words(self.protected))
+
     def run(self, stop: threading.Event, reload: threading.Event) -> None:
-        chores = {
-            self._take_stock: 0.5,
-            self._save_what_was_learned: 10,
-            self._ask_what_is_shielded: 2,
-            self._keep_windows: SAVE_SECONDS,
+        """Until `stop` is set, which it does itself once every input has ended."""
+        tasks = {  # with the seconds between their runs
+            self._update_status: 0.5,
+            self._save_learned_state: 10,
+            self._read_ledger: 2,
+            self._save_windows: SAVE_SECONDS,
             self._follow_addresses: 1,
             self._prune: 3600,
             report_alive: 1,
         }
-        due = dict.fromkeys(chores, 0.0)
+        due = dict.fromkeys(tasks, 0.0)
         self._clock.notice_pauses()
         try:
             while not stop.is_set():
-                self._turn()
+                self._poll_inputs()
+                if all(source.end_message for source in self._inputs):
+                    log.warning("%s, so the sensor stops", self._inputs[-1].end_message)
+                    stop.set()
                 if reload.is_set():
                     reload.clear()
                     self._reload()
-                for chore, seconds in chores.items():
-                    if time.monotonic() >= due[chore]:
-                        due[chore] = time.monotonic() + seconds
-                        chore()
+                for task, seconds in tasks.items():
+                    if time.monotonic() >= due[task]:
+                        due[task] = time.monotonic() + seconds
+                        task()
         finally:
-            self._save_what_was_learned()
+            self._save_learned_state()
         self._report(self._detector.finish(), self._clock.now())
-        self._keep_windows()
+        self._save_windows()
         self._save_samples(self._clock.now())
 
-    def _turn(self) -> None:
-        sources, waiting = self.inputs.sources, select.poll()
+    def _poll_inputs(self) -> None:
+        sources, waiting = self._inputs, select.poll()
         for source in sources:
             for descriptor in source.descriptors():
                 waiting.register(descriptor, select.POLLIN)
-        waiting.poll(_LONGEST_WAIT_MS)
+        waiting.poll(_LONGEST_WAIT_MILLISECONDS)
+        self._detector.keep_open(self._under_mitigation)
         now, start, ended = self._clock.now(), time.monotonic(), []
         for batch in self._order.merged(source.read(now) for source in sources):
             ended += self._detector.feed(batch)
@@ -150,12 +177,12 @@ class Sensor:
             self._order.pass_until(now - _IN_FLIGHT)
             ended += self._detector.wait_until(now - _IN_FLIGHT)
         self._report(ended, now)
-        self._tell_of_clock()
-        if not is_busy:  # a turn costs the same for few rows as for many
-            time.sleep(min(source.pause for source in sources))
+        self._report_clock_changes()
+        if not is_busy:  # a poll costs the same for few rows as for many
+            time.sleep(min(source.pause_seconds for source in sources))
 
     def _report(self, ended: list[Incident], now: int) -> None:
-        events = self._carryover.joined(self._events.news(ended), now)
+        events = self._recovery.joined(self._events.news(ended), now)
         for event in events:
             self._samples.follow(event, now)
             self._counts["incidents"] += event.name == "start"
@@ -164,18 +191,18 @@ class Sensor:
                 del self._open[event.incident.id]
         self._publish(events)
         self._feedback.recorder.follow(events)
-        for news in self._detector.take_observations():
-            self._observed[news.name][news.observation.kind] += 1
-            in_wall_time = self._clock.observation_in_wall_time(news.observation)
-            self._reporter.observe([ObservationEvent(news.name, in_wall_time)])
+        for seen in self._detector.take_observations():
+            self._observed[seen.name][seen.observation.kind] += 1
+            in_wall_time = self._clock.observation_in_wall_time(seen.observation)
+            self._reporter.observe([ObservationEvent(seen.name, in_wall_time)])
 
     def _publish(self, events: Iterable[Event]) -> None:
         self._reporter.report(Event(event.name, self._clock.in_wall_time(event.incident)) for event in events)
 
-    def _tell_of_clock(self) -> None:
+    def _report_clock_changes(self) -> None:
         clock = self._clock
-        if abs(step := clock.offset - self._told_offset) >= _NOTABLE_STEP:
-            self._told_offset = clock.offset
+        if abs(step := clock.offset - self._reported_offset) >= _NOTABLE_STEP:
+            self._reported_offset = clock.offset
             # At once, or what is stored would look stale, or like the future, to the enforcer.
             self._publish(Event("update", incident) for incident in self._open.values())
             way = "forward" if step > 0 else "back"
@@ -183,30 +210,27 @@ class Sensor:
                 f"The clock was set {way} by {abs(step) / SECOND:,.0f} s; incidents go on under the new time",
                 notify=False,
             )
-        if clock.pause != self._told_pause:
-            start, end = self._told_pause = clock.pause
+        if clock.pause != self._reported_pause:
+            start, end = self._reported_pause = clock.pause
             self._reporter.warn(
                 f"The sensor stood still for {(end - start) / SECOND:,.0f} s, and may have missed traffic",
                 notify=False,
             )
 
-    def _take_stock(self) -> None:
-        if news := self._feedback.swap(self._detector.judge_with):
-            self._reporter.warn(news, notify=False)
+    def _update_status(self) -> None:
+        if sentence := self._feedback.swap(self._detector.judge_with):
+            self._reporter.warn(sentence, notify=False)
         self._counts["packets"] = self._detector.target_packets
         self._counts["late_rows"] = self._order.late
         late = late_exporters(self._detector.meter.delays())
-        parts = {source.name: source.health() for source in self.inputs.sources} | {
+        parts = {source.name: source.health() for source in self._inputs} | {
             "detector": Health(dict(self._counts), self._own_troubles | late),
             "model": self._feedback.health(),
             "store": self._reporter.health(),
             "outputs": self._reporter.outputs.health(),
         }
-        busiest = (
-            busiest_targets(self._detector.meter, self.protected, self._clock.now())
-            if self.console.listen
-            else ()
-        )
+        has_console, now = self._settings.console.listen, self._clock.now()
+        busiest = busiest_targets(self._detector.meter, self.protected, now) if has_console else ()
         begun, ended = self._observed["start"], self._observed["end"]
         self.status = Status(
             (self._started + self._clock.offset) / SECOND,
@@ -220,29 +244,32 @@ class Sensor:
         )
         for sentence in self._troubles.news(parts, time.monotonic()):
             self._reporter.warn(sentence)
-        self._save_samples(self._clock.now())
+        self._save_samples(now)
 
-    def _keep_windows(self) -> None:
-        self._reporter.save("windows", self._feedback.keep)
+    def _save_windows(self) -> None:
+        self._reporter.save("windows", self._feedback.save)
 
     def _save_samples(self, now: int) -> None:
         for name, pcap in self._samples.grown(now):
             self._reporter.save((name, "sample"), partial(Store.save_sample, incident_id=name, pcap=pcap))
 
-    def _save_what_was_learned(self) -> None:
+    def _save_learned_state(self) -> None:
         self._reporter.save("baselines", partial(Store.save_baselines, rows=self._detector.meter.baselines()))
-        self._shapes.save(self._reporter)
-        if decoder := self.inputs.decoder:
-            self._reporter.save(TEMPLATES, partial(Store.keep, name=TEMPLATES, data=decoder.saved()))
+        self._novelty_state.save(self._reporter)
+        for source in self._inputs:
+            for name, data in source.saved().items():
+                self._reporter.save(name, partial(Store.keep, name=name, data=data))
 
-    def _ask_what_is_shielded(self) -> None:
-        def ask(store: Store) -> None:
-            self._detector.keep_open(self._ledger.shielded())
+    def _read_ledger(self) -> None:
+        """A rule can hide its attack, so the detector keeps the incidents under mitigation open."""
+
+        def read(store: Store) -> None:
+            self._under_mitigation = self._ledger.shielded()
 
         if self._open and self._settings.mitigation.languages:
-            self._reporter.save("shielded", ask)
+            self._reporter.save("under mitigation", read)
         else:
-            self._detector.keep_open(())
+            self._under_mitigation = ()
 
     def _prune(self) -> None:
         before = datetime.now(UTC) - timedelta(days=self._settings.history.days)
@@ -251,13 +278,13 @@ class Sensor:
 
     def _follow_addresses(self) -> None:
         """Say any change of what is protected. One between some and all is worth a notification."""
-        before, protected = self.protected, self.inputs.protected(self._settings)
+        before, protected = self.protected, protected_by(self._settings, self._inputs)
         if protected != before and set(protected) != set(before):
             self.protected = protected
             self._configure_detector()
             self._reporter.warn(
-                f"Now watching for floods on {targets_in_words(protected)}, "
-                f"instead of {targets_in_words(before)}",
+                f"Now watching for floods on {_targets_in_words(protected)}, "
+                f"instead of {_targets_in_words(before)}",
                 notify=not (before and protected),
             )
 
@@ -267,7 +294,8 @@ class Sensor:
         self._detector.describe_with(settings.severity.floors, settings.mitigation.languages)
 
     def _judges(self, settings: Settings) -> Judges:
-        judges = judges_for(settings.model, has_every_packet=not self.inputs.collector)
+        has_every_packet = all(source.has_every_packet for source in self._inputs)
+        judges = judges_for(settings.model, has_every_packet=has_every_packet)
         for judge in (judges[0], judges[1]):
             if judge:
                 judge.model.warm_up()
@@ -277,18 +305,21 @@ class Sensor:
         """All of the new settings or none, and the detector keeps what it knows."""
         try:
             settings = self._load()
-            if fixed := _needing_a_restart(self._first_settings, settings):
+            if fixed := _needing_a_restart(self._settings, settings):
                 raise InputError(f"a change of {', '.join(fixed)} needs a restart")
             judges = self._judges(settings)
-            self.inputs.adopt(settings)
+            for source in self._inputs:
+                source.reload(settings)
             self._reporter.outputs.reload(settings.outputs, settings.mitigation.never_mitigate)
         except InputError as error:
-            self.inputs.adopt(self._settings)
+            for source in self._inputs:
+                source.reload(self._settings)
             refusal = f"The new settings were refused, and the old ones stay: {error}"
-            self._own_troubles = {f"settings {time.time()}": refusal}  # each refusal is news
+            self._own_troubles = {f"settings {time.time()}": refusal}  # so that each refusal is reported
             return
         self._own_troubles = {}
-        self._settings, self._samples.most_packets = settings, settings.history.sample_packets
+        self._settings = settings
+        self._samples.limit_to(settings.history.sample_packets)
         self._detector.judge_with(*self._feedback.in_force(settings.model, judges))
         self._follow_addresses()
         self._configure_detector()
@@ -296,20 +327,12 @@ class Sensor:
         self._reporter.warn("Reloaded the settings", notify=False)
 
 
-def targets_in_words(protected: tuple[Network, ...]) -> str:
+def _targets_in_words(protected: tuple[Network, ...]) -> str:
     named = [network_in_words(prefix) for prefix in protected[:_PREFIXES_NAMED]]
     more = f" and {len(protected) - len(named):,} more" * (len(protected) > len(named))
     return (", ".join(named) or "every destination") + more
 
 
 def _needing_a_restart(old: Settings, new: Settings) -> list[str]:
-    def fixed(settings: Settings) -> dict[str, object]:
-        return {
-            "state": settings.state,
-            "capture.interfaces": settings.capture.interfaces,
-            "collector.listen": settings.collector.listen,
-            "outputs.metrics": settings.outputs.metrics,
-            "console": settings.console,
-        }
-
-    return [name for name, value in fixed(new).items() if value != fixed(old)[name]]
+    fixed = "state", *filter(None, INPUTS.values()), "outputs.metrics", "console"
+    return [name for name in fixed if attrgetter(name)(old) != attrgetter(name)(new)]

@@ -1,16 +1,28 @@
-"""How the sensor is doing, as other threads and the console may read it."""
+"""A snapshot of how the sensor is doing, for the metrics and the console, with the busiest targets."""
 
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+import numpy as np
 
 from floodline.detection.results import Incident
 from floodline.health import Health
 from floodline.traffic.addresses import Network
+from floodline.traffic.record import SECOND
+
+if TYPE_CHECKING:  # the console's process reads a status, and must not load the compiler for that
+    from floodline.measure.meter import Meter
 
 _NOTABLE_DELAY_SECONDS = 90  # timeouts of 60 s for active flows and 15 s for idle ones give up to 75
 _MOST_LATE_NAMED = 16
+
+_MOST_TARGETS = 10
+_SETTLING = SECOND // 4  # until a second's last tick has been counted
+_STEP_SECONDS = 10  # over which flow records are averaged
+_MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,7 +37,7 @@ class BusyTarget:
 
 @dataclass(frozen=True, slots=True)
 class Status:
-    started: float  # seconds since the epoch
+    started_seconds: float  # since 1970
     parts: dict[str, Health]  # by a name such as "interface eth0", "collector" or "store"
     incidents: tuple[Incident, ...]  # that are open
     busiest: tuple[BusyTarget, ...] = ()  # only for a console
@@ -33,7 +45,7 @@ class Status:
     open_observations: dict[str, int] = field(default_factory=dict)  # by kind
     observations: dict[str, int] = field(default_factory=dict)  # by kind, since the start
     suppressed: dict[str, int] = field(default_factory=dict)  # by reason, since the start
-    taken: float = field(default_factory=time.time)
+    taken_seconds: float = field(default_factory=time.time)
     process: int = field(default_factory=os.getpid)
 
 
@@ -45,3 +57,32 @@ def late_exporters(delays: Mapping[str, float]) -> dict[str, str]:
         "and its inactive timeout to 15 s"
         for name in late[:_MOST_LATE_NAMED]
     }
+
+
+def busiest_targets(meter: "Meter", protected: Sequence[Network], now: int) -> tuple[BusyTarget, ...]:
+    """In the last whole second or, by flow records, lately. The busiest first."""
+    from floodline.measure.state import HISTORY_SECONDS, HOST
+
+    table, second = meter.lanes, meter.own_time(now - _SETTLING) // SECOND
+    lanes = np.flatnonzero((table["level"] == HOST) & (table["tick"] > 0))
+    packets = meter.history(lanes, second - 1, second)[:, 0]
+    is_reported = table["is_reported"][lanes]
+    delays = np.where(is_reported, np.ceil(table["delay"][lanes]).clip(1, None), 0)
+    if is_reported.any():
+        # The busiest step since the latest whole one. Newer steps still lack records, and so read low.
+        steps = min(-(-int(delays.max()) // _STEP_SECONDS) + 1, HISTORY_SECONDS // _STEP_SECONDS)
+        history = meter.history(lanes[is_reported], second - steps * _STEP_SECONDS, second)
+        lately = history.reshape(-1, steps, _STEP_SECONDS).mean(axis=2).max(axis=1)
+        packets[is_reported] = np.maximum(packets[is_reported], lately)
+    _, hosts = np.unique(table["high"][lanes] * _MIXER + table["low"][lanes], return_inverse=True)
+    totals = np.bincount(hosts, packets)
+    found = []
+    for host in np.argsort(-totals)[: min(_MOST_TARGETS, np.count_nonzero(totals))]:
+        own = lanes[hosts == host]
+        main = int(own[packets[hosts == host].argmax()])
+        usual = round(table["usual_pps"][own].sum()) if table["learned_seconds"][own].any() else None
+        target, kind = meter.target(main), meter.kind(main).name.lower()
+        is_outside = bool(protected) and not any(target.network_address in prefix for prefix in protected)
+        delay = int(delays[hosts == host].max())
+        found.append(BusyTarget(target, max(round(totals[host]), 1), usual, kind, is_outside, delay))
+    return tuple(found)

@@ -1,1 +1,1 @@
-"""What a sensor keeps on disk: incidents, baselines, templates and packet samples."""
+"""The state folder and its SQLite database: incidents, samples, baselines, and the ledger of rules."""

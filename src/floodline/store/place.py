@@ -1,4 +1,4 @@
-"""Where the state is kept unless the user says."""
+"""Where the state is kept by default, and who is changing it."""
 
 import getpass
 import os

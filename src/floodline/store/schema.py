@@ -77,7 +77,7 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             made INTEGER NOT NULL
         )""",
         "CREATE INDEX marks_by_age ON marks (made)",
-        # `reach` is the pool's bytes up to and with this piece, so that keeping to a limit needs no sum.
+        # `reach` is the pool's bytes up to and with this chunk, so that keeping to a limit needs no sum.
         """CREATE TABLE windows (
             pool TEXT NOT NULL,
             subject TEXT NOT NULL,

@@ -17,16 +17,15 @@ import numpy as np
 from floodline.detection.document import incident_from, observation_document, whole_document
 from floodline.detection.results import Event, Incident, Observation, ObservationEvent
 from floodline.store.database import Database, is_left, sole_use
-from floodline.store.database import StoreError as StoreError
 from floodline.traffic.addresses import Network
 from floodline.traffic.record import Rows
 
 MOST_SAMPLE_BYTES = 1 << 30  # of all samples together; the oldest make room
 _PRUNED_AT_ONCE = 500  # keeps the log small, and other writers' waits short
 _SENSOR = "sensor"
-EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
-_Tests: TypeAlias = dict[str, tuple[object, ...]]  # conditions in SQL, with their values
+_Conditions: TypeAlias = dict[str, tuple[object, ...]]  # conditions in SQL, with their values
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,9 +90,7 @@ class Store:
         self._put("incidents", [_row(e.incident, e.name, whole_document(e.incident)) for e in events])
 
     def observe(self, events: Iterable[ObservationEvent]) -> None:
-        rows = [
-            _row(event.observation, event.name, observation_document(event.observation)) for event in events
-        ]
+        rows = [_row(e.observation, e.name, observation_document(e.observation)) for e in events]
         self._put("observations", rows)
 
     def end_observations(self) -> None:
@@ -122,20 +119,18 @@ class Store:
         offset: int = 0,
     ) -> History:
         """The incidents that still went on at `since` or later, and whose target overlaps `target`."""
-        tests = _tests(only_open, since, target)
+        conditions = _conditions(only_open, since, target)
         if id is not None:
-            tests["id = ?"] = (id,)
+            conditions["id = ?"] = (id,)
         if id_prefix:
-            tests["id BETWEEN ? AND ?"] = (id_prefix, id_prefix + "\U0010ffff")
-        is_unwatched = is_left(self._database.path.parent, _SENSOR)
+            conditions["id BETWEEN ? AND ?"] = (id_prefix, id_prefix + "\U0010ffff")
+        is_dead = is_left(self._database.path.parent, _SENSOR)
         with self._database.reading() as database:
             columns = "document, is_open, EXISTS (SELECT 1 FROM samples WHERE incident = id)"
-            rows, matching = _newest(database, "incidents", columns, tests, limit, offset)
+            rows, matching = _newest(database, "incidents", columns, conditions, limit, offset)
             found = tuple(
-                KeptIncident(
-                    unpacked_incident(document), bool(is_open), bool(has), bool(is_open) and is_unwatched
-                )
-                for document, is_open, has in rows
+                KeptIncident(unpacked_incident(packed), bool(is_open), bool(has), bool(is_open and is_dead))
+                for packed, is_open, has in rows
             )
         return History(found, matching)
 
@@ -149,14 +144,12 @@ class Store:
         offset: int = 0,
     ) -> Observed:
         """The observations, picked as `search` picks incidents."""
-        tests = _tests(only_open, since, target)
+        conditions = _conditions(only_open, since, target)
         with self._database.reading() as database:
             if not database.execute("SELECT 1 FROM sqlite_master WHERE name = 'observations'").fetchone():
                 return Observed()  # format 3, which no sensor has upgraded yet
-            rows, matching = _newest(database, "observations", "document, is_open", tests, limit, offset)
-            found = tuple(
-                KeptObservation(_observation(document), bool(is_open)) for document, is_open in rows
-            )
+            rows, matching = _newest(database, "observations", "document, is_open", conditions, limit, offset)
+            found = tuple(KeptObservation(_observation(packed), bool(is_open)) for packed, is_open in rows)
         return Observed(found, matching)
 
     def save_sample(self, incident_id: str, pcap: bytes) -> None:
@@ -196,26 +189,19 @@ class Store:
 
     def prune(self, before: datetime) -> None:
         """Forget the observations and incidents that ended before this time, and their samples."""
-        cutoff = microseconds(before)
+        values = microseconds(before), _PRUNED_AT_ONCE
         expired = "WHERE started < ?1 AND ended < ?1 AND NOT is_open LIMIT ?2"
-        values = cutoff, _PRUNED_AT_ONCE
-        deleted = _PRUNED_AT_ONCE
-        while deleted == _PRUNED_AT_ONCE:
-            with self._database.writing() as database:
-                deleted = database.execute(
-                    f"DELETE FROM observations WHERE id IN (SELECT id FROM observations {expired})", values
-                ).rowcount
-        while True:
-            with self._database.writing() as database:
-                old = database.execute(f"SELECT id FROM incidents {expired}", values).fetchall()
-                database.executemany("DELETE FROM samples WHERE incident = ?", old)
-                database.executemany("DELETE FROM incidents WHERE id = ?", old)
-                if len(old) < _PRUNED_AT_ONCE:
-                    database.execute(  # their incident met a full disk
-                        "DELETE FROM samples WHERE saved < ? AND incident NOT IN (SELECT id FROM incidents)",
-                        (cutoff,),
-                    )
-                    return
+        for table in "observations", "incidents":
+            old = None
+            while old is None or len(old) == _PRUNED_AT_ONCE:
+                with self._database.writing() as database:
+                    old = database.execute(f"SELECT id FROM {table} {expired}", values).fetchall()
+                    database.executemany(f"DELETE FROM {table} WHERE id = ?", old)
+                    if table == "incidents":
+                        database.executemany("DELETE FROM samples WHERE incident = ?", old)
+        with self._database.writing() as database:  # their incident met a full disk
+            orphans = "saved < ? AND incident NOT IN (SELECT id FROM incidents)"
+            database.execute(f"DELETE FROM samples WHERE {orphans}", values[:1])
 
 
 def _row(subject: Incident | Observation, event: str, document: object) -> tuple[object, ...]:
@@ -224,23 +210,28 @@ def _row(subject: Incident | Observation, event: str, document: object) -> tuple
     return subject.id, *times, event != "end", *_span(subject.target), packed
 
 
-def _tests(only_open: bool, since: datetime | None, target: Network | None) -> _Tests:
-    tests: _Tests = {"1": ()}
+def _conditions(only_open: bool, since: datetime | None, target: Network | None) -> _Conditions:
+    conditions: _Conditions = {"1": ()}
     if only_open:
-        tests["is_open"] = ()
+        conditions["is_open"] = ()
     if since:
-        tests["(ended >= ? OR is_open)"] = (microseconds(since),)
+        conditions["(ended >= ? OR is_open)"] = (microseconds(since),)
     if target:
-        tests["last_address >= ? AND first_address <= ?"] = _span(target)
-    return tests
+        conditions["last_address >= ? AND first_address <= ?"] = _span(target)
+    return conditions
 
 
 def _newest(
-    database: sqlite3.Connection, table: str, columns: str, tests: _Tests, limit: int | None, offset: int
+    database: sqlite3.Connection,
+    table: str,
+    columns: str,
+    conditions: _Conditions,
+    limit: int | None,
+    offset: int,
 ) -> tuple[sqlite3.Cursor, int]:
-    """The rows that pass the tests, and how many do without the limit."""
-    matches = f"FROM {table} WHERE {' AND '.join(tests)}"
-    values = [value for test in tests.values() for value in test]
+    """The rows that meet the conditions, and how many do without the limit."""
+    matches = f"FROM {table} WHERE {' AND '.join(conditions)}"
+    values = [value for condition in conditions.values() for value in condition]
     (matching,) = database.execute(f"SELECT count(*) {matches}", values).fetchone()
     rows = database.execute(
         f"SELECT {columns} {matches} ORDER BY started DESC LIMIT ? OFFSET ?",
@@ -261,7 +252,11 @@ def unpacked_incident(document: bytes) -> Incident:
 
 
 def microseconds(time: datetime) -> int:
-    return (time - EPOCH) // timedelta(microseconds=1)
+    return (time - _EPOCH) // timedelta(microseconds=1)
+
+
+def from_microseconds(count: int) -> datetime:
+    return _EPOCH + timedelta(microseconds=count)
 
 
 def _span(network: Network) -> tuple[bytes, bytes]:

@@ -57,8 +57,8 @@ _LULL_SECONDS = 10  # twice the longest time between an incident's updates
 
 
 @dataclass(frozen=True, slots=True)
-class Situation:
-    """What every page tells of."""
+class Overview:
+    """What every page shows."""
 
     now: float
     status: Status
@@ -88,21 +88,20 @@ class Situation:
         if enforcer.is_running:
             found += enforcer.own_troubles
             return found + [f"Back end {name}: {why}" for name, why in enforcer.troubles.items() if why]
-        return found + ["The enforcer is not running, so no rule is made or withdrawn."] * bool(
-            enforcer.alive_at
-        )
+        is_stopped = bool(enforcer.alive_at)
+        return found + ["The enforcer is not running, so no rule is made or withdrawn."] * is_stopped
 
     @property
     def headline(self) -> tuple[str, str]:
-        """And its tone."""
+        """The text, and its tone."""
         if self.is_silent:
             return "The sensor does not answer", "alarm"
         if floods := self.floods:
             if self.open.matching == 1:
-                news = f"{floods[0].severity.title()} flood on {network_in_words(floods[0].target)}"
+                text = f"{floods[0].severity.title()} flood on {network_in_words(floods[0].target)}"
             else:
-                news = f"{wording.counted(self.open.matching, 'flood')}: {wording.by_severity(floods)}"
-            return news, wording.tone_of(floods)
+                text = f"{wording.counted(self.open.matching, 'flood')}: {wording.by_severity(floods)}"
+            return text, wording.tone_of(floods)
         if not self.status.busiest:
             return "No flood, and no traffic seen", "muted"
         return "No flood", "costly" if self.troubles else "calm"
@@ -111,9 +110,8 @@ class Situation:
         """Of an open incident, which outlasts its flood."""
         if quiet_seconds(incident, self.now) < _LULL_SECONDS:
             return "going on"
-        return (
-            f"last seen {wording.duration(timedelta(seconds=int(self.now - incident.end.timestamp())))} ago"
-        )
+        quiet = timedelta(seconds=int(self.now - incident.end.timestamp()))
+        return f"last seen {wording.duration(quiet)} ago"
 
 
 def _settled(incident: Incident) -> Incident:
@@ -125,33 +123,30 @@ def _settled(incident: Incident) -> Incident:
     return replace(incident, timeline=whole)
 
 
-def render(page: str, situation: Situation, **names: object) -> dict[str, str]:
+def render(page: str, overview: Overview, **names: object) -> dict[str, str]:
     """The title, and the HTML of all that is not the shell."""
-    html = (
-        templates()
-        .get_template(f"console/{page}.html")
-        .render(
-            situation=situation,
-            started=datetime.fromtimestamp(situation.status.started, UTC),
-            wording=wording,
-            words=words,
-            charts=charts,
-            printable=printable,
-            in_words=in_words,
-            network_in_words=network_in_words,
-            remedy_in_words=remedy_in_words,
-            settled=_settled,
-            entry_in_words=entry_in_words,
-            status_lines=status_lines,
-            time_left=time_left,
-            STATES=_STATES,
-            KINDS=_KINDS,
-            STANDING=STANDING,
-            MOST_NOTE_CHARACTERS=MOST_NOTE_CHARACTERS,
-            **names,
-        )
+    template = templates().get_template(f"console/{page}.html")
+    html = template.render(
+        overview=overview,
+        started=datetime.fromtimestamp(overview.status.started_seconds, UTC),
+        wording=wording,
+        words=words,
+        charts=charts,
+        printable=printable,
+        in_words=in_words,
+        network_in_words=network_in_words,
+        remedy_in_words=remedy_in_words,
+        settled=_settled,
+        entry_in_words=entry_in_words,
+        status_lines=status_lines,
+        time_left=time_left,
+        STATES=_STATES,
+        KINDS=_KINDS,
+        STANDING=STANDING,
+        MOST_NOTE_CHARACTERS=MOST_NOTE_CHARACTERS,
+        **names,
     )
-    return {"title": f"{situation.headline[0]} · Floodline", "html": html}
+    return {"title": f"{overview.headline[0]} · Floodline", "html": html}
 
 
 def shell(plotly_path: str) -> str:

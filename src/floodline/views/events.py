@@ -1,4 +1,4 @@
-"""The news of an incident, as lines for a log or a terminal."""
+"""An incident's events, as lines for a log or a terminal."""
 
 from floodline.detection.results import Event
 from floodline.detection.words import is_brief, size_in_words
@@ -12,16 +12,10 @@ _VERBS = {"start": "FLOOD", "update": "still", "end": "over "}
 def event_line(event: Event) -> str:
     incident = event.incident
     time = incident.detected if event.name == "start" else incident.end
-    facts = [
-        incident.severity,
-        " + ".join(vector.name for vector in incident.vectors),
-        size_in_words(incident),
-        *(
-            []
-            if event.name == "start" or is_brief(incident)
-            else [wording.duration(incident.end - incident.start)]
-        ),
-    ]
+    vectors = " + ".join(vector.name for vector in incident.vectors)
+    facts = [incident.severity, vectors, size_in_words(incident)]
+    if event.name != "start" and not is_brief(incident):
+        facts.append(wording.duration(incident.end - incident.start))
     sender = f" from {incident.sender}" if incident.sender else ""
     lines = [
         f"{wording.moment(time)}Z {_VERBS[event.name]} {network_in_words(incident.target)}{sender}: "

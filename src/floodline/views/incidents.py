@@ -19,10 +19,8 @@ def history_document(history: History) -> dict[str, object]:
 
 
 def observed_document(observed: Observed) -> dict[str, object]:
-    found = [
-        {**observation_document(observation.observation), "open": observation.is_open}
-        for observation in observed.observations
-    ]
+    listed = observed.observations
+    found = [{**observation_document(kept.observation), "open": kept.is_open} for kept in listed]
     return {"matching_observations": observed.matching, "observations": found}
 
 
@@ -31,11 +29,8 @@ def observed_listing(observed: Observed, width: int, most: int | None = None) ->
     if not listed:
         return "No observations."
     going_on = [kept.observation.id for kept in listed if kept.is_open]
-    lines = [
-        *observations.observation_list(
-            [kept.observation for kept in listed], observed.matching, width, going_on
-        )
-    ]
+    found = [kept.observation for kept in listed]
+    lines = list(observations.observation_list(found, observed.matching, width, going_on))
     more = [f"  and {observed.matching - len(listed):,} more; --observations --limit 0 lists all"]
     return "\n".join(lines + more * (observed.matching > len(listed)))
 
@@ -51,9 +46,7 @@ def incident_list(history: History, width: int) -> str:
     columns = [
         column("ID", [i.id for i in incidents], "<"),
         column("Start, UTC", [f"{i.start:%F %R}" for i in incidents], "<"),
-        column(
-            "Target", [network_in_words(i.target) + (" (out)" if i.sender else "") for i in incidents], "<"
-        ),
+        column("Target", [network_in_words(i.target) + " (out)" * bool(i.sender) for i in incidents], "<"),
         column("Lasted", [_lasted(kept) for kept in history.incidents], ">"),
         column("Vector", [wording.main_vector(i) for i in incidents], "<"),
         column("Severity", [i.severity for i in incidents], "<"),
@@ -107,12 +100,8 @@ def for_provider(kept: KeptIncident) -> str:
         lines += ["", *_wrapped("", f"Suggested filter, for traffic to {target}:")]
         for rule in found.rules:
             lines += _wrapped("- ", in_words(rule.rule))
-        lines += [
-            *_wrapped("", f"It matches {wording.effect(found)}."),
-            "",
-            "As a tcpdump expression:",
-            found.bpf,
-        ]
+        lines += _wrapped("", f"It matches {wording.effect(found)}.")
+        lines += ["", "As a tcpdump expression:", found.bpf]
     else:
         lines += ["", *_wrapped("", wording.NO_FILTER)]
     sample = " A packet sample is available." if kept.has_sample else ""

@@ -1,1 +1,1 @@
-"""The live inputs: network interfaces, flow exports, goflow2 and a capture played back."""
+"""The live inputs. Each is a `source.LiveInput`, and has one line in `registry.INPUTS`."""

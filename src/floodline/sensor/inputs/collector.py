@@ -6,12 +6,16 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from ipaddress import ip_address, ip_network
 from itertools import count
+from typing import Self
 
+from floodline.config.fields import endpoint_in_words
+from floodline.config.settings import Settings
 from floodline.errors import InputError
 from floodline.health import Health
-from floodline.sensor.clock import Arrivals, Clock
-from floodline.sensor.inputs.ordering import TimeOrder
+from floodline.sensor.clock import Arrivals, Clock, TimeOrder
 from floodline.sensor.inputs.receiver import SLOTS, Receiver, kernel_drops, listen_on
+from floodline.sensor.inputs.source import LiveInput
+from floodline.store.store import Store
 from floodline.traffic.addresses import Network
 from floodline.traffic.exports.answers import WaitingAnswers
 from floodline.traffic.exports.decoder import NO_DATA, NO_DATAGRAMS, ExportDecoder
@@ -22,16 +26,23 @@ from floodline.traffic.record import SECOND, Batch, Bytes, Rows
 from floodline.traffic.reports import as_batch
 
 _ANYONE = (ip_network("0.0.0.0/0"), ip_network("::/0"))
-_BURST_BYTES_A_SECOND, _LONGEST_PAUSE = 200e6, 0.04
-_READ_SECONDS, _READ_TURNS = 0.03, 16  # either ends the reading of what came after a read began
-_BEHIND, _CALM = (
-    SECOND // 2,
-    5 * SECOND,
-)  # this long behind doubles the thinning, and this long calm halves it
+_TEMPLATES_KEY = "templates"
+_BURST_BYTES_A_SECOND, _LONGEST_PAUSE_SECONDS = 200e6, 0.04
+_READ_SECONDS, _READ_CALLS = 0.03, 16  # either ends the reading of what came after a read began
+_BEHIND = SECOND // 2  # this long behind doubles the thinning
+_CALM = 5 * SECOND  # and this long without falling behind halves it
 
 
-class Collector:
-    name = "collector"
+class Collector(LiveInput):
+    name, has_every_packet = "collector", False
+
+    @classmethod
+    def open(cls, settings: Settings, store: Store, clock: Clock) -> Iterator[Self]:
+        wanted = settings.collector
+        decoder = ExportDecoder(sampling=wanted.sampling, default_sampling=wanted.default_sampling)
+        if saved := store.kept(_TEMPLATES_KEY):
+            decoder.restore(saved)
+        yield cls(wanted.listen, wanted.exporters, decoder, clock)
 
     def __init__(
         self,
@@ -40,14 +51,15 @@ class Collector:
         decoder: ExportDecoder,
         clock: Clock | None = None,
     ) -> None:
-        self._decoder, self._clock = decoder, clock or Clock()
+        self.description = ", ".join(f"flow exports on {endpoint_in_words(address)}" for address in listen)
+        self._decoder, self._clock, self.ports = decoder, clock or Clock(), decoder.ports
         self._order, self._is_behind = TimeOrder(self._clock.now()), False
         self._now = self._started = self._behind_since = self._changed = self._last_behind = 0
         self._thinning, self._answers = 1, WaitingAnswers()
         self._refused = self._refused_at = self._drops = self._dropped_at = 0
-        self._stranger = ""
+        self._unlisted_sender = ""
         self._hosts = [host for host, _ in listen]
-        self.allow(exporters)
+        self._allow(exporters)
         as_batch(decoder.decode(NO_DATA, NO_DATAGRAMS).flows)  # loads the kernels before datagrams can queue
         with ExitStack() as cleanup:
             ipv4_ports = {port for host, port in listen if ":" not in host}
@@ -58,9 +70,16 @@ class Collector:
             self._cleanup = cleanup.pop_all()
         self._receivers = [Receiver(listener, Arrivals(self._clock)) for listener in self._listeners]
         room = min(listener.getsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF) for listener in self._listeners)
-        self.pause = min(room / _BURST_BYTES_A_SECOND, _LONGEST_PAUSE)
+        self.pause_seconds = min(room / _BURST_BYTES_A_SECOND, _LONGEST_PAUSE_SECONDS)
 
-    def allow(self, exporters: Sequence[Network]) -> None:
+    def reload(self, settings: Settings) -> None:
+        self._allow(settings.collector.exporters)
+        self._decoder.set_sampling(settings.collector.sampling, settings.collector.default_sampling)
+
+    def saved(self) -> dict[str, bytes]:
+        return {_TEMPLATES_KEY: self._decoder.saved()}
+
+    def _allow(self, exporters: Sequence[Network]) -> None:
         """With none listed, anyone who can reach loopback may send."""
         if not exporters and (exposed := [host for host in self._hosts if not _is_loopback(host)]):
             raise InputError(
@@ -84,27 +103,26 @@ class Collector:
         self._is_behind = False
         self._decoder.set_wall_offset(self._clock.offset)
         deadline = time.monotonic() + _READ_SECONDS
-        for part in self._order.merged(
-            self._received(receiver, now, deadline) for receiver in self._receivers
-        ):
+        streams = (self._received(receiver, now, deadline) for receiver in self._receivers)
+        for part in self._order.merged(streams):
             yield from self._decoded(part.data, part.rows)
         self._order.pass_until(now)
-        yield from self._decoded(NO_DATA, NO_DATAGRAMS)  # the decoder must hear of passing time
+        yield from self._decoded(NO_DATA, NO_DATAGRAMS)  # time passes for the decoder too
         self._keep_up(now, is_behind=self._is_behind)
 
     def _received(self, receiver: Receiver, now: int, deadline: float) -> Iterator[Batch]:
-        for turn in count(1):
+        for calls in count(1):
             datagrams, refused = receiver.receive(self._allowed)
             if len(refused):
                 self._refused += len(refused)
-                self._refused_at, self._stranger = now, exporter_of(refused[0])
+                self._refused_at, self._unlisted_sender = now, exporter_of(refused[0])
             yield Batch(datagrams, receiver.data)
             if len(datagrams) + len(refused) < SLOTS:
                 break
-            if receiver.latest >= now and (turn >= _READ_TURNS or time.monotonic() >= deadline):
+            if receiver.latest >= now and (calls >= _READ_CALLS or time.monotonic() >= deadline):
                 self._is_behind = True
                 break
-        receiver.arrivals.read_until = now
+        receiver.arrivals.mark_read(now)
 
     def _decoded(self, data: Bytes, datagrams: Rows) -> Iterator[Batch]:
         decoded = self._decoder.decode(data, datagrams, self._order.reached)
@@ -142,7 +160,7 @@ class Collector:
             )
         if self._refused and self._now < self._refused_at + RECENT:
             troubles["unlisted"] = (
-                f"Datagrams from {self._stranger} are dropped: it is not in collector.exporters"
+                f"Datagrams from {self._unlisted_sender} are dropped: it is not in collector.exporters"
             )
         if self._expected and self._now > self._started + SILENCE:
             for name in self._expected.difference(self._decoder.exporters()):

@@ -5,58 +5,69 @@ import select
 import threading
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from ipaddress import ip_address
 from queue import SimpleQueue
+from typing import Self
 
 import polars as pl
 from polars import col
 
-from floodline.config.settings import CollectorSettings
+from floodline.config.settings import CollectorSettings, Settings
 from floodline.errors import InputError
 from floodline.health import Health
+from floodline.sensor.clock import Clock
+from floodline.sensor.inputs.source import LiveInput
+from floodline.store.store import Store
 from floodline.traffic.logs.format import NOT_IP, UNREADABLE, Ports, Reading
 from floodline.traffic.logs.goflow2 import flows_of
 from floodline.traffic.logs.records import LONGEST_DELAY, flow_records
 from floodline.traffic.record import SECOND, Batch, Rows
 from floodline.traffic.reports import as_batch
 
-_BLOCK = 1 << 22  # bytes; also the longest line
-_GATHERING = 0.1  # seconds. A small block takes as long to parse as a large one
+_BLOCK_BYTES = 1 << 22  # also the longest line
+_GATHER_SECONDS = 0.1  # a small block takes as long to parse as a large one
 _BLOCKS_AHEAD = 16  # then goflow2 has to wait
-_MINUTE, _RECENT = 60 * SECOND, 5  # in minutes
+_MINUTE, _RECENT_MINUTES = 60 * SECOND, 5
+_STANDARD_INPUT = 0
 _UNLISTED = "unlisted"
 
 
-class Goflow2:
-    name, pause = "goflow2", 0.04
+class Goflow2(LiveInput):
+    name, description, has_every_packet = "goflow2", "goflow2's records on standard input", False
+    ports: Ports
+
+    @classmethod
+    def open(cls, settings: Settings, store: Store, clock: Clock) -> Iterator[Self]:
+        if settings.collector.listen:
+            raise InputError("flow records come from --goflow2 or from --listen, and not from both")
+        yield cls(_STANDARD_INPUT, settings.collector)
 
     def __init__(self, descriptor: int, settings: CollectorSettings) -> None:
         if os.isatty(descriptor):
             raise InputError("standard input is a terminal; run 'goflow2 | floodline watch --goflow2'")
-        self.settings, self.ports = settings, Ports()
-        self.has_ended = False
-        self.on_end: Callable[[], None] = lambda: None  # once all that came through the pipe is handed on
+        self._settings, self.ports = settings, Ports()
         self._descriptor = descriptor
         self._ready: SimpleQueue[tuple[Rows, Counter[str]] | None] = SimpleQueue()
         self._room, self._closing = threading.Semaphore(_BLOCKS_AHEAD), threading.Event()
         self._counts = Counter[str]()
         self._last_seen: dict[str, int] = {}
         self._now = 0
-        self._quickest: deque[tuple[int, int]] = deque(maxlen=_RECENT)  # each minute, and its least delay
+        self._quickest: deque[tuple[int, int]] = deque(
+            maxlen=_RECENT_MINUTES
+        )  # each minute, and its least delay
         as_batch(self._parsed(b"")[0])  # loads the kernel before lines can queue
         self._thread = threading.Thread(target=self._follow, name="floodline-goflow2", daemon=True)
         self._thread.start()
 
-    def descriptors(self) -> list[int]:
-        return []
+    def reload(self, settings: Settings) -> None:
+        self._settings = settings.collector
 
     def read(self, now: int) -> Iterator[Batch]:
         self._now = now
         for _ in range(self._ready.qsize()):
             if not (block := self._ready.get()):
-                self.has_ended = True
-                self.on_end()
+                self.end_message = "Standard input has ended"
                 return
             self._room.release()
             flows, skipped = block
@@ -84,13 +95,15 @@ class Goflow2:
         rest, has_ended = b"", False
         try:
             while not (has_ended or self._closing.is_set()):
-                data, deadline = bytearray(rest), time.monotonic() + _GATHERING
-                while not has_ended and len(data) < _BLOCK and (left := deadline - time.monotonic()) > 0:
+                data, deadline = bytearray(rest), time.monotonic() + _GATHER_SECONDS
+                while (
+                    not has_ended and len(data) < _BLOCK_BYTES and (left := deadline - time.monotonic()) > 0
+                ):
                     if select.select([self._descriptor], [], [], left)[0]:
-                        data += (more := os.read(self._descriptor, _BLOCK)) or b"\n"
+                        data += (more := os.read(self._descriptor, _BLOCK_BYTES)) or b"\n"
                         has_ended = not more
                 lines, _, rest = bytes(data).rpartition(b"\n")
-                if len(rest) >= _BLOCK:
+                if len(rest) >= _BLOCK_BYTES:
                     lines, rest = lines + b"\n?", b""
                 if lines:
                     self._room.acquire()
@@ -99,7 +112,7 @@ class Goflow2:
             self._ready.put(None)
 
     def _parsed(self, data: bytes) -> tuple[Rows, Counter[str]]:
-        settings = self.settings
+        settings = self._settings
         reading = Reading(settings.default_sampling, self.ports)
         lines = pl.Series("line", [*filter(str.strip, data.decode(errors="replace").split("\n"))], pl.String)
         flows = flows_of(lines, reading.skipped)
@@ -117,7 +130,7 @@ class Goflow2:
 
     def health(self) -> Health:
         def is_recent(name: str) -> bool:
-            return name in self._last_seen and self._now < self._last_seen[name] + _RECENT * _MINUTE
+            return name in self._last_seen and self._now < self._last_seen[name] + _RECENT_MINUTES * _MINUTE
 
         troubles = {}
         if is_recent(UNREADABLE):
@@ -126,10 +139,10 @@ class Goflow2:
             )
         if is_recent(_UNLISTED):
             troubles["unlisted"] = "Records are dropped, as their router is not in collector.exporters"
-        if self.has_ended:
+        if self.end_message:
             troubles["ended"] = "goflow2's output has ended"
         elif "records" in self._last_seen and not is_recent("records"):
-            troubles["silent"] = f"goflow2 has given no record for {_RECENT} minutes"
+            troubles["silent"] = f"goflow2 has given no record for {_RECENT_MINUTES} minutes"
         names = {"records": "records", UNREADABLE: "unreadable_lines", NOT_IP: "not_ip"}
         names[_UNLISTED] = "unlisted_records"
         return Health({name: self._counts[reason] for reason, name in names.items()}, troubles)

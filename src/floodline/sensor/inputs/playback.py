@@ -1,26 +1,24 @@
-"""A capture file as a live source. Its rows go to the detector, and nothing is sent anywhere."""
+"""A capture file as a live input, for the demo. Its rows go to the detector, and nothing is sent anywhere."""
 
 from collections.abc import Generator, Iterator
 from pathlib import Path
 
 from floodline.health import Health
+from floodline.sensor.inputs.source import LiveInput
 from floodline.traffic.captures import read_captures
 from floodline.traffic.record import Batch, InputSummary
 
 
-class Playback:
+class Playback(LiveInput):
     """At the file's own pace, again and again, with the times moved to the present."""
 
-    name, pause = "playback", 0.02
+    name, description, pause_seconds = "playback", "a capture file", 0.02
 
     def __init__(self, path: Path) -> None:
         self._path, self._counts = path, {"packets": 0, "rounds": 0}
         self._batches: Generator[Batch, None, None] | None = None
         self._left: Batch | None = None
         self._shift = 0
-
-    def descriptors(self) -> list[int]:
-        return []
 
     def read(self, now: int) -> Iterator[Batch]:
         rounds = self._counts["rounds"]

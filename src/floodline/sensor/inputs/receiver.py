@@ -86,10 +86,8 @@ class Receiver:
         self.data.flags.writeable = False
         self._names = np.zeros(SLOTS * NAME_SIZE, np.uint8)
         self._vectors = np.zeros(SLOTS, _IOVEC)
-        self._vectors["base"], self._vectors["length"] = (
-            self.data.ctypes.data + np.arange(SLOTS) * _STRIDE,
-            _STRIDE,
-        )
+        self._vectors["base"] = self.data.ctypes.data + np.arange(SLOTS) * _STRIDE
+        self._vectors["length"] = _STRIDE
         self._messages = np.zeros(SLOTS, _MMSGHDR)
         headers = self._messages["header"]
         headers["name"] = self._names.ctypes.data + np.arange(SLOTS) * NAME_SIZE
@@ -108,10 +106,8 @@ class Receiver:
         listener = self.listener
         self._name_lengths.fill(NAME_SIZE)
         self._control_lengths.fill(_STAMP.itemsize)
-        count = max(
-            self._recvmmsg(listener.fileno(), self._first_message, SLOTS, int(socket.MSG_DONTWAIT), None), 0
-        )
-        if not count:
+        count = self._recvmmsg(listener.fileno(), self._first_message, SLOTS, int(socket.MSG_DONTWAIT), None)
+        if count <= 0:
             return self._datagrams[:0], self._datagrams[:0]
         stamps = self._stamps[:count]
         times = self.arrivals.times_of(stamps["seconds"].astype(np.int64) * SECOND + stamps["nanoseconds"])

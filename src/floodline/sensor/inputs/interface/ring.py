@@ -20,7 +20,7 @@ from floodline.traffic.links import SKIP_REASONS
 from floodline.traffic.record import RECORD, Batch, Bytes
 from floodline.traffic.senders import LOOPBACK_DEVICE
 
-SNAP_LENGTH = 256  # a DNS question of 100 bytes, over IPv6, in VXLAN over IPv6
+CAPTURE_BYTES = 256  # a DNS question of 100 bytes, over IPv6, in VXLAN over IPv6
 # A block is handed over when it is full or old, so the ring lasts 1.3 s at most, and 0.3 s at 200,000 pps.
 BLOCK_SIZE, BLOCKS, BLOCK_MILLISECONDS = 128 << 10, 64, 20
 
@@ -73,7 +73,7 @@ class Ring:
         self.socket.setsockopt(_SOL_PACKET, _ADD_MEMBERSHIP, struct.pack("iH10x", index, _PROMISCUOUS))
 
     def batches(self) -> Iterator[Batch]:
-        """All that is ready, and at most one turn of the ring."""
+        """All that is ready, and at most one pass of the ring."""
         walked = 0
         while walked < BLOCKS:
             count = self._walk_blocks()
@@ -140,7 +140,7 @@ class Ring:
                 (_LOAD, 0, 0, _DEVICE_TYPE),
                 (_IF_EQUAL, len(sampling) + 1, 0, LOOPBACK_DEVICE),
                 *sampling,
-                (_KEEP_BYTES, 0, 0, SNAP_LENGTH),
+                (_KEEP_BYTES, 0, 0, CAPTURE_BYTES),
                 (_KEEP_BYTES, 0, 0, 0),
             ],
             _INSTRUCTION,

@@ -1,26 +1,43 @@
-"""A network interface as a source: both directions, for as long as it or one of its name exists."""
+"""A network interface as a live input: both directions, for as long as it or one of its name exists."""
 
+import math
 import socket
 import sys
 from collections.abc import Iterator
+from typing import Self
 
+from floodline.config.settings import Settings
 from floodline.errors import InputError
 from floodline.health import Health
 from floodline.sensor.clock import Arrivals, Clock
 from floodline.sensor.inputs.interface.device import Device, addresses_of, find_device, forwards
 from floodline.sensor.inputs.interface.duplicates import Duplicates
-from floodline.sensor.inputs.interface.overload import Overload
 from floodline.sensor.inputs.interface.ring import Ring
+from floodline.sensor.inputs.source import LiveInput
+from floodline.store.store import Store
 from floodline.traffic.addresses import Network
 from floodline.traffic.record import SECOND, Batch
 
-_BETWEEN_LOOKS = SECOND // 4
-_DROPS_ARE_NEWS = 10  # seconds
+_CHECK_INTERVAL = SECOND // 4
+_DROP_TROUBLE_SECONDS = 10  # for which a drop stays a trouble
 _MIRRORED_PPS = 40  # for other hosts. A switch sends any port a few such frames
 
+MAX_CAPTURE_SAMPLING = 4096
 
-class Interface:
-    pause = 0.04
+_OVERLOADED_CHECKS = 4  # in a row. One pause of the reader is no overload
+_PAUSE_SECONDS = 2  # between checks. Even an overloaded reader comes round sooner
+_CALM_SECONDS = 2
+_HEADROOM = 1.5
+_DOUBLING_SECONDS = 60  # what held the reader back may have gone, so in time it tries more again
+
+
+class Interface(LiveInput):
+    @classmethod
+    def open(cls, settings: Settings, store: Store, clock: Clock) -> Iterator[Self]:
+        names = dict.fromkeys(settings.capture.interfaces)
+        duplicates = Duplicates(len(names))
+        for number, name in enumerate(names):
+            yield cls(name, clock, duplicates, number)
 
     def __init__(
         self, name: str, clock: Clock | None = None, duplicates: Duplicates | None = None, number: int = 0
@@ -31,13 +48,13 @@ class Interface:
         self._own: list[Network] = []
         self._is_configured = self._is_mirror = self._may_repeat = False
         self._repeated = 0
-        self.name, self._device_name = f"interface {name}", name
+        self.name, self.description, self._device_name = f"interface {name}", name, name
         if sys.platform != "linux":
             raise InputError(
                 f"{self.name}: capture needs Linux; elsewhere, use flow exports or capture files"
             )
-        with socket.socket(type=socket.SOCK_DGRAM) as asking:
-            device = find_device(name, asking)
+        with socket.socket(type=socket.SOCK_DGRAM) as probe:
+            device = find_device(name, probe)
         if not device:
             known = ", ".join(name for _, name in socket.if_nameindex())
             raise InputError(f"there is no interface {name!r}; this host has {known}")
@@ -49,13 +66,13 @@ class Interface:
         except OSError as error:
             raise InputError(f"{self.name}: cannot capture: {error.strerror}") from error
         self._overload, self._troubles = Overload(), dict[str, str]()
-        self._looked_at: int | None = None
-        self._stored = self._dropped = 0  # by the last look
+        self._checked_at: int | None = None
+        self._stored = self._dropped = 0  # at the last check
         self._seconds_without_drops = 0.0
-        self._look_at_link()
+        self._check_link()
         self._own = self._addresses(autoconfigured=True)
 
-    def addresses(self) -> list[Network]:
+    def own_addresses(self) -> list[Network]:
         """The host's own on this interface, each a /32 or /128. A mirror port has none, whatever it is given.
 
         An interface that loses its addresses keeps the last ones, and one that had none does not count
@@ -73,13 +90,13 @@ class Interface:
     def read(self, now: int) -> Iterator[Batch]:
         # A lost link leaves an error on the socket, which is readable until that is taken.
         self._ring.socket.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)
-        if self._looked_at is None or now < self._looked_at:
-            self._looked_at = now
-        elif now - self._looked_at >= _BETWEEN_LOOKS:
-            self._look_at_link()
-            self._look_at_load((now - self._looked_at) / SECOND)
-            self._look_at_addressees((now - self._looked_at) / SECOND)
-            self._looked_at = now
+        if self._checked_at is None or now < self._checked_at:
+            self._checked_at = now
+        elif now - self._checked_at >= _CHECK_INTERVAL:
+            self._check_link()
+            self._check_load((now - self._checked_at) / SECOND)
+            self._check_for_mirror((now - self._checked_at) / SECOND)
+            self._checked_at = now
         return self._batches()
 
     def health(self) -> Health:
@@ -98,7 +115,7 @@ class Interface:
                 self._repeated += len(batch.rows) - len(new.rows)
             if len(new.rows):
                 yield new
-        self._arrivals.read_until = began
+        self._arrivals.mark_read(began)
 
     def _addresses(self, *, autoconfigured: bool) -> list[Network]:
         device = find_device(self._device_name, self._ring.socket)
@@ -112,7 +129,7 @@ class Interface:
             self._ring.be_promiscuous(device.number)
         self._ring.bind(self._device_name)
 
-    def _look_at_link(self) -> None:
+    def _check_link(self) -> None:
         device = find_device(self._device_name, self._ring.socket)
         state = "is gone" if not device else None if device.is_running else "is down"
         # Linux resumes by itself after a link was down, but not on a new device of the same name.
@@ -124,12 +141,12 @@ class Interface:
         self._may_repeat = self._duplicates.interfaces > 1 or forwards(self._device_name)
         self._note("link", state and f"{self._device_name} {state}: nothing is seen on it until it is back.")
 
-    def _look_at_addressees(self, seconds: float) -> None:
+    def _check_for_mirror(self, seconds: float) -> None:
         for_host, for_others = self._ring.take_addressees()
         if not self._is_configured and for_others > max(for_host, _MIRRORED_PPS * seconds):
             self._is_mirror = True
 
-    def _look_at_load(self, seconds: float) -> None:
+    def _check_load(self, seconds: float) -> None:
         ring, name = self._ring, self._device_name
         ring.count()
         stored, dropped = ring.stored - self._stored, ring.dropped - self._dropped
@@ -138,16 +155,55 @@ class Interface:
         if dropped:
             lost = f"{ring.dropped:,} so far"
             self._note("drops", f"The kernel dropped packets on {name} ({lost}), so its rates are too low.")
-        elif self._seconds_without_drops > _DROPS_ARE_NEWS:
+        elif self._seconds_without_drops > _DROP_TROUBLE_SECONDS:
             self._note("drops", None)
         sampling = self._overload.sampling_after(seconds, stored, dropped, ring.sampling)
         if sampling != ring.sampling:
             ring.sample(sampling)
-        said = f"{name} is overloaded: 1 packet in {ring.sampling:,} is read, and the counts are scaled up."
-        self._note("sampling", said if ring.sampling > 1 else None)
+        sentence = (
+            f"{name} is overloaded: 1 packet in {ring.sampling:,} is read, and the counts are scaled up."
+        )
+        self._note("sampling", sentence if ring.sampling > 1 else None)
 
     def _note(self, trouble: str, sentence: str | None) -> None:
         if sentence:
             self._troubles[trouble] = sentence
         else:
             self._troubles.pop(trouble, None)
+
+
+class Overload:
+    """When to sample, and when to stop. Dropped packets are lost to the counts; sampled ones are not."""
+
+    def __init__(self) -> None:
+        self._losing: list[tuple[float, int, int]] = []
+        self._capacity = math.inf  # frames a second that the reader took when it last fell behind
+        self._calm = 0.0
+
+    def sampling_after(self, seconds: float, stored: int, dropped: int, sampling: int) -> int:
+        """The power of two to sample at, given what became of the frames since the last check."""
+        if seconds > _PAUSE_SECONDS:  # the reader stood still, which says nothing of what it can take
+            self._losing.clear()
+            return sampling
+        if dropped:
+            self._calm = 0
+            self._losing.append((seconds, stored, dropped))
+            if len(self._losing) < _OVERLOADED_CHECKS:
+                return sampling
+            seconds, taken, lost = map(sum, zip(*self._losing, strict=True))
+            self._losing.clear()
+            self._capacity = max(taken, 1) / seconds
+            return self._enough_for(sampling * (taken + lost) / seconds)
+        self._losing.clear()
+        if sampling == 1:
+            return 1
+        self._capacity *= 2 ** min(seconds / _DOUBLING_SECONDS, 1)
+        enough = self._enough_for(sampling * stored / seconds)
+        self._calm = self._calm + seconds if enough < sampling else 0
+        if self._calm < _CALM_SECONDS:
+            return sampling
+        self._calm = 0
+        return enough
+
+    def _enough_for(self, pps: float) -> int:
+        return min(1 << math.ceil(math.log2(max(_HEADROOM * pps / self._capacity, 1))), MAX_CAPTURE_SAMPLING)

@@ -1,14 +1,19 @@
-"""The sensor's side of the console: it starts the process, and feeds it the status through a pipe.
+"""The sensor's side of the console: it keeps the token, starts the process, and pipes the status to it.
 
 Nothing comes back, and the sensor's loop waits for none of this. The console ends when the pipe does.
 """
 
 import logging
+import os
 import pickle
+import re
+import secrets
 import socket
 import subprocess
 import sys
+import tempfile
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from ipaddress import ip_address
@@ -16,23 +21,25 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from floodline.config.fields import endpoint_in_words
-from floodline.console.token import token_in
 from floodline.errors import InputError
 from floodline.sensor.status import Status
 
-if TYPE_CHECKING:  # the console's own process imports this module, and needs no detector
-    from floodline.sensor.service import Sensor
+if TYPE_CHECKING:  # the console's own process imports this module, and reads no settings
+    from floodline.config.settings import ConsoleSettings
 
 log = logging.getLogger(__name__)
 
-_LOOK_SECONDS = 0.1
+_POLL_SECONDS = 0.1
 _RESTART_SECONDS = 3
 _ON_THIS_HOST = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
+TOKEN_FILE = "console-token"
+_REMEDY = "Delete it, and a new token is made at the next start"
+
 
 @dataclass(frozen=True, slots=True)
-class Charter:
-    """The first thing that the console is told."""
+class ConsoleStartup:
+    """The first thing that is sent through the pipe."""
 
     descriptor: int  # of the listening socket
     folder: Path
@@ -42,26 +49,24 @@ class Charter:
 
 
 class ConsoleProcess:
-    """For a sensor whose settings ask for a console."""
-
-    def __init__(self, sensor: "Sensor", notice: str = "") -> None:
-        address, names, folder = sensor.console.listen, sensor.console.names, sensor.folder
+    def __init__(
+        self, settings: "ConsoleSettings", folder: Path, status: Callable[[], Status], notice: str
+    ) -> None:
+        address = settings.listen
         assert address
         token, host = token_in(folder), address[0]
         self.is_local = ip_address(host).is_loopback
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
         try:
-            self._socket = socket.create_server(
-                address, family=socket.AF_INET6 if ":" in host else socket.AF_INET
-            )
+            self._socket = socket.create_server(address, family=family)
         except OSError as error:
             cause = (error.strerror or "").partition(" (")[0]
             raise InputError(f"cannot serve the console on {endpoint_in_words(address)}: {cause}") from error
-        self.url = (
-            f"http://{endpoint_in_words((_ON_THIS_HOST.get(host, host), self._socket.getsockname()[1]))}/"
-        )
+        reachable = _ON_THIS_HOST.get(host, host), self._socket.getsockname()[1]
+        self.url = f"http://{endpoint_in_words(reachable)}/"
         self.url_with_token = f"{self.url}#token={token}"  # a browser never sends what follows the #
-        self._charter = Charter(self._socket.fileno(), folder, token, names, notice)
-        self._sensor, self._closing = sensor, threading.Event()
+        self._startup = ConsoleStartup(self._socket.fileno(), folder, token, settings.names, notice)
+        self._status, self._closing = status, threading.Event()
         self._process: subprocess.Popen[bytes] | None = None
         self._thread = threading.Thread(target=self._keep_running, name="floodline-console", daemon=True)
         self._thread.start()
@@ -91,18 +96,18 @@ class ConsoleProcess:
             [sys.executable, "-P", "-m", "floodline.console.server"],  # -P: no imports from this folder
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
-            pass_fds=[self._charter.descriptor],
+            pass_fds=[self._startup.descriptor],
             process_group=0,  # Ctrl-C is for the sensor
         )
         assert process.stdin
         with suppress(BrokenPipeError), process.stdin as pipe:
-            pickle.dump(self._charter, pipe)
-            told = None
+            pickle.dump(self._startup, pipe)
+            sent = None
             while not self._closing.is_set() and process.poll() is None:
-                if (status := self._sensor.status) is not told:
-                    pickle.dump(_slimmed(told := status), pipe)
+                if (status := self._status()) is not sent:
+                    pickle.dump(_slimmed(sent := status), pipe)
                     pipe.flush()
-                self._closing.wait(_LOOK_SECONDS)
+                self._closing.wait(_POLL_SECONDS)
         return process.wait()
 
 
@@ -119,3 +124,25 @@ def _slimmed(status: Status) -> Status:
         for incident in status.incidents
     )
     return replace(status, incidents=incidents)
+
+
+def token_in(folder: Path) -> str:
+    """The secret that the API asks for. It is made if the state folder has none."""
+    path = folder / TOKEN_FILE
+    try:
+        if not os.path.lexists(path):
+            descriptor, draft = tempfile.mkstemp(dir=folder)  # private from its first moment
+            with os.fdopen(descriptor, "w") as file:
+                file.write(secrets.token_urlsafe(32) + "\n")
+                file.flush()
+                os.fsync(descriptor)
+            Path(draft).replace(path)
+        with os.fdopen(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), errors="replace") as file:
+            status, token = os.fstat(file.fileno()), file.read(1024).strip()
+    except OSError as error:
+        raise InputError(f"{path}: cannot keep the console's token here: {error.strerror}") from error
+    if status.st_mode & 0o077 or status.st_uid != os.geteuid():
+        raise InputError(f"{path}: other users can read or change the console's token. {_REMEDY}")
+    if not re.fullmatch(r"[A-Za-z0-9_-]{32,200}", token):
+        raise InputError(f"{path}: does not hold a token. {_REMEDY}")
+    return token

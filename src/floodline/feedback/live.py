@@ -1,42 +1,85 @@
-"""The sensor's side of learning on site: it keeps windows, follows drift, and takes up promoted models."""
+"""Feedback inside a running sensor: it keeps windows, follows drift, and takes up promoted models."""
 
+import json
+import os
+import subprocess
+import sys
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 from datetime import datetime
 from pathlib import Path
+from tempfile import TemporaryFile
 
 from floodline.detection.scoring.judge import Judges, ModelJudge
 from floodline.errors import InputError
 from floodline.feedback.drift import Drift
 from floodline.feedback.models import has_earlier_judge, model_in_force
 from floodline.feedback.recorder import Recorder
-from floodline.feedback.refitting import Refitting
 from floodline.feedback.windows import Windows
 from floodline.health import Health
-from floodline.sensor.clock import Clock
 from floodline.store.store import Store, microseconds
 
-_DRIFT = "drift"
-_DRIFT_SAVED_EVERY = 60  # seconds
+_NICENESS = 10
+
+_DRIFT_KEY = "drift"
+_DRIFT_SAVE_SECONDS = 60
+
+
+class _RefitProcess:
+    """After an upgrade, runs `floodline retrain --refit --promote`: the sensor loads no training library."""
+
+    def __init__(self, folder: Path) -> None:
+        command = ["retrain", "--refit", "--promote", "--json", f"--state={folder}"]
+        self._output, self._errors = TemporaryFile(), TemporaryFile()  # noqa: SIM115 (closed by `close`)
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "floodline", *command],
+            stdin=subprocess.DEVNULL,
+            stdout=self._output,
+            stderr=self._errors,
+            start_new_session=True,  # the terminal's signals are for the sensor
+        )
+        with suppress(OSError):
+            os.setpriority(os.PRIO_PROCESS, self._process.pid, _NICENESS)
+
+    def failure(self) -> str | None:
+        """Why it has ended without a model, if it has."""
+        if not (status := self._process.poll()):
+            return None
+        self._output.seek(0)
+        self._errors.seek(0)
+        with suppress(ValueError):
+            return "; ".join(json.load(self._output)["objections"])
+        lines = self._errors.read().decode(errors="replace").strip().splitlines()
+        if lines and status > 0:
+            return lines[-1].removeprefix("floodline: ")
+        return f"it ended with status {status}"
+
+    def close(self) -> None:
+        self._process.kill()  # it writes each file whole or not at all
+        self._process.wait()
+        self._output.close()
+        self._errors.close()
 
 
 class Feedback:
-    """`keep` and `prune` are for the store's thread, so that the loop never waits for a disk or a model."""
+    """`save` and `prune` run on the writer's thread, so that the loop never waits for a disk or a model."""
 
-    def __init__(self, folder: Path, store: Store, cleanup: ExitStack, clock: Clock | None = None) -> None:
+    def __init__(
+        self, folder: Path, store: Store, cleanup: ExitStack, wall_offset: Callable[[], int] = lambda: 0
+    ) -> None:
         self._folder, self._windows = folder, cleanup.enter_context(closing(Windows(folder)))
-        self.recorder, self._drift = Recorder(self._windows, clock), Drift(store.kept(_DRIFT))
+        self.recorder, self._drift = Recorder(self._windows, wall_offset), Drift(store.kept(_DRIFT_KEY))
         self._drift_saved_at = time.monotonic()
-        self._seen: object = None
+        self._seen: object = None  # the path and change time of the promoted file
         self._promoted: ModelJudge | None = None
         self._in_use: ModelJudge | None = None
         self._shipped: ModelJudge | None = None
-        self._given: Path | None = None
+        self._given: Path | None = None  # the model that the settings name
         self._damage: dict[str, str] = {}
         self._swaps = 0
         self._outdated: Path | None = None  # a promoted model that holds the judge of another version
-        self._refitting: Refitting | None = None
+        self._refitting: _RefitProcess | None = None
         self._refit_failure: str | None = None
         self._is_refitted = False
         cleanup.callback(self._stop_refitting)
@@ -53,22 +96,22 @@ class Feedback:
             return None
         self._in_use, self._swaps = promoted, self._swaps + 1
         install(promoted or self._shipped)
-        news = ", whose correction was refitted on this version's judge" * self._is_refitted
-        return f"Now judging with {self.model_name}{news}"
+        detail = ", whose correction was refitted on this version's judge" * self._is_refitted
+        return f"Now judging with {self.model_name}{detail}"
 
     @property
     def model_name(self) -> str:
         return str(self._given or (self._in_use.model.path.name if self._in_use else "the shipped judge"))
 
-    def keep(self, store: Store) -> None:
+    def save(self, store: Store) -> None:
         self._look_for_a_model()  # first, so that a full disk cannot hold up a rollback
         self._refit()
         ordinary = self.recorder.save()
         if not self._given:  # what another model was trained on is not known
             self._drift.take(ordinary)
-        if time.monotonic() - self._drift_saved_at >= _DRIFT_SAVED_EVERY:
+        if time.monotonic() - self._drift_saved_at >= _DRIFT_SAVE_SECONDS:
             self._drift_saved_at = time.monotonic()
-            store.keep(_DRIFT, self._drift.saved())
+            store.keep(_DRIFT_KEY, self._drift.saved())
 
     def prune(self, store: Store, before: datetime) -> None:
         self._windows.prune(microseconds(before), time.time_ns() // 1000)
@@ -76,11 +119,11 @@ class Feedback:
     def health(self) -> Health:
         counts = self._drift.counts | {"swaps": self._swaps, "dropped": self.recorder.dropped}
         if not self._given:
-            return Health(counts, self._damage | self._age() | self._drift.troubles())
+            return Health(counts, self._damage | self._outdated_troubles() | self._drift.troubles())
         unused = f"A promoted model is not in use, since the settings name the model {self._given}"
         return Health(counts, {"unused": unused} if self._promoted or self._outdated else {})
 
-    def _age(self) -> dict[str, str]:
+    def _outdated_troubles(self) -> dict[str, str]:
         if not (outdated := self._outdated):
             return {}
         fact = f"{outdated.name} holds the judge of another version, so the shipped judge is in use alone"
@@ -96,7 +139,7 @@ class Feedback:
         if not self._outdated or self._given or not self._shipped or self._refit_failure:
             return
         try:
-            self._refitting = self._refitting or Refitting(self._folder)
+            self._refitting = self._refitting or _RefitProcess(self._folder)
             self._refit_failure = self._refitting.failure()
         except OSError as error:
             self._refit_failure = str(error)
