@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import floodline
+from floodline.config.settings import Settings
 from floodline.errors import InputError
 from floodline.sensor.clock import Clock
 from floodline.sensor.inputs import collector as collector_module
@@ -92,7 +93,7 @@ def test_only_listed_exporters_are_heard(listening):
     assert "127.0.0.3" in collector.health().troubles["unlisted"]
     packets_read(collector, NOW + 200 * SECOND)
     assert "silent 127.0.0.2" in collector.health().troubles
-    collector.allow([ip_network("127.0.0.0/30")])
+    collector.reload(Settings(collector={"exporters": ["127.0.0.0/30"]}))
     send(collector, sflow_frames([SYN_FRAME]), source="127.0.0.3")
     assert packets_read(collector, NOW + 201 * SECOND) == 1000
 

@@ -21,7 +21,6 @@ from floodline.health import Health
 from floodline.store.store import Store, microseconds
 
 _NICENESS = 10
-
 _DRIFT_KEY = "drift"
 _DRIFT_SAVE_SECONDS = 60
 

@@ -92,9 +92,8 @@ class Recorder:
         ordinary = rows[is_ordinary]
         if len(ordinary) and abs(ordinary["time"][-1] - self._ordinary_at) >= _ORDINARY_EVERY_MICROSECONDS:
             self._ordinary_at = ordinary["time"][-1]
-            chunks.append(
-                (ORDINARY_POOL, "", ordinary[self._rng.permutation(len(ordinary))[:_MOST_ORDINARY]])
-            )
+            picked = self._rng.permutation(len(ordinary))[:_MOST_ORDINARY]
+            chunks.append((ORDINARY_POOL, "", ordinary[picked]))
         if any(len(chunk) for _, _, chunk in chunks):
             self._windows.add([(pool, name, self._in_wall_time(chunk)) for pool, name, chunk in chunks])
         return np.asarray(ordinary)

@@ -104,7 +104,7 @@ class _Snapshot:
 class MetricsServer(ThreadingTCPServer):
     """Serves /metrics on threads of its own, where there may be no console.
 
-    prometheus-client's server keeps a thread for each idle connection, with no timeout and no limit.
+    prometheus-client's server keeps a thread for each idle connection: 200 for 200, against 16 here.
     """
 
     allow_reuse_address = daemon_threads = True
