@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import floodline
+from floodline.config.settings import Settings
 from floodline.errors import InputError
 from floodline.sensor.clock import Clock
 from floodline.sensor.inputs import collector as collector_module
@@ -26,7 +27,7 @@ from tests.traffic.craft import SYN_FRAME
 NOW = CLOCK * SECOND
 
 
-class Witness(ExportDecoder):
+class CountingDecoder(ExportDecoder):
     """Adds up what it decodes."""
 
     packets = size = 0
@@ -92,7 +93,7 @@ def test_only_listed_exporters_are_heard(listening):
     assert "127.0.0.3" in collector.health().troubles["unlisted"]
     packets_read(collector, NOW + 200 * SECOND)
     assert "silent 127.0.0.2" in collector.health().troubles
-    collector.allow([ip_network("127.0.0.0/30")])
+    collector.reload(Settings(collector={"exporters": ["127.0.0.0/30"]}))
     send(collector, sflow_frames([SYN_FRAME]), source="127.0.0.3")
     assert packets_read(collector, NOW + 201 * SECOND) == 1000
 
@@ -136,7 +137,7 @@ def test_a_port_in_use(listening):
 
 
 def test_overload_thins_scales_and_passes(listening, monkeypatch):
-    decoder = Witness()
+    decoder = CountingDecoder()
     collector = listening(decoder=decoder)
     # Each read gets through one call's worth, and that is four datagrams.
     monkeypatch.setattr(collector_module, "SLOTS", 4)
@@ -190,7 +191,7 @@ EXPORTERS = {
 
 @pytest.mark.parametrize("name", EXPORTERS)
 def test_real_exporters(listening, capture, name):
-    (path, packets, length), decoder = capture, Witness()
+    (path, packets, length), decoder = capture, CountingDecoder()
     collector = listening(decoder=decoder, clock=Clock())
     command = EXPORTERS[name](path, "{}:{}".format(*collector.addresses()[0]))
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as exporter:
