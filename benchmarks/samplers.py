@@ -9,22 +9,23 @@ from time import process_time
 
 import numpy as np
 
-from floodline.learn.evaluation.setup import Options, prepare_study
+from floodline.learn.evaluation.setup import prepare_experiment
 from floodline.learn.methods.registry import make_method
-from floodline.learn.search.minimise import minimise
-from floodline.learn.search.trials import Bench
-from floodline.learn.spaces import Space, Span
+from floodline.learn.methods.settings import Range, Space
+from floodline.learn.options import Options
+from floodline.learn.search.samplers import minimise
+from floodline.learn.search.tuning import TrialRunner
 
 SAMPLERS = ("orca", "random", "gp", "tpe", "cmaes", "genetic")
-CUBE = {name: Span(0.0, 1.0) for name in "abcd"}
+CUBE = {name: Range(0.0, 1.0) for name in "abcd"}
 FUNCTIONS = {  # of the distance from the optimum, where each is 0
     "Sphere": lambda x: np.sum(x**2),
     "Rastrigin": lambda x: np.sum(x**2 + 10 - 10 * np.cos(2 * np.pi * x)),
 }
 TREES = {
-    "trees": Span(2, 20, log=True),
-    "leaves": Span(2, 32, log=True),
-    "learning_rate": Span(0.01, 1.0, log=True),
+    "trees": Range(2, 20, log=True),
+    "leaves": Range(2, 32, log=True),
+    "learning_rate": Range(0.01, 1.0, log=True),
 }
 
 Objective = Callable[[dict], float]
@@ -39,9 +40,11 @@ def shifted(function: Callable[[np.ndarray], float], seed: int) -> Objective:
 def tree_error(table: Path, rows: int) -> Objective:
     """The validation error of small boosted trees, in percent."""
     method = make_method("boosted")
-    study = prepare_study(table, Options(), [method])
-    bench = Bench.of(method, study.task, *study.task.hold_out(study.split.parts[0].train), rows)
-    return lambda settings: 100 * bench.score(settings, 1, inf).error
+    experiment = prepare_experiment([table], Options(), [])
+    runner = TrialRunner.of(
+        method, experiment.task, *experiment.task.hold_out(experiment.split.parts[0].train), rows
+    )
+    return lambda settings: 100 * runner.score(settings, 1, inf).error
 
 
 def lowest(objective: Objective, space: Space, sampler: str, trials: int, seed: int) -> float:

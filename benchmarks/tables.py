@@ -50,14 +50,15 @@ def write_rows(flows: "pl.DataFrame", rows: int, seed: int, file: IO[bytes]) -> 
 def write_tables(folder: Path, rows: int) -> None:
     import lightgbm
 
-    from floodline.learn.flow_recipe import BOOSTED_SETTINGS
+    from floodline.learn.methods.defaults import TABLE_DEFAULTS
     from floodline.model.file import load_model
 
     flows = scene_flows(folder)
     columns = load_model(folder / "model").manifest.columns
     training = lightgbm.Dataset(flows.select(columns).to_numpy(), (flows["label"] != "benign").to_numpy())
     training.set_feature_name(list(columns))
-    lightgbm.train(BOOSTED_SETTINGS | {"objective": "binary"}, training).save_model(folder / "trees.txt")
+    settings = TABLE_DEFAULTS["flows"].boosted | {"objective": "binary"}
+    lightgbm.train(settings, training).save_model(folder / "trees.txt")
     for number in range(FILES):
         with (folder / f"{number}.csv").open("wb") as file:
             write_rows(flows, rows, number, file)

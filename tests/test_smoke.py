@@ -11,8 +11,8 @@ from typer.testing import CliRunner
 from xopen import xopen
 
 from floodline.cli import app
-from floodline.learn.methods.shallow.forest import Forest
-from floodline.learn.papers.sbgc_vit.joining import chained
+from floodline.learn.export.graphs import chained
+from floodline.learn.methods.shallow.forest import RandomForest
 from floodline.model.graph import Session
 
 
@@ -54,7 +54,7 @@ def test_from_a_packed_capture_to_a_report_and_a_model(tmp_path, monkeypatch):
 
 def test_a_converted_forest_can_be_joined_to_another_graph():
     rows = np.random.default_rng(0).random((40, 2), np.float32)
-    forest = Forest(trees=3).fit(rows, rows[:, 0] > 0.5)
+    forest = RandomForest(trees=3).fit(rows, rows[:, 0] > 0.5)
     graph = chained(forest.graph(), forest.graph())
     assert Session(graph).run(rows) == pytest.approx(
         forest.predict_proba(forest.predict_proba(rows)), abs=1e-5

@@ -6,17 +6,16 @@ import sys
 import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
+from sklearn.utils.estimator_checks import check_estimator
 
 from floodline.learn.data.examples import WINDOWS, Examples, Layout
 from floodline.learn.data.splits import split
-from floodline.learn.evaluation.experiment import run
-from floodline.learn.evaluation.fitting import Task
-from floodline.learn.evaluation.thresholds import ThresholdRule
+from floodline.learn.evaluation.fitting import Task, ThresholdRule
+from floodline.learn.evaluation.runs import run
 from floodline.learn.export.saving import save
 from floodline.learn.methods.registry import METHODS, make_method
 from floodline.learn.search.budget import Budget
 from floodline.measure.schema import FEATURE_NAMES
-from floodline.model.file import load_model
 from floodline.model.manifest import Labelling
 
 LEARNERS = [name for name in METHODS if name != "majority"]
@@ -52,10 +51,13 @@ def examples_of(table, *, kinds=False, shuffled=False):
     )
 
 
-def quick(name):
+def with_settings(name, wanted):
     method = make_method(name)
-    wanted = QUICKER.get(name, QUICK)
     return method.set_params(**{key: value for key, value in wanted.items() if key in method.get_params()})
+
+
+def quick(name):
+    return with_settings(name, QUICKER.get(name, QUICK))
 
 
 def result_of(name, table):
@@ -72,23 +74,67 @@ import sys
 sys.modules |= dict.fromkeys(["torch", "sklearn", "lightgbm", "transformers", "optuna"])
 import numpy as np
 from floodline.model.file import load_model
-np.save(sys.argv[3], load_model(sys.argv[1]).probabilities(np.load(sys.argv[2])))
+for line in sys.stdin:
+    folder = line.strip()
+    model, rows = load_model(f"{folder}/model"), np.load(f"{folder}/rows.npy")
+    np.savez(f"{folder}/answers", backwards=model.probabilities(rows[::-1]), one=model.probabilities(rows[7:8]))
+    del model
+    print("done", flush=True)
 """
 
 
+@pytest.fixture(scope="module")
+def score_elsewhere():
+    """Scores a folder's rows with its model, in one process that cannot import the training libraries."""
+    command = [sys.executable, "-c", WITHOUT_TRAINING_LIBRARIES]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+
+        def score(folder):
+            print(folder, file=process.stdin, flush=True)
+            assert process.stdout.readline() == "done\n"
+            return dict(np.load(folder / "answers.npz"))
+
+        yield score
+
+
 @pytest.mark.parametrize(("name", "table"), CASES)
-def test_it_learns_and_its_file_predicts_the_same_for_any_batch_without_pytorch(name, table, tmp_path):
+def test_it_learns_and_its_file_predicts_the_same_for_any_batch_without_pytorch(
+    name, table, tmp_path, score_elsewhere
+):
     result = result_of(name, table)
     assert result.outcome.assessment.metrics.accuracy > 0.9
-    files = [tmp_path / each for each in ("model", "rows.npy", "answers.npy")]
-    save(result, files[0], [], Labelling())
+    save(result, tmp_path / "model", [], Labelling())
     rows = result.fit.inputs(np.arange(60))
     expected = result.fit.method.predict_proba(rows)
-    np.save(files[1], rows[::-1])
-    subprocess.run([sys.executable, "-c", WITHOUT_TRAINING_LIBRARIES, *files], check=True)
-    assert np.load(files[2])[::-1] == pytest.approx(expected, abs=1e-3)
-    assert load_model(files[0]).probabilities(rows[7:8]) == pytest.approx(expected[7:8], abs=1e-3)
+    np.save(tmp_path / "rows.npy", rows)
+    answers = score_elsewhere(tmp_path)
+    assert answers["backwards"][::-1] == pytest.approx(expected, abs=1e-3)
+    assert answers["one"] == pytest.approx(expected[7:8], abs=1e-3)
     assert result.fit.method.predict_proba(rows[7:8]) == pytest.approx(expected[7:8], abs=1e-3)
+
+
+# The checks fit a method about 60 times, so it is made as small as will still learn their blobs.
+TINY = {"epochs": 2, "learning_rate": 0.05, "trees": 20, "units": 16, "lstm_units": 16, "gru_units": 16}
+TINY |= {"layers": 1, "elimination": "tree", "head_trials": 0, "transformer": False, "recurrent": False}
+UNWEIGHTED = {
+    "check_sample_weight_equivalence_on_dense_data": "bins, scaling and validation rows go by rows, not weights"
+}
+EXPECTED_FAILURES = {
+    "majority": {},
+    "sbgc-vit": UNWEIGHTED
+    | {"check_fit2d_1feature": "its 10 rows leave the head one class, which is refused"},
+}
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_it_follows_the_conventions_of_scikit_learn(name, request):
+    method = with_settings(name, TINY)
+    if name == "bert-text":
+        method.set_params(pretrained=str(request.getfixturevalue("tiny_bert")))
+    results = check_estimator(method, on_skip=None, on_fail=None)
+    failed = {result["check_name"]: result["exception"] for result in results if result["status"] == "failed"}
+    assert len(results) > 40
+    assert failed.keys() == EXPECTED_FAILURES.get(name, UNWEIGHTED).keys(), failed
 
 
 @pytest.mark.parametrize("name", LEARNERS)
@@ -104,5 +150,5 @@ def test_it_scores_at_chance_on_shuffled_labels(name):
 def test_sequences_search_and_threshold_leak_nothing_on_shuffled_labels():
     task = Task(examples=examples_of(WINDOWS, shuffled=True), threshold_rule=ThresholdRule(0.5))
     parts = split(task.examples, "kfold", 3, np.random.default_rng(0))
-    result = run("gru", quick("gru"), task, parts, to_save=False, probes=False, effort=Budget(trials=2))
+    result = run("gru", quick("gru"), task, parts, to_save=False, probes=False, budget=Budget(trials=2))
     assert abs(result.outcome.assessment.metrics.auroc - 0.5) < 0.1

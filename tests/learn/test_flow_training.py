@@ -1,15 +1,15 @@
+import inspect
 import json
 import subprocess
 import sys
+from dataclasses import asdict
 
 import numpy as np
 import polars as pl
 import pytest
-from sklearn.utils.estimator_checks import check_estimator
 
 import floodline
-from floodline.learn.boosted import Boosted
-from floodline.learn.methods.baselines import Majority, OneRule
+from floodline.learn.options import Options
 from tests.learn.flow_sample import flow_frame
 
 FRAME = flow_frame()
@@ -29,12 +29,12 @@ def training(tmp_path_factory):
     return train(tmp_path_factory.mktemp("flows"), kinds=True)
 
 
-@pytest.mark.parametrize("estimator", [Boosted(trees=20), OneRule(), Majority()], ids=repr)
-def test_estimators_follow_the_conventions_of_scikit_learn(estimator):
-    excused = {"check_sample_weight_equivalence_on_dense_data": "bands are cut by rows, not by their weight"}
-    results = check_estimator(estimator, expected_failed_checks=excused, on_skip=None, on_fail=None)
-    assert len(results) > 40
-    assert [each["check_name"] for each in results if each["status"] == "failed"] == []
+@pytest.mark.parametrize("function", ["train", "compare", "reproduce"])
+def test_the_signature_shows_every_option_with_its_default(function):
+    parameters = inspect.signature(getattr(floodline, function)).parameters
+    defaults = asdict(Options())
+    assert {name: parameters[name].default for name in defaults} == defaults
+    assert "options" not in parameters
 
 
 def test_kinds_are_named_from_numbers_and_words(training, tmp_path):

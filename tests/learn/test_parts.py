@@ -6,8 +6,8 @@ from floodline.learn.boosted import Boosted
 from floodline.learn.data import splits
 from floodline.learn.data.examples import WINDOWS, Examples, Layout, fair_share, sequences
 from floodline.learn.data.gathering import scene_weights
-from floodline.learn.evaluation.scores import Verdicts, assess
-from floodline.learn.evaluation.thresholds import ThresholdRule
+from floodline.learn.evaluation.fitting import ThresholdRule
+from floodline.learn.evaluation.scores import Verdicts, assess_verdicts
 from floodline.model.forest import forest_in, forest_probabilities
 from floodline.model.preparation import Step, prepare
 
@@ -23,7 +23,7 @@ def examples_of(groups, labels, **fields):
 
 def scores_of(attack, probability, groups=None):
     verdicts = Verdicts(attack.astype(int), (probability > 0.55).astype(int), probability, groups)
-    return assess(verdicts, ("benign", "syn"), ("benign", "attack"), "", 1)
+    return assess_verdicts(verdicts, ("benign", "syn"), ("benign", "attack"), "", 1)
 
 
 def test_each_label_of_each_scene_weighs_the_same():

@@ -1,4 +1,4 @@
-"""The default recipe on the public tables. docs/results.md has the figures."""
+"""The default method on the public tables."""
 
 import polars as pl
 import pytest
@@ -28,13 +28,22 @@ def test_from_one_day_to_the_other(tmp_path, day, other):
     assert metrics.fpr <= 0.015
 
 
-def test_floods_that_were_left_out_are_found(tmp_path):
-    training = floodline.train(tables("cicddos2019"), tmp_path / "model.floodline", split="attack")
-    recalls = training.outcome.assessment.by_label
-    # WebDDoS is missed, which holds the mean of all ten below 95%: its rows look like ordinary TCP.
-    floods = [recall for label, recall in recalls.items() if label not in ("benign", "webddos")]
-    assert len(floods) == 9
-    assert sum(floods) / len(floods) >= 0.95
+@pytest.fixture(scope="module")
+def left_out(tmp_path_factory):
+    model = tmp_path_factory.mktemp("model") / "left-out.floodline"
+    return floodline.train(tables("cicddos2019"), model, split="attack").outcome.assessment
+
+
+def test_most_attacks_that_were_left_out_are_found(left_out):
+    assert len(left_out.by_label) == 1 + 10
+    assert left_out.mean_attack_recall >= 0.88
+
+
+@pytest.mark.xfail(
+    strict=True, reason="WebDDoS is missed: its rows look like the end of an ordinary connection"
+)
+def test_attacks_that_were_left_out_are_found_as_well_as_known_ones(left_out):
+    assert left_out.mean_attack_recall >= 0.95
 
 
 def test_the_meter_and_the_tables_agree(on_2019, tmp_path):
@@ -46,9 +55,22 @@ def test_the_meter_and_the_tables_agree(on_2019, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("pattern", "accuracy"),
-    [("cicids2017", 0.99), ("cicids2017-corrected", 0.995), ("unsw-nb15/test*", 0.94), ("ciciot2023", 0.98)],
+    ("pattern", "dos_only", "accuracy"),
+    [
+        ("cicids2017", False, 0.99),
+        ("cicids2017-corrected", False, 0.995),
+        ("unsw-nb15/test*", False, 0.94),
+        ("ciciot2023", True, 0.98),
+        pytest.param(
+            "ciciot2023",
+            False,
+            0.98,
+            marks=pytest.mark.xfail(
+                strict=True, reason="with all 33 attacks, a third of their rows are missed"
+            ),
+        ),
+    ],
 )
-def test_the_same_recipe_serves_other_data_sets(tmp_path, pattern, accuracy):
-    training = floodline.train(tables(pattern), tmp_path / "model.floodline", dos_only="ciciot" in pattern)
+def test_the_same_defaults_serve_other_data_sets(tmp_path, pattern, dos_only, accuracy):
+    training = floodline.train(tables(pattern), tmp_path / "model.floodline", dos_only=dos_only)
     assert training.outcome.assessment.metrics.accuracy >= accuracy

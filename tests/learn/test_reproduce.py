@@ -13,17 +13,16 @@ from typer.testing import CliRunner
 import floodline
 from floodline import InputError
 from floodline.cli import app
-from floodline.learn.evaluation.reproductions.measures import fold_interval, measures
 from floodline.learn.evaluation.reproductions.papers import EXPERIMENTS
 from floodline.learn.evaluation.reproductions.plan import Variant
-from floodline.learn.evaluation.reproductions.provenance import provenance
-from floodline.learn.evaluation.scores import Verdicts, assess
-from floodline.learn.evaluation.setup import Options
+from floodline.learn.evaluation.reproductions.results import fold_interval, measures, provenance
+from floodline.learn.evaluation.scores import Verdicts, assess_verdicts
 from floodline.learn.methods.baselines import OneRule
 from floodline.learn.methods.candidates import candidates
 from floodline.learn.methods.estimator import Method, MethodFailedError
+from floodline.learn.options import Options
 from floodline.learn.results import Data
-from floodline.views.learning.reproduction import METRICS
+from floodline.views.learning.reproduction import PAPER_METRICS
 from tests.learn.flow_sample import flow_frame
 from tests.needs import real_data
 
@@ -164,10 +163,10 @@ def test_refusals(tmp_path, monkeypatch, paper, folder, options, message):
 def test_every_variant_has_settings_that_its_method_takes(paper):
     experiment = EXPERIMENTS[paper]
     options = Options(**experiment.options)
-    assert set(experiment.metrics) <= set(METRICS)
+    assert set(experiment.metrics) <= set(PAPER_METRICS)
     for variant in experiment.variants:
-        for entrant in candidates(filter(None, (variant.method, variant.method_in_paper)), options):
-            assert isinstance(entrant.method, Method)
+        for candidate in candidates(filter(None, (variant.method, variant.method_in_paper)), options):
+            assert isinstance(candidate.method, Method)
         for published in variant.published:
             assert set(published.values) <= set(experiment.metrics)
             assert published.data_set in [each.name for each in experiment.data_sets]
@@ -194,7 +193,7 @@ def test_the_numbers_of_paper_c_agree_with_each_other():
 def test_weighted_metrics_are_those_of_scikit_learn(share_flagged):
     rng = np.random.default_rng(0)
     labels, flagged = rng.integers(3, size=500), (rng.random(500) < share_flagged).astype(int)
-    assessment = assess(
+    assessment = assess_verdicts(
         Verdicts(labels, flagged, rng.random(500)), ["benign", "a", "b"], ["benign", "attack"], "", 1
     )
     scores = measures(assessment, ())

@@ -4,13 +4,12 @@ import numpy as np
 import optuna
 import pytest
 
+from floodline.learn.methods.settings import Range
 from floodline.learn.search.budget import SEARCHES
-from floodline.learn.search.minimise import minimise
-from floodline.learn.search.orca import OrcaSampler
-from floodline.learn.search.pod import Orca, Pod
-from floodline.learn.spaces import Span
+from floodline.learn.search.orca import Orca, OrcaSampler, Pod
+from floodline.learn.search.samplers import minimise
 
-SPACE = {"rate": Span(1e-4, 1.0, log=True), "width": Span(2, 40), "kind": ("a", None, 3)}
+SPACE = {"rate": Range(1e-4, 1.0, log=True), "width": Range(2, 40), "kind": ("a", None, 3)}
 OPTIMUM = np.array([0.8, 0.25, 0.6])
 
 

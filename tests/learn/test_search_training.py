@@ -13,13 +13,13 @@ from floodline.cli import app
 from floodline.errors import InputError
 from floodline.learn.data.examples import Examples, Layout
 from floodline.learn.data.splits import split
-from floodline.learn.evaluation.experiment import run
 from floodline.learn.evaluation.fitting import Task
+from floodline.learn.evaluation.runs import run
 from floodline.learn.methods import registry as methods
 from floodline.learn.methods.baselines import OneRule
 from floodline.learn.methods.estimator import MethodFailedError, settings
+from floodline.learn.methods.settings import read_settings
 from floodline.learn.search.budget import Budget
-from floodline.learn.search.settings import read_settings
 from tests.learn.flow_sample import flow_frame
 
 LABELS = {"label": "verdict", "benign": "normal"}
@@ -28,7 +28,7 @@ SEARCH = LABELS | {"trials": 5, "search": "orca", "settings": {"trees": 8}}
 
 @pytest.fixture(autouse=True)
 def journals(tmp_path, monkeypatch):
-    monkeypatch.setattr("floodline.learn.search.journal._folder", lambda: tmp_path / "journals")
+    monkeypatch.setattr("floodline.learn.search.budget._folder", lambda: tmp_path / "journals")
     return tmp_path / "journals"
 
 
@@ -43,7 +43,7 @@ def table(tmp_path_factory):
 class Blind(OneRule):
     """Wrong on the share `slips` of the rows. The second column is each row's number."""
 
-    is_floor = False
+    is_baseline = False
     needs_validation = True
     space: ClassVar = {"slips": (0.0, 0.199, 0.5, -1.0)}
     met: ClassVar = []
@@ -61,7 +61,7 @@ class Blind(OneRule):
         return np.eye(2)[((rows[:, 0] > 0) != (rows[:, 1] < 2000 * self.slips)).astype(int)]
 
 
-def searched(method, name="stratified", **effort):
+def searched(method, name="stratified", **budget):
     labels = np.arange(2000) % 2
     values = np.stack([labels, np.arange(2000)], axis=1).astype(np.float32)
     examples = Examples(
@@ -71,13 +71,13 @@ def searched(method, name="stratified", **effort):
         label_names=("benign", "attack"),
         groups=np.arange(2000),
     )
-    parts, effort = (
+    parts, budget = (
         split(examples, name, 2, np.random.default_rng(0)),
-        {"trials": 5, "search": "grid"} | effort,
+        {"trials": 5, "search": "grid"} | budget,
     )
     Blind.met.clear()
     outcome = run(
-        "blind", method, Task(examples=examples), parts, to_save=False, probes=False, effort=Budget(**effort)
+        "blind", method, Task(examples=examples), parts, to_save=False, probes=False, budget=Budget(**budget)
     ).outcome
     return outcome, parts
 
@@ -209,10 +209,10 @@ def test_the_command_line_wins_over_the_file_and_a_method_may_be_compared_with_i
 
 
 def test_all_methods_with_paper_settings_and_one_that_cannot_load(table, monkeypatch):
-    listings = {name: methods.METHODS[name] for name in ("boosted", *methods.FLOORS)}
-    listings["absent"] = methods.Listing("absent:Absent", None, "")
-    for home in ("learn.methods", "api.entrants"):
-        monkeypatch.setattr(f"floodline.{home}.METHODS", listings)
+    entries = {name: methods.METHODS[name] for name in ("boosted", *methods.BASELINES)}
+    entries["absent"] = methods.MethodEntry("absent:Absent", None, "")
+    for home in ("registry", "candidates"):
+        monkeypatch.setattr(f"floodline.learn.methods.{home}.METHODS", entries)
     monkeypatch.setattr("floodline.learn.boosted.Boosted.paper_settings", {"trees": 6, "leaves": 3})
     boosted, absent, *_ = floodline.compare(
         table, methods="all", paper_settings=True, settings={"leaves": 4}, **LABELS

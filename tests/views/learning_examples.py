@@ -123,8 +123,8 @@ def hostile_training(text):
 
 def comparison(names=("boosted", "random-forest"), failure="It ran out of memory."):
     methods = [outcome(name, assessment=assessment(miss=0.001 * (n + 1))) for n, name in enumerate(names)]
-    floors = [
+    baselines = [
         outcome(name, assessment=assessment(miss=miss), rounds=(), sizes=(), training_seconds=0.02)
         for name, miss in (("one-rule", 0.04), ("majority", 0.12))
     ]
-    return Comparison(data(), (*methods, Outcome(method="broken", failure=failure), *floors), ())
+    return Comparison(data(), (*methods, Outcome(method="broken", failure=failure), *baselines), ())

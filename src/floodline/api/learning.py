@@ -1,8 +1,201 @@
 """Training, scoring and comparing models."""
 
-from floodline.learn.evaluation.reproductions.running import reproduce as reproduce
-from floodline.learn.evaluation.saved_model import evaluate as evaluate
-from floodline.learn.evaluation.training import compare as compare
-from floodline.learn.evaluation.training import train as train
-from floodline.learn.methods.descriptions import methods as methods
-from floodline.offline.score import score as score
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack
+
+from floodline.arguments import AnyPath, Progress, as_paths, as_words
+from floodline.learn.methods.registry import DEFAULT
+from floodline.learn.options import Options
+from floodline.learn.results import Comparison, Evaluation, Scoring, Training
+
+if TYPE_CHECKING:
+    from floodline.learn.evaluation.reproductions.results import Reproduction
+    from floodline.learn.export.saving import Report
+    from floodline.learn.methods.descriptions import Description
+
+Function = TypeVar("Function", bound=Callable[..., object])
+
+
+class TrainingOptions(TypedDict, total=False):
+    """The keywords that `train`, `compare` and `reproduce` share. `Options` explains them."""
+
+    seed: int
+    kinds: bool
+    dos_only: bool
+    split: str | None
+    folds: int
+    test_share: float
+    keep_duplicates: bool
+    sequences: bool
+    test: AnyPath | Iterable[AnyPath]
+    max_fpr: float | None
+    best_f1: bool
+    label: str | None
+    benign: str | Iterable[str]
+    keep: str | Iterable[str]
+    drop: str | Iterable[str]
+    max_rows: int
+    settings: Mapping[str, object]
+    paper_settings: bool
+    search: str | None
+    trials: int | None
+    trial_rows: int
+    budget: float | None
+
+
+def _lists_options(function: Function) -> Function:
+    """Make `help` and `inspect.signature` show each keyword with its default, as type checkers see them."""
+    signature, defaults = inspect.signature(function), Options()
+    *own, _ = signature.parameters.values()
+    shared = (
+        inspect.Parameter(
+            name, inspect.Parameter.KEYWORD_ONLY, default=getattr(defaults, name), annotation=kind
+        )
+        for name, kind in TrainingOptions.__annotations__.items()
+    )
+    function.__signature__ = signature.replace(parameters=[*own, *shared])  # type: ignore[attr-defined]
+    return function
+
+
+@_lists_options
+def train(
+    tables: AnyPath | Iterable[AnyPath],
+    output: AnyPath,
+    *,
+    method: str = DEFAULT,
+    report: AnyPath | None = None,
+    tell: Callable[[str], None] | None = None,
+    **options: Unpack[TrainingOptions],
+) -> Training:
+    """Train a model on labelled flow or window tables (files or folders), and save it as `output`.
+
+    The keywords are the command's options. `report` names an HTML file to write, and `tell` is called with
+    each line of progress. Without a budget, the same tables and seed give the same file.
+    Raises InputError, and writes nothing, for unusable input.
+    """
+    from floodline.learn.evaluation.training import train_model
+
+    return train_model(as_paths(tables), Path(output), method, _as_options(options), _as_report(report), tell)
+
+
+@_lists_options
+def compare(
+    tables: AnyPath | Iterable[AnyPath],
+    *,
+    methods: str | Iterable[str] = (DEFAULT,),
+    cluster: str | None = None,
+    report: AnyPath | None = None,
+    tell: Callable[[str], None] | None = None,
+    **options: Unpack[TrainingOptions],
+) -> Comparison:
+    """Score methods on one split of the same tables, beside the baselines. Keywords are as for `train`.
+
+    A method is a name, a name with its own settings as in "gru:epochs=5,batch_size=64", or "all".
+    `cluster` (HOST:PORT or "local") spreads the methods over Ray, or the trials of a random or grid search.
+    """
+    from floodline.learn.evaluation.training import compare_methods
+
+    return compare_methods(
+        as_paths(tables), as_words(methods), _as_options(options), cluster, _as_report(report), tell
+    )
+
+
+@_lists_options
+def reproduce(
+    paper: str,
+    tables: AnyPath | Iterable[AnyPath],
+    output: AnyPath,
+    *,
+    only: str | Iterable[str] = (),
+    grid: bool = False,
+    tell: Callable[[str], None] | None = None,
+    **options: Unpack[TrainingOptions],
+) -> "Reproduction":
+    """Run a paper's experiment, and write its tables and a page of figures into the folder `output`.
+
+    `paper` is a letter or one of its methods. `only` names the variants to run, and `grid` adds those that
+    lost in the paper. Other keywords are as for `train`; those that choose a split leave the paper's alone.
+    Raises InputError, and writes nothing, for unusable input. A variant that fails is reported as failed.
+    """
+    from floodline.learn.evaluation.reproductions.running import reproduce_paper
+    from floodline.views.learning.reproduction import write_reproduction_page
+
+    return reproduce_paper(
+        paper,
+        as_paths(tables),
+        Path(output),
+        _as_options(options),
+        only=as_words(only),
+        grid=grid,
+        write_page=write_reproduction_page,
+        tell=tell,
+    )
+
+
+def evaluate(
+    model: AnyPath,
+    tables: AnyPath | Iterable[AnyPath],
+    *,
+    label: str | None = None,
+    benign: str | Iterable[str] = (),
+    dos_only: bool | None = None,
+    report: AnyPath | None = None,
+) -> Evaluation:
+    """Score a model on every labelled row of the tables. Labels are read as they were in training."""
+    from floodline.learn.evaluation.saved_model import evaluate_model
+
+    return evaluate_model(
+        Path(model), as_paths(tables), label, as_words(benign), dos_only, _as_report(report)
+    )
+
+
+def score(
+    model: AnyPath,
+    inputs: AnyPath | Iterable[AnyPath],
+    output: AnyPath,
+    *,
+    why: bool = False,
+    per_file: bool = False,
+    cluster: str | None = None,
+    progress: Progress | None = None,
+) -> Scoring:
+    """Write `attack`, `probability` and `predicted_label` for each input row, in order, as CSV or Parquet.
+
+    A capture's rows are its flows, and come with their addresses, ports and times. `why` adds a column
+    that names, for each flagged row, the values that did most to get it flagged. `per_file` meters each
+    capture by itself, and `cluster` (HOST:PORT or "local") spreads the files over Ray.
+    """
+    from floodline.offline.score import score_rows
+
+    return score_rows(
+        Path(model),
+        as_paths(inputs),
+        Path(output),
+        why=why,
+        per_file=per_file,
+        cluster=cluster,
+        progress=progress,
+    )
+
+
+def methods(name: str | None = None) -> "tuple[Description, ...]":
+    """Every method with its paper and stages, or one with its settings too, which loads its libraries."""
+    from floodline.learn.methods.descriptions import describe_methods
+
+    return describe_methods(name)
+
+
+def _as_options(options: Mapping[str, Any]) -> Options:
+    words = {name: as_words(options.get(name, ())) for name in ("benign", "keep", "drop")}
+    return Options(**{**options, **words, "test": tuple(as_paths(options.get("test", ())))})
+
+
+def _as_report(path: AnyPath | None) -> "Report | None":
+    if not path:
+        return None
+    from floodline.learn.export.saving import Report
+    from floodline.views.learning.report import write_result_report
+
+    return Report(Path(path), write_result_report)

@@ -10,10 +10,10 @@ from floodline.cli.notes import note, progress_bar
 from floodline.cli.options import Cluster, Json, Method, PerFile, Report, TableOutput
 from floodline.cli.progress import telling
 from floodline.cli.results import print_json
-from floodline.cli.study import Benign, Label, study_options, with_study_options
+from floodline.cli.training_options import Benign, Label, training_options, with_training_options
 
 if TYPE_CHECKING:
-    from floodline.learn.results import Comparison, Evaluation, Training
+    from floodline.learn.results import LearningResult
 
 Tables = Annotated[
     list[Path],
@@ -25,7 +25,7 @@ Tables = Annotated[
 ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file from 'floodline train'.")]
 
 
-@with_study_options
+@with_training_options
 def train(
     tables: Tables,
     output: Annotated[Path, typer.Option("--output", "-o", metavar="MODEL", help="The model file to write.")],
@@ -39,12 +39,12 @@ def train(
     It is scored on rows that it did not see.
     """
     with telling("Reading") as tell:
-        chosen = study_options(options, [output, report])
+        chosen = training_options(options, [output, report])
         training = floodline.train(tables, output, method=method, report=report, tell=tell, **chosen)
     _show(training, as_json, report, training.outcome.notes)
 
 
-@with_study_options
+@with_training_options
 def compare(
     tables: Tables,
     method: Annotated[
@@ -63,7 +63,7 @@ def compare(
     A one-feature rule and the majority class stand beside them.
     """
     with telling("Reading") as tell:
-        chosen = study_options(options | {"methods": method}, [report])
+        chosen = training_options(options | {"methods": method}, [report])
         comparison = floodline.compare(tables, cluster=cluster, report=report, tell=tell, **chosen)
     notes = tuple(
         f"{outcome.method}: {sentence}" for outcome in comparison.outcomes for sentence in outcome.notes
@@ -114,9 +114,7 @@ def score(
     note(f"Flagged {scoring.attacks:,} of {scoring.rows:,} rows in {scoring.seconds:.1f} s; wrote {output}")
 
 
-def _show(
-    result: "Training | Evaluation | Comparison", as_json: bool, report: Path | None, notes: tuple[str, ...]
-) -> None:
+def _show(result: "LearningResult", as_json: bool, report: Path | None, notes: tuple[str, ...]) -> None:
     if as_json:
         from floodline.views.learning.document import result_document
 

@@ -8,7 +8,6 @@ import typer
 import floodline
 from floodline.cli.options import Json
 from floodline.cli.results import print_json
-from floodline.learn.spaces import Choice, Span
 
 if TYPE_CHECKING:
     from collections.abc import Iterator, Sequence
@@ -16,6 +15,7 @@ if TYPE_CHECKING:
     from rich.console import RenderableType
 
     from floodline.learn.methods.descriptions import Description
+    from floodline.learn.methods.settings import Choice, Range
 
 
 def methods(
@@ -77,7 +77,7 @@ def _typed(value: object) -> str:
     return str(value).lower() if value is None or isinstance(value, bool) else str(value)
 
 
-def _searched(values: Span | Choice | None) -> str:
-    if isinstance(values, Span):
-        return f"{values.low:g} to {values.high:g}{', log' if values.log else ''}"
-    return ", ".join(map(_typed, values or ()))
+def _searched(values: "Range | Choice | None") -> str:
+    if values is None or isinstance(values, tuple):
+        return ", ".join(map(_typed, values or ()))
+    return f"{values.low:g} to {values.high:g}{', log' if values.log else ''}"

@@ -11,10 +11,10 @@ from floodline.cli.notes import note
 from floodline.cli.options import Json
 from floodline.cli.progress import telling
 from floodline.cli.results import print_json
-from floodline.cli.study import study_options, with_study_options
+from floodline.cli.training_options import training_options, with_training_options
 
 
-@with_study_options
+@with_training_options
 def reproduce(
     paper: Annotated[
         str, typer.Argument(metavar="PAPER", help="A letter from A to E, or a method of that paper.")
@@ -44,7 +44,7 @@ def reproduce(
 
     with telling("Reading") as tell:
         result = floodline.reproduce(
-            paper, tables, output, only=only or (), grid=grid, tell=tell, **study_options(options)
+            paper, tables, output, only=only or (), grid=grid, tell=tell, **training_options(options)
         )
     if as_json:
         print_json(reproduction_document(result))

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypeAlias
 
 from floodline.model.manifest import Manifest, Metrics
 
@@ -133,7 +134,7 @@ class Evaluation:
 @dataclass(frozen=True, slots=True)
 class Comparison:
     data: Data
-    outcomes: tuple[Outcome, ...]  # in the order asked for, then the floors `one-rule` and `majority`
+    outcomes: tuple[Outcome, ...]  # in the order asked for, then the baselines `one-rule` and `majority`
     warnings: tuple[str, ...]
 
 
@@ -144,3 +145,6 @@ class Scoring:
     attacks: int
     seconds: float
     notes: tuple[str, ...]
+
+
+LearningResult: TypeAlias = Training | Evaluation | Comparison

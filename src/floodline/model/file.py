@@ -25,7 +25,7 @@ from floodline.model.manifest import (
     parse_manifest,
 )
 from floodline.model.predictor import Predictor, Probabilities, attack_probability
-from floodline.model.wording import Wording
+from floodline.model.text import TextEncoder
 from floodline.output_files import whole_file
 
 MANIFEST_MEMBER = "manifest.json"
@@ -33,12 +33,12 @@ GRAPH_MEMBER = "model.onnx"
 TOKENIZER_MEMBER = "tokenizer.json"
 SITE_MEMBER = "site.onnx"
 
-MEGABYTE = 1 << 20
+_MEGABYTE = 1 << 20
 MAX_UNPACKED = {
-    MANIFEST_MEMBER: 16 * MEGABYTE,
-    GRAPH_MEMBER: 1024 * MEGABYTE,
-    SITE_MEMBER: 1024 * MEGABYTE,
-    TOKENIZER_MEMBER: 64 * MEGABYTE,
+    MANIFEST_MEMBER: 16 * _MEGABYTE,
+    GRAPH_MEMBER: 1024 * _MEGABYTE,
+    SITE_MEMBER: 1024 * _MEGABYTE,
+    TOKENIZER_MEMBER: 64 * _MEGABYTE,
 }
 MAX_FILE = sum(MAX_UNPACKED.values())  # zipfile reads a directory whole, however long it claims to be
 MAX_PACKING_RATIO = 200  # trees pack about 10 to 1, and a zip bomb 1,000 to 1
@@ -116,7 +116,7 @@ def load_model(path: str | PathLike[str], *, trusted: bool = False) -> Model:
                 graph = _unpack(archive, GRAPH_MEMBER, size)
                 site_graph = _unpack(archive, SITE_MEMBER, size) if manifest.correction else b""
                 text = manifest.text
-                wording = Wording(text, _unpack(archive, TOKENIZER_MEMBER, size)) if text else None
+                text_encoder = TextEncoder(text, _unpack(archive, TOKENIZER_MEMBER, size)) if text else None
     except OSError as error:
         raise InputError(f"{path}: cannot read the model: {error.strerror or error}") from error
     except ForeignManifestError:
@@ -130,7 +130,7 @@ def load_model(path: str | PathLike[str], *, trusted: bool = False) -> Model:
     if correction := manifest.correction:
         site = Predictor(correction.preparation, site_graph, trusted=trusted)
         return Model(path, manifest, Corrected(manifest, graph, site, trusted=trusted))
-    return Model(path, manifest, Predictor(manifest.preparation, graph, wording, trusted=trusted))
+    return Model(path, manifest, Predictor(manifest.preparation, graph, text_encoder, trusted=trusted))
 
 
 def save_model(
@@ -140,13 +140,13 @@ def save_model(
     *,
     rows: NDArray[np.float32],
     expected: Probabilities,
-    wording: Wording | None = None,
+    text_encoder: TextEncoder | None = None,
     site_graph: bytes | None = None,
 ) -> None:
     """Write the file, if it then gives `rows` the `expected` probabilities of the trained model."""
     members = {MANIFEST_MEMBER: dump_manifest(manifest), GRAPH_MEMBER: graph}
-    if wording:
-        members[TOKENIZER_MEMBER] = wording.tokenizer
+    if text_encoder:
+        members[TOKENIZER_MEMBER] = text_encoder.tokenizer
     if site_graph:
         members[SITE_MEMBER] = site_graph
     with whole_file(path) as draft:
@@ -170,7 +170,7 @@ def _unpack(archive: zipfile.ZipFile, name: str, archive_size: int) -> bytes:
     # zipfile bounds its memory for these two methods only.
     if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
         raise ValueError(f"{name} is packed by another method than deflate")
-    limit = min(MAX_UNPACKED[name], max(MEGABYTE, MAX_PACKING_RATIO * archive_size))
+    limit = min(MAX_UNPACKED[name], max(_MEGABYTE, MAX_PACKING_RATIO * archive_size))
     if member.file_size > limit:
         raise ValueError(f"{name} would unpack to {member.file_size:,} bytes, and the limit is {limit:,}")
     with archive.open(member) as stream:

@@ -24,14 +24,14 @@ _OPERATORS = ["TreeEnsembleRegressor", "Pad", "Softmax"]  # as `boosted` writes 
 _NODE = np.dtype([("column", "i8"), ("split", "f4"), ("survivors", "u4"), ("unknown_goes_left", "?")])
 
 
-class Forest(NamedTuple):
+class PackedTrees(NamedTuple):
     nodes: NDArray[np.void]
     ends: NDArray[np.int64]  # of each tree's nodes
-    classes: NDArray[np.int64]  # that each tree speaks for
+    classes: NDArray[np.int64]  # that each tree adds to
     leaves: Values  # trees by leaves, from the left
 
 
-def forest_in(graph: bytes, columns: int, classes: int) -> Forest | None:
+def forest_in(graph: bytes, columns: int, classes: int) -> PackedTrees | None:
     """None for a graph of any other kind. Give it only a graph that ONNX Runtime has run."""
     operators = onnx.load_from_string(graph).graph.node
     if [operator.op_type for operator in operators] != _OPERATORS:
@@ -43,12 +43,12 @@ def forest_in(graph: bytes, columns: int, classes: int) -> Forest | None:
         forest = _read(fields, classes)
     except (KeyError, IndexError, ValueError, RecursionError):
         return None
-    used, spoken = forest.nodes["column"], forest.classes
-    fits = ((used >= 0) & (used < columns)).all() and ((spoken >= 0) & (spoken < classes)).all()
+    used, tree_classes = forest.nodes["column"], forest.classes
+    fits = ((used >= 0) & (used < columns)).all() and ((tree_classes >= 0) & (tree_classes < classes)).all()
     return forest if fits else None
 
 
-def _read(fields: dict[str, Any], classes: int) -> Forest:
+def _read(fields: dict[str, Any], classes: int) -> PackedTrees:
     places = {
         key: place
         for place, key in enumerate(zip(fields["nodes_treeids"], fields["nodes_nodeids"], strict=True))
@@ -57,14 +57,14 @@ def _read(fields: dict[str, Any], classes: int) -> Forest:
     outputs = dict(zip(ids, zip(fields["target_ids"], fields["target_weights"], strict=True), strict=True))
     trees = sorted(set(fields["nodes_treeids"]))
     nodes: list[tuple[int, float, int, bool]] = []
-    ends, spoken = np.zeros((2, len(trees)), np.int64)
+    ends, tree_classes = np.zeros((2, len(trees)), np.int64)
     leaves = np.zeros((len(trees), _MOST_LEAVES + 1), np.float32)
 
     def walk(number: int, node: int, first: int) -> int:
         """Returns the number after the subtree's last leaf."""
         place = places[trees[number], node]
         if fields["nodes_modes"][place] == b"LEAF" and first < _MOST_LEAVES:
-            spoken[number], leaves[number, first] = outputs[trees[number], node]
+            tree_classes[number], leaves[number, first] = outputs[trees[number], node]
             return first + 1
         if fields["nodes_modes"][place] != b"BRANCH_LEQ":
             raise ValueError("another kind of node, or too many leaves")
@@ -79,10 +79,10 @@ def _read(fields: dict[str, Any], classes: int) -> Forest:
     for number in range(len(trees)):
         walk(number, 0, 0)
         ends[number] = len(nodes)
-    return Forest(np.array(nodes, _NODE), ends, spoken + classes - fields["n_targets"], leaves)
+    return PackedTrees(np.array(nodes, _NODE), ends, tree_classes + classes - fields["n_targets"], leaves)
 
 
-def forest_probabilities(forest: Forest, values: Values, classes: int) -> Values:
+def forest_probabilities(forest: PackedTrees, values: Values, classes: int) -> Values:
     sums = np.zeros((classes, len(values) + _BLOCK), np.float32)
     _add_leaves(
         forest, values, np.zeros((values.shape[1], _BLOCK), np.float32), np.zeros(_BLOCK, np.uint32), sums
@@ -99,7 +99,7 @@ def _softmax() -> Session:
 
 @kernel
 def _add_leaves(
-    forest: Forest, values: Values, block: Values, alive: NDArray[np.uint32], sums: Values
+    forest: PackedTrees, values: Values, block: Values, alive: NDArray[np.uint32], sums: Values
 ) -> None:
     for first in range(0, len(values), _BLOCK):
         for row in range(min(_BLOCK, len(values) - first)):

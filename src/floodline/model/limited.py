@@ -37,10 +37,8 @@ class LimitedSession:
             while done < len(features):
                 if self._refusal:
                     raise GraphError(f"it {self._refusal}") from self._refusal
-                is_new, rows = (
-                    not (self._worker and self._worker.is_running),
-                    slice(done, done + self._call_rows),
-                )
+                is_new = not (self._worker and self._worker.is_running)
+                rows = slice(done, done + self._call_rows)
                 try:
                     if is_new:
                         self._worker = Worker()

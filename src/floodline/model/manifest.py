@@ -12,18 +12,15 @@ from typing import Any, get_args, get_origin, get_type_hints
 
 from floodline.model.preparation import STEPS, Step, widest_row
 
-FORMAT = "floodline-model"
+_FORMAT = "floodline-model"
 FORMAT_VERSION = 1
 MAX_SEQUENCE_LENGTH = 256
 MIN_TOKENS, MAX_TOKENS = 4, 512
 MAX_NAME_CHARACTERS = 8192  # of a text's names together
 MAX_STEPS = 64
 MAX_CENTRES = 4096
-MAX_PREPARED_VALUES, MAX_GROWTH = (
-    1 << 16,
-    256,
-)  # in a row; a very wide table may have so many times its columns
-
+MAX_PREPARED_VALUES = 1 << 16  # in a row
+MAX_GROWTH = 256  # a very wide table may have so many times its columns instead
 _LARGEST = {int: 2**63 - 1, float: sys.float_info.max}  # JSON has no bound, and NumPy does
 
 
@@ -82,7 +79,7 @@ class Text:
 
 @dataclass(frozen=True, slots=True)
 class Scope:
-    """What one false mark vouches for."""
+    """Where one mark of a false alarm applies."""
 
     target: str  # a prefix
     most_packets: float  # in the column `packets`
@@ -151,11 +148,8 @@ class Manifest:
         if max(map(len, self.preparations)) > MAX_STEPS:
             raise ValueError(f"its preparation has over {MAX_STEPS} steps")
         most = max(MAX_PREPARED_VALUES, MAX_GROWTH * len(self.columns))
-        if (
-            max(widest_row(preparation, len(self.columns)) for preparation in self.preparations)
-            * self.sequence_length
-            > most
-        ):
+        widest = max(widest_row(preparation, len(self.columns)) for preparation in self.preparations)
+        if widest * self.sequence_length > most:
             raise ValueError(f"its preparation makes over {most:,} values of a row")
 
     @property
@@ -173,7 +167,7 @@ class NewerManifestError(ValueError):
 
 
 def dump_manifest(manifest: Manifest) -> bytes:
-    document = {"format": FORMAT, **asdict(manifest)}
+    document = {"format": _FORMAT, **asdict(manifest)}
     for optional in ("text", "correction"):
         if document[optional] is None:
             del document[optional]
@@ -183,7 +177,7 @@ def dump_manifest(manifest: Manifest) -> bytes:
 def parse_manifest(text: bytes) -> Manifest:
     """Raises ValueError with the cause."""
     document = json.loads(text)
-    if not isinstance(document, dict) or document.get("format") != FORMAT:
+    if not isinstance(document, dict) or document.get("format") != _FORMAT:
         raise ForeignManifestError
     version = _typed(document.get("format_version"), int, "format_version")
     if version > FORMAT_VERSION:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from floodline.model.graph import GraphError, Session
 from floodline.model.preparation import Step, Values, prepare
-from floodline.model.wording import TEXTS_AT_A_TIME, Wording
+from floodline.model.text import TEXTS_AT_A_TIME, TextEncoder
 
 if TYPE_CHECKING:
     from floodline.model.limited import LimitedSession
@@ -20,7 +20,7 @@ Probabilities: TypeAlias = NDArray[np.floating]  # rows by classes, ordinary tra
 Predict: TypeAlias = Callable[[Values], Probabilities]
 
 _ROWS_AT_A_TIME = 512  # keeps a network's activations near the cache
-_ROWS_WORTH_A_SHORTCUT = 150_000  # finding one takes as long as these do without
+_ROWS_FOR_FAST_PATH = 150_000  # finding one takes as long as these do without
 
 
 class Predictor:
@@ -33,31 +33,31 @@ class Predictor:
         self,
         preparation: tuple[Step, ...],
         graph: bytes,
-        wording: Wording | None = None,
+        text_encoder: TextEncoder | None = None,
         *,
         trusted: bool = True,
     ) -> None:
         self._trusted = trusted
-        self._part_rows = TEXTS_AT_A_TIME if wording else _ROWS_AT_A_TIME
+        self._part_rows = TEXTS_AT_A_TIME if text_encoder else _ROWS_AT_A_TIME
         # The child takes one call at a time, and shares it among its own threads.
         self._call_rows = self._part_rows * (1 if trusted else usable_cores())
-        self.preparation, self.graph, self.wording = preparation, graph, wording
+        self.preparation, self.graph, self.text_encoder = preparation, graph, text_encoder
         self._rows_in_bulk = 0
-        self._shortcut: Predict | None = None
+        self._fast_path: Predict | None = None
 
     def __call__(self, values: Values) -> Probabilities:
         """`values` are rows by columns, or rows by steps by columns. Raises GraphError."""
-        if self.wording:
-            tokens, places = self.wording.tokens(self._prepare(values))
+        if self.text_encoder:
+            tokens, places = self.text_encoder.tokens(self._prepare(values))
             return _in_parts(self._session.run, tokens, self._call_rows)[places]
         if len(values) <= _ROWS_AT_A_TIME:
             return self._run(values)
         self._session  # noqa: B018 (made once, before the threads ask for it)
         before, self._rows_in_bulk = self._rows_in_bulk, self._rows_in_bulk + len(values)
-        if before < _ROWS_WORTH_A_SHORTCUT <= self._rows_in_bulk:
-            self._shortcut = self._find_shortcut(values[:_ROWS_AT_A_TIME])
-        if self._shortcut:
-            return self._shortcut(values)
+        if before < _ROWS_FOR_FAST_PATH <= self._rows_in_bulk:
+            self._fast_path = self._find_fast_path(values[:_ROWS_AT_A_TIME])
+        if self._fast_path:
+            return self._fast_path(values)
         return _in_parts(self._run, values, self._call_rows)
 
     def _run(self, values: Values) -> Probabilities:
@@ -69,7 +69,7 @@ class Predictor:
         except (IndexError, TypeError, ValueError) as error:
             raise GraphError(f"its preparation does not fit its columns: {error}") from error
 
-    def _find_shortcut(self, values: Values) -> Predict | None:
+    def _find_fast_path(self, values: Values) -> Predict | None:
         """A faster way to run small trees, if it gives exactly what the graph gives."""
         if values.ndim > 2:
             return None
@@ -81,10 +81,10 @@ class Predictor:
         if forest is None:
             return None
 
-        def shortcut(rows: Values) -> Probabilities:
+        def fast_path(rows: Values) -> Probabilities:
             return forest_probabilities(forest, prepare(self.preparation, rows), classes)
 
-        return shortcut if np.array_equal(shortcut(values), expected) else None
+        return fast_path if np.array_equal(fast_path(values), expected) else None
 
     @cached_property
     def _session(self) -> "Session | LimitedSession":

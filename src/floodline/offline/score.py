@@ -1,7 +1,7 @@
-"""`floodline.score`: a saved model's verdict on each row of a table, or on each flow of a capture."""
+"""Writes a saved model's verdict on each row of a table, or on each flow of a capture."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from functools import partial
 from itertools import chain
@@ -11,13 +11,12 @@ from time import perf_counter
 import numpy as np
 import polars as pl
 
-from floodline.arguments import AnyPath, Progress, as_paths
 from floodline.errors import InputError
 from floodline.learn.data.examples import WINDOWS, Indexes, sequences
-from floodline.learn.data.flow_sequences import held_whole, sequence_columns
+from floodline.learn.data.flow_sequences import load_with_previous, sequence_columns
 from floodline.learn.data.gathering import values_of
 from floodline.learn.data.opening import flow_table_for, in_batches, window_table_for
-from floodline.learn.evaluation.attribution import blame
+from floodline.learn.evaluation.attribution import attributions
 from floodline.learn.results import Scoring
 from floodline.measure.flow_schema import FLOW_KEY_COLUMNS
 from floodline.model.file import Model, load_model
@@ -29,32 +28,28 @@ from floodline.tables.flow_table import Reader
 from floodline.tabular.files import is_table, table_files
 from floodline.tabular.write import check_table, write_table
 
+_Progress = Callable[[int, int | None], None]
+
 _REASONS = 3
-_LEAST_BLAME = 0.01  # in log-odds
+_LEAST_ATTRIBUTION = 0.01  # in log-odds
 
 
-def score(
-    model: AnyPath,
-    inputs: AnyPath | Iterable[AnyPath],
-    output: AnyPath,
+def score_rows(
+    model: Path,
+    paths: Sequence[Path],
+    output: Path,
     *,
-    why: bool = False,
-    per_file: bool = False,
-    cluster: str | None = None,
-    progress: Progress | None = None,
+    why: bool,
+    per_file: bool,
+    cluster: str | None,
+    progress: _Progress | None,
 ) -> Scoring:
-    """Write `attack`, `probability` and `predicted_label` for each input row, in order, as CSV or Parquet.
-
-    A capture's rows are its flows, and come with their addresses, ports and times. `why` adds a column
-    that names, for each flagged row, the values that did most to get it flagged. `per_file` meters each
-    capture by itself, and `cluster` (HOST:PORT or "local") spreads the files over Ray.
-    """
-    start, loaded, paths = perf_counter(), load_model(model), as_paths(inputs)
+    start, loaded = perf_counter(), load_model(model)
     are_tables = {is_table(path) for path in paths}
     if len(are_tables) > 1:
         raise InputError("give either tables or captures, not both")
     read = table_files(paths) if True in are_tables else paths
-    check_table(Path(output), [loaded.path, *read], read_from_folders=False)
+    check_table(output, [loaded.path, *read], read_from_folders=False)
     notes: list[str] = []
     attacks = 0
     if True not in are_tables:
@@ -73,11 +68,11 @@ def score(
 
     with closing(frames):
         rows = write_table(verdicts(), output)
-    return Scoring(Path(output), rows, attacks, perf_counter() - start, tuple(notes))
+    return Scoring(output, rows, attacks, perf_counter() - start, tuple(notes))
 
 
 def _of_captures(
-    model: Model | Path, why: bool, paths: Sequence[Path], notes: list[str], progress: Progress | None
+    model: Model | Path, why: bool, paths: Sequence[Path], notes: list[str], progress: _Progress | None
 ) -> Frames:
     """A worker is given the model's path, as a loaded one cannot be sent."""
     loaded = load_model(model) if isinstance(model, Path) else model
@@ -110,7 +105,7 @@ def _scored(model: Model, rows: Iterable[tuple[pl.DataFrame, Values]], why: bool
 
 
 def _rows(
-    model: Model, paths: Sequence[Path], are_tables: bool, notes: list[str], progress: Progress | None
+    model: Model, paths: Sequence[Path], are_tables: bool, notes: list[str], progress: _Progress | None
 ) -> Iterator[tuple[pl.DataFrame, Values]]:
     """Batches as they were read, and as the model takes them. There is at least one."""
     columns = model.manifest.columns
@@ -125,7 +120,7 @@ def _rows(
         return
     batches = _table_rows(model, paths, notes) if are_tables else _flows(model, paths, notes, progress)
     if model.manifest.sequence_length > 1:
-        yield from _in_sequence(model, *held_whole(batches))
+        yield from _in_sequence(model, *load_with_previous(batches))
         return
     yield from _one_by_one(batches, columns)
 
@@ -156,7 +151,7 @@ def _fault_notes(faults: Mapping[str, int]) -> list[str]:
 
 
 def _flows(
-    model: Model, paths: Sequence[Path], notes: list[str], progress: Progress | None
+    model: Model, paths: Sequence[Path], notes: list[str], progress: _Progress | None
 ) -> Iterator[pl.DataFrame]:
     from floodline.detection.scoring.flow_judge import check_measurable
     from floodline.offline.flows import flow_frames
@@ -183,18 +178,14 @@ def _verdicts(model: Model, batch: pl.DataFrame, values: Values, why: bool) -> p
             pl.repeat(None, batch.height, dtype=pl.String, eager=True).scatter(flagged, reasons).alias("why")
         )
     is_capture = set(FLOW_KEY_COLUMNS) <= set(batch.columns)
-    return pl.DataFrame(
-        [
-            *(batch.select(*FLOW_KEY_COLUMNS, pl.col("protocol").cast(pl.Int32)) if is_capture else ()),
-            *columns,
-        ]
-    )
+    keys = batch.select(*FLOW_KEY_COLUMNS, pl.col("protocol").cast(pl.Int32)) if is_capture else ()
+    return pl.DataFrame([*keys, *columns])
 
 
 def _reasons(model: Model, rows: pl.DataFrame, values: Values) -> list[str]:
     names, usual = model.manifest.columns, model.manifest.usual
-    blames = blame(model.probabilities, values, usual)
-    worst = np.argsort(-blames, axis=1, kind="stable")[:, :_REASONS].tolist()
+    effects = attributions(model.probabilities, values, usual)
+    worst = np.argsort(-effects, axis=1, kind="stable")[:, :_REASONS].tolist()
 
     def reason(value: str | float | None, place: int) -> str:
         if isinstance(value, str):
@@ -202,9 +193,9 @@ def _reasons(model: Model, rows: pl.DataFrame, values: Values) -> list[str]:
         return f"{names[place]} is {_number(value)} (usually {_number(usual[place])})"
 
     return [
-        "; ".join(reason(row[place], place) for place in places if weights[place] >= _LEAST_BLAME)
+        "; ".join(reason(row[place], place) for place in places if weights[place] >= _LEAST_ATTRIBUTION)
         or "no one value decides"
-        for row, places, weights in zip(rows.select(names).iter_rows(), worst, blames, strict=True)
+        for row, places, weights in zip(rows.select(names).iter_rows(), worst, effects, strict=True)
     ]
 
 

@@ -11,8 +11,8 @@ import torch
 from floodline import InputError
 from floodline.learn.data.examples import WINDOWS, Examples, Layout
 from floodline.learn.data.splits import split
-from floodline.learn.evaluation.experiment import run
 from floodline.learn.evaluation.fitting import Task
+from floodline.learn.evaluation.runs import run
 from floodline.learn.export.saving import save
 from floodline.learn.methods.estimator import Context
 from floodline.learn.methods.networks.layers import Shape
@@ -23,7 +23,7 @@ from floodline.learn.papers.attention.pretrained import load_pretrained
 from floodline.model.file import load_model
 from floodline.model.manifest import Labelling
 from floodline.model.preparation import prepare
-from floodline.model.wording import written
+from floodline.model.text import row_as_text
 
 NAN = np.nan
 FLOW_COLUMNS = ("fwd_packets", "bwd_packets", "pps", "iat_mean", "iat_std")
@@ -173,26 +173,12 @@ def test_bad_settings_are_named(name, settings, message):
         fitted(name, *noise(), **settings)
 
 
-@pytest.fixture(scope="module")
-def tiny_bert(tmp_path_factory):
-    from transformers import BertConfig, BertModel
-
-    folder = tmp_path_factory.mktemp("bert")
-    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "packets", "rate", "unknown", "idle", ".", "-"]
-    words += [prefix + digit for prefix in ("", "##") for digit in "0123456789"]
-    (folder / "vocab.txt").write_text("\n".join(words))
-    torch.manual_seed(0)
-    sizes = {"hidden_size": 16, "num_hidden_layers": 3, "num_attention_heads": 2, "intermediate_size": 32}
-    BertModel(BertConfig(vocab_size=len(words), initializer_range=0.2, **sizes)).save_pretrained(folder)
-    return folder
-
-
 def test_fine_tuning_starts_from_what_the_pretrained_model_computes(tiny_bert):
     method = make_method("bert-text").set_params(pretrained=str(tiny_bert), layers=None)
     method._pretrained, method.names_ = load_pretrained(str(tiny_bert)), ("packets", "rate")
     rows = np.array([[3, NAN], [-12.5, 407]], np.float32)
-    assert written(method.names_, rows[0]) == "packets 3 rate unknown"
-    tokens = torch.tensor(method._wording(rows).tokens(rows)[0])
+    assert row_as_text(method.names_, rows[0]) == "packets 3 rate unknown"
+    tokens = torch.tensor(method._text_encoder(rows).tokens(rows)[0])
     network = method._network(Shape(1, tokens.shape[1], 2)).eval()
     network.encoder.head = torch.nn.Identity()
     assert (tokens < 0).any()
@@ -272,12 +258,12 @@ def test_bert_text_refuses_windows_and_pickled_weights(tiny_bert, tmp_path):
 @pytest.mark.parametrize("part", ["normalizer", "post_processor"])
 def test_a_tokenizer_that_could_lengthen_texts_is_refused(text_model, part):
     model = load_model(text_model[0])
-    wording = model.predictor.wording
-    tokenizer = json.loads(wording.tokenizer)
+    text_encoder = model.predictor.text_encoder
+    tokenizer = json.loads(text_encoder.tokenizer)
     if part == "normalizer":
         tokenizer[part] = {"type": "Replace", "pattern": {"String": " "}, "content": "  "}
     else:
         tokenizer[part]["single"] *= 2
-    model.predictor.wording = type(wording)(wording.text, json.dumps(tokenizer).encode())
+    model.predictor.text_encoder = type(text_encoder)(text_encoder.text, json.dumps(tokenizer).encode())
     with pytest.raises(InputError, match="not a plain BERT"):
         model.predict(text_model[1])

@@ -11,7 +11,7 @@ from floodline.learn.data.examples import Examples, Layout
 from floodline.learn.evaluation.fitting import Task, fit
 from floodline.learn.methods.estimator import Context, TrainingRows
 from floodline.learn.methods.registry import make_method
-from floodline.learn.methods.shallow.gaussian import GaussianBayes
+from floodline.learn.methods.shallow.bayes import GaussianBayes
 from floodline.learn.methods.shallow.svm import KernelSvm
 from floodline.model.graph import Session
 from floodline.model.preparation import prepare

@@ -7,9 +7,13 @@ from floodline.errors import InputError
 from floodline.learn.data.examples import WINDOWS, Layout
 from floodline.learn.methods.estimator import Context
 from floodline.learn.methods.registry import make_method
-from floodline.learn.papers.populations.columns import population_columns, valleys
-from floodline.learn.papers.populations.features import FEATURE_SETS
-from floodline.learn.papers.populations.selection import correlation_groups, representative
+from floodline.learn.papers.populations.features import (
+    FEATURE_SETS,
+    correlation_groups,
+    population_columns,
+    representative,
+    valleys,
+)
 from floodline.model.preparation import prepare
 
 

@@ -13,9 +13,9 @@ from floodline.errors import InputError
 from floodline.learn.methods.estimator import Context, TrainingRows
 from floodline.learn.methods.networks import loop
 from floodline.learn.methods.networks.layers import Shape
-from floodline.learn.methods.shallow.forest import Forest
-from floodline.learn.methods.shallow.kernel_bayes import KernelBayes
-from floodline.learn.methods.shallow.neighbours import METRICS, Neighbours
+from floodline.learn.methods.shallow.bayes import KernelBayes
+from floodline.learn.methods.shallow.forest import RandomForest
+from floodline.learn.methods.shallow.neighbours import DISTANCES, Neighbours
 from floodline.learn.papers.sbgc_vit import heads
 from floodline.learn.papers.sbgc_vit.balancing import balanced
 from floodline.learn.papers.sbgc_vit.graph_block import EDGES, GraphConvolution, Scrutiny, adjacency
@@ -184,7 +184,7 @@ def assert_its_graph_agrees(model, values):
     assert Session(model.graph()).run(values) == pytest.approx(model.predict_proba(values), abs=1e-5)
 
 
-@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("metric", DISTANCES)
 @pytest.mark.parametrize(("weighting", "theirs"), [("equal", "uniform"), ("inverse", "distance")])
 def test_neighbours_vote_as_scikit_learns_do(metric, weighting, theirs):
     rows, unseen = blobs((60, 50, 40), gap=1), blobs(gap=1, seed=1).values
@@ -224,7 +224,7 @@ def test_kernel_bayes_gives_what_exact_densities_give(kernel, theirs, reach):
     assert_its_graph_agrees(ours, np.vstack([unseen, 100 * unseen]))
 
 
-@pytest.mark.parametrize("kind", [Neighbours, KernelBayes, Forest])
+@pytest.mark.parametrize("kind", [Neighbours, KernelBayes, RandomForest])
 def test_a_head_hears_weights_and_its_graph_has_the_same_bytes_each_time(kind):
     rows = blobs((70, 70, 60), gap=0.5)
     rows = replace(rows, weights=np.where(rows.classes == 1, 20.0, 1))

@@ -11,9 +11,7 @@ from floodline.errors import InputError
 from floodline.learn.data.examples import Examples, Indexes, Layout, examples_first
 from floodline.learn.data.gathering import (
     DUPLICATES,
-    LABEL,
     OTHER_ATTACKS,
-    TIME,
     UNLABELLED,
     flow_data,
     is_wanted,
@@ -21,24 +19,25 @@ from floodline.learn.data.gathering import (
     values_of,
 )
 from floodline.learn.results import Data
+from floodline.tables.dialects.dialect import LABEL, TIME
 from floodline.tables.flow_table import FlowTable
 from floodline.tables.windows import previous_rows
 
-DESTINATION = "destination"
+_DESTINATION = "destination"
 MAX_ROWS = 5_000_000
 
 _LONGEST_PAUSE = timedelta(minutes=2)
 
 
 def sequence_columns(table: FlowTable, columns: Sequence[str]) -> list[str]:
-    if not (table.has(TIME) and table.has(DESTINATION)):
+    if not (table.has(TIME) and table.has(_DESTINATION)):
         raise InputError(
             f"{table.files[0]}: sequences of flows need destinations, and times that can be ordered"
         )
-    return [*columns, TIME, DESTINATION]
+    return [*columns, TIME, _DESTINATION]
 
 
-def held_whole(batches: Iterable[pl.DataFrame]) -> tuple[pl.DataFrame, Indexes]:
+def load_with_previous(batches: Iterable[pl.DataFrame]) -> tuple[pl.DataFrame, Indexes]:
     """The rows, and for each the one before it."""
     held, count = [], 0
     for batch in batches:
@@ -50,14 +49,14 @@ def held_whole(batches: Iterable[pl.DataFrame]) -> tuple[pl.DataFrame, Indexes]:
     if not count:
         raise InputError("the input holds no flows")
     rows = pl.concat(held)
-    return rows, previous_rows(rows, [DESTINATION], _LONGEST_PAUSE)
+    return rows, previous_rows(rows, [_DESTINATION], _LONGEST_PAUSE)
 
 
 def gather_sequences(
     table: FlowTable, layout: Layout, *, dos_only: bool, distinct: bool
 ) -> tuple[Examples, Data]:
     """A row that is no example, for its label or as a duplicate, still has its place in the sequences."""
-    rows, previous = held_whole(table.batches([*sequence_columns(table, layout.columns), LABEL]))
+    rows, previous = load_with_previous(table.batches([*sequence_columns(table, layout.columns), LABEL]))
     keys = rows.select(layout.columns).hash_rows(0)
     by_time = rows[TIME].arg_sort(nulls_last=True)
     is_first = pl.DataFrame([keys, rows[LABEL]])[by_time].select(pl.struct(pl.all()).is_first_distinct())

@@ -9,7 +9,6 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from floodline.learn import window_recipe
 from floodline.learn.data.examples import (
     BENIGN,
     WINDOWS,
@@ -23,15 +22,18 @@ from floodline.learn.results import Data
 from floodline.model.preparation import Values
 from floodline.read_ahead import read_ahead
 from floodline.tables.attack_names import is_denial_of_service
+from floodline.tables.dialects.dialect import LABEL, TIME
 from floodline.tables.flow_table import FlowTable
 from floodline.tables.windows import FILE, SCENE, WindowTable, features_of
 
-LABEL, TIME = "label", "time"
 UNLABELLED, OTHER_ATTACKS = "without a label", "not denial of service"
 DUPLICATES, BEYOND_LIMIT = "duplicates", "duplicates or beyond the row limit"
 
 _KEY, _IS_TEST = "#key", "#test"
 _CODE_MASK = 0xFFFFFF  # whole numbers up to here are exact in 32-bit floats
+# This share of training windows lose their baseline features, since a capture may have no quiet start.
+# Sampled windows keep theirs: a rise can be all that tells them from ordinary traffic.
+_NO_BASELINE_SHARE = 0.2
 
 
 def values_of(frame: pl.DataFrame, columns: Sequence[str]) -> Values:
@@ -101,7 +103,7 @@ def gather_flows(
         times=rows[TIME].fill_null(strategy="min").cast(pl.Int64).to_numpy() if timed else None,
         is_test=rows[_IS_TEST].to_numpy() if test else None,
     )
-    return examples, flow_data([table, *[test] * bool(test)], columns, labels, label_names, left_out)  # type: ignore[list-item]
+    return examples, flow_data([table, test] if test else [table], columns, labels, label_names, left_out)
 
 
 def _distinct_rows(
@@ -112,7 +114,7 @@ def _distinct_rows(
     *,
     by_value: bool,
 ) -> pl.DataFrame:
-    """Each label keeps the rows with the lowest hashes: an even sample, in which duplicates meet."""
+    """Each label keeps the rows with the lowest hashes: an even sample, the same for all copies of a row."""
     held: list[pl.DataFrame] = []
     ceilings: dict[str, int] = {}
     read = 0
@@ -215,7 +217,7 @@ def gather_windows(
         times=None if keys[TIME].has_nulls() else keys[TIME].cast(pl.Int64).to_numpy(),
         is_test=keys.select(is_test.all().over(SCENE)).to_series().to_numpy(),
         weights=scene_weights(scenes, labels),
-        lacks_baseline=(rng.random(len(labels)) < window_recipe.NO_BASELINE_SHARE) & ~is_sampled,
+        lacks_baseline=(rng.random(len(labels)) < _NO_BASELINE_SHARE) & ~is_sampled,
     )
     data = Data(
         files=table.files,

@@ -1,4 +1,4 @@
-"""What `evaluate` and `score` share: opening tables for a saved model."""
+"""Opens tables for a saved model, and checks that they hold the features that it was trained on."""
 
 from collections.abc import Sequence
 from dataclasses import replace

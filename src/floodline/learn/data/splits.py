@@ -10,13 +10,13 @@ from numpy.typing import NDArray
 from floodline.errors import InputError
 from floodline.learn.data.examples import WINDOWS, Examples, Indexes
 
-STRATIFIED, KFOLD, TIME, FILES, ATTACK = SPLITS = ("stratified", "kfold", "time", "files", "attack")
+STRATIFIED, KFOLD, BY_TIME, BY_FILES, BY_ATTACK = SPLITS = ("stratified", "kfold", "time", "files", "attack")
 
 HELD_ONE_IN = 5  # for the test, and of the rest for validation
 MIN_GROUPS = 3  # of each class, for any score
 
 
-class Part(NamedTuple):
+class Fold(NamedTuple):
     train: Indexes
     test: Indexes
 
@@ -24,7 +24,7 @@ class Part(NamedTuple):
 @dataclass(frozen=True, slots=True)
 class Split:
     name: str
-    parts: tuple[Part, ...]  # none where the rows are too few
+    parts: tuple[Fold, ...]  # none where the rows are too few
     description: str  # of the rows that are scored, or of why there are none
 
     @property
@@ -36,16 +36,11 @@ def split(
     examples: Examples, name: str, folds: int, rng: np.random.Generator, test_share: float = 0.2
 ) -> Split:
     everything, is_scenes = np.arange(len(examples)), examples.layout.table == WINDOWS
-    units = (
-        "whole scenes"
-        if is_scenes
-        else "distinct rows"
-        if examples.is_distinct
-        else "rows (duplicates left in)"
-    )
+    rows = "distinct rows" if examples.is_distinct else "rows (duplicates left in)"
+    units = "whole scenes" if is_scenes else rows
     sizes = (np.bincount(examples.groups[examples.attack == is_attack]) for is_attack in (False, True))
     ordinary, attacked = map(np.count_nonzero, sizes)
-    needed = MIN_GROUPS if name in (KFOLD, FILES) else 2 * HELD_ONE_IN
+    needed = MIN_GROUPS if name in (KFOLD, BY_FILES) else 2 * HELD_ONE_IN
     if min(ordinary, attacked) < needed:
         return Split(
             name,
@@ -54,21 +49,21 @@ def split(
             f"and there are {attacked} and {ordinary}",
         )
 
-    def held(is_test: NDArray[np.bool_]) -> Part:
-        part = Part(everything[~is_test], everything[is_test])
+    def held(is_test: NDArray[np.bool_]) -> Fold:
+        part = Fold(everything[~is_test], everything[is_test])
         if not len(part.test) or len(np.unique(examples.attack[part.train])) < 2:
             lack = "only one class to train on" if len(part.test) else "no new row to test on"
             raise InputError(f"the split by {name} leaves {lack}")
         return part
 
-    if name == FILES:
+    if name == BY_FILES:
         assert examples.is_test is not None
         return Split(name, (held(examples.is_test),), f"the {units} of separate test files")
-    if name == TIME:
+    if name == BY_TIME:
         return Split(name, (held(_latest(examples)),), f"the latest fifth of the {units}")
     strata = _scene_strata(examples) if is_scenes else examples.labels
     share = Fraction(test_share if name == STRATIFIED else 1 / HELD_ONE_IN).limit_denominator(20)
-    fold = deal(examples.groups, strata, folds if name == KFOLD else share.denominator, rng)
+    fold = assign_folds(examples.groups, strata, folds if name == KFOLD else share.denominator, rng)
     if name == KFOLD:
         parts = tuple(held(fold == number) for number in np.unique(fold))
         return Split(name, parts, f"{examples.groups.max() + 1:,} {units} held out in {len(parts)} folds")
@@ -84,8 +79,8 @@ def split(
     )
 
 
-def deal(groups: Indexes, strata: Indexes, folds: int, rng: np.random.Generator) -> Indexes:
-    """Each row's fold. Groups are dealt like cards, stratum after stratum, so that each spreads evenly."""
+def assign_folds(groups: Indexes, strata: Indexes, folds: int, rng: np.random.Generator) -> Indexes:
+    """Each row's fold. Groups go to the folds in turn, stratum by stratum, so that each spreads evenly."""
     _, groups = np.unique(groups, return_inverse=True)
     of_group = np.zeros(groups.max() + 1, np.intp)
     np.maximum.at(of_group, groups, strata)
@@ -95,7 +90,7 @@ def deal(groups: Indexes, strata: Indexes, folds: int, rng: np.random.Generator)
 
 def validation_rows(groups: Indexes, classes: Indexes, rng: np.random.Generator) -> NDArray[np.bool_]:
     """A fifth of the groups; none if either side would lack attacks or ordinary rows."""
-    is_held = deal(groups, classes, HELD_ONE_IN, rng) == 0
+    is_held = assign_folds(groups, classes, HELD_ONE_IN, rng) == 0
     has_both = all(len(np.unique(classes[side] != 0)) == 2 for side in (is_held, ~is_held))
     return np.asarray(is_held & has_both)
 
@@ -114,11 +109,11 @@ def _latest(examples: Examples) -> NDArray[np.bool_]:
     return np.asarray((first > np.quantile(first, 1 - 1 / HELD_ONE_IN, method="lower"))[examples.groups])
 
 
-def _without(examples: Examples, label: int, is_held: NDArray[np.bool_]) -> Part:
+def _without(examples: Examples, label: int, is_held: NDArray[np.bool_]) -> Fold:
     is_it = examples.labels == label
     touches_it = np.isin(examples.groups, examples.groups[is_it])
     is_test = is_it | (is_held & ~examples.attack)
     is_train = ~touches_it & ~np.isin(examples.groups, examples.groups[is_test])
     if len(np.unique(examples.attack[is_train])) < 2:
         raise InputError(f"without {examples.label_names[label]} there is only one class to train on")
-    return Part(np.flatnonzero(is_train), np.flatnonzero(is_test))
+    return Fold(np.flatnonzero(is_train), np.flatnonzero(is_test))

@@ -1,4 +1,4 @@
-"""What moves a model: the columns that matter in general, and those that got one row flagged."""
+"""Feature attribution: the columns that matter in general, and those that got one row flagged."""
 
 from collections.abc import Sequence
 from time import perf_counter
@@ -12,7 +12,7 @@ from floodline.model.preparation import Values
 PROBED_ROWS = 1000
 _PROBING_SECONDS = 2  # slow models are probed with fewer rows
 _FEWEST_PROBED_ROWS = 16
-_SMALLEST_DOUBT = 1e-7
+_EPSILON = 1e-7
 
 
 def rows_a_second(predict: Predict, values: Values) -> float:
@@ -39,11 +39,11 @@ def importance(predict: Predict, values: Values, columns: Sequence[str], rate: f
     return {name: moves[name] for name in sorted(moves, key=lambda name: -moves[name]) if moves[name] > 0}
 
 
-def blame(predict: Predict, values: Values, usual: Sequence[float | None]) -> NDArray[np.floating]:
+def attributions(predict: Predict, values: Values, usual: Sequence[float | None]) -> NDArray[np.floating]:
     """For each row and column, how far the log-odds of an attack fall if the column takes its usual value."""
 
     def log_odds(rows: Values) -> NDArray[np.floating]:
-        probabilities = predict(rows) + _SMALLEST_DOUBT
+        probabilities = predict(rows) + _EPSILON
         return np.log(probabilities[:, 1:].sum(axis=1) / probabilities[:, 0])  # type: ignore[no-any-return]
 
     before = log_odds(values)

@@ -1,25 +1,64 @@
-"""One fit of one method, on the rows that it is given and no others."""
+"""One fit of one method on the rows that it is given, with the choice of its threshold."""
 
 from dataclasses import dataclass, replace
 from time import monotonic, perf_counter
 
 import numpy as np
+from numpy.typing import NDArray
 from sklearn.base import clone
 
-from floodline.learn import flow_recipe, window_recipe
 from floodline.learn.data.examples import ATTACK, BENIGN, WINDOWS, Examples, Indexes, spread_over
-from floodline.learn.data.splits import HELD_ONE_IN, deal, validation_rows
-from floodline.learn.evaluation.thresholds import EVEN, ThresholdRule
+from floodline.learn.data.splits import HELD_ONE_IN, assign_folds, validation_rows
+from floodline.learn.methods.defaults import MIN_THRESHOLD, TABLE_DEFAULTS
 from floodline.learn.methods.estimator import Context, Method, MethodFailedError, TrainingRows
 from floodline.learn.results import Search
 from floodline.learn.search.budget import Budget
 from floodline.model.predictor import Probabilities, attack_probability
 from floodline.model.preparation import Values
 
+EVEN = 0.5
+_ROUNDING_MARGIN = 1e-6  # keeps a threshold above the rows that it spares, in 32 bits too
+
 SEQUENCE_LENGTH = 16
 
 _ROWS_AT_A_TIME = 1 << 14
 _ROWS_TO_CHECK = 4000
+
+
+@dataclass(frozen=True, slots=True)
+class ThresholdRule:
+    max_fpr: float | None  # None asks for the best F1
+    lowest: float = 0
+
+    def choose(
+        self,
+        probability: NDArray[np.floating],
+        attack: NDArray[np.bool_],
+        weights: NDArray[np.float64] | None,
+    ) -> float:
+        if attack.all() or not attack.any():
+            return EVEN
+        weights = np.ones(len(attack)) if weights is None else weights
+        if self.max_fpr is None:
+            threshold = _best_f1(probability, attack, weights)
+        else:
+            spared = np.quantile(
+                probability[~attack], 1 - self.max_fpr, weights=weights[~attack], method="inverted_cdf"
+            )
+            threshold = float(spared) + _ROUNDING_MARGIN
+        return float(np.clip(threshold, max(self.lowest, _ROUNDING_MARGIN), 1))
+
+
+def _best_f1(
+    probability: NDArray[np.floating], attack: NDArray[np.bool_], weights: NDArray[np.float64]
+) -> float:
+    """Halfway between the last row that is worth flagging and the next."""
+    levels, place = np.unique(probability, return_inverse=True)
+    found, flagged = (
+        np.bincount(place, amounts)[::-1].cumsum()[::-1] for amounts in (weights * attack, weights)
+    )
+    best = int(np.argmax(found / (flagged + found[0])))
+    return float(levels[best] + (levels[best - 1] if best else 0)) / 2
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -54,9 +93,8 @@ class Task:
         """At most so many. Heavier rows are likelier to stay (priority sampling; Duffield et al., 2007)."""
         weights = self.examples.weights_of(rows)
         if most and len(rows) > most:
-            priorities = (1 if weights is None else weights) / np.random.default_rng(self.seed).random(
-                len(rows)
-            )
+            draws = np.random.default_rng(self.seed).random(len(rows))
+            priorities = (1 if weights is None else weights) / draws
             priorities[np.unique(self.classes_of(rows), return_index=True)[1]] = np.inf  # no class is lost
             bar = np.partition(priorities, -most - 1)[-most - 1]
             rows = rows[priorities > bar]
@@ -74,11 +112,10 @@ class Task:
         weights, is_windows = self.examples.weights_of(rows), self.examples.layout.table == WINDOWS
         if self.threshold_rule or not (is_windows or method.threshold_rule == "budget"):
             return (self.threshold_rule or ThresholdRule(None)).choose(probability, attack, weights)
-        recipe = window_recipe if is_windows else flow_recipe
-        budget = recipe.FALSE_POSITIVE_BUDGET
-        threshold = ThresholdRule(budget, recipe.MIN_THRESHOLD).choose(probability, attack, weights)
-        # Too few rows cannot show so small a rate, and a budget kept by flagging nothing helps nobody.
-        is_usable = budget * (~attack).sum() >= 1 and (probability[attack] >= threshold).any()
+        max_fpr = TABLE_DEFAULTS[self.examples.layout.table].max_fpr
+        threshold = ThresholdRule(max_fpr, MIN_THRESHOLD).choose(probability, attack, weights)
+        # Too few rows cannot show so small a rate, and a threshold that flags nothing is useless.
+        is_usable = max_fpr * (~attack).sum() >= 1 and (probability[attack] >= threshold).any()
         return threshold if is_usable else EVEN
 
 
@@ -107,10 +144,10 @@ class Fit:
         some = np.concatenate([spread_over(rows, _ROWS_TO_CHECK) for rows in (self.train, self.validation)])
         probability = attack_probability(self.probabilities(some))
         # A strict threshold may flag none of these few rows, but one that flags them all tells nothing apart.
-        tells_apart = probability.min() < self.threshold and any(
+        separates = probability.min() < self.threshold and any(
             probability.min() < bar <= probability.max() for bar in (self.threshold, EVEN)
         )
-        if not tells_apart and not self.method.is_floor:
+        if not separates and not self.method.is_baseline:
             when = " within the budget" if self.is_cut else ""
             raise MethodFailedError(
                 f"it predicts one class: nothing could be learned from {len(self.train):,} rows{when}"
@@ -127,43 +164,44 @@ def probabilities_of(method: Method, values: Values, classes: int) -> Probabilit
 
 
 def fit(
-    method: Method, task: Task, rows: Indexes, *, validates: bool, threads: int, effort: Budget | None = None
+    method: Method, task: Task, rows: Indexes, *, validates: bool, threads: int, budget: Budget | None = None
 ) -> Fit:
     """If it `validates`, a fifth of the rows is kept from the method, and chooses the threshold."""
     train, validation = task.hold_out(rows) if validates or method.needs_validation else (rows, rows[:0])
     if len(validation) and task.examples.layout.table != WINDOWS and method.cross_validates(len(rows)):
-        return _cross_validated(method, task, rows, threads, effort or Budget())
-    return fit_on(method, task, train, validation, threads, effort or Budget())
+        return _cross_validated(method, task, rows, threads, budget or Budget())
+    return fit_on(method, task, train, validation, threads, budget or Budget())
 
 
-def _cross_validated(method: Method, task: Task, rows: Indexes, threads: int, effort: Budget) -> Fit:
-    """The model learns from every row, and every row has a say in the threshold, through a fit without it."""
+def _cross_validated(method: Method, task: Task, rows: Indexes, threads: int, budget: Budget) -> Fit:
+    """The model learns from every row, and its threshold comes from out-of-fold predictions."""
     start, examples = perf_counter(), task.examples
-    fold = deal(examples.groups[rows], examples.labels[rows], HELD_ONE_IN, np.random.default_rng(task.seed))
+    fold = assign_folds(
+        examples.groups[rows], examples.labels[rows], HELD_ONE_IN, np.random.default_rng(task.seed)
+    )
     answers = np.zeros((len(rows), len(task.classes)))
     for is_held in (fold == number for number in np.unique(fold)):
-        without = fit_on(method, task, rows[~is_held], rows[is_held], threads, effort)
+        without = fit_on(method, task, rows[~is_held], rows[is_held], threads, budget)
         answers[is_held] = without.probabilities(rows[is_held])
-    whole = fit_on(method, task, rows, rows[:0], threads, effort)
+    whole = fit_on(method, task, rows, rows[:0], threads, budget)
     return replace(whole, threshold=task.threshold(method, answers, rows), seconds=perf_counter() - start)
 
 
 def fit_on(
-    method: Method, task: Task, train: Indexes, validation: Indexes, threads: int, effort: Budget
+    method: Method, task: Task, train: Indexes, validation: Indexes, threads: int, budget: Budget
 ) -> Fit:
     start = perf_counter()
-    effort.tell(f"fitting on {min(len(train), method.max_rows or len(train)):,} rows")
+    budget.tell(f"fitting on {min(len(train), method.max_rows or len(train)):,} rows")
+    most_validated = method.max_rows and method.max_rows // 4
     context = Context(
         layout=task.examples.layout,
-        validation=task.rows(method, validation, method.max_rows and method.max_rows // 4)
-        if len(validation)
-        else None,
+        validation=task.rows(method, validation, most_validated) if len(validation) else None,
         threads=threads,
-        deadline=effort.deadline,
-        tell=effort.tell,
+        deadline=budget.deadline,
+        tell=budget.tell,
     )
     rows = task.rows(method, train, method.max_rows, training=True)
     fitted = clone(method).fit(rows.values, rows.classes, rows.weights, context=context)
-    result = Fit(task, fitted, train, validation, EVEN, 0, is_cut=monotonic() >= effort.deadline)
+    result = Fit(task, fitted, train, validation, EVEN, 0, is_cut=monotonic() >= budget.deadline)
     threshold = task.threshold(method, result.probabilities(validation), validation)
     return replace(result, threshold=threshold, seconds=perf_counter() - start)

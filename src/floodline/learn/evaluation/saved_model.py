@@ -1,18 +1,17 @@
-"""`floodline.evaluate`: a saved model's scores on labelled tables."""
+"""Evaluates a saved model on labelled tables. It needs none of the training libraries."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import polars as pl
 
-from floodline.arguments import AnyPath, as_paths, as_words
 from floodline.errors import InputError
 from floodline.learn.data.examples import WINDOWS, Examples, Indexes, Layout, spread_over
 from floodline.learn.data.flow_sequences import gather_sequences
 from floodline.learn.data.gathering import (
-    LABEL,
     flow_data,
     gather_windows,
     labelled_batches,
@@ -21,62 +20,68 @@ from floodline.learn.data.gathering import (
 )
 from floodline.learn.data.opening import flow_table_for, in_batches, window_table_for
 from floodline.learn.evaluation.attribution import PROBED_ROWS, importance, rows_a_second
-from floodline.learn.evaluation.scores import Verdicts, assess
-from floodline.learn.export.saving import source_of
+from floodline.learn.evaluation.scores import Verdicts, assess_verdicts
+from floodline.learn.export.saving import Report, source_of
 from floodline.learn.results import Data, Evaluation
 from floodline.model.file import Model, load_model
 from floodline.model.predictor import attack_probability, predicted_classes
 from floodline.model.preparation import Values
+from floodline.tables.dialects.dialect import LABEL
 from floodline.tables.flow_table import FlowTable
 from floodline.tabular.files import table_files
-from floodline.views.learning.reports import check_report, write_report
 
 _SAMPLED_ROWS = 16 * PROBED_ROWS
 
 
-def evaluate(
-    model: AnyPath,
-    tables: AnyPath | Iterable[AnyPath],
-    *,
-    label: str | None = None,
-    benign: str | Sequence[str] = (),
-    dos_only: bool | None = None,
-    report: AnyPath | None = None,
+def evaluate_model(
+    model: Path,
+    paths: Sequence[Path],
+    label: str | None,
+    benign: Sequence[str],
+    dos_only: bool | None,
+    report: Report | None,
 ) -> Evaluation:
-    """Score a model on every labelled row of the tables. Labels are read as they were in training."""
-    loaded, paths = load_model(model), as_paths(tables)
-    check_report(report, [loaded.path, *table_files(paths)])
-    manifest, tally, labelling = loaded.manifest, _Tally(loaded), loaded.manifest.labelling
+    loaded = load_model(model)
+    if report:
+        report.check([loaded.path, *table_files(paths)])
+    manifest, predictions, labelling = loaded.manifest, _Predictions(loaded), loaded.manifest.labelling
     if manifest.table == WINDOWS:
         examples, data = gather_windows(window_table_for(loaded, paths), np.random.default_rng(0))
-        labels, label_names, groups = tally.add_examples(examples), examples.label_names, examples.groups
+        labels, label_names, groups = (
+            predictions.add_examples(examples),
+            examples.label_names,
+            examples.groups,
+        )
     else:
         table = flow_table_for(
-            loaded, paths, label=label or labelling.column, benign=as_words(benign) or labelling.benign
+            loaded, paths, label=label or labelling.column, benign=benign or labelling.benign
         )
         if not table.has(LABEL):
             raise InputError(
                 f"{table.files[0]}: no label column was found; name it with --label, or use `score`"
             )
-        labels, label_names, data = tally.add_flows(
+        labels, label_names, data = predictions.add_flows(
             table, labelling.dos_only if dos_only is None else dos_only
         )
         groups = None
     if not data.rows:
         raise InputError(f"{data.files[0]}: no row has a label")
-    verdicts = Verdicts(labels, np.concatenate(tally.classes), np.concatenate(tally.probabilities), groups)
-    sample = np.concatenate(tally.samples)
+    verdicts = Verdicts(
+        labels, np.concatenate(predictions.classes), np.concatenate(predictions.probabilities), groups
+    )
+    sample = np.concatenate(predictions.samples)
     rate = rows_a_second(loaded.probabilities, sample)
     assessment = replace(
-        assess(verdicts, label_names, manifest.classes, "every labelled row of the tables", rate),
+        assess_verdicts(verdicts, label_names, manifest.classes, "every labelled row of the tables", rate),
         importance=importance(loaded.probabilities, sample, manifest.columns, rate),
     )
-    return write_report(
-        Evaluation(loaded.path, manifest, data, assessment, tuple(_warnings(loaded, data))), report
-    )
+    evaluation = Evaluation(loaded.path, manifest, data, assessment, tuple(_warnings(loaded, data)))
+    if report:
+        report.write(evaluation, report.path)
+    return evaluation
 
 
-class _Tally:
+class _Predictions:
     """The verdicts so far, and an even sample of the rows."""
 
     def __init__(self, model: Model) -> None:

@@ -22,7 +22,7 @@ class Verdicts(NamedTuple):
     groups: Indexes | None = None  # where rows are not independent
 
 
-def assess(
+def assess_verdicts(
     verdicts: Verdicts,
     label_names: Sequence[str],
     classes: Sequence[str],

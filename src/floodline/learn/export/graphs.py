@@ -1,13 +1,16 @@
-"""Making ONNX graphs, with the same bytes each time: from their nodes, and from LightGBM's trees."""
+"""Builds ONNX graphs, with the same bytes each time: from nodes, LightGBM's trees, or other graphs."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
+import onnx
 from numpy.typing import NDArray
-from onnx import NodeProto, TensorProto, helper, numpy_helper
+from onnx import ModelProto, NodeProto, TensorProto, compose, helper, numpy_helper
 
+from floodline.learn.data.examples import Indexes
 from floodline.model.graph import INPUT, OUTPUT
 
 ML_DOMAIN = "ai.onnx.ml"
@@ -90,3 +93,26 @@ def _leaf(node: dict[str, Any], tree_id: int, node_id: int, target: int) -> dict
 def _round_down(threshold: float) -> float:
     nearest = np.float32(min(threshold, float(np.finfo(np.float32).max)))
     return float(nearest if float(nearest) <= threshold else np.nextafter(nearest, np.float32(-np.inf)))
+
+
+def widening(known: Indexes, classes: int) -> bytes:
+    """From the probabilities of some classes to those of all."""
+    places = np.eye(classes, dtype=np.float32)[known]
+    nodes = [helper.make_node("MatMul", [INPUT, "places"], [OUTPUT])]
+    return serialised(nodes, {"places": places}, len(known), classes)
+
+
+def chained(*graphs: bytes) -> bytes:
+    """Each graph reads the output of the one before it."""
+    model = reduce(_joined, map(onnx.load_from_string, graphs))
+    return bytes(model.SerializeToString(deterministic=True))
+
+
+def _joined(first: ModelProto, second: ModelProto) -> ModelProto:
+    graph = compose.merge_graphs(
+        compose.add_prefix_graph(first.graph, "a.", rename_inputs=False),
+        compose.add_prefix_graph(second.graph, "b.", rename_outputs=False),
+        [(f"a.{OUTPUT}", f"b.{INPUT}")],
+    )
+    operator_sets = [helper.make_opsetid(*operator_set) for operator_set in OPERATOR_SETS.items()]
+    return helper.make_model(graph, ir_version=IR_VERSION, opset_imports=operator_sets)

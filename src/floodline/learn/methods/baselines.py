@@ -1,4 +1,4 @@
-"""The floors of every comparison: the majority class, and a rule on one column (after Holte, 1993)."""
+"""The baselines of every comparison: the majority class, and a rule on one column (after Holte, 1993)."""
 
 from typing import NamedTuple
 
@@ -15,8 +15,8 @@ from floodline.model.preparation import Step, Values
 
 _MOST_BANDS, _ROWS_FOR_A_BAND = 256, 20
 _ROWS_TO_CHOOSE_ON = 50_000
-_GIVES_AWAY = 0.98  # balanced accuracy
-_FEWEST_TO_TELL = 20
+_LEAKING_ACCURACY = 0.98  # balanced accuracy
+_FEWEST_FOR_LEAKAGE = 20
 
 
 class Lookup(NamedTuple):
@@ -46,39 +46,43 @@ def _lookup(column: Values, classes: Indexes, weights: NDArray[np.float64], coun
     return Lookup(edges, (totals / totals.sum(axis=1, keepdims=True)).astype(np.float32))
 
 
-def _skills(values: Values, classes: Indexes, weights: NDArray[np.float64]) -> NDArray[np.float64]:
+def _column_accuracies(values: Values, classes: Indexes, weights: NDArray[np.float64]) -> NDArray[np.float64]:
     """Each column's weighted accuracy on every other row, with its bands taken from the rest."""
-    count, skills = int(classes.max()) + 1, []
+    count, accuracies = int(classes.max()) + 1, []
     for column in values.T:
         lookup = _lookup(column[::2], classes[::2], weights[::2] + 1e-12, count)
-        skills.append(weights[1::2] @ (lookup(column[1::2]).argmax(axis=1) == classes[1::2]))
-    return np.asarray(np.array(skills) / max(weights[1::2].sum(), 1e-12))
+        accuracies.append(weights[1::2] @ (lookup(column[1::2]).argmax(axis=1) == classes[1::2]))
+    return np.asarray(np.array(accuracies) / max(weights[1::2].sum(), 1e-12))
 
 
-def telltale_columns(examples: Examples) -> dict[str, float]:
+def leaking_columns(examples: Examples) -> dict[str, float]:
     """The columns that alone nearly tell attack from ordinary, with their balanced accuracy, best first."""
     sides = [np.flatnonzero(examples.attack == is_attack) for is_attack in (False, True)]
-    each = min(*map(len, sides), _ROWS_TO_CHOOSE_ON // 2)
-    if each < _FEWEST_TO_TELL:
+    per_class = min(*map(len, sides), _ROWS_TO_CHOOSE_ON // 2)
+    if per_class < _FEWEST_FOR_LEAKAGE:
         return {}
-    rows = np.concatenate([spread_over(side, each) for side in sides])
-    skills = _skills(examples.values[rows], examples.attack[rows].astype(np.intp), np.ones(len(rows)))
-    best = np.argsort(-skills, kind="stable")
+    rows = np.concatenate([spread_over(side, per_class) for side in sides])
+    accuracies = _column_accuracies(
+        examples.values[rows], examples.attack[rows].astype(np.intp), np.ones(len(rows))
+    )
+    best = np.argsort(-accuracies, kind="stable")
     return {
-        examples.layout.columns[place]: float(skills[place]) for place in best if skills[place] >= _GIVES_AWAY
+        examples.layout.columns[place]: float(accuracies[place])
+        for place in best
+        if accuracies[place] >= _LEAKING_ACCURACY
     }
 
 
 class OneRule(Method):
     """The one column whose bands of values best predict the class."""
 
-    is_quick = is_floor = True
+    is_quick = is_baseline = True
     threshold_rule = "even"
 
     def _fit(self, rows: TrainingRows, context: Context) -> None:
         weights = np.ones(len(rows.values)) if rows.weights is None else rows.weights
         some = np.random.default_rng(self.random_state).permutation(len(weights))[:_ROWS_TO_CHOOSE_ON]
-        place = int(_skills(rows.values[some], rows.classes[some], weights[some]).argmax())
+        place = int(_column_accuracies(rows.values[some], rows.classes[some], weights[some]).argmax())
         column = self._prepare_with(Step("select", (place,)), rows).values[:, 0]
         self.lookup_ = _lookup(column, rows.classes, weights, len(self.classes_))
 

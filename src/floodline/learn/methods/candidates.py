@@ -4,17 +4,17 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from floodline.errors import InputError
-from floodline.learn.evaluation.setup import Options
 from floodline.learn.methods.estimator import Method
 from floodline.learn.methods.registry import BASELINES, METHODS, make_method
-from floodline.learn.search.settings import (
-    Given,
+from floodline.learn.methods.settings import (
+    GivenSettings,
     annotations_of,
     method_and_settings,
     no_such_setting,
     setting_names,
     typed_settings,
 )
+from floodline.learn.options import Options
 
 ALL = "all"
 
@@ -25,10 +25,15 @@ class Candidate(NamedTuple):
     method: Method | InputError  # or why it cannot be loaded
     settings: dict[str, object]  # that were fixed
 
+    def loaded(self) -> Method:
+        if isinstance(self.method, InputError):
+            raise self.method
+        return self.method
+
 
 def titles_of(methods: Iterable[str], *, on_windows: bool) -> list[str]:
-    """Each once, and without the floors."""
-    suitable = [name for name, listing in METHODS.items() if listing.suits_windows or not on_windows]
+    """Each once, and without the baselines."""
+    suitable = [name for name, entry in METHODS.items() if entry.suits_windows or not on_windows]
     titles = (title for method in methods for title in (suitable if method.casefold() == ALL else [method]))
     spelled = (title if ":" in title else method_and_settings(title)[0] for title in titles)
     return [title for title in dict.fromkeys(spelled) if title not in BASELINES]
@@ -36,9 +41,9 @@ def titles_of(methods: Iterable[str], *, on_windows: bool) -> list[str]:
 
 def candidates(titles: Iterable[str], options: Options) -> list[Candidate]:
     """A plain setting goes to the methods that have it, and one of them must."""
-    given = Given.of(options.settings)
-    found = [_entrant(title, given, options) for title in titles]
-    methods = [entrant.method for entrant in found if isinstance(entrant.method, Method)]
+    given = GivenSettings.of(options.settings)
+    found = [_candidate(title, given, options) for title in titles]
+    methods = [candidate.method for candidate in found if isinstance(candidate.method, Method)]
     if methods and len(methods) == len(found):
         known = {name for method in methods for name in setting_names(method)}
         if unknown := [key for key in given.plain if key not in known]:
@@ -48,7 +53,7 @@ def candidates(titles: Iterable[str], options: Options) -> list[Candidate]:
     return found
 
 
-def _entrant(title: str, given: Given, options: Options) -> Candidate:
+def _candidate(title: str, given: GivenSettings, options: Options) -> Candidate:
     name, own = method_and_settings(title)
     try:
         method = make_method(name, options.seed)

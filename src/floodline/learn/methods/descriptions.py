@@ -1,10 +1,9 @@
-"""`floodline.methods`: what can be trained, and with which settings."""
+"""Describes the methods for users: their papers, stages and settings."""
 
 from dataclasses import dataclass, replace
 
 from floodline.learn.methods.registry import METHODS, PAPERS, known_method, make_method
-from floodline.learn.search.settings import annotations_of, described
-from floodline.learn.spaces import Choice, Span
+from floodline.learn.methods.settings import Choice, Range, annotations_of, described
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -13,7 +12,7 @@ class Setting:
     takes: str  # in words
     default: object
     paper: object  # its value under `paper_settings`
-    searched: Span | Choice | None
+    searched: Range | Choice | None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -28,8 +27,7 @@ class Description:
     settings: tuple[Setting, ...] | None = None
 
 
-def methods(name: str | None = None) -> tuple[Description, ...]:
-    """Every method with its paper and stages, or one with its settings too, which loads its libraries."""
+def describe_methods(name: str | None) -> tuple[Description, ...]:
     if name is None:
         return tuple(map(_listed, METHODS))
     method = make_method(name)
@@ -50,7 +48,7 @@ def methods(name: str | None = None) -> tuple[Description, ...]:
 
 
 def _listed(name: str) -> Description:
-    listing = METHODS[name]
+    entry = METHODS[name]
     return Description(
-        name=name, paper=listing.paper, citation=PAPERS.get(listing.paper or ""), stages=listing.stages
+        name=name, paper=entry.paper, citation=PAPERS.get(entry.paper or ""), stages=entry.stages
     )

@@ -14,8 +14,8 @@ from sklearn.utils.validation import _check_sample_weight, check_is_fitted, vali
 from floodline.errors import InputError
 from floodline.learn.data.examples import Indexes, Layout
 from floodline.learn.data.splits import validation_rows
+from floodline.learn.methods.settings import Space
 from floodline.learn.results import Round
-from floodline.learn.spaces import Space
 from floodline.model.predictor import Predictor, Probabilities, present_steps
 from floodline.model.preparation import Step, Values, prepare
 
@@ -70,7 +70,7 @@ class Method(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     """A subclass fits its preparation and its model, predicts, and exports."""
 
     is_quick: ClassVar[bool] = False  # cheap enough to fit once for each fold, side by side
-    is_floor: ClassVar[bool] = False  # it may predict one class
+    is_baseline: ClassVar[bool] = False  # it may predict one class
     takes_sequences: ClassVar[bool] = False  # where the table has them
     needs_validation: ClassVar[bool] = False  # it sets rows aside if it is given none
     threshold_rule: ClassVar[Literal["budget", "f1", "even"]] = "f1"  # on flow tables, by default
@@ -168,7 +168,7 @@ class Method(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
-        tags.classifier_tags.poor_score = self.is_floor
+        tags.classifier_tags.poor_score = self.is_baseline
         return tags
 
 

@@ -1,4 +1,7 @@
-"""The methods by name. A method's libraries load only when it is asked for."""
+"""The registry of methods. To add one, subclass `Method` in a module, and give it a line in `METHODS`.
+
+A method's libraries load only when it is asked for.
+"""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -12,8 +15,8 @@ if TYPE_CHECKING:
     from floodline.learn.methods.estimator import Method
 
 
-class Listing(NamedTuple):
-    home: str  # module:class, under floodline.learn
+class MethodEntry(NamedTuple):
+    location: str  # module:class, under floodline.learn
     paper: str | None  # its letter
     stages: str
     suits_windows: bool = True
@@ -33,37 +36,39 @@ _C = "population columns, one of four feature sets, correlation groups or chi-sq
 DEFAULT = "boosted"
 BASELINES = ("one-rule", "majority")
 METHODS = {
-    "boosted": Listing("boosted:Boosted", None, "small boosted trees; the default"),
-    "sbgc-vit": Listing(
+    "boosted": MethodEntry("boosted:Boosted", None, "small boosted trees; the default"),
+    "sbgc-vit": MethodEntry(
         "papers.sbgc_vit.method:SbgcVit",
         "A",
         "z-scores, SMOTE with ENN or Tomek links, graph convolution with attention, frame differences, "
         "BiLSTM, vision transformer, a head (svm, knn, nb or rf) on the joined embedding, Bayesian search",
     ),
-    "attention-rnn": Listing("papers.attention.methods:AttentionRnn", "B", f"{_B}, RNN, attention"),
-    "attention-lstm": Listing("papers.attention.methods:AttentionLstm", "B", f"{_B}, LSTM, attention"),
-    "attention-bilstm": Listing("papers.attention.methods:AttentionBilstm", "B", f"{_B}, BiLSTM, attention"),
-    "attention-gru": Listing("papers.attention.methods:AttentionGru", "B", f"{_B}, GRU, attention"),
-    "dense": Listing("papers.attention.methods:Dense", "B", f"{_B}, ReLU layers with dropout"),
-    "bert": Listing("papers.attention.bert:Bert", "B", f"{_B}, a token for each feature, BERT encoder"),
-    "bert-text": Listing(
+    "attention-rnn": MethodEntry("papers.attention.methods:AttentionRnn", "B", f"{_B}, RNN, attention"),
+    "attention-lstm": MethodEntry("papers.attention.methods:AttentionLstm", "B", f"{_B}, LSTM, attention"),
+    "attention-bilstm": MethodEntry(
+        "papers.attention.methods:AttentionBilstm", "B", f"{_B}, BiLSTM, attention"
+    ),
+    "attention-gru": MethodEntry("papers.attention.methods:AttentionGru", "B", f"{_B}, GRU, attention"),
+    "dense": MethodEntry("papers.attention.methods:Dense", "B", f"{_B}, ReLU layers with dropout"),
+    "bert": MethodEntry("papers.attention.bert:Bert", "B", f"{_B}, a token for each feature, BERT encoder"),
+    "bert-text": MethodEntry(
         "papers.attention.bert_text:BertText", "B", "features as text, a pretrained BERT", suits_windows=False
     ),
-    "bilstm": Listing("papers.populations.methods:Bilstm", "C", f"{_C}, BiLSTM"),
-    "lstm": Listing("papers.populations.methods:Lstm", "C", f"{_C}, LSTM"),
-    "gru": Listing("papers.populations.methods:Gru", "C", f"{_C}, GRU"),
-    "svm": Listing("papers.populations.svm:Svm", "C", f"{_C}, SVM"),
-    "lstm-bigru": Listing(
+    "bilstm": MethodEntry("papers.populations.methods:Bilstm", "C", f"{_C}, BiLSTM"),
+    "lstm": MethodEntry("papers.populations.methods:Lstm", "C", f"{_C}, LSTM"),
+    "gru": MethodEntry("papers.populations.methods:Gru", "C", f"{_C}, GRU"),
+    "svm": MethodEntry("papers.populations.svm:Svm", "C", f"{_C}, SVM"),
+    "lstm-bigru": MethodEntry(
         "papers.lstm_bigru:LstmBigru", "D", "scaling, recursive feature elimination, LSTM, BiGRU, orca search"
     ),
-    "nb-svm": Listing(
+    "nb-svm": MethodEntry(
         "papers.nb_svm:NbSvm",
         "E",
         "z-scores, naive Bayes and SVM weighted by AUROC, threshold for the best F1",
     ),
-    "nb": Listing("papers.nb_svm:NaiveBayes", "E", "z-scores, Gaussian naive Bayes"),
-    "one-rule": Listing("methods.baselines:OneRule", None, "a rule on the one best column; a floor"),
-    "majority": Listing("methods.baselines:Majority", None, "always the commonest class; a floor"),
+    "nb": MethodEntry("papers.nb_svm:NaiveBayes", "E", "z-scores, Gaussian naive Bayes"),
+    "one-rule": MethodEntry("methods.baselines:OneRule", None, "a rule on the one best column; a floor"),
+    "majority": MethodEntry("methods.baselines:Majority", None, "always the commonest class; a floor"),
 }
 
 
@@ -80,7 +85,7 @@ def suggestion(word: str, known: Iterable[str], heading: str) -> str:
 
 
 def make_method(name: str, seed: int = 0) -> "Method":
-    module, kind = METHODS[known_method(name)].home.split(":")
+    module, kind = METHODS[known_method(name)].location.split(":")
     with needing_extras():
         method: Method = getattr(import_module(f"floodline.learn.{module}"), kind)(random_state=seed)
     return method

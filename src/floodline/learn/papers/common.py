@@ -47,9 +47,9 @@ def distinct_marks(marks: NDArray[np.bool_]) -> Indexes:
 
 
 def require(rules: Mapping[str, bool]) -> None:
-    """Each rule for a setting, in words, with whether it holds."""
-    for words, holds in rules.items():
-        if not holds:
+    """Each rule for a setting, in words, with whether it is met."""
+    for words, is_valid in rules.items():
+        if not is_valid:
             raise InputError(f"the setting {words}")
 
 

@@ -10,10 +10,10 @@ from sklearn.tree import DecisionTreeClassifier
 
 from floodline.learn.data.examples import Indexes, spread_over
 from floodline.learn.methods.estimator import Context, TrainingRows, settings
+from floodline.learn.methods.settings import Range, Space
 from floodline.learn.methods.stages import scaling, step_of, z_scores
 from floodline.learn.papers.common import lane_kinds, require, require_choice
-from floodline.learn.papers.recurrent import Layer, RecurrentMethod
-from floodline.learn.spaces import Space, Span
+from floodline.learn.papers.recurrent import RecurrentLayer, RecurrentMethod
 from floodline.model.preparation import Step, Values
 
 _ROWS_TO_RANK_ON = 6000
@@ -24,11 +24,11 @@ _KEPT_EACH_ROUND = 0.75
 @settings
 class LstmBigru(RecurrentMethod):
     space: ClassVar[Space] = {
-        "learning_rate": Span(0.002, 0.02, log=True),
-        "lstm_units": Span(16, 64, log=True),
-        "gru_units": Span(16, 64, log=True),
-        "dropout": Span(0.0, 0.4),
-        "batch_size": Span(128, 512, log=True),
+        "learning_rate": Range(0.002, 0.02, log=True),
+        "lstm_units": Range(16, 64, log=True),
+        "gru_units": Range(16, 64, log=True),
+        "dropout": Range(0.0, 0.4),
+        "batch_size": Range(128, 512, log=True),
     }
     default_search: ClassVar[str] = "orca"
     default_trials: ClassVar[int] = 2
@@ -45,7 +45,7 @@ class LstmBigru(RecurrentMethod):
     lstm_units: int = 48
     gru_units: int = 32
 
-    def _layers(self) -> Sequence[Layer]:
+    def _layers(self) -> Sequence[RecurrentLayer]:
         return [("lstm", self.lstm_units, False), ("gru", self.gru_units, True)]
 
     def _prepare(self, rows: TrainingRows, context: Context) -> TrainingRows:

@@ -10,12 +10,12 @@ from sklearn.metrics import roc_auc_score
 from floodline.learn.data.splits import validation_rows
 from floodline.learn.export.graphs import serialised
 from floodline.learn.methods.estimator import Context, TrainingRows, settings
-from floodline.learn.methods.shallow.gaussian import GaussianBayes
+from floodline.learn.methods.settings import Range, Space
+from floodline.learn.methods.shallow.bayes import GaussianBayes
 from floodline.learn.methods.shallow.softmax import Doubles, SoftmaxModel
 from floodline.learn.methods.shallow.svm import KernelSvm
 from floodline.learn.methods.stages import z_scores
 from floodline.learn.papers.common import CleaningMethod, require, require_choice
-from floodline.learn.spaces import Space, Span
 from floodline.model.graph import OUTPUT
 from floodline.model.predictor import Probabilities, attack_probability
 from floodline.model.preparation import Values
@@ -23,7 +23,7 @@ from floodline.model.preparation import Values
 
 @settings
 class NaiveBayes(CleaningMethod):
-    space: ClassVar[Space] = {"var_smoothing": Span(1e-9, 1.0, log=True)}
+    space: ClassVar[Space] = {"var_smoothing": Range(1e-9, 1.0, log=True)}
     paper_settings: ClassVar[Mapping[str, object]] = {
         "logarithms": False,
         "var_smoothing": 1e-9,
@@ -69,8 +69,8 @@ class NaiveBayes(CleaningMethod):
 class NbSvm(NaiveBayes):
     space: ClassVar[Space] = {
         **NaiveBayes.space,
-        "C": Span(0.1, 300.0, log=True),
-        "gamma": Span(0.002, 0.5, log=True),
+        "C": Range(0.1, 300.0, log=True),
+        "gamma": Range(0.002, 0.5, log=True),
     }
     paper_settings: ClassVar[Mapping[str, object]] = {
         **NaiveBayes.paper_settings,
@@ -82,9 +82,7 @@ class NbSvm(NaiveBayes):
     C: float = 30.0
     gamma: float | None = None  # None is 1 / features
     svm_rows: int | None = 10_000  # naive Bayes learns from all
-    folds_below: int = (
-        5000  # training rows; of fewer, a fifth gives a noisy threshold and is missed in the fit
-    )
+    folds_below: int = 5000  # training rows; with fewer, it cross-validates rather than spare a fifth
 
     def cross_validates(self, rows: int) -> bool:
         return rows < self.folds_below

@@ -11,11 +11,13 @@ from floodline.learn.methods.networks.loop import Schedule
 from floodline.learn.methods.networks.method import NetworkMethod
 from floodline.learn.papers.common import CleaningMethod, require
 
-Layer = tuple[str, int, bool]  # its cell, its units, and whether it reads both ways
+RecurrentLayer = tuple[str, int, bool]  # its cell, its units, and whether it reads both ways
 
 
 class Recurrent(nn.Module):
-    def __init__(self, shape: Shape, layers: Sequence[Layer], features_per_step: int, dropout: float) -> None:
+    def __init__(
+        self, shape: Shape, layers: Sequence[RecurrentLayer], features_per_step: int, dropout: float
+    ) -> None:
         super().__init__()
         self.steps, self.layers = Steps(shape, features_per_step), nn.ModuleList()
         width = self.steps.width
@@ -43,7 +45,7 @@ class RecurrentMethod(CleaningMethod, NetworkMethod):
     features_per_step: int = 16  # where the table has no sequences
     most_sequences: int | None = 90_000  # read in all: they cost far more than rows, so they get fewer epochs
 
-    def _layers(self) -> Sequence[Layer]:
+    def _layers(self) -> Sequence[RecurrentLayer]:
         raise NotImplementedError
 
     def _fit(self, rows: TrainingRows, context: Context) -> None:

@@ -1,8 +1,13 @@
-"""What each search proposes next. The same seed and the same losses give the same proposals."""
+"""Minimises a function of settings with Optuna's samplers, a grid or the orca search.
+
+The same seed and the same losses give the same proposals.
+"""
 
 import math
-from collections.abc import Generator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
+from itertools import islice
 from threading import Lock
+from time import monotonic
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,15 +17,17 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 from optuna.trial import TrialState, create_trial
 from sklearn.model_selection import ParameterGrid, ParameterSampler
 
+from floodline.learn.methods.settings import Choice, Range, Space
 from floodline.learn.search.orca import OrcaSampler
-from floodline.learn.spaces import Choice, Space, Span
 
-Settings: TypeAlias = dict[str, Any]
-Proposals: TypeAlias = Generator[Settings, float, None]  # each is answered with its loss
+SettingValues: TypeAlias = dict[str, Any]
+Proposals: TypeAlias = Generator[SettingValues, float, None]  # each is answered with its loss
 
 _FEWEST_LEVELS, _MOST_LEVELS = 3, 100  # of a span, in a grid
 _MOST_GRID_POINTS = 10_000
 _QUIETING = Lock()
+
+_MOST_REPEATS = 25  # in a row; then the space is used up, or the search has settled
 
 
 def proposals(
@@ -43,7 +50,7 @@ def _asked(study: optuna.Study, space: Space, distributions: dict[str, BaseDistr
         trial = study.ask(distributions)
         params = trial.params
         loss = yield {
-            name: params[name] if isinstance(choices, Span) else choices[params[name]]
+            name: params[name] if isinstance(choices, Range) else choices[params[name]]
             for name, choices in space.items()
         }
         if math.isfinite(loss):
@@ -81,23 +88,27 @@ def _quiet_study(sampler: samplers.BaseSampler) -> optuna.Study:
             optuna.logging.set_verbosity(verbosity)
 
 
-def _distribution(values: Span | Choice, *, ordered: bool) -> BaseDistribution:
+def _distribution(values: Range | Choice, *, ordered: bool) -> BaseDistribution:
     """A choice is searched by its place; as a number for a sampler that takes nothing else."""
-    if not isinstance(values, Span):
+    if not isinstance(values, Range):
         return IntDistribution(0, len(values) - 1) if ordered else CategoricalDistribution(range(len(values)))
     if _is_whole(values):
         return IntDistribution(int(values.low), int(values.high), log=values.log)
     return FloatDistribution(values.low, values.high, log=values.log)
 
 
-def _params(space: Space, settings: Mapping[str, Any]) -> Settings | None:
+def _params(space: Space, settings: Mapping[str, Any]) -> SettingValues | None:
     """None for settings outside the space."""
     params = {}
     for name, values in space.items():
         value = settings.get(name)
-        if isinstance(values, Span) and isinstance(value, int | float) and values.low <= value <= values.high:
+        if (
+            isinstance(values, Range)
+            and isinstance(value, int | float)
+            and values.low <= value <= values.high
+        ):
             params[name] = value
-        elif not isinstance(values, Span) and value in values:
+        elif not isinstance(values, Range) and value in values:
             params[name] = values.index(value)
         else:
             return None
@@ -119,8 +130,8 @@ def _grid(space: Space, planned: int, seed: int) -> Proposals:
         yield {name: drawn[place][name] for name in space}
 
 
-def _levels(values: Span | Choice, count: int) -> list[Any]:
-    if not isinstance(values, Span):
+def _levels(values: Range | Choice, count: int) -> list[Any]:
+    if not isinstance(values, Range):
         return list(values)
     spaced = (
         np.geomspace(values.low, values.high, count)
@@ -130,5 +141,63 @@ def _levels(values: Span | Choice, count: int) -> list[Any]:
     return list(np.unique(spaced.round().astype(int) if _is_whole(values) else spaced).tolist())
 
 
-def _is_whole(span: Span) -> bool:
+def _is_whole(span: Range) -> bool:
     return isinstance(span.low, int) and isinstance(span.high, int)
+
+
+def minimise(
+    objective: Callable[[SettingValues], float],
+    space: Space,
+    *,
+    sampler: str,
+    trials: int,
+    seed: int,
+    deadline: float = math.inf,
+    first: Mapping[str, Any] | None = None,
+) -> SettingValues:
+    """The best settings of at most so many trials, and of at least one; the earliest of equals.
+
+    `first` is tried first, and may lie outside the space. A trial fails by giving infinity or NaN.
+    """
+    made = []
+    tried = trials_of(objective, space, sampler=sampler, planned=trials, seed=seed, first=first)
+    for trial in islice(tried, max(trials, 1)):
+        made.append(trial)
+        if monotonic() >= deadline:
+            break
+    return min(made, key=lambda trial: trial[1])[0]
+
+
+def trials_of(
+    objective: Callable[[SettingValues], float],
+    space: Space,
+    *,
+    sampler: str,
+    planned: int,
+    seed: int,
+    first: Mapping[str, Any] | None = None,
+) -> Iterator[tuple[SettingValues, float]]:
+    """Settings and their losses, for as long as the caller goes on. No settings are tried twice."""
+    losses: dict[frozenset[tuple[str, Any]], float] = {}
+
+    def tried(settings: SettingValues) -> tuple[SettingValues, float]:
+        loss = float(objective(dict(settings)))
+        losses[frozenset(settings.items())] = loss = loss if math.isfinite(loss) else math.inf
+        return settings, loss
+
+    known = None
+    if first is not None or not space:
+        yield (known := tried(dict(first or {})))
+    if not space:
+        return
+    proposed, repeats = proposals(sampler, space, planned, seed, known), 0
+    settings = next(proposed)
+    while repeats < _MOST_REPEATS:
+        key = frozenset(settings.items())
+        repeats = repeats + 1 if key in losses else 0
+        if not repeats:
+            yield tried(settings)
+        try:
+            settings = proposed.send(losses[key])
+        except StopIteration:
+            return

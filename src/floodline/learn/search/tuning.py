@@ -1,24 +1,26 @@
-"""One fit with the best settings that a search finds. It is given no test rows."""
+"""Tunes a method on the training rows of one fold: small trials, then one full fit with the best."""
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
-from math import inf, isfinite
+from math import inf, isfinite, sqrt
 from time import monotonic, perf_counter
 
+import numpy as np
 from sklearn.base import clone
 
 from floodline.errors import InputError
 from floodline.learn.data.examples import Indexes
-from floodline.learn.evaluation.fitting import Fit, Task, fit
-from floodline.learn.methods.estimator import Method
+from floodline.learn.evaluation.fitting import Fit, Task, fit, probabilities_of
+from floodline.learn.methods.estimator import Context, Method, TrainingRows
 from floodline.learn.methods.registry import needing_extras
 from floodline.learn.results import Search, Trial
-from floodline.learn.search.budget import MAX_TRIALS, Budget
-from floodline.learn.search.journal import Journal, Score
-from floodline.learn.search.trials import Bench
+from floodline.learn.search.budget import MAX_TRIALS, Budget, Journal, TrialScore
+from floodline.model.predictor import Probabilities
+
+_TIE_BREAK = 0.01  # the weight of the squared error, which tells apart settings that miss as many rows
 
 _TRIALS_WHEN_NAMED = 20  # of a search that is asked of a method that has none by default
 _PLANNED_FOR_A_BUDGET = 100
@@ -27,24 +29,87 @@ _CLEARLY = 2  # standard errors
 _SLACK = 1.3  # on the estimated time of a full fit
 
 
+@dataclass(frozen=True, slots=True)
+class TrialRunner:
+    """Fits and scores trials, all on the same rows."""
+
+    method: Method
+    task: Task
+    train: TrainingRows
+    validation: TrainingRows | None  # what the method takes for its validation rows; it may fit parts on them
+    scored: TrainingRows
+
+    @classmethod
+    def of(cls, method: Method, task: Task, train: Indexes, scored: Indexes, most: int) -> "TrialRunner":
+        fitted, validation = min(most, method.max_rows or most), train[:0]
+        if method.needs_validation:
+            train, validation = task.hold_out(train)
+        return cls(
+            method,
+            task,
+            task.rows(method, train, fitted, training=True),
+            task.rows(method, validation, fitted // 4) if len(validation) else None,
+            task.rows(method, scored, most),
+        )
+
+    def score(self, settings: dict[str, object], threads: int, deadline: float) -> TrialScore | None:
+        """None if the deadline cut it short."""
+        start, layout = perf_counter(), self.task.examples.layout
+        context = Context(layout=layout, validation=self.validation, threads=threads, deadline=deadline)
+        try:
+            method = clone(self.method).set_params(**settings)
+            method.fit(self.train.values, self.train.classes, self.train.weights, context=context)
+            if monotonic() >= deadline:
+                return None
+            answer = probabilities_of(method, self.scored.values, len(self.task.classes))
+        except (InputError, ValueError, ArithmeticError) as error:  # libraries refuse NaN by ValueError
+            return TrialScore(inf, None, perf_counter() - start, str(error))
+        return TrialScore(*_losses(answer, self.scored), perf_counter() - start)
+
+    def loss_of(self, fit: Fit) -> float:
+        answer = probabilities_of(fit.method, self.scored.values, len(self.task.classes))
+        return _losses(answer, self.scored)[0]
+
+    def standard_error(self, error: float) -> float:
+        """Never less than one row's worth."""
+        weights = self.scored.weights
+        rows = len(self.scored) if weights is None else float(weights.sum() ** 2 / (weights**2).sum())
+        return max(sqrt(error * (1 - error) / rows), 1 / rows)
+
+    def identity(self) -> Iterator[bytes]:
+        """All that a trial's score depends on, beside its own settings."""
+        method, task = self.method, self.task
+        yield repr((type(method), method.get_params(), task.examples.layout, task.classes)).encode()
+        for rows in filter(None, (self.train, self.validation, self.scored)):
+            yield from (
+                array.tobytes() for array in (rows.values, rows.classes, rows.weights) if array is not None
+            )
+
+
+def _losses(answer: Probabilities, rows: TrainingRows) -> tuple[float, float]:
+    error = float(np.average(answer.argmax(axis=1) != rows.classes, weights=rows.weights))
+    squared = np.square(answer - np.eye(answer.shape[1])[rows.classes]).sum(axis=1)
+    return error + _TIE_BREAK * float(np.average(squared, weights=rows.weights)), error
+
+
 def tuned_fit(
-    method: Method, task: Task, rows: Indexes, *, validates: bool, threads: int, effort: Budget
+    method: Method, task: Task, rows: Indexes, *, validates: bool, threads: int, budget: Budget
 ) -> Fit:
     def fit_with(settings: dict[str, object]) -> Fit:
         chosen = clone(method).set_params(**settings)
-        return fit(chosen, task, rows, validates=validates, threads=threads, effort=effort)
+        return fit(chosen, task, rows, validates=validates, threads=threads, budget=budget)
 
-    trials = _trials_wanted(method, effort)
+    trials = _trials_wanted(method, budget)
     if trials < 2:
         return fit_with({})
     tried_on, scored_on = task.hold_out(rows)
-    if obstacle := _obstacle(method, effort, scored_on):
-        plain, was_asked = fit_with({}), effort.trials or effort.search
+    if obstacle := _obstacle(method, budget, scored_on):
+        plain, was_asked = fit_with({}), budget.trials or budget.search
         return _noted(plain, f"There was no search: {obstacle}.") if was_asked else plain
-    bench = Bench.of(method, task, tried_on, scored_on, effort.trial_rows)
+    runner = TrialRunner.of(method, task, tried_on, scored_on, budget.trial_rows)
     # Under a budget the method's own settings are fitted first: a model to keep, and the time that one takes.
-    own = _unless_it_fails(fit_with, {}) if isfinite(effort.deadline) and effort.seconds_left else None
-    tuning = _Tuning(bench, effort, threads, own.seconds if own else 0)
+    own = _unless_it_fails(fit_with, {}) if isfinite(budget.deadline) and budget.seconds_left else None
+    tuning = _Tuning(runner, budget, threads, own.seconds if own else 0)
     search = tuning.run(trials)
     if own and not search.trials:
         return _noted(own, "There was no search: the budget left no time for one.")
@@ -53,7 +118,7 @@ def tuned_fit(
     if challenger and own:
         # Without validation rows both were fitted on the scored ones, and only the trials can judge.
         is_worse = (
-            bench.loss_of(challenger) >= bench.loss_of(own) if len(own.validation) else challenger.is_cut
+            runner.loss_of(challenger) >= runner.loss_of(own) if len(own.validation) else challenger.is_cut
         )
         challenger = None if is_worse else challenger
     if challenger:
@@ -62,39 +127,41 @@ def tuned_fit(
 
 
 class _Tuning:
-    def __init__(self, bench: Bench, effort: Budget, threads: int, full_seconds: float) -> None:
-        self.bench, self.effort, self.threads, self.full_seconds = bench, effort, threads, full_seconds
-        self.journal = effort.journals.open(bench.identity()) if effort.journals else Journal()
-        self.scores: list[Score] = []
+    def __init__(self, runner: TrialRunner, budget: Budget, threads: int, full_seconds: float) -> None:
+        self.runner, self.budget, self.threads, self.full_seconds = runner, budget, threads, full_seconds
+        self.journal = budget.journals.open(runner.identity()) if budget.journals else Journal()
+        self.scores: list[TrialScore] = []
         self.trials: list[Trial] = []
-        self.ahead: Iterator[Score | None] | None = None  # of the trials that run elsewhere, in order
+        self.remote_scores: Iterator[TrialScore | None] | None = (
+            None  # of the trials that run elsewhere, in order
+        )
 
     def run(self, wanted: int) -> Search:
-        method, effort, start = self.bench.method, self.effort, perf_counter()
-        name, is_open = effort.search or method.default_search, wanted == MAX_TRIALS
-        space = {key: values for key, values in method.space.items() if key not in effort.fixed}
+        method, budget, start = self.runner.method, self.budget, perf_counter()
+        name, is_open = budget.search or method.default_search, wanted == MAX_TRIALS
+        space = {key: values for key, values in method.space.items() if key not in budget.fixed}
         with needing_extras():
-            from floodline.learn.search.minimise import trials_of  # a fit with no search needs no Optuna
+            from floodline.learn.search.samplers import trials_of  # a fit with no search needs no Optuna
 
             trials = partial(
                 trials_of,
                 space=space,
                 sampler=name,
                 planned=_PLANNED_FOR_A_BUDGET if is_open else wanted,
-                seed=self.bench.task.seed,
+                seed=self.runner.task.seed,
                 first={key: getattr(method, key) for key in space},
             )
-            if effort.spread:
+            if budget.remote_map:
                 planned = (settings for settings, _ in islice(trials(lambda settings: 0), wanted))
-                self.ahead = effort.spread(
-                    partial(self.bench.score, threads=self.threads, deadline=inf),
+                self.remote_scores = budget.remote_map(
+                    partial(self.runner.score, threads=self.threads, deadline=inf),
                     [settings for settings in planned if self.journal.get(settings) is None],
                 )
             tried = trials(lambda settings: self._try(settings, "" if is_open else f" of {wanted}"))
             for number, _ in enumerate(islice(tried, wanted), 1):
                 if len(self.scores) < number:
                     break
-        return Search(name, len(self.bench.train), tuple(self.trials), 0, perf_counter() - start)
+        return Search(name, len(self.runner.train), tuple(self.trials), 0, perf_counter() - start)
 
     def winner(self) -> int:
         """The best trial that there is time to fit in full; of few, only one that is clearly the better."""
@@ -102,8 +169,8 @@ class _Tuning:
             return 0
         own, bar = self.scores[0], self.scores[0].loss
         if own.error is not None and len(self.scores) < _FEW_TRIALS:
-            bar -= _CLEARLY * self.bench.standard_error(own.error)
-        left = self.effort.seconds_left
+            bar -= _CLEARLY * self.runner.standard_error(own.error)
+        left = self.budget.seconds_left
         better = [
             (score.loss, place)
             for place, score in enumerate(self.scores)
@@ -113,10 +180,10 @@ class _Tuning:
 
     def _try(self, settings: dict[str, object], of_so_many: str) -> float:
         """Records no score when the time is up."""
-        if self.effort.abandoned.is_set():
+        if self.budget.interrupted.is_set():
             raise KeyboardInterrupt
         reserve = self._in_full(self.scores[self.winner()]) if self.scores else self.full_seconds
-        deadline = self.effort.deadline - _SLACK * max(reserve, self.full_seconds)
+        deadline = self.budget.deadline - _SLACK * max(reserve, self.full_seconds)
         usual = sum(score.seconds for score in self.scores) / max(len(self.scores), 1)
         score = self.journal.get(settings)
         is_resumed = score is not None
@@ -125,8 +192,12 @@ class _Tuning:
         if score is None:
             errors = [score.error for score in self.scores if score.error is not None]
             lowest = f", lowest error {min(errors):.2%}" if errors else ""
-            self.effort.tell(f"trial {len(self.scores) + 1}{of_so_many}{lowest}")
-            score = next(self.ahead) if self.ahead else self.bench.score(settings, self.threads, deadline)
+            self.budget.tell(f"trial {len(self.scores) + 1}{of_so_many}{lowest}")
+            score = (
+                next(self.remote_scores)
+                if self.remote_scores
+                else self.runner.score(settings, self.threads, deadline)
+            )
             if score is None:
                 return inf
             self.journal.add(settings, score)
@@ -134,22 +205,22 @@ class _Tuning:
         self.trials.append(Trial(settings, score.error, score.seconds, score.failure, is_resumed))
         return score.loss
 
-    def _in_full(self, score: Score) -> float:
+    def _in_full(self, score: TrialScore) -> float:
         """The seconds that a full fit with a trial's settings should take."""
         own = self.scores[0]
         return self.full_seconds * (1 if own.failure else score.seconds / own.seconds)
 
 
-def _trials_wanted(method: Method, effort: Budget) -> int:
-    if effort.trials is not None:
-        return effort.trials
-    if isfinite(effort.deadline):
+def _trials_wanted(method: Method, budget: Budget) -> int:
+    if budget.trials is not None:
+        return budget.trials
+    if isfinite(budget.deadline):
         return MAX_TRIALS
-    return method.default_trials or (_TRIALS_WHEN_NAMED if effort.search else 0)
+    return method.default_trials or (_TRIALS_WHEN_NAMED if budget.search else 0)
 
 
-def _obstacle(method: Method, effort: Budget, scored_on: Indexes) -> str | None:
-    if not method.space.keys() - effort.fixed:
+def _obstacle(method: Method, budget: Budget, scored_on: Indexes) -> str | None:
+    if not method.space.keys() - budget.fixed:
         return (
             "every setting that it would try is fixed" if method.space else "the method has nothing to tune"
         )

@@ -46,10 +46,10 @@ def score_charts(outcomes: Sequence[Outcome]) -> list[Chart]:
     lines = cycle(
         {"color": colour(hue), "dash": dash} for dash, hue in product(("solid", "dash", "dashdot"), _HUES)
     )
-    floor_lines = cycle({"color": colour(GREY), "dash": dash} for dash in ("dot", "longdash"))
+    baseline_lines = cycle({"color": colour(GREY), "dash": dash} for dash in ("dot", "longdash"))
     curves = [
         _Curve(
-            outcome.method, outcome.assessment, next(floor_lines if outcome.method in BASELINES else lines)
+            outcome.method, outcome.assessment, next(baseline_lines if outcome.method in BASELINES else lines)
         )
         for outcome in outcomes
         if outcome.assessment

@@ -5,11 +5,11 @@ from dataclasses import asdict, fields, is_dataclass
 from numbers import Integral, Real
 from typing import Any
 
-from floodline.learn.results import Assessment, Comparison, Evaluation, Outcome, Training
+from floodline.learn.results import Assessment, Comparison, LearningResult, Outcome
 from floodline.views.learning.outcomes import outcomes_of
 
 
-def result_document(result: Training | Evaluation | Comparison) -> dict[str, object]:
+def result_document(result: LearningResult) -> dict[str, object]:
     methods = [outcome_document(outcome) for outcome in outcomes_of(result)]
     about_data = {"warnings": list(result.warnings), "input": plain(result.data)}
     if isinstance(result, Comparison):

@@ -1,12 +1,9 @@
 """Parts of a result, in the form that every view needs."""
 
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from floodline.learn.methods.registry import BASELINES
-from floodline.learn.results import Assessment, Comparison, Evaluation, Outcome, Training
-
-Result: TypeAlias = Training | Evaluation | Comparison
-
+from floodline.learn.results import Assessment, Comparison, LearningResult, Outcome, Training
 
 _WEAK_RECALL = 0.9
 
@@ -25,7 +22,7 @@ class LabelRow(NamedTuple):
         return self.recall is not None and self.recall < _WEAK_RECALL
 
 
-def outcomes_of(result: Result) -> tuple[Outcome, ...]:
+def outcomes_of(result: LearningResult) -> tuple[Outcome, ...]:
     if isinstance(result, Comparison):
         return result.outcomes
     if isinstance(result, Training):
@@ -34,7 +31,7 @@ def outcomes_of(result: Result) -> tuple[Outcome, ...]:
     return (Outcome(method=manifest.method, assessment=result.assessment, threshold=manifest.threshold),)
 
 
-def methods_and_floors(comparison: Comparison) -> tuple[list[Outcome], list[Outcome]]:
+def methods_and_baselines(comparison: Comparison) -> tuple[list[Outcome], list[Outcome]]:
     return (
         [outcome for outcome in comparison.outcomes if outcome.method not in BASELINES],
         [outcome for outcome in comparison.outcomes if outcome.method in BASELINES],

@@ -2,18 +2,18 @@
 
 from pathlib import Path
 
-from floodline.learn.results import Comparison, Evaluation, Training
+from floodline.learn.results import Comparison, LearningResult
 from floodline.views.learning import charts, outcomes, wording
 from floodline.views.page import write_page
 
 
-def write_result_report(result: Training | Evaluation | Comparison, path: Path) -> None:
+def write_result_report(result: LearningResult, path: Path) -> None:
     write_page(
         "learning/comparison.html" if isinstance(result, Comparison) else "learning/model.html",
         path,
         result=result,
         title=wording.listed([file.name for file in result.data.files], 2),
-        headline=wording.headline(result),
+        headline=wording.result_headline(result),
         charted=any(charts.outcome_charts(outcome) for outcome in outcomes.outcomes_of(result)),
         charts=charts,
         outcomes=outcomes,

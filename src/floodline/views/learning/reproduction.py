@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from floodline.learn.evaluation.reproductions.results import OURS, PAPER, Finding, Reproduction, Score
+from floodline.learn.evaluation.reproductions.results import OURS, PAPER, Reproduction, Score, VariantResult
 from floodline.learn.methods.registry import BASELINES
 from floodline.learn.results import Outcome, Search
 from floodline.views.figure import BLUE, GREY, RED, colour, figure, literal
@@ -19,7 +19,7 @@ from floodline.views.learning.terminal import MOST_NAMES, facts_table, score_tab
 from floodline.views.page import write_page
 from floodline.views.text import printable
 
-METRICS = wording.METRICS | {
+PAPER_METRICS = wording.METRIC_NAMES | {
     "weighted_precision": "Weighted precision",
     "weighted_recall": "Weighted recall",
     "weighted_f1": "Weighted F1",
@@ -42,42 +42,43 @@ class Line(NamedTuple):
     failure: str | None = None
 
 
-def lines(reproduction: Reproduction, finding: Finding) -> Iterator[Line]:
-    for outcome in finding.published:
-        scores = {name: Score(value, outcome.intervals.get(name)) for name, value in outcome.values.items()}
-        yield Line(_PUBLISHED, f"{outcome.data_set}: {outcome.source}", scores)
-    for name, heading in evaluations(reproduction).items():
+def _lines(reproduction: Reproduction, finding: VariantResult) -> Iterator[Line]:
+    for theirs in finding.published:
+        scores = {name: Score(value, theirs.intervals.get(name)) for name, value in theirs.values.items()}
+        yield Line(_PUBLISHED, f"{theirs.data_set}: {theirs.source}", scores)
+    for name, heading in _evaluations(reproduction).items():
         yield Line(heading, "", finding.runs[name].scores, finding.runs[name].outcome.failure)
 
 
-def evaluations(reproduction: Reproduction) -> dict[str, str]:
+def _evaluations(reproduction: Reproduction) -> dict[str, str]:
     return {PAPER: "Ours"} if reproduction.is_one_evaluation else HEADINGS
 
 
-def number(metric: str, value: float) -> str:
+def _number(metric: str, value: float) -> str:
     """Three decimals, where a paper's models differ."""
     if metric == "auroc" or 0 < min(value, 1 - value) < 1e-5:
-        return wording.score(metric, value)
+        return wording.format_score(metric, value)
     return f"{value:.3%}"
 
 
-def interval(metric: str, score: Score) -> str:
-    return " to ".join(number(metric, end) for end in score.interval or ())
+def _interval(metric: str, score: Score) -> str:
+    return " to ".join(_number(metric, end) for end in score.interval or ())
 
 
-def headline(reproduction: Reproduction) -> str:
+def _headline(reproduction: Reproduction) -> str:
     failed = sum(
         any(run.outcome.failure for run in finding.runs.values()) for finding in reproduction.findings
     )
     return f"The experiment of paper {reproduction.paper}" + (f"; {failed} failed" if failed else "")
 
 
-def facts(reproduction: Reproduction) -> Iterator[wording.Fact]:
+def _facts(reproduction: Reproduction) -> Iterator[wording.Fact]:
     yield "Paper", reproduction.citation
     yield "Its split", reproduction.split
-    for name, heading in evaluations(reproduction).items():
+    for name, heading in _evaluations(reproduction).items():
         if scored := next(
-            (outcome.assessment for outcome in outcomes_under(reproduction, name) if outcome.assessment), None
+            (outcome.assessment for outcome in _outcomes_under(reproduction, name) if outcome.assessment),
+            None,
         ):
             lead = "The paper's split is our evaluation too" if reproduction.is_one_evaluation else heading
             yield "Scored on" * (name == PAPER), f"{lead}: {wording.scored_on(scored)}"
@@ -89,7 +90,7 @@ def facts(reproduction: Reproduction) -> Iterator[wording.Fact]:
     yield "Settings", f"{settings} (seed {reproduction.seed})"
 
 
-def outcomes_under(reproduction: Reproduction, evaluation: str) -> list[Outcome]:
+def _outcomes_under(reproduction: Reproduction, evaluation: str) -> list[Outcome]:
     return [
         replace(finding.runs[evaluation].outcome, method=finding.variant) for finding in reproduction.findings
     ]
@@ -98,14 +99,14 @@ def outcomes_under(reproduction: Reproduction, evaluation: str) -> list[Outcome]
 def reproduction_summary(reproduction: Reproduction) -> RenderableType:
     """Without warnings and notes, which belong on standard error."""
     read = next(wording.data_facts(reproduction.data[PAPER], MOST_NAMES))
-    about = [*facts(reproduction), read, ("Data", reproduction.provenance.statement)]
-    parts: list[RenderableType] = [Text(headline(reproduction), "bold"), facts_table(about)]
+    about = [*_facts(reproduction), read, ("Data", reproduction.provenance.statement)]
+    parts: list[RenderableType] = [Text(_headline(reproduction), "bold"), facts_table(about)]
     for finding in reproduction.findings:
-        columns = list(lines(reproduction, finding))
-        is_floor = finding.variant in BASELINES
-        table = score_table(finding.variant + " (a floor)" * is_floor, [line.heading for line in columns])
-        for metric in reproduction.metrics[: 1 if is_floor else None]:
-            table.add_row(METRICS[metric], *(_cell(line, metric) for line in columns))
+        columns = list(_lines(reproduction, finding))
+        is_baseline = finding.variant in BASELINES
+        table = score_table(finding.variant + " (a floor)" * is_baseline, [line.heading for line in columns])
+        for metric in reproduction.metrics[: 1 if is_baseline else None]:
+            table.add_row(PAPER_METRICS[metric], *(_cell(line, metric) for line in columns))
         parts += ["", table]
         sources = [line.detail for line in columns if line.detail]
         parts += [Text(f"Published on {'; then on '.join(sources)}", "dim")] * bool(sources)
@@ -117,7 +118,7 @@ def reproduction_summary(reproduction: Reproduction) -> RenderableType:
 
 def _cell(line: Line, metric: str) -> str:
     if metric in line.scores:
-        return number(metric, line.scores[metric].value)
+        return _number(metric, line.scores[metric].value)
     return "failed" if line.failure else "" if line.detail else wording.UNDEFINED
 
 
@@ -139,19 +140,20 @@ def write_reproduction_page(reproduction: Reproduction, path: Path) -> None:
         path,
         result=reproduction,
         title=wording.listed([file.name for file in reproduction.data[PAPER].files], 2),
-        headline=headline(reproduction),
+        headline=_headline(reproduction),
         charted=True,
         charts=charts,
         outcomes=outcomes,
         wording=wording,
-        metric_names=METRICS,
-        floors=BASELINES,
-        about=facts(reproduction),
-        lines=lines,
-        number=number,
-        interval=interval,
+        metric_names=PAPER_METRICS,
+        baselines=BASELINES,
+        about=_facts(reproduction),
+        lines=_lines,
+        number=_number,
+        interval=_interval,
         evaluations={
-            heading: outcomes_under(reproduction, name) for name, heading in evaluations(reproduction).items()
+            heading: _outcomes_under(reproduction, name)
+            for name, heading in _evaluations(reproduction).items()
         },
         overview=_overview(reproduction),
         exhibits=list(_exhibits(reproduction)),
@@ -168,12 +170,12 @@ def _overview(reproduction: Reproduction) -> list[Chart]:
         found.append(_folds(findings))
     if "search" in reproduction.exhibits:
         found += [
-            _search(outcome.search) for outcome in outcomes_under(reproduction, PAPER) if outcome.search
+            _search(outcome.search) for outcome in _outcomes_under(reproduction, PAPER) if outcome.search
         ]
     if "roc" in reproduction.exhibits:
         found += [
             chart
-            for chart in charts.score_charts(outcomes_under(reproduction, PAPER))
+            for chart in charts.score_charts(_outcomes_under(reproduction, PAPER))
             if chart.title == "ROC"
         ]
     return [chart for chart in found if chart.figure["data"]]
@@ -182,16 +184,16 @@ def _overview(reproduction: Reproduction) -> list[Chart]:
 def _exhibits(reproduction: Reproduction) -> Iterator[tuple[Outcome, list[Chart]]]:
     """Each variant under the paper's split, with those of its curves that the paper draws."""
     endings = tuple(ending for name, ending in _CURVES.items() if name in reproduction.exhibits)
-    for outcome in outcomes_under(reproduction, PAPER):
+    for outcome in _outcomes_under(reproduction, PAPER):
         curves = [chart for chart in charts.outcome_charts(outcome) if chart.title.endswith(endings)]
         if outcome.assessment and outcome.method not in BASELINES:
             yield outcome, curves
 
 
-def _accuracies(reproduction: Reproduction, findings: list[Finding]) -> Chart:
+def _accuracies(reproduction: Reproduction, findings: list[VariantResult]) -> Chart:
     points: dict[str, dict[str, float]] = {}
     for finding in findings:
-        for line in lines(reproduction, finding):
+        for line in _lines(reproduction, finding):
             if "accuracy" in line.scores:
                 name = f"Published on {line.detail.partition(': ')[0]}" if line.detail else line.heading
                 points.setdefault(name, {})[finding.variant] = line.scores["accuracy"].value
@@ -207,7 +209,7 @@ def _accuracies(reproduction: Reproduction, findings: list[Finding]) -> Chart:
     return _by_variant("Accuracy", "published and ours; the axis does not start at 0", traces, findings)
 
 
-def _folds(findings: list[Finding]) -> Chart:
+def _folds(findings: list[VariantResult]) -> Chart:
     errors = [(finding.variant, error) for finding in findings for error in finding.runs[PAPER].fold_errors]
     traces = [_dots("Fold", errors, {"color": colour(BLUE, 0.5)})] if errors else []
     return _by_variant("Error rate by fold", "a dot for each fold of the paper's split", traces, findings)
@@ -233,13 +235,13 @@ def _dots(name: str, points: list[tuple[str, float]], marker: dict[str, Any]) ->
     }
 
 
-def _heatmap(findings: list[Finding], metrics: tuple[str, ...]) -> Chart:
+def _heatmap(findings: list[VariantResult], metrics: tuple[str, ...]) -> Chart:
     scored = {
         finding.variant: finding.runs[PAPER].scores for finding in findings if finding.runs[PAPER].scores
     }
     trace = {
         "type": "heatmap",
-        "x": [METRICS[name].replace(" ", "<br>") for name in metrics],
+        "x": [PAPER_METRICS[name].replace(" ", "<br>") for name in metrics],
         "y": list(scored),
         "z": [[scores[name].value for name in metrics] for scores in scored.values()],
         "texttemplate": "%{z:.2%}",
@@ -254,7 +256,9 @@ def _heatmap(findings: list[Finding], metrics: tuple[str, ...]) -> Chart:
     return Chart("Models by metric", "under the paper's split", chart)
 
 
-def _by_variant(title: str, caption: str, traces: list[dict[str, Any]], findings: list[Finding]) -> Chart:
+def _by_variant(
+    title: str, caption: str, traces: list[dict[str, Any]], findings: list[VariantResult]
+) -> Chart:
     names = [finding.variant for finding in reversed(findings)]
     chart = figure(traces, {"tickformat": ".4~%"}, {"type": "category", "categoryarray": names, "dtick": 1})
     chart["layout"]["legend"] |= {"traceorder": "normal"}

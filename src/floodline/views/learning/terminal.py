@@ -9,12 +9,12 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from floodline.learn.results import Assessment, Comparison, Evaluation, Outcome, Training
+from floodline.learn.results import Assessment, Comparison, LearningResult, Outcome
 from floodline.views.learning import wording
 from floodline.views.learning.outcomes import (
     LabelRow,
     label_rows,
-    methods_and_floors,
+    methods_and_baselines,
     outcomes_of,
     top_features,
 )
@@ -26,10 +26,10 @@ MOST_CLASSES = 4  # a wider confusion matrix does not fit 80 columns
 _BAR_WIDTH = 16
 
 
-def result_summary(result: Training | Evaluation | Comparison) -> RenderableType:
+def result_summary(result: LearningResult) -> RenderableType:
     """Without warnings and notes, which belong on standard error."""
     facts = [*wording.data_facts(result.data, MOST_NAMES), *wording.model_facts(result)]
-    parts: list[RenderableType] = [_text(wording.headline(result), "bold"), facts_table(facts)]
+    parts: list[RenderableType] = [_text(wording.result_headline(result), "bold"), facts_table(facts)]
     sections = _comparison(result) if isinstance(result, Comparison) else _outcome(outcomes_of(result)[0])
     for section in sections:
         parts += ["", section]
@@ -68,9 +68,11 @@ def _outcome(outcome: Outcome) -> Iterator[RenderableType]:
 def _metrics(assessment: Assessment) -> Table:
     table = score_table("Metric", ["Score"])
     table.add_column("95% interval", style="dim", overflow="fold")
-    for name, heading in wording.METRICS.items():
+    for name, heading in wording.METRIC_NAMES.items():
         table.add_row(
-            heading, _text(wording.metric(assessment, name), "bold"), wording.interval(assessment, name)
+            heading,
+            _text(wording.metric(assessment, name), "bold"),
+            wording.metric_interval(assessment, name),
         )
     for heading, text in wording.further_scores(assessment):
         table.add_row(heading, _text(text, "bold"))
@@ -109,18 +111,18 @@ def _features(features: Sequence[tuple[str, float, float]]) -> Table:
 
 
 def _comparison(comparison: Comparison) -> Iterator[RenderableType]:
-    headings = ["FPR" if name == "fpr" else wording.METRICS[name] for name in wording.COMPARED]
+    headings = ["FPR" if name == "fpr" else wording.METRIC_NAMES[name] for name in wording.COMPARED]
     table = score_table("Method", [*headings, "Fit", "Rows/s"])
     table.padding = (0, 0, 0, 1)  # nine columns in 80
     for figures in table.columns[1:]:
         figures.no_wrap = True
-    methods, floors = methods_and_floors(comparison)
+    methods, baselines = methods_and_baselines(comparison)
     for outcome in methods:
         table.add_row(*_compared(outcome))
-    if floors:
+    if baselines:
         table.add_row()
         table.add_row("Floors", style="bold")
-    for outcome in floors:
+    for outcome in baselines:
         table.add_row(*_compared(outcome), style="dim")
     yield table
     failed = [outcome for outcome in comparison.outcomes if outcome.failure is not None]

@@ -4,15 +4,15 @@ import math
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
 
-from floodline.learn.results import Assessment, Comparison, Data, Outcome, Search, Training
-from floodline.views.learning.outcomes import Result, methods_and_floors, outcomes_of
+from floodline.learn.results import Assessment, Comparison, Data, LearningResult, Outcome, Search, Training
+from floodline.views.learning.outcomes import methods_and_baselines, outcomes_of
 from floodline.views.wording import counted, duration, rate
 
 Fact = tuple[str, str]  # a heading, empty to go on under the last one, and its text
 
 UNDEFINED = "n/a"
 NO_SCORE = "These data allow no honest score."
-METRICS = {
+METRIC_NAMES = {
     "recall": "Recall",
     "fpr": "False positives",
     "precision": "Precision",
@@ -22,7 +22,7 @@ METRICS = {
     "fnr": "False negatives",
     "tnr": "True negatives",
 }
-COMPARED = tuple(METRICS)[:6]  # the other two follow from these
+COMPARED = tuple(METRIC_NAMES)[:6]  # the other two follow from these
 
 
 def percent(share: float | None) -> str:
@@ -34,7 +34,7 @@ def fraction(value: float | None) -> str:
     return _decimal(value, whole=1, places=4)
 
 
-def score(metric: str, value: float | None) -> str:
+def format_score(metric: str, value: float | None) -> str:
     return fraction(value) if metric == "auroc" else percent(value)
 
 
@@ -51,11 +51,11 @@ def _decimal(share: float | None, *, whole: int, places: int, unit: str = "") ->
 
 
 def metric(assessment: Assessment, name: str) -> str:
-    return score(name, getattr(assessment.metrics, name))
+    return format_score(name, getattr(assessment.metrics, name))
 
 
-def interval(assessment: Assessment, name: str) -> str:
-    return " to ".join(score(name, end) for end in assessment.intervals.get(name, ()))
+def metric_interval(assessment: Assessment, name: str) -> str:
+    return " to ".join(format_score(name, end) for end in assessment.intervals.get(name, ()))
 
 
 def further_scores(assessment: Assessment) -> Iterator[Fact]:
@@ -71,7 +71,7 @@ def unscored(outcome: Outcome) -> str:
     return "no score" if outcome.failure is None else "failed"
 
 
-def settings(outcome: Outcome) -> str:
+def settings_text(outcome: Outcome) -> str:
     return ", ".join(f"{name} = {value}" for name, value in outcome.settings.items())
 
 
@@ -84,11 +84,11 @@ def speed(assessment: Assessment) -> str:
     return rate(speed, "").strip() if math.isfinite(speed) else UNDEFINED
 
 
-def headline(result: Result) -> str:
+def result_headline(result: LearningResult) -> str:
     if isinstance(result, Comparison):
-        methods, floors = methods_and_floors(result)
+        methods, baselines = methods_and_baselines(result)
         failed = sum(outcome.failure is not None for outcome in result.outcomes)
-        compared = f"Compared {counted(len(methods), 'method')} with {counted(len(floors), 'floor')}"
+        compared = f"Compared {counted(len(methods), 'method')} with {counted(len(baselines), 'floor')}"
         return f"{compared}; {failed} failed" if failed else compared
     return f"{'Trained' if isinstance(result, Training) else 'Evaluated'} {result.manifest.method}"
 
@@ -122,7 +122,7 @@ def label_counts(data: Data) -> str:
     return ", ".join(f"{label} ({count:,})" for label, count in data.labels.items())
 
 
-def model_facts(result: Result) -> Iterator[Fact]:
+def model_facts(result: LearningResult) -> Iterator[Fact]:
     if not isinstance(result, Comparison):
         yield "Model", f"{result.model} (seed {result.manifest.seed})"
         yield from outcome_facts(outcomes_of(result)[0])

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from floodline.errors import InputError
-from floodline.learn.evaluation.reproductions.plan import DataSet, Experiment, Published, Variant
+from floodline.learn.evaluation.reproductions.plan import DataSet, ExperimentPlan, Published, Variant
 from floodline.learn.methods.registry import METHODS
 from floodline.tables.attack_names import DDOS_2019_ATTACKS
 
@@ -53,7 +53,7 @@ def _published(data_set: DataSet, source: str, metrics: Sequence[str], *percents
     return Published(data_set=data_set.name, source=source, values=values)
 
 
-_A = Experiment(
+_A = ExperimentPlan(
     data_sets=(_DDOS_2019_CLEANED, _UNSW),
     variants=tuple(
         Variant(
@@ -87,7 +87,7 @@ def _b(method: str, *percents: float) -> Variant:
     )
 
 
-_B = Experiment(
+_B = ExperimentPlan(
     data_sets=(_DDOS_2019,),
     variants=(
         _b("attention-rnn", 97.85, 97.80, 97.85, 97.77),
@@ -158,7 +158,7 @@ def _c_variants() -> Iterator[Variant]:
         )
 
 
-_C = Experiment(
+_C = ExperimentPlan(
     data_sets=(_FRIDAY,),
     variants=tuple(_c_variants()),
     split="four folds, with duplicates left in",
@@ -173,7 +173,7 @@ _C = Experiment(
     ),
 )
 
-_D = Experiment(
+_D = ExperimentPlan(
     data_sets=(_IDS_2017, _EDGE),
     variants=(
         Variant(
@@ -204,7 +204,7 @@ _PLAIN_SVM = (
     "svm:correlation=1,keeps_ungrouped=true,populations=0,drops_faulty=false,feature_set=z-scored,C=10"
 )
 
-_E = Experiment(
+_E = ExperimentPlan(
     data_sets=(_IOT,),
     variants=(
         _e("nb", "nb", 96.8, 95.9, 94.7, 95.3, 96.7),
@@ -224,7 +224,7 @@ EXPERIMENTS = {"A": _A, "B": _B, "C": _C, "D": _D, "E": _E}
 
 def paper_named(name: str) -> str:
     """The letter of a paper, from that letter or from one of its methods."""
-    letters = {method: listing.paper for method, listing in METHODS.items() if listing.paper}
+    letters = {method: entry.paper for method, entry in METHODS.items() if entry.paper}
     letter = letters.get(name.strip().lower(), name.strip().upper())
     if letter not in EXPERIMENTS:
         raise InputError(

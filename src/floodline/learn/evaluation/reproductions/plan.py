@@ -43,7 +43,7 @@ class Variant:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Experiment:
+class ExperimentPlan:
     data_sets: tuple[DataSet, ...]
     variants: tuple[Variant, ...]
     split: str  # in words

@@ -1,177 +1,157 @@
-"""`floodline.reproduce`: a paper's own experiment, under its split and under ours."""
+"""Runs a paper's own experiment, under its split and under ours, and writes the results."""
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import polars as pl
 
-from floodline.arguments import AnyPath, as_paths, as_words
 from floodline.errors import InputError
 from floodline.learn.data.splits import KFOLD, STRATIFIED
 from floodline.learn.evaluation.reproductions import sheets
 from floodline.learn.evaluation.reproductions.papers import EXPERIMENTS, paper_named
-from floodline.learn.evaluation.reproductions.plan import Experiment
-from floodline.learn.evaluation.reproductions.provenance import provenance
-from floodline.learn.evaluation.reproductions.results import OURS, PAPER, Finding, Reproduction, Run
+from floodline.learn.evaluation.reproductions.plan import ExperimentPlan
+from floodline.learn.evaluation.reproductions.results import (
+    OURS,
+    PAPER,
+    Reproduction,
+    Run,
+    VariantResult,
+    measures,
+    provenance,
+)
 from floodline.learn.methods.registry import BASELINES, PAPERS, needing_extras
+from floodline.learn.options import Options
 from floodline.learn.results import Outcome
 from floodline.learn.search.budget import Budget
 from floodline.output_files import FileKind, check_output, whole_file
 from floodline.tabular.write import write_table
 
 with needing_extras():
-    from floodline.learn.evaluation.reproductions.measures import measures
-    from floodline.learn.evaluation.setup import Options, Study, files_of, name_of, prepare_study
-    from floodline.learn.evaluation.training import effort_of, run_entrant
+    from floodline.learn.evaluation.setup import Experiment, describe_files, files_of, prepare_experiment
+    from floodline.learn.evaluation.training import budget_for, run_candidate
     from floodline.learn.methods.candidates import Candidate, candidates
-    from floodline.learn.methods.estimator import Method
 
 
-def reproduce(
+def reproduce_paper(
     paper: str,
-    tables: AnyPath | Iterable[AnyPath],
-    output: AnyPath,
+    tables: Sequence[Path],
+    folder: Path,
+    options: Options,
     *,
-    only: str | Iterable[str] = (),
-    grid: bool = False,
-    tell: Callable[[str], None] | None = None,
-    **options: Any,
+    only: Sequence[str],
+    grid: bool,
+    write_page: Callable[[Reproduction, Path], None],
+    tell: Callable[[str], None] | None,
 ) -> Reproduction:
-    """Run a paper's experiment, and write its tables and a page of figures into the folder `output`.
-
-    `paper` is a letter or one of its methods. `only` names the variants to run, and `grid` adds those that
-    lost in the paper. `options` are as for `compare`; those that choose a split leave the paper's alone.
-    Raises InputError, and writes nothing, for unusable input. A variant that fails is reported as failed.
-    """
-    letter, paths = paper_named(paper), as_paths(tables)
-    experiment, ours = EXPERIMENTS[letter], Options(**options)
+    letter = paper_named(paper)
+    plan, ours = EXPERIMENTS[letter], options
     if ours.kinds:
         raise InputError("the papers tell attack from benign, and name no kinds; `compare` can")
     if ours.trials is None and ours.budget is None:
-        ours = replace(ours, trials=experiment.trials)
-    effort, journals = effort_of(ours, tell)
-    variants = experiment.chosen(as_words(only), grid=grid)
-    files = _files(
-        Path(output), letter, experiment, [file for side in files_of(paths, ours) for file in side]
-    )
+        ours = replace(ours, trials=plan.trials)
+    budget, journals = budget_for(ours, tell)
+    variants = plan.chosen(only, grid=grid)
+    files = _files(folder, letter, plan, [file for side in files_of(tables, ours) for file in side])
 
-    theirs = replace(ours, test=(), sequences=False, **experiment.options)
-    plans = {
+    theirs = replace(ours, test=(), sequences=False, **plan.options)
+    setups = {
         PAPER: (theirs, [variant.method_in_paper or variant.method for variant in variants]),
         OURS: (ours, [variant.method for variant in variants]),
     }
-    fields = {name: candidates(titles, chosen) for name, (chosen, titles) in plans.items()}
-    studies = {name: _study(paths, chosen, fields[name]) for name, (chosen, _) in plans.items()}
-    is_one = studies[OURS].split.name == STRATIFIED and plans[PAPER] == (
-        replace(ours, split=STRATIFIED),
-        plans[OURS][1],
-    )
-    runner = _Runner(experiment, studies, [PAPER] if is_one else [PAPER, OURS])
-    floors = candidates(BASELINES, Options(seed=ours.seed))
-    # The floors go first, so that the variants can share all the time that is left.
-    of_floors = [
-        Finding(
-            floor.title, (), runner.runs(floor.title, dict.fromkeys(plans, floor), Budget(tell=effort.tell))
-        )
-        for floor in floors
-    ]
-    origin, findings = provenance(experiment, studies[PAPER].data), []
+    methods = {name: candidates(titles, chosen) for name, (chosen, titles) in setups.items()}
+    experiments = {name: _prepared(tables, chosen, methods[name]) for name, (chosen, _) in setups.items()}
+    same_as_ours = replace(ours, split=STRATIFIED), setups[OURS][1]
+    is_one = experiments[OURS].split.name == STRATIFIED and setups[PAPER] == same_as_ours
+    runner = _Runner(plan, experiments, [PAPER] if is_one else [PAPER, OURS])
+    # The baselines go first, so that the variants can share all the time that is left.
+    baselines = []
+    for baseline in candidates(BASELINES, Options(seed=ours.seed)):
+        runs = runner.runs(baseline.title, dict.fromkeys(setups, baseline), Budget(tell=budget.tell))
+        baselines.append(VariantResult(baseline.title, (), runs))
+    origin, findings = provenance(plan, experiments[PAPER].data), []
     for place, variant in enumerate(variants):
-        field = {name: fields[name][place] for name in plans}
-        published = tuple(
-            published for published in variant.published if origin.data_set in (None, published.data_set)
-        )
-        runs = runner.runs(variant.name, field, effort.share(len(variants) - place))
-        findings.append(Finding(variant.name, published, runs))
+        by_evaluation = {name: methods[name][place] for name in setups}
+        published = tuple(row for row in variant.published if origin.data_set in (None, row.data_set))
+        runs = runner.runs(variant.name, by_evaluation, budget.share(len(variants) - place))
+        findings.append(VariantResult(variant.name, published, runs))
 
     reproduction = Reproduction(
         paper=letter,
         citation=PAPERS[letter],
         provenance=origin,
-        split=experiment.split,
+        split=plan.split,
         is_one_evaluation=is_one,
         has_paper_settings=ours.paper_settings,
         seed=ours.seed,
-        data={name: study.data for name, study in studies.items()},
-        metrics=experiment.metrics,
-        exhibits=experiment.exhibits,
-        findings=(*findings, *of_floors),
-        notes=experiment.notes,
-        warnings=studies[OURS].warnings,
+        data={name: experiment.data for name, experiment in experiments.items()},
+        metrics=plan.metrics,
+        exhibits=plan.exhibits,
+        findings=(*findings, *baselines),
+        notes=plan.notes,
+        warnings=experiments[OURS].warnings,
         files=tuple(files.values()),
     )
-    _write(reproduction, files, runner.suspicious)
+    _write(reproduction, files, runner.suspicious, write_page)
     journals.remove()
     return reproduction
 
 
-def _study(paths: list[Path], options: Options, field: Sequence[Candidate]) -> Study:
-    study = prepare_study(
-        paths, options, [entrant.method for entrant in field if isinstance(entrant.method, Method)]
-    )
-    if not study.split.parts:
-        raise InputError(
-            f"{name_of(study.data.files)}: too small for the experiment: {study.split.description}"
-        )
-    return study
+def _prepared(tables: Sequence[Path], options: Options, methods: Sequence[Candidate]) -> Experiment:
+    experiment = prepare_experiment(tables, options, methods)
+    if not experiment.split.parts:
+        files, cause = describe_files(experiment.data.files), experiment.split.description
+        raise InputError(f"{files}: too small for the experiment: {cause}")
+    return experiment
 
 
 class _Runner:
     """Runs variants, and keeps the rows that they flag where the paper logs those."""
 
-    def __init__(self, experiment: Experiment, studies: dict[str, Study], evaluations: list[str]) -> None:
-        self._experiment, self._studies, self._evaluations = experiment, studies, evaluations
+    def __init__(
+        self, plan: ExperimentPlan, experiments: dict[str, Experiment], evaluations: list[str]
+    ) -> None:
+        self._plan, self._experiments, self._evaluations = plan, experiments, evaluations
         self.suspicious: list[pl.DataFrame] = []
 
-    def runs(self, variant: str, field: dict[str, Candidate], effort: Budget) -> dict[str, Run]:
+    def runs(self, variant: str, by_evaluation: dict[str, Candidate], budget: Budget) -> dict[str, Run]:
         runs = {}
         for place, name in enumerate(self._evaluations):
-            own = effort.share(len(self._evaluations) - place).about(name.replace("_", " "))
+            own = budget.share(len(self._evaluations) - place).about(name.replace("_", " "))
             try:
-                runs[name] = self._run(field[name]._replace(title=variant), name, own)
+                runs[name] = self._run(by_evaluation[name]._replace(title=variant), name, own)
             except InputError as error:
                 runs[name] = Run(Outcome(method=variant, failure=str(error)))
-        return {name: runs.get(name, runs[PAPER]) for name in self._studies}
+        return {name: runs.get(name, runs[PAPER]) for name in self._experiments}
 
-    def _run(self, entrant: Candidate, evaluation: str, effort: Budget) -> Run:
-        if isinstance(entrant.method, InputError):
-            raise entrant.method
-        if not effort.seconds_left:
+    def _run(self, candidate: Candidate, evaluation: str, budget: Budget) -> Run:
+        exhibits = () if candidate.loaded().is_baseline else self._plan.exhibits
+        if not budget.seconds_left:
             raise InputError("the budget was used up before its turn")
-        study, exhibits = (
-            self._studies[evaluation],
-            () if entrant.method.is_floor else self._experiment.exhibits,
-        )
-        result = run_entrant(entrant, study, effort, to_save=False, by_size="sizes" in exhibits)
-        split, verdicts, assessment = study.split, result.verdicts, result.outcome.assessment
+        experiment = self._experiments[evaluation]
+        result = run_candidate(candidate, experiment, budget, to_save=False, by_size="sizes" in exhibits)
+        split, verdicts, assessment = experiment.split, result.verdicts, result.outcome.assessment
         assert verdicts is not None
         assert assessment is not None
         if "suspicious" in exhibits and evaluation == PAPER:
             self.suspicious.append(
-                sheets.suspicious(entrant.title, study.task.examples, split.test_rows, verdicts)
+                sheets.suspicious(candidate.title, experiment.task.examples, split.test_rows, verdicts)
             )
         is_wrong = (verdicts.labels != 0) != (verdicts.classes != 0)
         by_part = np.split(is_wrong, np.cumsum([len(part.test) for part in split.parts[:-1]], dtype=int))
-        errors = tuple(float(scores.mean()) for scores in by_part) if split.name == KFOLD else ()
+        errors = tuple(float(wrong.mean()) for wrong in by_part) if split.name == KFOLD else ()
         scores = measures(assessment, errors)
-        return Run(
-            result.outcome,
-            {name: scores[name] for name in self._experiment.metrics if name in scores},
-            errors,
-        )
+        in_paper = {name: scores[name] for name in self._plan.metrics if name in scores}
+        return Run(result.outcome, in_paper, errors)
 
 
-def _files(folder: Path, letter: str, experiment: Experiment, inputs: list[Path]) -> dict[str, Path]:
+def _files(folder: Path, letter: str, plan: ExperimentPlan, inputs: list[Path]) -> dict[str, Path]:
     """What will be written, the page first. Refuses now what would fail after hours of training."""
-    stem, names = (
-        f"paper-{letter.lower()}",
-        ["scores", *(exhibit for exhibit in experiment.exhibits if exhibit in sheets.SHEETS)],
-    )
+    stem = f"paper-{letter.lower()}"
+    names = ["scores", *(exhibit for exhibit in plan.exhibits if exhibit in sheets.SHEETS)]
     files = {"page": folder / f"{stem}.html"} | {name: folder / f"{stem}-{name}.csv" for name in names}
     if os.path.lexists(folder) and not folder.is_dir():
         raise InputError(f"{folder}: cannot write here: it is not a folder")
@@ -180,22 +160,24 @@ def _files(folder: Path, letter: str, experiment: Experiment, inputs: list[Path]
     return files
 
 
-def _write(reproduction: Reproduction, files: dict[str, Path], suspicious: list[pl.DataFrame]) -> None:
+def _write(
+    reproduction: Reproduction,
+    files: dict[str, Path],
+    suspicious: list[pl.DataFrame],
+    write_page: Callable[[Reproduction, Path], None],
+) -> None:
     """No file is replaced until all are ready."""
-    from floodline.views.learning.reproduction import write_reproduction_page
-
     folder = files["page"].parent
     is_new = not folder.exists()
     try:
         folder.mkdir(exist_ok=True)
         with ExitStack() as drafts:
             draft = {name: drafts.enter_context(whole_file(path)) for name, path in files.items()}
-            write_table([sheets.scores(reproduction)], draft["scores"])
+            write_table([sheets.scores_table(reproduction)], draft["scores"])
             for name in files.keys() & sheets.SHEETS:
-                write_table(
-                    suspicious if name == "suspicious" else [sheets.details(reproduction, name)], draft[name]
-                )
-            write_reproduction_page(reproduction, draft["page"])
+                frames = suspicious if name == "suspicious" else [sheets.exhibit_table(reproduction, name)]
+                write_table(frames, draft[name])
+            write_page(reproduction, draft["page"])
     except OSError as error:
         raise InputError(f"{folder}: cannot write here: {error.strerror or error}") from error
     finally:

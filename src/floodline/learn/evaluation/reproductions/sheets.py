@@ -7,27 +7,27 @@ import numpy as np
 import polars as pl
 
 from floodline.learn.data.examples import Examples, Indexes
-from floodline.learn.evaluation.reproductions.results import Finding, Reproduction, Run, Score
+from floodline.learn.evaluation.reproductions.results import Reproduction, Run, Score, VariantResult
 from floodline.learn.evaluation.scores import Verdicts
 from floodline.learn.results import Outcome
 
-Row = dict[str, object]
+_Row = dict[str, object]
 
 _MOST_SUSPICIOUS = 100_000  # of each variant
 
 
-def scores(reproduction: Reproduction) -> pl.DataFrame:
+def scores_table(reproduction: Reproduction) -> pl.DataFrame:
     """A row for each variant, metric and data set with published numbers."""
     rows = [row for finding in reproduction.findings for row in _score_rows(reproduction, finding)]
     return pl.DataFrame(rows, infer_schema_length=None)
 
 
-def _score_rows(reproduction: Reproduction, finding: Finding) -> Iterator[Row]:
+def _score_rows(reproduction: Reproduction, finding: VariantResult) -> Iterator[_Row]:
     failures = dict.fromkeys(run.outcome.failure for run in finding.runs.values() if run.outcome.failure)
     for published in finding.published or [None]:
         for metric in reproduction.metrics:
             theirs = published if published and metric in published.values else None
-            row: Row = {"variant": finding.variant, "metric": metric}
+            row: _Row = {"variant": finding.variant, "metric": metric}
             score = Score(theirs.values[metric], theirs.intervals.get(metric)) if theirs else None
             row |= _cells("published", score)
             for name, run in finding.runs.items():
@@ -40,31 +40,31 @@ def _score_rows(reproduction: Reproduction, finding: Finding) -> Iterator[Row]:
             }
 
 
-def _cells(name: str, score: Score | None) -> Row:
+def _cells(name: str, score: Score | None) -> _Row:
     low, high = (score and score.interval) or (None, None)
     return {name: score and score.value, f"{name}_low": low, f"{name}_high": high}
 
 
-def _confusion(outcome: Outcome) -> Iterator[Row]:
+def _confusion(outcome: Outcome) -> Iterator[_Row]:
     if outcome.assessment:
         confusion = outcome.assessment.confusion
         for label, (spared, flagged) in zip(confusion.labels, confusion.counts, strict=True):
             yield {"label": label, "as_benign": spared, "as_attack": flagged}
 
 
-def _roc(outcome: Outcome) -> Iterator[Row]:
+def _roc(outcome: Outcome) -> Iterator[_Row]:
     return (
         {"fpr": fpr, "recall": recall}
         for fpr, recall in (outcome.assessment.roc if outcome.assessment else ())
     )
 
 
-def _trials(outcome: Outcome) -> Iterator[Row]:
+def _trials(outcome: Outcome) -> Iterator[_Row]:
     for number, trial in enumerate(outcome.search.trials if outcome.search else (), 1):
         yield {"trial": number, "validation_error": trial.error, **trial.settings}
 
 
-_DETAILS: dict[str, Callable[[Run], Iterable[Row]]] = {
+_DETAILS: dict[str, Callable[[Run], Iterable[_Row]]] = {
     "confusion": lambda run: _confusion(run.outcome),
     "roc": lambda run: _roc(run.outcome),
     "search": lambda run: _trials(run.outcome),
@@ -75,7 +75,7 @@ _DETAILS: dict[str, Callable[[Run], Iterable[Row]]] = {
 SHEETS = (*_DETAILS, "suspicious")  # the exhibits that are tables too
 
 
-def details(reproduction: Reproduction, exhibit: str) -> pl.DataFrame:
+def exhibit_table(reproduction: Reproduction, exhibit: str) -> pl.DataFrame:
     """The numbers behind a figure."""
     rows = [
         {"variant": finding.variant, "evaluation": evaluation, **row}

@@ -48,7 +48,7 @@ def device() -> torch.device:
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
-def train(
+def train_network(
     network: nn.Module, rows: TrainingRows, validation: TrainingRows, schedule: Schedule, context: Context
 ) -> list[Round]:
     """Call it inside `seeded`. The network ends on the CPU, ready to predict."""
@@ -87,11 +87,8 @@ def _epoch(
     deadline: float,
 ) -> tuple[float, float]:
     network.train()
-    matrices = (
-        [parameter for parameter in network.parameters() if parameter.ndim > 1]
-        if schedule.l1 or schedule.l2
-        else []
-    )
+    is_penalised = schedule.l1 or schedule.l2
+    matrices = [weights for weights in network.parameters() if is_penalised and weights.ndim > 1]
     batches = torch.split(
         torch.randperm(len(rows)), min(schedule.batch_size, -(-len(rows) // _FEWEST_BATCHES))
     )
@@ -104,7 +101,7 @@ def _epoch(
         losses, right = _losses(network(*as_inputs(batch.values, batch.present, device())), batch)
         loss = losses.mean() / mean_weight
         penalty = sum(
-            schedule.l1 * matrice.abs().sum() + schedule.l2 * matrice.square().sum() for matrice in matrices
+            schedule.l1 * matrix.abs().sum() + schedule.l2 * matrix.square().sum() for matrix in matrices
         )
         optimiser.zero_grad()
         (loss + penalty).backward()  # type: ignore[no-untyped-call]
@@ -127,12 +124,10 @@ def _losses(logits: Tensor, rows: TrainingRows) -> tuple[Tensor, Tensor]:
 
 
 def _score(network: nn.Module, rows: TrainingRows) -> tuple[float, float]:
-    losses, right = _losses(
-        torch.from_numpy(outputs(network.eval(), rows.values, rows.present, device())), rows
-    )
-    return float(losses.sum()) / (len(rows) if rows.weights is None else float(rows.weights.sum())), float(
-        right.mean()
-    )
+    logits = torch.from_numpy(outputs(network.eval(), rows.values, rows.present, device()))
+    losses, right = _losses(logits, rows)
+    weight = len(rows) if rows.weights is None else float(rows.weights.sum())
+    return float(losses.sum()) / weight, float(right.mean())
 
 
 def as_inputs(

@@ -1,15 +1,47 @@
-"""A method that is a preparation and one network."""
+"""The base class of methods that are a preparation and one network, and the network's export to ONNX."""
 
+import io
+import warnings
+from collections.abc import Sequence
 from typing import ClassVar
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
+from floodline.learn.export.graphs import OPERATOR_SETS
 from floodline.learn.methods.estimator import Context, Method, TrainingRows, settings
 from floodline.learn.methods.networks import loop
-from floodline.learn.methods.networks.export import WithSoftmax, network_graph
 from floodline.learn.methods.networks.layers import Shape
+from floodline.model.graph import INPUT, OUTPUT, PRESENT
 from floodline.model.predictor import Probabilities
 from floodline.model.preparation import Values
+
+
+class WithSoftmax(nn.Module):
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, *inputs: Tensor) -> Tensor:
+        return torch.softmax(self.network(*inputs), dim=1)
+
+
+def network_graph(network: nn.Module, example: Sequence[Tensor], output: str = OUTPUT) -> bytes:
+    """`example` needs two rows or more, or the graph may be fixed to one."""
+    names, file = [INPUT, PRESENT][: len(example)], io.BytesIO()
+    # The tracing exporter keeps recurrent layers whole, takes under a second, and writes no side file.
+    with warnings.catch_warnings(action="ignore"):
+        torch.onnx.export(
+            network.eval(),
+            tuple(example),
+            file,  # type: ignore[arg-type]
+            dynamo=False,
+            opset_version=OPERATOR_SETS[""],
+            input_names=names,
+            output_names=[output],
+            dynamic_axes={name: {0: "rows"} for name in (*names, output)},
+        )
+    return file.getvalue()
 
 
 @settings
@@ -49,7 +81,7 @@ class NetworkMethod(Method):
         steps = 1 if prepared.present is None else prepared.present.shape[1]
         with loop.seeded(self.random_state):
             self.network_ = self._network(Shape(steps, prepared.values.shape[-1], len(self.classes_)))
-            self.rounds_ = loop.train(self.network_, prepared, validation, self._schedule(), context)
+            self.rounds_ = loop.train_network(self.network_, prepared, validation, self._schedule(), context)
 
     def _probabilities(self, prepared: Values, present: Values | None) -> Probabilities:
         return loop.outputs(WithSoftmax(self.network_), prepared, present)

@@ -14,7 +14,7 @@ from floodline.model.graph import INPUT
 
 
 @settings
-class Forest(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+class RandomForest(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     trees: int = 40
     splits: int = 64  # at most, in each tree
     features_per_split: float = 0.2  # as a share of all

@@ -9,9 +9,9 @@ from sklearn.neighbors import NearestNeighbors
 from floodline.errors import InputError
 from floodline.learn.data.examples import Indexes
 from floodline.learn.methods.estimator import settings
-from floodline.learn.methods.shallow.softmax import Doubles, Piece, SoftmaxModel
+from floodline.learn.methods.shallow.softmax import Doubles, SoftmaxModel, Subgraph
 
-METRICS = ("euclidean", "cosine", "correlation", "mahalanobis")
+DISTANCES = ("euclidean", "cosine", "correlation", "mahalanobis")
 WEIGHTINGS = {"equal": 0.0, "inverse": -0.5, "squared-inverse": -1.0}  # powers of the squared distance
 
 _BY_ANGLE = ("cosine", "correlation")
@@ -29,9 +29,9 @@ class Neighbours(SoftmaxModel):
     weighting: Literal["equal", "inverse", "squared-inverse"] = "inverse"
 
     def _fit(self, values: Doubles, classes: Indexes, weights: Doubles) -> None:
-        if self.k < 1 or self.metric not in METRICS or self.weighting not in WEIGHTINGS:
+        if self.k < 1 or self.metric not in DISTANCES or self.weighting not in WEIGHTINGS:
             raise InputError(
-                f"nearest neighbours need a k of 1 or more, a metric out of {', '.join(METRICS)}, "
+                f"nearest neighbours need a k of 1 or more, a metric out of {', '.join(DISTANCES)}, "
                 f"and a weighting out of {', '.join(WEIGHTINGS)}"
             )
         self.map_ = self._map(values)
@@ -58,10 +58,10 @@ class Neighbours(SoftmaxModel):
 
     def _terms(self, values: Doubles) -> Doubles:
         distances, nearest = self.index_.kneighbors(self._mapped(values))
-        says = (distances**2 + _NEAREST) ** WEIGHTINGS[self.weighting]
-        return np.asarray(np.log(np.einsum("rk,rkc->rc", says, self.votes_[nearest])))
+        influence = (distances**2 + _NEAREST) ** WEIGHTINGS[self.weighting]
+        return np.asarray(np.log(np.einsum("rk,rkc->rc", influence, self.votes_[nearest])))
 
-    def _term_nodes(self) -> Piece:
+    def _term_nodes(self) -> Subgraph:
         node, points = helper.make_node, "directions" if self.metric in _BY_ANGLE else "mapped"
         nodes = [node("MatMul", ["values", "map"], ["mapped"])]
         if self.metric in _BY_ANGLE:

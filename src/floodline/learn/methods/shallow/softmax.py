@@ -1,6 +1,6 @@
 """Models whose probabilities are a softmax over weighted terms of a row.
 
-They reckon in 64 bits, in the graph too: their terms are large and nearly cancel.
+They compute in 64 bits, in the graph too: their terms are large and nearly cancel.
 """
 
 from typing import Any, Self, TypeAlias
@@ -16,7 +16,7 @@ from floodline.learn.export.graphs import serialised
 from floodline.model.graph import INPUT, OUTPUT
 
 Doubles: TypeAlias = NDArray[np.float64]
-Piece: TypeAlias = tuple[list[NodeProto], dict[str, NDArray[Any]]]  # of a graph: its nodes and constants
+Subgraph: TypeAlias = tuple[list[NodeProto], dict[str, NDArray[Any]]]  # of a graph: its nodes and constants
 
 _ROWS_AT_A_TIME = 256
 
@@ -43,7 +43,7 @@ class SoftmaxModel(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def graph(self) -> bytes:
         return serialised(*self.piece(OUTPUT), self.n_features_in_, len(self.classes_))
 
-    def piece(self, output: str) -> Piece:
+    def piece(self, output: str) -> Subgraph:
         """From the graph's input to probabilities named `output`, which starts all its other names."""
         nodes, constants = self._term_nodes()
         nodes = [
@@ -64,7 +64,7 @@ class SoftmaxModel(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def _terms(self, values: Doubles) -> Doubles:
         raise NotImplementedError
 
-    def _term_nodes(self) -> Piece:
+    def _term_nodes(self) -> Subgraph:
         """The same as `_terms`, from "values" to "terms"."""
         raise NotImplementedError
 

@@ -16,15 +16,15 @@ from sklearn.svm import SVC
 
 from floodline.errors import InputError
 from floodline.learn.data.examples import Indexes
-from floodline.learn.data.splits import deal
+from floodline.learn.data.splits import assign_folds
 from floodline.learn.methods.estimator import settings
-from floodline.learn.methods.shallow.softmax import Doubles, Piece, SoftmaxModel, in_parts
+from floodline.learn.methods.shallow.softmax import Doubles, SoftmaxModel, Subgraph, in_parts
 
 _DEGREES = {"quadratic": 2, "cubic": 3}
 _KERNELS = ("linear", *_DEGREES, "rbf")
 _FOLDS = 3
 _STEPS_A_ROW = 50  # bounds the solver, which a large C on noisy rows keeps going for minutes
-_FAINTEST = -200.0  # exponent: below it, subnormal numbers would slow everything down
+_LOWEST_EXPONENT = -200.0  # exponent: below it, subnormal numbers would slow everything down
 
 
 @settings
@@ -47,8 +47,8 @@ class KernelSvm(SoftmaxModel):
         some = np.union1d(order[: self.max_rows], one_of_each)
         values, classes, weights = values[some], classes[some], weights[some]
         self.gamma_ = self.gamma or 1 / values.shape[1]
-        fold = deal(np.arange(len(values)), classes, _FOLDS, rng)
-        margins = np.zeros((len(values), len(self._contests())))
+        fold = assign_folds(np.arange(len(values)), classes, _FOLDS, rng)
+        margins = np.zeros((len(values), len(self._binary_problems())))
         for is_held in (fold == number for number in np.unique(fold)):
             self._solve(values[~is_held], classes[~is_held], weights[~is_held])
             held = [self._terms(part) @ self.weights_ for part in in_parts(values[is_held])]
@@ -57,7 +57,7 @@ class KernelSvm(SoftmaxModel):
         slopes, offsets = _calibration(margins, classes, weights)
         self.weights_, self.offsets_ = self.weights_ @ slopes, self.offsets_ @ slopes + offsets
 
-    def _contests(self) -> list[tuple[int, list[int]]]:
+    def _binary_problems(self) -> list[tuple[int, list[int]]]:
         """Each machine's class, and those that it is set against."""
         every = range(len(self.classes_))
         if self.multiclass == "ovr" and len(every) > 2:
@@ -66,9 +66,9 @@ class KernelSvm(SoftmaxModel):
 
     def _solve(self, values: Doubles, classes: Indexes, weights: Doubles) -> None:
         """Leaves the weights that give each machine's margin. The machines share their support vectors."""
-        contests = self._contests()
-        duals, self.offsets_ = np.zeros((len(values), len(contests))), np.zeros(len(contests))
-        for place, (one, others) in enumerate(contests):
+        problems = self._binary_problems()
+        duals, self.offsets_ = np.zeros((len(values), len(problems))), np.zeros(len(problems))
+        for place, (one, others) in enumerate(problems):
             rows = np.flatnonzero(np.isin(classes, [one, *others]) & (weights > 0))
             if len(np.unique(is_it := classes[rows] == one)) < 2:
                 continue
@@ -100,9 +100,9 @@ class KernelSvm(SoftmaxModel):
         if self.kernel in _DEGREES:
             return np.asarray(inside * inside * (inside if self.kernel == "cubic" else 1))
         inside -= self.gamma_ * (values**2).sum(axis=1, keepdims=True)
-        return np.asarray(np.exp(inside.clip(_FAINTEST, 0, out=inside), out=inside))
+        return np.asarray(np.exp(inside.clip(_LOWEST_EXPONENT, 0, out=inside), out=inside))
 
-    def _term_nodes(self) -> Piece:
+    def _term_nodes(self) -> Subgraph:
         if self.kernel == "linear":
             return [helper.make_node("Identity", ["values"], ["terms"])], {}
         nodes = [helper.make_node("Gemm", ["values", "vectors", "shifts"], ["inside"])]
@@ -117,7 +117,7 @@ class KernelSvm(SoftmaxModel):
             helper.make_node("Clip", ["exponent", "faintest", "zero"], ["bounded"]),
             helper.make_node("Exp", ["bounded"], ["terms"]),
         ]
-        numbers = {"gamma": self.gamma_, "faintest": _FAINTEST, "zero": 0}
+        numbers = {"gamma": self.gamma_, "faintest": _LOWEST_EXPONENT, "zero": 0}
         return nodes, constants | {name: np.array(number, float) for name, number in numbers.items()}
 
 

@@ -15,15 +15,15 @@ from floodline.errors import InputError
 from floodline.learn.data.examples import WINDOWS
 from floodline.learn.methods.estimator import Context, MethodFailedError, TrainingRows, settings
 from floodline.learn.methods.networks.layers import Shape
+from floodline.learn.methods.settings import Space
 from floodline.learn.methods.stages import BELOW_ALL
-from floodline.learn.papers.attention.encoder import Encoder
+from floodline.learn.papers.attention.bert import Encoder
 from floodline.learn.papers.attention.pretrained import Pretrained, load_pretrained
-from floodline.learn.papers.attention.recipe import PAPER_SCHEDULE, Scheduled
-from floodline.learn.spaces import Space
+from floodline.learn.papers.attention.recipe import PAPER_SCHEDULE, ScheduledMethod
 from floodline.model.manifest import MAX_TOKENS, MIN_TOKENS, Text
 from floodline.model.predictor import Predictor, Probabilities
 from floodline.model.preparation import Step, Values
-from floodline.model.wording import PADDING, TEXTS_AT_A_TIME, UNKNOWN, Wording, written
+from floodline.model.text import PADDING, TEXTS_AT_A_TIME, UNKNOWN_WORD, TextEncoder, row_as_text
 
 _PART_OF_A_NUMBER = re.compile(r"(##)?[0-9e.+-]+")
 _SPARE_TOKENS = 8  # for numbers that are longer than any in training
@@ -57,7 +57,7 @@ class TextBert(nn.Module):
 
 
 @settings
-class BertText(Scheduled):
+class BertText(ScheduledMethod):
     takes_sequences: ClassVar[bool] = False
     space: ClassVar[Space] = {
         "learning_rate": (5e-4, 1e-4, 2e-5),
@@ -107,13 +107,13 @@ class BertText(Scheduled):
 
     def _train(self, prepared: TrainingRows, context: Context) -> None:
         self._pretrained = load_pretrained(self.pretrained)
-        self.wording_ = self._wording(prepared.values)
+        self.text_encoder_ = self._text_encoder(prepared.values)
         super()._train(self._as_tokens(prepared), context)
         del self._pretrained
 
-    def _wording(self, values: Values) -> Wording:
+    def _text_encoder(self, values: Values) -> TextEncoder:
         tokenizer = self._pretrained.tokenizer
-        texts = list({written(self.names_, row) for row in values.tolist()})
+        texts = list({row_as_text(self.names_, row) for row in values.tolist()})
         longest = max(map(len, tokenizer.encode_batch_fast(texts)))
         most = min(MAX_TOKENS, self._pretrained.model.config.max_position_embeddings)
         if longest > most:
@@ -121,11 +121,11 @@ class BertText(Scheduled):
                 f"rows as text take {longest:,} tokens, and the limit is {most}; lower the setting features"
             )
         tokens = int(np.clip(longest + (0 if self.levels else _SPARE_TOKENS), MIN_TOKENS, most))
-        return Wording(Text(self.names_, tokens), tokenizer.to_str().encode())
+        return TextEncoder(Text(self.names_, tokens), tokenizer.to_str().encode())
 
     def _as_tokens(self, rows: TrainingRows) -> TrainingRows:
         """Rows of one text and class become one, weighted by the root of their number."""
-        tokens, places = self.wording_.tokens(rows.values)
+        tokens, places = self.text_encoder_.tokens(rows.values)
         pairs, merged = np.unique(places * len(self.classes_) + rows.classes, return_inverse=True)
         texts, classes = np.divmod(pairs, len(self.classes_))
         return TrainingRows(tokens[texts], classes, np.sqrt(np.bincount(merged, rows.weights)))
@@ -139,16 +139,16 @@ class BertText(Scheduled):
         numeric = {
             number for token, number in tokenizer.get_vocab().items() if _PART_OF_A_NUMBER.fullmatch(token)
         }
-        named = tokenizer.encode(" ".join([*self.names_, UNKNOWN, "inf"])).ids
+        named = tokenizer.encode(" ".join([*self.names_, UNKNOWN_WORD, "inf"])).ids
         return TextBert(self, self._pretrained, sorted({0, *numeric, *named}), shape)
 
     def _probabilities(self, prepared: Values, present: Values | None) -> Probabilities:
-        tokens, places = self.wording_.tokens(prepared)
+        tokens, places = self.text_encoder_.tokens(prepared)
         return super()._probabilities(tokens, None)[places]
 
     def export(self) -> Predictor:
         predictor = super().export()
-        return Predictor(predictor.preparation, predictor.graph, self.wording_)
+        return Predictor(predictor.preparation, predictor.graph, self.text_encoder_)
 
 
 def _quantile_bands(rows: TrainingRows, levels: int) -> Step:

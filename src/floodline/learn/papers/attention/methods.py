@@ -7,8 +7,8 @@ from torch import Tensor, nn
 
 from floodline.learn.methods.estimator import settings
 from floodline.learn.methods.networks.layers import CELLS, Shape, Steps, last_states
-from floodline.learn.papers.attention.recipe import OnNumbers
-from floodline.learn.spaces import Space
+from floodline.learn.methods.settings import Space
+from floodline.learn.papers.attention.recipe import NumericMethod
 
 _OLDEST_SCORE = -4.0
 _MOST_UNITS = 4096
@@ -51,7 +51,7 @@ class RecurrentNetwork(nn.Module):
 
 
 @settings
-class AttentionRnn(OnNumbers):
+class AttentionRnn(NumericMethod):
     cell: ClassVar[str] = "rnn"
     both_ways: ClassVar[bool] = False
     reads_every_step: ClassVar[bool] = True
@@ -90,7 +90,7 @@ class DenseNetwork(nn.Sequential):
 
 
 @settings
-class Dense(OnNumbers):
+class Dense(NumericMethod):
     space: ClassVar[Space] = {
         "units": (128, 64, 256),
         "layers": (2, 3),

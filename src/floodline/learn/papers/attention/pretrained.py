@@ -7,7 +7,7 @@ from typing import Any
 
 from floodline.errors import InputError
 from floodline.learn.methods.registry import needing_extras
-from floodline.learn.papers.attention.encoder import Layer
+from floodline.learn.papers.attention.bert import EncoderLayer
 
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"  # read when the hub's client is first imported
 
@@ -29,11 +29,11 @@ class Pretrained:
     model: Any  # transformers.BertModel
     tokenizer: Any  # tokenizers.Tokenizer
 
-    def layers(self, count: int | None, dropout: float) -> list[Layer]:
+    def layers(self, count: int | None, dropout: float) -> list[EncoderLayer]:
         """The lowest so many, around the pretrained weights."""
         config, layers = self.model.config, []
         for source in self.model.encoder.layer[:count]:
-            layer = Layer(
+            layer = EncoderLayer(
                 config.hidden_size,
                 config.num_attention_heads,
                 config.intermediate_size,

@@ -23,7 +23,7 @@ _LONGEST_GRADIENT = 1.0
 
 
 @settings
-class Scheduled(NetworkMethod):
+class ScheduledMethod(NetworkMethod):
     default_search: ClassVar[str] = "grid"
 
     decays: bool = True  # the rate also falls to nothing over the second half of the epochs
@@ -74,7 +74,7 @@ class Scheduled(NetworkMethod):
 
 
 @settings
-class OnNumbers(Scheduled):
+class NumericMethod(ScheduledMethod):
     reads_every_step: ClassVar[bool] = False  # else a sequence reaches it through the composite features
     default_trials: ClassVar[int] = 2
     paper_settings: ClassVar[Mapping[str, object]] = PAPER_SCHEDULE

@@ -8,7 +8,7 @@ from floodline.learn.methods.estimator import settings
 from floodline.learn.methods.networks.loop import Schedule
 from floodline.learn.papers.common import require
 from floodline.learn.papers.populations.features import PopulationMethod
-from floodline.learn.papers.recurrent import Layer, RecurrentMethod
+from floodline.learn.papers.recurrent import RecurrentLayer, RecurrentMethod
 
 
 @settings
@@ -32,7 +32,7 @@ class PopulationNetwork(PopulationMethod, RecurrentMethod):
     l1: float = 1e-5
     l2: float = 1e-4
 
-    def _layers(self) -> Sequence[Layer]:
+    def _layers(self) -> Sequence[RecurrentLayer]:
         return [(self.cell, self.units, self.both_ways)]
 
     def _schedule(self) -> Schedule:

@@ -1,4 +1,4 @@
-"""Paper C's SVM, on the same features as its networks."""
+"""Paper C's SVM, on the same features as its networks. It stands apart so that it loads no PyTorch."""
 
 from collections.abc import Mapping
 from typing import ClassVar

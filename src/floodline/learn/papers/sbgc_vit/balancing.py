@@ -6,20 +6,20 @@ import numpy as np
 from imblearn.over_sampling import SMOTE
 from imblearn.under_sampling import EditedNearestNeighbours, TomekLinks
 
-from floodline.learn.data.splits import deal
+from floodline.learn.data.splits import assign_folds
 from floodline.learn.methods.estimator import TrainingRows
 
 CLEANERS = {"smote-enn": EditedNearestNeighbours, "smote-tomek": TomekLinks}
 NEIGHBOURS = 5  # that SMOTE draws towards; a class needs one row more
 
 _ROWS_IN_A_PART = 5000  # the time to find neighbours grows with their square
-_FAINT = 2.0**-30  # weights ride along in SMOTE as a column too small to count in any distance
+_WEIGHT_SCALE = 2.0**-30  # weights ride along in SMOTE as a column too small to count in any distance
 
 
 def balanced(rows: TrainingRows, how: str, seed: int, deadline: float) -> TrainingRows:
     """Past the deadline, the remaining parts stay as they are."""
     count = -(-len(rows) // _ROWS_IN_A_PART)
-    part_of = deal(np.arange(len(rows)), rows.classes, count, np.random.default_rng(seed))
+    part_of = assign_folds(np.arange(len(rows)), rows.classes, count, np.random.default_rng(seed))
     parts = (rows[part_of == number] for number in range(count))
     done = [_cleaned(_oversampled(part, seed), how) if monotonic() < deadline else part for part in parts]
     fields = zip(*((part.values, part.classes, part.weights, part.present) for part in done), strict=True)
@@ -35,14 +35,14 @@ def _oversampled(rows: TrainingRows, seed: int) -> TrainingRows:
         return rows
     weights = np.ones(len(rows)) if rows.weights is None else rows.weights
     present = np.zeros((len(rows), 0)) if rows.present is None else rows.present
-    flat = np.column_stack([rows.values.reshape(len(rows), -1), present, weights * _FAINT])
+    flat = np.column_stack([rows.values.reshape(len(rows), -1), present, weights * _WEIGHT_SCALE])
     smote = SMOTE(sampling_strategy=wanted, k_neighbors=NEIGHBOURS, random_state=seed)
     flat, labels = smote.fit_resample(flat, rows.classes)
     values, present, weights = np.split(flat, [rows.values[0].size, -1], axis=1)
     return TrainingRows(
         values.reshape(-1, *rows.values.shape[1:]).astype(np.float32),
         labels,
-        None if rows.weights is None else weights[:, 0] / _FAINT,
+        None if rows.weights is None else weights[:, 0] / _WEIGHT_SCALE,
         None if rows.present is None else present.round().astype(np.float32),
     )
 

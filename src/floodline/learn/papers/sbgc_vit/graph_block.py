@@ -33,7 +33,7 @@ class GraphConvolution(nn.Module):
         self.edges: Tensor
         self.register_buffer("edges", edges)
         self.frequencies = _FREQUENCIES if waves else ()
-        # The waves start silent, so that they say only what the training rows bear out.
+        # The waves' weights start at 0, so that they add only what the training rows support.
         silent = torch.zeros(2 * len(self.frequencies), len(edges), NODE_WIDTH)
         self.slopes = nn.Parameter(torch.cat([torch.randn(1, len(edges), NODE_WIDTH), silent]))
         self.offsets = nn.Parameter(torch.randn(len(edges), NODE_WIDTH))
@@ -68,7 +68,7 @@ class Scrutiny(nn.Module):
 
 
 def graph_block(edges: Tensor, width: int, dropout: float, *, attention: bool, waves: bool) -> nn.Module:
-    """From rows of features to frames. The pooling is a learned sum, as a mean forgets which node spoke."""
+    """From rows of features to frames. The pooling is a learned sum, as a mean loses which node is which."""
     return nn.Sequential(
         GraphConvolution(edges, waves=waves),
         Scrutiny(len(edges)) if attention else nn.Identity(),

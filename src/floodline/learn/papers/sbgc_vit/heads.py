@@ -5,25 +5,24 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from floodline.learn.data.splits import deal
+from floodline.learn.data.splits import assign_folds
 from floodline.learn.methods.estimator import Context, TrainingRows
-from floodline.learn.methods.shallow.forest import Forest
-from floodline.learn.methods.shallow.gaussian import GaussianBayes
-from floodline.learn.methods.shallow.kernel_bayes import KERNELS, KernelBayes
-from floodline.learn.methods.shallow.neighbours import METRICS, WEIGHTINGS, Neighbours
+from floodline.learn.methods.settings import Range, Space
+from floodline.learn.methods.shallow.bayes import KERNELS, GaussianBayes, KernelBayes
+from floodline.learn.methods.shallow.forest import RandomForest
+from floodline.learn.methods.shallow.neighbours import DISTANCES, WEIGHTINGS, Neighbours
 from floodline.learn.methods.shallow.softmax import SoftmaxModel
 from floodline.learn.methods.shallow.svm import KernelSvm
-from floodline.learn.search.minimise import minimise
-from floodline.learn.spaces import Space, Span
+from floodline.learn.search.samplers import minimise
 
-Head: TypeAlias = SoftmaxModel | Forest
+Head: TypeAlias = SoftmaxModel | RandomForest
 
 FOLDS = 8
 
 _ROWS_TO_TUNE_ON = 1200
 
 
-class Recipe(NamedTuple):
+class HeadSpec(NamedTuple):
     make: Callable[..., Head]
     space: Space
     first: dict[str, Any]  # tried first, and used where there is no search
@@ -34,31 +33,31 @@ def _bayes(density: Any, width: float) -> Head:
 
 
 HEADS = {
-    "svm": Recipe(
+    "svm": HeadSpec(
         KernelSvm,
         {
             "kernel": ("linear", "quadratic", "cubic", "rbf"),
-            "C": Span(0.03, 30.0, log=True),
+            "C": Range(0.03, 30.0, log=True),
             "multiclass": ("ovo", "ovr"),
         },
         {"kernel": "rbf", "C": 1.0, "multiclass": "ovo"},
     ),
-    "knn": Recipe(
+    "knn": HeadSpec(
         Neighbours,
-        {"k": Span(1, 60, log=True), "metric": METRICS, "weighting": tuple(WEIGHTINGS)},
+        {"k": Range(1, 60, log=True), "metric": DISTANCES, "weighting": tuple(WEIGHTINGS)},
         {"k": 15, "metric": "euclidean", "weighting": "inverse"},
     ),
-    "nb": Recipe(
+    "nb": HeadSpec(
         _bayes,
-        {"density": ("normal", *KERNELS), "width": Span(0.3, 3.0, log=True)},
+        {"density": ("normal", *KERNELS), "width": Range(0.3, 3.0, log=True)},
         {"density": "gaussian", "width": 1.0},
     ),
-    "rf": Recipe(
-        Forest,
+    "rf": HeadSpec(
+        RandomForest,
         {
-            "trees": Span(10, 100, log=True),
-            "splits": Span(4, 256, log=True),
-            "features_per_split": Span(0.05, 0.5),
+            "trees": Range(10, 100, log=True),
+            "splits": Range(4, 256, log=True),
+            "features_per_split": Range(0.05, 0.5),
         },
         {"trees": 40, "splits": 64, "features_per_split": 0.2},
     ),
@@ -84,7 +83,7 @@ def tune_head(
     rows = rows[np.bincount(rows.classes)[rows.classes] >= FOLDS]  # then each fold has every class
     if len(classes := np.unique(rows.classes)) < 2:
         return None
-    fold = deal(np.arange(len(rows)), rows.classes, FOLDS, rng)
+    fold = assign_folds(np.arange(len(rows)), rows.classes, FOLDS, rng)
 
     def brier_score(chosen: dict[str, Any]) -> float:
         context.tell(f"cross-validating the {name} head")

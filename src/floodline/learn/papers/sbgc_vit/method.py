@@ -10,20 +10,19 @@ import torch
 from torch import nn
 
 from floodline.errors import InputError
-from floodline.learn.data.splits import HELD_ONE_IN, deal
+from floodline.learn.data.splits import HELD_ONE_IN, assign_folds
+from floodline.learn.export.graphs import chained, widening
 from floodline.learn.methods import stages
 from floodline.learn.methods.estimator import Context, TrainingRows, settings
 from floodline.learn.methods.networks import loop
-from floodline.learn.methods.networks.export import network_graph
 from floodline.learn.methods.networks.layers import Shape
-from floodline.learn.methods.networks.method import NetworkMethod
+from floodline.learn.methods.networks.method import NetworkMethod, network_graph
+from floodline.learn.methods.settings import Range, Space
 from floodline.learn.papers.sbgc_vit import vision
 from floodline.learn.papers.sbgc_vit.balancing import CLEANERS, NEIGHBOURS, balanced
 from floodline.learn.papers.sbgc_vit.graph_block import adjacency, graph_block
 from floodline.learn.papers.sbgc_vit.heads import FOLDS, HEADS, fit_head, tune_head
-from floodline.learn.papers.sbgc_vit.joining import chained, widening
 from floodline.learn.papers.sbgc_vit.network import FRAME_WIDTH, Embedding, FrameBranch, Projected
-from floodline.learn.spaces import Space, Span
 from floodline.model.graph import Session
 from floodline.model.predictor import Probabilities
 from floodline.model.preparation import Values, prepare
@@ -33,7 +32,7 @@ MAX_COLUMNS = 1000  # the graph's matrix grows with their square
 _HEAD_ROWS = 4000  # about; more would slow every prediction of the svm and knn heads
 _RUNS = 200  # of neighbouring sequences, which share steps and so must stay on one side
 _BELOW_ALL = 2.0  # deviations under a column's least value, for an unknown one
-# Plain rows are cheap and many, so they get more epochs, and a decay lest the waves learn them by heart.
+# Plain rows are cheap and many, so they get more epochs, and weight decay against overfitting.
 _EPOCHS, _WEIGHT_DECAY = 16, 0.5
 _EPOCHS_ON_SEQUENCES = 8
 
@@ -41,10 +40,10 @@ _EPOCHS_ON_SEQUENCES = 8
 @settings
 class SbgcVit(NetworkMethod):
     space: ClassVar[Space] = {
-        "learning_rate": Span(0.001, 0.01, log=True),
+        "learning_rate": Range(0.001, 0.01, log=True),
         "units": (64, 128),
-        "layers": Span(2, 4),
-        "dropout": Span(0.0, 0.3),
+        "layers": Range(2, 4),
+        "dropout": Range(0.0, 0.3),
     }
     default_search = "gp"
     default_trials = 2
@@ -115,7 +114,7 @@ class SbgcVit(NetworkMethod):
             "dropout is a fraction under 1": 0 <= self.dropout < 1,
             "learning_rate must be above 0": self.learning_rate > 0,
         }
-        if failed := [message for message, holds in checks.items() if not holds]:
+        if failed := [message for message, is_valid in checks.items() if not is_valid]:
             raise InputError(f"sbgc-vit: {failed[0]}")
 
     def _prepare(self, rows: TrainingRows, context: Context) -> TrainingRows:
@@ -142,7 +141,7 @@ class SbgcVit(NetworkMethod):
         if rows.present is not None:
             groups = groups * _RUNS // len(rows) * len(self.classes_) + rows.classes
         parts = max(HELD_ONE_IN, len(rows) // _HEAD_ROWS if rows.present is None else 0)
-        is_held = deal(groups, rows.classes, parts, np.random.default_rng(self.random_state)) == 0
+        is_held = assign_folds(groups, rows.classes, parts, np.random.default_rng(self.random_state)) == 0
         is_held &= np.isin(rows.classes, rows.classes[~is_held])
         held = self._sampled(rows[is_held], _HEAD_ROWS)
         if len(known := np.unique(held.classes)) < 2:

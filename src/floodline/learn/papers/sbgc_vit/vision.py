@@ -25,10 +25,10 @@ def column_order(strengths: NDArray[np.float64]) -> Indexes:
     return np.asarray(leaves_list(linkage(distances, "average")), np.intp)
 
 
-class Layer(nn.Module):
+class VisionLayer(nn.Module):
     def __init__(self, *, is_last: bool) -> None:
         super().__init__()
-        self.asking = slice(1 if is_last else None)  # of the last layer, only the class token is read
+        self.queried = slice(1 if is_last else None)  # of the last layer, only the class token is read
         self.norm = nn.LayerNorm(WIDTH)
         self.queries, self.keys, self.values, self.merge = (nn.Linear(WIDTH, WIDTH) for _ in range(4))
         self.feed = nn.Sequential(
@@ -39,10 +39,10 @@ class Layer(nn.Module):
         normed = self.norm(tokens)
         queries, keys, values = (
             projected.reshape(-1, int(projected.shape[1]), _HEADS, WIDTH // _HEADS).transpose(1, 2)
-            for projected in (self.queries(normed[:, self.asking]), self.keys(normed), self.values(normed))
+            for projected in (self.queries(normed[:, self.queried]), self.keys(normed), self.values(normed))
         )
-        heard = functional.scaled_dot_product_attention(queries, keys, values)
-        tokens = tokens[:, self.asking] + self.merge(heard.transpose(1, 2).flatten(2))
+        attended = functional.scaled_dot_product_attention(queries, keys, values)
+        tokens = tokens[:, self.queried] + self.merge(attended.transpose(1, 2).flatten(2))
         return tokens + self.feed(tokens)  # type: ignore[no-any-return]
 
 
@@ -63,7 +63,7 @@ class VisionTransformer(nn.Module):
         self.project = nn.Linear(high * wide, WIDTH)
         self.class_token = nn.Parameter(torch.zeros(1, 1, WIDTH))
         self.positions = nn.Parameter(torch.randn(1 + down * across, WIDTH) / 2)
-        self.layers = nn.Sequential(*(Layer(is_last=number == layers - 1) for number in range(layers)))
+        self.layers = nn.Sequential(*(VisionLayer(is_last=number == layers - 1) for number in range(layers)))
         self.norm = nn.LayerNorm(WIDTH)
 
     def forward(self, image: Tensor) -> Tensor:

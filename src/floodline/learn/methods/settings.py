@@ -1,20 +1,32 @@
-"""Settings as people give them, typed and checked by the annotations of the methods."""
+"""The settings of methods: the values that a search may try, and the checking of those that a user gives."""
 
 import math
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import fields
+from dataclasses import dataclass, fields
 from pathlib import Path
 from types import NoneType, UnionType
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Union, get_args, get_origin, get_type_hints
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Literal,
+    NamedTuple,
+    TypeAlias,
+    Union,
+    get_args,
+    get_origin,
+    get_type_hints,
+)
 
 from floodline.errors import InputError
 from floodline.learn.methods.registry import known_method, suggestion
-from floodline.learn.spaces import Span
 
 if TYPE_CHECKING:
     from floodline.learn.methods.estimator import Method
+
+
+Choice: TypeAlias = tuple[str | int | float | bool | None, ...]
 
 MAX_FILE_BYTES = 1 << 20
 
@@ -26,14 +38,26 @@ _POSITIVE = ("epochs", "batch_size", "learning_rate", "max_rows")  # of the shar
 _LARGEST = 2**31 - 1
 
 
-class Given(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Range:
+    """From `low` to `high`; whole numbers if both are."""
+
+    low: float
+    high: float
+    log: bool = False
+
+
+Space: TypeAlias = Mapping[str, Range | Choice]
+
+
+class GivenSettings(NamedTuple):
     """Settings with their names in the usual spelling, and their values not yet checked."""
 
     plain: dict[str, object]
     by_method: dict[str, dict[str, object]]
 
     @classmethod
-    def of(cls, settings: Mapping[str, object]) -> "Given":
+    def of(cls, settings: Mapping[str, object]) -> "GivenSettings":
         plain = _spelled((key, value) for key, value in settings.items() if not isinstance(value, Mapping))
         tables: dict[str, list[tuple[str, object]]] = {}
         for name, table in settings.items():
@@ -44,7 +68,7 @@ class Given(NamedTuple):
 
 def read_settings(path: Path | None, assignments: Iterable[str] = ()) -> dict[str, object]:
     """A TOML file, and over all of it NAME=VALUE or METHOD.NAME=VALUE."""
-    plain, by_method = _from_file(path) if path else Given({}, {})
+    plain, by_method = _from_file(path) if path else GivenSettings({}, {})
     for key, value in map(_assignment, assignments):
         method, _, name = key.rpartition(".")
         if method:
@@ -84,7 +108,7 @@ def typed_settings(name: str, method: "Method", settings: Mapping[str, object]) 
         typed[key] = value = fitting[0]
         if isinstance(value, int | float) and not isinstance(value, bool):
             span = method.space.get(key)
-            is_positive = key in _POSITIVE or (isinstance(span, Span) and span.log)
+            is_positive = key in _POSITIVE or (isinstance(span, Range) and span.log)
             if value < 0 or (is_positive and not value):
                 raise InputError(
                     f"{name}: {key} must be {'above 0' if is_positive else '0 or more'}, not {given}"
@@ -134,13 +158,13 @@ def _readings(given: object) -> Iterator[object]:
         yield from (str(given), str(given).strip().casefold())
 
 
-def _from_file(path: Path) -> Given:
+def _from_file(path: Path) -> GivenSettings:
     try:
         with path.open("rb") as file:
             content = file.read(MAX_FILE_BYTES + 1)
         if len(content) > MAX_FILE_BYTES:
             raise InputError(f"a settings file may hold at most {MAX_FILE_BYTES:,} bytes")
-        return Given.of(tomllib.loads(content.decode("utf-8-sig")))
+        return GivenSettings.of(tomllib.loads(content.decode("utf-8-sig")))
     except OSError as error:
         raise InputError(f"{path}: cannot read the settings: {error.strerror}") from None
     except UnicodeDecodeError:

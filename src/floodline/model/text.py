@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from tokenizers import Tokenizer
 
 PADDING = -1  # fills a short text up
-UNKNOWN = "unknown"
+UNKNOWN_WORD = "unknown"
 TEXTS_AT_A_TIME = 64  # a language model's activations are large
 
 _ENCODED_AT_A_TIME = 1024
@@ -27,9 +27,9 @@ _MARKERS = 2  # before and after a text
 _BERT_PARTS = {"normalizer": "BertNormalizer", "pre_tokenizer": "BertPreTokenizer", "model": "WordPiece"}
 
 
-def written(names: Sequence[str], row: Sequence[float]) -> str:
+def row_as_text(names: Sequence[str], row: Sequence[float]) -> str:
     return " ".join(
-        f"{name} {UNKNOWN if isnan(value) else format(value, '.3g')}"
+        f"{name} {UNKNOWN_WORD if isnan(value) else format(value, '.3g')}"
         for name, value in zip(names, row, strict=True)
     )
 
@@ -47,7 +47,7 @@ def _is_of_bert(tokenizer: Any) -> bool:
 
 
 @dataclass(frozen=True)
-class Wording:
+class TextEncoder:
     text: Text
     tokenizer: bytes  # JSON, as the `tokenizers` library saves it
 
@@ -62,7 +62,7 @@ class Wording:
             part = slice(first, first + _ENCODED_AT_A_TIME)
             try:
                 read = encoder.encode_batch_fast(
-                    [written(self.text.names, row) for row in distinct[part].tolist()]
+                    [row_as_text(self.text.names, row) for row in distinct[part].tolist()]
                 )
                 is_there = [encoded.attention_mask for encoded in read]
                 tokens[part] = np.where(is_there, [encoded.ids for encoded in read], PADDING)

@@ -1,4 +1,4 @@
-"""One method through one split: fitted on some rows, and scored on the others."""
+"""Runs one method through one split: it is fitted on some rows, and scored on the others."""
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -12,7 +12,7 @@ from floodline.learn.data.examples import WINDOWS, Indexes, spread_over
 from floodline.learn.data.splits import KFOLD, Split
 from floodline.learn.evaluation.attribution import importance, rows_a_second
 from floodline.learn.evaluation.fitting import Fit, Task, fit_on
-from floodline.learn.evaluation.scores import Verdicts, assess
+from floodline.learn.evaluation.scores import Verdicts, assess_verdicts
 from floodline.learn.methods.estimator import Method
 from floodline.learn.results import Assessment, Outcome, SizePoint
 from floodline.learn.search.budget import Budget
@@ -33,7 +33,7 @@ _CLOSING_SECONDS, _CLOSING_SHARE, _MOST_FOR_CLOSING = 2, 0.05, 0.4
 
 
 @dataclass(frozen=True, slots=True)
-class Result:
+class RunResult:
     outcome: Outcome
     fit: Fit  # the one to save
     predictor: Predictor
@@ -49,20 +49,20 @@ def run(
     to_save: bool,
     by_size: bool = False,
     probes: bool = True,
-    effort: Budget | None = None,
-) -> Result:
+    budget: Budget | None = None,
+) -> RunResult:
     """With one test part, the model to save is the one scored. With more, it is fitted on all rows."""
-    effort, cores = effort or Budget(), usable_cores()
-    fits, answers = _fitted(method, task, split, to_save, cores, _for_fitting(effort))
+    budget, cores = budget or Budget(), usable_cores()
+    fits, answers = _fitted(method, task, split, to_save, cores, _for_fitting(budget))
     if split.name == KFOLD and split.parts:
         fits = _with_thresholds_from_other_folds(fits, answers, split)
     for fit in fits:
         fit.check()
     final, predictor = fits[-1], fits[-1].method.export()
     notes = list(final.method.notes_)
-    if any(fit.is_cut for fit in fits) and not method.is_floor:
+    if any(fit.is_cut for fit in fits) and not method.is_baseline:
         notes.append("The budget ran out during training; with more time the model may be better.")
-    probes, by_size = (wanted and effort.seconds_left > 0 for wanted in (probes, by_size))
+    probes, by_size = (wanted and budget.seconds_left > 0 for wanted in (probes, by_size))
     if not split.parts:
         notes.append(
             f"No honest score exists: {split.description}. The threshold stays at {final.threshold}."
@@ -76,14 +76,14 @@ def run(
         training_seconds=final.seconds,
         search=final.search,
         rounds=tuple(final.method.rounds_),
-        sizes=_by_size(fits[0], split.parts[0].test, cores, effort) if by_size and split.parts else (),
+        sizes=_by_size(fits[0], split.parts[0].test, cores, budget) if by_size and split.parts else (),
         notes=tuple(notes),
     )
-    return Result(outcome, final, predictor, verdicts)
+    return RunResult(outcome, final, predictor, verdicts)
 
 
 def _fitted(
-    method: Method, task: Task, split: Split, to_save: bool, cores: int, effort: Budget
+    method: Method, task: Task, split: Split, to_save: bool, cores: int, budget: Budget
 ) -> tuple[list[Fit], list[Probabilities]]:
     """A fit for each part, each with its own search, and its answers on the part's test rows."""
     # The folds of a k-fold split choose thresholds for each other, and need no validation rows for that.
@@ -95,10 +95,10 @@ def _fitted(
     workers = min(cores, count) if method.is_quick else 1
 
     def fit_part(place: int) -> tuple[Fit, list[Probabilities]]:
-        own = effort.share(ceil(count / workers) - place // workers)
+        own = budget.share(ceil(count / workers) - place // workers)
         own = own.about(f"fit {place + 1} of {count}") if count > 1 else own
         fit = tuned_fit(
-            method, task, trainings[place], validates=validates, threads=cores // workers, effort=own
+            method, task, trainings[place], validates=validates, threads=cores // workers, budget=own
         )
         return fit, [fit.probabilities(part.test) for part in split.parts[place : place + 1]]
 
@@ -106,22 +106,22 @@ def _fitted(
         try:
             done = list((pool.map if workers > 1 else map)(fit_part, range(count)))
         except KeyboardInterrupt:
-            effort.abandoned.set()
+            budget.interrupted.set()
             raise
     return [fit for fit, _ in done], [answer for _, answers in done for answer in answers]
 
 
-def _for_fitting(effort: Budget) -> Budget:
-    if not isfinite(left := effort.seconds_left):
-        return effort
+def _for_fitting(budget: Budget) -> Budget:
+    if not isfinite(left := budget.seconds_left):
+        return budget
     closing = min(_CLOSING_SECONDS + _CLOSING_SHARE * left, _MOST_FOR_CLOSING * left)
-    return replace(effort, deadline=effort.deadline - closing)
+    return replace(budget, deadline=budget.deadline - closing)
 
 
 def _with_thresholds_from_other_folds(
     fits: list[Fit], answers: list[Probabilities], split: Split
 ) -> list[Fit]:
-    """No fold is scored by a threshold that it helped to choose. The fit on all rows hears every fold."""
+    """No fold is scored by a threshold that it helped to choose. The fit on all rows uses every fold."""
     chosen = []
     for number, fit in enumerate(fits):
         others = [place for place in range(len(answers)) if place != number]
@@ -148,13 +148,13 @@ def _assessment(fit: Fit, verdicts: Verdicts, split: Split, predictor: Predictor
     task, examples = fit.task, fit.task.examples
     values = fit.inputs(spread_over(split.test_rows, _TIMED_ROWS))
     rate = rows_a_second(predictor, values)
-    assessment = assess(verdicts, examples.label_names, task.classes, split.description, rate)
+    assessment = assess_verdicts(verdicts, examples.label_names, task.classes, split.description, rate)
     if not probes:
         return assessment
     return replace(assessment, importance=importance(predictor, values, examples.layout.columns, rate))
 
 
-def _by_size(whole: Fit, test: Indexes, threads: int, effort: Budget) -> tuple[SizePoint, ...]:
+def _by_size(whole: Fit, test: Indexes, threads: int, budget: Budget) -> tuple[SizePoint, ...]:
     """For the report alone: nothing is chosen by it."""
     task, fits, unseen = whole.task, [], whole.validation if len(whole.validation) else test
     shuffled = np.random.default_rng(task.seed).permutation(whole.train)
@@ -162,7 +162,7 @@ def _by_size(whole: Fit, test: Indexes, threads: int, effort: Budget) -> tuple[S
         rows = np.sort(shuffled[: int(share * len(shuffled))])
         if np.bincount(task.examples.attack[rows], minlength=2).min() >= _FEWEST_OF_A_CLASS:
             with suppress(InputError):  # too few rows for one of its stages
-                fits.append(fit_on(whole.method, task, rows, whole.validation, threads, effort))
+                fits.append(fit_on(whole.method, task, rows, whole.validation, threads, budget))
 
     def accuracy(fitted: Fit, rows: Indexes) -> float:
         rows = spread_over(rows, _TIMED_ROWS)

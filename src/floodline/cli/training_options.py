@@ -1,4 +1,4 @@
-"""The options that `train` and `compare` share, declared once."""
+"""The options that `train`, `compare` and `reproduce` share, declared once."""
 
 import inspect
 from collections.abc import Callable, Iterable
@@ -11,7 +11,7 @@ import typer
 
 from floodline.output_files import check_output
 
-_A_MOMENT = 0.001
+_LEAST_BUDGET_SECONDS = 0.001
 
 Label = Annotated[
     str | None, typer.Option(metavar="COLUMN", help="The label column, for a table of unknown layout.")
@@ -98,7 +98,7 @@ def _options(
     """Only its signature is used."""
 
 
-def with_study_options(command: Callable[..., None]) -> Callable[..., None]:
+def with_training_options(command: Callable[..., None]) -> Callable[..., None]:
     """Declare the shared options on a command that takes them as `**options`."""
     own = [
         parameter
@@ -111,10 +111,10 @@ def with_study_options(command: Callable[..., None]) -> Callable[..., None]:
     return command
 
 
-def study_options(options: dict[str, Any], outputs: Iterable[Path | None] = ()) -> dict[str, Any]:
+def training_options(options: dict[str, Any], outputs: Iterable[Path | None] = ()) -> dict[str, Any]:
     """The shared options as the public functions take them."""
-    start, chosen = monotonic(), given(options)
-    from floodline.learn.search.settings import read_settings
+    start, chosen = monotonic(), {name: value for name, value in options.items() if value is not None}
+    from floodline.learn.methods.settings import read_settings
 
     file = chosen.pop("settings", None)
     chosen["settings"] = read_settings(file, chosen.pop("assignments", ()))
@@ -122,9 +122,5 @@ def study_options(options: dict[str, Any], outputs: Iterable[Path | None] = ()) 
         check_output(output, [file])
     if chosen.get("budget", 0) > 0:
         import_module("floodline.learn.evaluation.training")  # it takes seconds, which count too
-        chosen["budget"] = max(chosen["budget"] - (monotonic() - start), _A_MOMENT)
+        chosen["budget"] = max(chosen["budget"] - (monotonic() - start), _LEAST_BUDGET_SECONDS)
     return chosen
-
-
-def given(options: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in options.items() if value is not None}
