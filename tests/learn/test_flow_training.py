@@ -108,7 +108,7 @@ def test_beyond_the_row_limit_rare_labels_stay_whole(tmp_path):
     assert labels == {"benign": (900 - scans) // 2, "scan": scans, "udp-flood": (900 - scans) // 2}
 
 
-def test_a_comparison_has_its_floors_and_reports_failure(tmp_path):
+def test_a_comparison_has_its_baselines_and_reports_failure(tmp_path):
     outcomes = floodline.compare(saved(tmp_path, FRAME), label="verdict").outcomes
     accuracy = {each.method: each.assessment.metrics.accuracy for each in outcomes}
     assert accuracy == pytest.approx({"boosted": 1, "one-rule": 0.85, "majority": 0.6}, abs=0.04)

@@ -53,7 +53,7 @@ def test_folds_spread_the_rare_class():
     assert sum(attack[part.test].any() for part in parts) == 3
 
 
-def test_the_threshold_keeps_the_weighted_budget_and_the_floor():
+def test_the_threshold_keeps_the_weighted_budget_and_its_lowest_value():
     probability, weights = np.append(np.linspace(0, 0.9, 1000), 1), np.ones(1001)
     attack, rule = probability == 1, ThresholdRule(0.0025, 0.5)
     assert (probability[:-1] >= rule.choose(probability, attack, weights)).sum() == 2

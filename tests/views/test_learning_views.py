@@ -89,7 +89,7 @@ def test_summaries_say_what_is_absent():
     assert "AUROC n/a" in lines(evaluation(one_class()))
 
 
-def test_a_comparison_fits_80_columns_with_its_floors_apart():
+def test_a_comparison_fits_80_columns_with_its_baselines_apart():
     summary = lines(comparison())
     row = summary.index("random-forest 99.80% 0.20% 99.80% 99.80% 99.80% 0.9998 12.3 s 1.23 M")
     assert summary[row + 1 : row + 4] == ["broken failed", "", "Floors"]

@@ -225,7 +225,7 @@ def test_kernel_bayes_gives_what_exact_densities_give(kernel, theirs, reach):
 
 
 @pytest.mark.parametrize("kind", [Neighbours, KernelBayes, RandomForest])
-def test_a_head_hears_weights_and_its_graph_has_the_same_bytes_each_time(kind):
+def test_a_head_uses_weights_and_its_graph_has_the_same_bytes_each_time(kind):
     rows = blobs((70, 70, 60), gap=0.5)
     rows = replace(rows, weights=np.where(rows.classes == 1, 20.0, 1))
     plain, weighted = (kind().fit(rows.values, rows.classes, each) for each in (None, rows.weights))

@@ -1,6 +1,8 @@
 """Models whose probabilities are a softmax over weighted terms of a row.
 
 They compute in 64 bits, in the graph too: their terms are large and nearly cancel.
+The graphs are built here, not by skl2onnx. On CIC-DDoS2019 its SVM scores 3.7 times slower, and its k-NN
+7 times slower and up to 0.85 away from scikit-learn's probabilities. It has no kernel or tempered Bayes.
 """
 
 from typing import Any, Self, TypeAlias
