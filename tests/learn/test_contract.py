@@ -85,12 +85,16 @@ CASES = [(name, "flows") for name in LEARNERS] + [(name, WINDOWS) for name in ON
 WITHOUT_TRAINING_LIBRARIES = """
 import sys
 sys.modules |= dict.fromkeys(["torch", "sklearn", "lightgbm", "transformers", "optuna"])
+from pathlib import Path
 import numpy as np
 from floodline.model.file import load_model
 for line in sys.stdin:
-    folder = line.strip()
-    model, rows = load_model(f"{folder}/model"), np.load(f"{folder}/rows.npy")
-    np.savez(f"{folder}/answers", backwards=model.probabilities(rows[::-1]), one=model.probabilities(rows[7:8]))
+    folder = Path(line.strip())
+    # Each method's graph is run once in the confined child, which is slow to start, and once directly.
+    model = load_model(folder / "model", trusted=folder.name == "flows")
+    rows = np.load(folder / "rows.npy")
+    backwards, one = model.probabilities(rows[::-1]), model.probabilities(rows[7:8])
+    np.savez(folder / "answers", backwards=backwards, one=one)
     del model
     print("done", flush=True)
 """
@@ -116,11 +120,12 @@ def test_it_learns_and_its_file_predicts_the_same_for_any_batch_without_pytorch(
 ):
     result = result_of(name, table)
     assert result.outcome.assessment.metrics.accuracy > 0.9
-    save(result, tmp_path / "model", [], Labelling())
+    (folder := tmp_path / table).mkdir()
+    save(result, folder / "model", [], Labelling())
     rows = result.fit.inputs(np.arange(60))
     expected = result.fit.method.predict_proba(rows)
-    np.save(tmp_path / "rows.npy", rows)
-    answers = score_elsewhere(tmp_path)
+    np.save(folder / "rows.npy", rows)
+    answers = score_elsewhere(folder)
     assert answers["backwards"][::-1] == pytest.approx(expected, abs=1e-3)
     assert answers["one"] == pytest.approx(expected[7:8], abs=1e-3)
     assert result.fit.method.predict_proba(rows[7:8]) == pytest.approx(expected[7:8], abs=1e-3)
@@ -130,7 +135,7 @@ def test_it_learns_and_its_file_predicts_the_same_for_any_batch_without_pytorch(
 TINY = {"epochs": 1, "trees": 20, "units": 4, "lstm_units": 4, "gru_units": 4, "layers": 1}
 TINY |= {"elimination": "tree", "head": "nb", "head_trials": 0, "transformer": False, "recurrent": False}
 UNWEIGHTED = {
-    "check_sample_weight_equivalence_on_dense_data": "bins, scaling and validation rows go by rows, not weights"
+    "check_sample_weight_equivalence_on_dense_data": "bins, scaling and splits go by rows, not weights"
 }
 EXPECTED_FAILURES = {
     "majority": {},

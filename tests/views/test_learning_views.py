@@ -106,6 +106,6 @@ def test_text_from_files_stays_text_in_a_terminal(result):
 def test_the_text_views_load_nothing_heavy():
     script = (
         "import sys, floodline.views.learning.terminal, floodline.views.learning.document;"
-        "print(*{'plotly', 'sklearn', 'numba', 'floodline.detection'} & set(sys.modules))"
+        "print(*{'plotly', 'sklearn', 'numba', 'floodline.measure', 'floodline.traffic'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == []
