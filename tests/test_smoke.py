@@ -12,7 +12,7 @@ from xopen import xopen
 
 from floodline.cli import app
 from floodline.learn.export.graphs import chained
-from floodline.learn.methods.shallow.forest import RandomForest
+from floodline.learn.papers.sbgc_vit.heads import RandomForest
 from floodline.model.graph import Session
 
 

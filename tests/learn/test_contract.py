@@ -17,7 +17,7 @@ from floodline.learn.evaluation.runs import run
 from floodline.learn.export.saving import save
 from floodline.learn.methods.networks.method import NetworkMethod
 from floodline.learn.methods.registry import METHODS, make_method
-from floodline.learn.papers.attention.pretrained import load_pretrained
+from floodline.learn.papers.attention.bert_text import load_pretrained
 from floodline.learn.search.budget import Budget
 from floodline.measure.schema import FEATURE_NAMES
 from floodline.model.manifest import Labelling

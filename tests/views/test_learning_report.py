@@ -5,8 +5,7 @@ import pytest
 from playwright.sync_api import expect
 
 from floodline.learn.results import Round
-from floodline.views.learning.charts import score_charts
-from floodline.views.learning.report import write_result_report
+from floodline.views.learning.report import score_charts, write_result_report
 from floodline.views.learning.wording import NO_SCORE
 from floodline.views.text import printable
 from tests.views.examples import HOSTILE

@@ -13,7 +13,7 @@ from floodline.learn.results import Comparison, Evaluation, Scoring, Training
 if TYPE_CHECKING:
     from floodline.learn.evaluation.reproductions.results import Reproduction
     from floodline.learn.export.saving import Report
-    from floodline.learn.methods.descriptions import Description
+    from floodline.learn.methods.settings import Description
 
 Function = TypeVar("Function", bound=Callable[..., object])
 
@@ -182,7 +182,7 @@ def score(
 
 def methods(name: str | None = None) -> "tuple[Description, ...]":
     """Every method with its paper and stages, or one with its settings too, which loads its libraries."""
-    from floodline.learn.methods.descriptions import describe_methods
+    from floodline.learn.methods.settings import describe_methods
 
     return describe_methods(name)
 

@@ -14,8 +14,7 @@ if TYPE_CHECKING:
 
     from rich.console import RenderableType
 
-    from floodline.learn.methods.descriptions import Description
-    from floodline.learn.methods.settings import Choice, Range
+    from floodline.learn.methods.settings import Choice, Description, Range
 
 
 def methods(

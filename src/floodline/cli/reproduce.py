@@ -52,10 +52,7 @@ def reproduce(
         Console().print(reproduction_summary(result))
     outcomes = (run.outcome for finding in result.findings for run in finding.runs.values())
     of_runs = (f"{outcome.method}: {sentence}" for outcome in outcomes for sentence in outcome.notes)
-    for sentence in (
-        *(f"Warning: {warning}" for warning in result.warnings),
-        *result.notes,
-        *dict.fromkeys(of_runs),
-    ):
+    warnings = (f"Warning: {warning}" for warning in result.warnings)
+    for sentence in (*warnings, *result.notes, *dict.fromkeys(of_runs)):
         note(sentence)
     note(f"Wrote {result.files[0]}, and {len(result.files) - 1} CSV files beside it")

@@ -13,8 +13,7 @@ import polars as pl
 
 from floodline.errors import InputError
 from floodline.learn.data.examples import WINDOWS, Indexes, sequences
-from floodline.learn.data.flow_sequences import load_with_previous, sequence_columns
-from floodline.learn.data.gathering import values_of
+from floodline.learn.data.gathering import load_with_previous, sequence_columns, values_of
 from floodline.learn.data.opening import flow_table_for, in_batches, window_table_for
 from floodline.learn.evaluation.attribution import attributions
 from floodline.learn.results import Scoring

@@ -17,9 +17,9 @@ from floodline.learn.export.saving import save
 from floodline.learn.methods.estimator import Context
 from floodline.learn.methods.networks.layers import Shape
 from floodline.learn.methods.registry import make_method
-from floodline.learn.papers.attention import stages
+from floodline.learn.papers.attention import recipe
+from floodline.learn.papers.attention.bert_text import load_pretrained
 from floodline.learn.papers.attention.methods import AttentionPooling
-from floodline.learn.papers.attention.pretrained import load_pretrained
 from floodline.model.file import load_model
 from floodline.model.manifest import Labelling
 from floodline.model.preparation import prepare
@@ -40,7 +40,7 @@ def fitted(name, values, classes, layout=None, **settings):
 
 
 def composites(names, steps):
-    return prepare([stages.packet_window(names)], np.array([steps], np.float32))[0, :, len(names) :]
+    return prepare([recipe.packet_window(names)], np.array([steps], np.float32))[0, :, len(names) :]
 
 
 def test_pruning_keeps_the_first_of_two_columns_that_move_together_and_no_constant():

@@ -14,13 +14,18 @@ from floodline.learn.methods.estimator import Context, TrainingRows
 from floodline.learn.methods.networks import loop
 from floodline.learn.methods.networks.layers import Shape
 from floodline.learn.methods.shallow.bayes import KernelBayes
-from floodline.learn.methods.shallow.forest import RandomForest
 from floodline.learn.methods.shallow.neighbours import DISTANCES, Neighbours
 from floodline.learn.papers.sbgc_vit import heads
 from floodline.learn.papers.sbgc_vit.balancing import balanced
-from floodline.learn.papers.sbgc_vit.graph_block import EDGES, GraphConvolution, Scrutiny, adjacency
+from floodline.learn.papers.sbgc_vit.heads import RandomForest
 from floodline.learn.papers.sbgc_vit.method import SbgcVit
-from floodline.learn.papers.sbgc_vit.network import frame_differences
+from floodline.learn.papers.sbgc_vit.network import (
+    EDGES,
+    GraphConvolution,
+    Scrutiny,
+    adjacency,
+    frame_differences,
+)
 from floodline.learn.papers.sbgc_vit.vision import column_order
 from floodline.model.graph import Session
 from floodline.model.predictor import present_steps

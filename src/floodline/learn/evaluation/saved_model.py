@@ -10,9 +10,9 @@ import polars as pl
 
 from floodline.errors import InputError
 from floodline.learn.data.examples import WINDOWS, Examples, Indexes, Layout, spread_over
-from floodline.learn.data.flow_sequences import gather_sequences
 from floodline.learn.data.gathering import (
     flow_data,
+    gather_sequences,
     gather_windows,
     labelled_batches,
     numbered_labels,

@@ -9,8 +9,7 @@ import numpy as np
 from floodline.errors import InputError
 from floodline.learn.data import splits
 from floodline.learn.data.examples import BENIGN, FLOWS, Examples, Layout
-from floodline.learn.data.flow_sequences import gather_sequences
-from floodline.learn.data.gathering import BEYOND_LIMIT, gather_flows, gather_windows
+from floodline.learn.data.gathering import BEYOND_LIMIT, gather_flows, gather_sequences, gather_windows
 from floodline.learn.evaluation.fitting import Task, ThresholdRule
 from floodline.learn.methods.baselines import leaking_columns
 from floodline.learn.methods.candidates import Candidate

@@ -1,6 +1,6 @@
 """What papers C, D and E do alike before their own stages."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -46,15 +46,13 @@ def distinct_marks(marks: NDArray[np.bool_]) -> Indexes:
     return np.array(list(firsts.values()), np.intp)
 
 
-def require(rules: Mapping[str, bool]) -> None:
-    """Each rule for a setting, in words, with whether it is met."""
-    for words, is_valid in rules.items():
-        if not is_valid:
-            raise InputError(f"the setting {words}")
+def require(is_met: bool, rule: str) -> None:
+    if not is_met:
+        raise InputError(f"the setting {rule}")
 
 
 def require_choice(name: str, value: object, choices: Sequence[str]) -> None:
-    require({f"{name} must be one of {', '.join(choices)}, not {value!r}": value in choices})
+    require(value in choices, f"{name} must be one of {', '.join(choices)}, not {value!r}")
 
 
 def lane_kinds(layout: Layout) -> list[int]:

@@ -51,7 +51,7 @@ class LstmBigru(RecurrentMethod):
     def _prepare(self, rows: TrainingRows, context: Context) -> TrainingRows:
         require_choice("scaling", self.scaling, ("z-score", "interquartile"))
         require_choice("elimination", self.elimination, ("forest", "tree", "none"))
-        require({"fewest_features must be at least 1": self.fewest_features >= 1})
+        require(self.fewest_features >= 1, "fewest_features must be at least 1")
         rows = self._clean(rows)
         rows = self._scale((z_scores if self.scaling == "z-score" else interquartile)(rows.latest), rows)
         if self.elimination == "none":

@@ -43,7 +43,7 @@ class NaiveBayes(CleaningMethod):
         return np.full(len(self.members_), 1 / len(self.members_))
 
     def _fit(self, rows: TrainingRows, context: Context) -> None:
-        require({"var_smoothing must be at least 0": self.var_smoothing >= 0})
+        require(self.var_smoothing >= 0, "var_smoothing must be at least 0")
         rows = self._clean(rows)
         rows = self._scale(z_scores(rows.values), rows)
         self.members_ = self._fitted_members(rows)
@@ -89,7 +89,7 @@ class NbSvm(NaiveBayes):
 
     def _members(self) -> list[SoftmaxModel]:
         require_choice("weighting", self.weighting, ("auroc", "equal"))
-        require({"svm_rows must be at least 2": self.svm_rows is None or self.svm_rows >= 2})
+        require(self.svm_rows is None or self.svm_rows >= 2, "svm_rows must be at least 2")
         machine = KernelSvm(
             C=self.C, gamma=self.gamma, max_rows=self.svm_rows, random_state=self.random_state
         )

@@ -50,16 +50,11 @@ class RecurrentMethod(CleaningMethod, NetworkMethod):
 
     def _fit(self, rows: TrainingRows, context: Context) -> None:
         counts = (self.epochs, self.batch_size, self.features_per_step, self.most_sequences)
-        require(
-            {
-                "dropout must be from 0 to below 1": 0 <= self.dropout < 1,
-                "learning_rate must be above 0": self.learning_rate > 0,
-                "for a layer's units must be at least 1": all(units >= 1 for _, units, _ in self._layers()),
-                "epochs, batch_size, features_per_step or most_sequences is below 1": all(
-                    count is None or count >= 1 for count in counts
-                ),
-            }
-        )
+        too_few = "epochs, batch_size, features_per_step or most_sequences is below 1"
+        require(0 <= self.dropout < 1, "dropout must be from 0 to below 1")
+        require(self.learning_rate > 0, "learning_rate must be above 0")
+        require(all(units >= 1 for _, units, _ in self._layers()), "for a layer's units must be at least 1")
+        require(all(count is None or count >= 1 for count in counts), too_few)
         self.epochs_ = self.epochs
         if rows.present is not None and self.most_sequences:
             self.epochs_ = min(self.epochs, -(-self.most_sequences // len(rows)))

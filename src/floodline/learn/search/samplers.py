@@ -133,11 +133,8 @@ def _grid(space: Space, planned: int, seed: int) -> Proposals:
 def _levels(values: Range | Choice, count: int) -> list[Any]:
     if not isinstance(values, Range):
         return list(values)
-    spaced = (
-        np.geomspace(values.low, values.high, count)
-        if values.log
-        else np.linspace(values.low, values.high, count)
-    )
+    spacing: Callable[..., Any] = np.geomspace if values.log else np.linspace
+    spaced = spacing(values.low, values.high, count)
     return list(np.unique(spaced.round().astype(int) if _is_whole(values) else spaced).tolist())
 
 

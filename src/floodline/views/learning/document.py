@@ -6,7 +6,7 @@ from numbers import Integral, Real
 from typing import Any
 
 from floodline.learn.results import Assessment, Comparison, LearningResult, Outcome
-from floodline.views.learning.outcomes import outcomes_of
+from floodline.views.learning.wording import outcomes_of
 
 
 def result_document(result: LearningResult) -> dict[str, object]:
@@ -21,20 +21,18 @@ def outcome_document(outcome: Outcome) -> dict[str, object]:
     """The same keys whether the method was scored or not."""
     unscored: dict[str, object] = dict.fromkeys(field.name for field in fields(Assessment))
     unscored |= {"intervals": {}, "by_label": {}, "roc": [], "precision_recall": [], "importance": {}}
-    document: dict[str, object] = plain(
-        {
-            "method": outcome.method,
-            "failure": outcome.failure,
-            "notes": outcome.notes,
-            "threshold": outcome.threshold,
-            "settings": outcome.settings,
-            "training_seconds": outcome.training_seconds or None,
-            "search": outcome.search,
-            **(asdict(outcome.assessment) if outcome.assessment else unscored),
-            "learning_curves": {"rounds": outcome.rounds, "sizes": outcome.sizes},
-        }
-    )
-    return document
+    document = {
+        "method": outcome.method,
+        "failure": outcome.failure,
+        "notes": outcome.notes,
+        "threshold": outcome.threshold,
+        "settings": outcome.settings,
+        "training_seconds": outcome.training_seconds or None,
+        "search": outcome.search,
+        **(asdict(outcome.assessment) if outcome.assessment else unscored),
+        "learning_curves": {"rounds": outcome.rounds, "sizes": outcome.sizes},
+    }
+    return dict(plain(document))
 
 
 def plain(value: object) -> Any:

@@ -12,9 +12,9 @@ from floodline.learn.evaluation.reproductions.results import OURS, PAPER, Reprod
 from floodline.learn.methods.registry import BASELINES
 from floodline.learn.results import Outcome, Search
 from floodline.views.figure import BLUE, GREY, RED, colour, figure, literal
-from floodline.views.learning import charts, outcomes, wording
-from floodline.views.learning.charts import Chart
+from floodline.views.learning import wording
 from floodline.views.learning.document import outcome_document, plain
+from floodline.views.learning.report import Chart, outcome_charts, score_charts
 from floodline.views.learning.terminal import MOST_NAMES, facts_table, score_table
 from floodline.views.page import write_page
 from floodline.views.text import printable
@@ -76,17 +76,12 @@ def _facts(reproduction: Reproduction) -> Iterator[wording.Fact]:
     yield "Paper", reproduction.citation
     yield "Its split", reproduction.split
     for name, heading in _evaluations(reproduction).items():
-        if scored := next(
-            (outcome.assessment for outcome in _outcomes_under(reproduction, name) if outcome.assessment),
-            None,
-        ):
+        assessments = (outcome.assessment for outcome in _outcomes_under(reproduction, name))
+        if scored := next(filter(None, assessments), None):
             lead = "The paper's split is our evaluation too" if reproduction.is_one_evaluation else heading
             yield "Scored on" * (name == PAPER), f"{lead}: {wording.scored_on(scored)}"
-    settings = (
-        "the paper's"
-        if reproduction.has_paper_settings
-        else "our defaults; --paper-settings uses the paper's"
-    )
+    defaults = "our defaults; --paper-settings uses the paper's"
+    settings = "the paper's" if reproduction.has_paper_settings else defaults
     yield "Settings", f"{settings} (seed {reproduction.seed})"
 
 
@@ -142,8 +137,7 @@ def write_reproduction_page(reproduction: Reproduction, path: Path) -> None:
         title=wording.listed([file.name for file in reproduction.data[PAPER].files], 2),
         headline=_headline(reproduction),
         charted=True,
-        charts=charts,
-        outcomes=outcomes,
+        outcome_charts=outcome_charts,
         wording=wording,
         metric_names=PAPER_METRICS,
         baselines=BASELINES,
@@ -163,21 +157,15 @@ def write_reproduction_page(reproduction: Reproduction, path: Path) -> None:
 def _overview(reproduction: Reproduction) -> list[Chart]:
     """The charts that hold every variant."""
     findings = [finding for finding in reproduction.findings if finding.variant not in BASELINES]
-    found = [_accuracies(reproduction, findings)]
+    found, in_paper = [_accuracies(reproduction, findings)], _outcomes_under(reproduction, PAPER)
     if "heatmap" in reproduction.exhibits:
         found.append(_heatmap(findings, reproduction.metrics[:4]))
     if "folds" in reproduction.exhibits:
         found.append(_folds(findings))
     if "search" in reproduction.exhibits:
-        found += [
-            _search(outcome.search) for outcome in _outcomes_under(reproduction, PAPER) if outcome.search
-        ]
+        found += [_search(outcome.search) for outcome in in_paper if outcome.search]
     if "roc" in reproduction.exhibits:
-        found += [
-            chart
-            for chart in charts.score_charts(_outcomes_under(reproduction, PAPER))
-            if chart.title == "ROC"
-        ]
+        found += [chart for chart in score_charts(in_paper) if chart.title == "ROC"]
     return [chart for chart in found if chart.figure["data"]]
 
 
@@ -185,7 +173,7 @@ def _exhibits(reproduction: Reproduction) -> Iterator[tuple[Outcome, list[Chart]
     """Each variant under the paper's split, with those of its curves that the paper draws."""
     endings = tuple(ending for name, ending in _CURVES.items() if name in reproduction.exhibits)
     for outcome in _outcomes_under(reproduction, PAPER):
-        curves = [chart for chart in charts.outcome_charts(outcome) if chart.title.endswith(endings)]
+        curves = [chart for chart in outcome_charts(outcome) if chart.title.endswith(endings)]
         if outcome.assessment and outcome.method not in BASELINES:
             yield outcome, curves
 
@@ -226,13 +214,8 @@ def _search(search: Search) -> Chart:
 
 def _dots(name: str, points: list[tuple[str, float]], marker: dict[str, Any]) -> dict[str, Any]:
     variants, values = zip(*points, strict=True)
-    return {
-        "name": literal(name),
-        "mode": "markers",
-        "marker": {"size": 10, **marker},
-        "x": values,
-        "y": variants,
-    }
+    marker = {"size": 10, **marker}
+    return {"name": literal(name), "mode": "markers", "marker": marker, "x": values, "y": variants}
 
 
 def _heatmap(findings: list[VariantResult], metrics: tuple[str, ...]) -> Chart:

@@ -11,13 +11,6 @@ from rich.text import Text
 
 from floodline.learn.results import Assessment, Comparison, LearningResult, Outcome
 from floodline.views.learning import wording
-from floodline.views.learning.outcomes import (
-    LabelRow,
-    label_rows,
-    methods_and_baselines,
-    outcomes_of,
-    top_features,
-)
 from floodline.views.text import printable
 
 MOST_NAMES = 3
@@ -30,7 +23,9 @@ def result_summary(result: LearningResult) -> RenderableType:
     """Without warnings and notes, which belong on standard error."""
     facts = [*wording.data_facts(result.data, MOST_NAMES), *wording.model_facts(result)]
     parts: list[RenderableType] = [_text(wording.result_headline(result), "bold"), facts_table(facts)]
-    sections = _comparison(result) if isinstance(result, Comparison) else _outcome(outcomes_of(result)[0])
+    sections = (
+        _comparison(result) if isinstance(result, Comparison) else _outcome(wording.outcomes_of(result)[0])
+    )
     for section in sections:
         parts += ["", section]
     return Group(*parts)
@@ -61,7 +56,7 @@ def _outcome(outcome: Outcome) -> Iterator[RenderableType]:
         return
     yield _metrics(assessment)
     yield _labels(assessment)
-    if features := top_features(assessment, MOST_FEATURES):
+    if features := wording.top_features(assessment, MOST_FEATURES):
         yield _features(features)
 
 
@@ -86,7 +81,7 @@ def _labels(assessment: Assessment) -> Table:
     table = score_table("Label", ["Rows", "Recall", *(f"as {name}" for name in classes if whole)])
     if not whole:
         table.add_column("Most often mistaken for", overflow="fold")
-    for row in label_rows(assessment):
+    for row in wording.label_rows(assessment):
         verdicts = [f"{count:,}" for count in row.judged_as.values()] if whole else [_mistakes(row)]
         table.add_row(
             _text(row.label),
@@ -97,7 +92,7 @@ def _labels(assessment: Assessment) -> Table:
     return table
 
 
-def _mistakes(row: LabelRow) -> str:
+def _mistakes(row: wording.LabelRow) -> str:
     wrong = [(name, count) for name, count in row.judged_as.items() if count and name != row.label]
     return ", ".join(f"{name} {count:,}" for name, count in sorted(wrong, key=lambda pair: -pair[1])[:2])
 
@@ -116,7 +111,7 @@ def _comparison(comparison: Comparison) -> Iterator[RenderableType]:
     table.padding = (0, 0, 0, 1)  # nine columns in 80
     for figures in table.columns[1:]:
         figures.no_wrap = True
-    methods, baselines = methods_and_baselines(comparison)
+    methods, baselines = wording.methods_and_baselines(comparison)
     for outcome in methods:
         table.add_row(*_compared(outcome))
     if baselines:

@@ -1,12 +1,15 @@
-"""Scores and data in the words that the terminal and the page share. Each view makes them printable."""
+"""The parts of a result, and the words for them, that the views share. Each view makes them printable."""
 
 import math
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
+from typing import NamedTuple
 
+from floodline.learn.methods.registry import BASELINES
 from floodline.learn.results import Assessment, Comparison, Data, LearningResult, Outcome, Search, Training
-from floodline.views.learning.outcomes import methods_and_baselines, outcomes_of
 from floodline.views.wording import counted, duration, rate
+
+_WEAK_RECALL = 0.9
 
 Fact = tuple[str, str]  # a heading, empty to go on under the last one, and its text
 
@@ -23,6 +26,51 @@ METRIC_NAMES = {
     "tnr": "True negatives",
 }
 COMPARED = tuple(METRIC_NAMES)[:6]  # the other two follow from these
+
+
+class LabelRow(NamedTuple):
+    label: str
+    recall: float | None
+    judged_as: dict[str, int]  # rows by predicted class
+
+    @property
+    def rows(self) -> int:
+        return sum(self.judged_as.values())
+
+    @property
+    def weak(self) -> bool:
+        return self.recall is not None and self.recall < _WEAK_RECALL
+
+
+def outcomes_of(result: LearningResult) -> tuple[Outcome, ...]:
+    if isinstance(result, Comparison):
+        return result.outcomes
+    if isinstance(result, Training):
+        return (result.outcome,)
+    manifest = result.manifest
+    return (Outcome(method=manifest.method, assessment=result.assessment, threshold=manifest.threshold),)
+
+
+def methods_and_baselines(comparison: Comparison) -> tuple[list[Outcome], list[Outcome]]:
+    return (
+        [outcome for outcome in comparison.outcomes if outcome.method not in BASELINES],
+        [outcome for outcome in comparison.outcomes if outcome.method in BASELINES],
+    )
+
+
+def label_rows(assessment: Assessment) -> list[LabelRow]:
+    """Each label's recall beside its row of the confusion matrix."""
+    confusion = assessment.confusion
+    return [
+        LabelRow(label, assessment.by_label.get(label), dict(zip(confusion.classes, counts, strict=True)))
+        for label, counts in zip(confusion.labels, confusion.counts, strict=True)
+    ]
+
+
+def top_features(assessment: Assessment, most: int) -> list[tuple[str, float, float]]:
+    """The columns that matter, each with its importance and that as a share of the largest."""
+    moving = [(column, effect) for column, effect in assessment.importance.items() if effect > 0]
+    return [(column, effect, effect / moving[0][1]) for column, effect in moving[:most]]
 
 
 def percent(share: float | None) -> str:

@@ -53,10 +53,8 @@ def _confusion(outcome: Outcome) -> Iterator[_Row]:
 
 
 def _roc(outcome: Outcome) -> Iterator[_Row]:
-    return (
-        {"fpr": fpr, "recall": recall}
-        for fpr, recall in (outcome.assessment.roc if outcome.assessment else ())
-    )
+    for fpr, recall in outcome.assessment.roc if outcome.assessment else ():
+        yield {"fpr": fpr, "recall": recall}
 
 
 def _trials(outcome: Outcome) -> Iterator[_Row]:

@@ -1,25 +1,104 @@
 """What the paper's methods share: the schedule, the grid search, and the preparation of numbers."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from math import inf
 from typing import ClassVar, Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 from floodline.errors import InputError
 from floodline.learn.data.examples import WINDOWS
 from floodline.learn.methods.estimator import Context, MethodFailedError, TrainingRows, settings
 from floodline.learn.methods.networks.loop import Schedule
 from floodline.learn.methods.networks.method import NetworkMethod
-from floodline.learn.methods.stages import bounds_on_scaled, fill_with_medians, marks_of_known, z_scores
-from floodline.learn.papers.attention import stages
+from floodline.learn.methods.stages import (
+    bounds_on_scaled,
+    correlations,
+    fill_with_medians,
+    logarithms_of_skewed,
+    marks_of_known,
+    scaling,
+    skewness,
+    step_of,
+    z_scores,
+)
+from floodline.model.packet_window import (
+    GAP_DEVIATION,
+    GAP_MEAN,
+    LONG_RUN_RATE,
+    PACKETS,
+    QUANTITIES,
+    RATE,
+)
 from floodline.model.preparation import Step, Values, prepare
+
+_SIGMAS = 3
+_MIN_MAX_WIDTH = 4  # about a z-score's, and centred alike: from 0 to 1, a column is drowned by the others
+_GAUSSIAN_SKEW, _GAUSSIAN_EXCESS_KURTOSIS = 0.5, 1.0
+
+# What the columns of window and flow tables tell the adaptive window, and by what factor
+_WINDOW_COLUMNS = {
+    "packets": (PACKETS, 1.0),
+    "fwd_packets": (PACKETS, 1.0),
+    "bwd_packets": (PACKETS, 1.0),
+    "pps": (RATE, 1.0),
+    "slow_packets": (LONG_RUN_RATE, 0.1),  # they fade over 10 seconds
+    "iat_mean": (GAP_MEAN, 1.0),
+    "iat_std": (GAP_DEVIATION, 1.0),
+}
 
 PAPER_SCHEDULE = {"epochs": 100, "batch_size": 64, "learning_rate": 0.001, "decays": False, "max_rows": None}
 
 _FLAT_EPOCHS_TO_HALVE_THE_RATE = 3
 _LONGEST_GRADIENT = 1.0
+
+
+def packet_window(names: Sequence[str]) -> Step | None:
+    """None without columns for packets and their rate."""
+    found = {place: _WINDOW_COLUMNS[name] for place, name in enumerate(names) if name in _WINDOW_COLUMNS}
+    if not {PACKETS, RATE} <= {quantity for quantity, _ in found.values()}:
+        return None
+    factors = (
+        tuple(factor * (number == quantity) for number in range(QUANTITIES))
+        for quantity, factor in found.values()
+    )
+    return Step("packet_window", tuple(found), tuple(factors))
+
+
+def uncorrelated(values: Values, limit: float) -> list[int]:
+    """The columns that vary, without those that an earlier one of them nearly repeats."""
+    strengths, kept = np.minimum(np.abs(correlations(values)), 1), list[int]()
+    for column in np.flatnonzero(values.min(axis=0) < values.max(axis=0)).tolist():
+        if not (strengths[column, kept] > limit).any():
+            kept.append(column)
+    return kept
+
+
+def three_sigmas(values: Values) -> Step:
+    """A step that clips. Flags are spared: a rare one is no outlier."""
+    columns = np.flatnonzero(~_flags(values))
+    mean, reach = values.mean(axis=0, dtype=float), _SIGMAS * values.std(axis=0, dtype=float)
+    return step_of("clip", columns, (mean - reach)[columns], (mean + reach)[columns])
+
+
+def scaling_by_shape(values: Values) -> tuple[Step, Step]:
+    """Logarithms for skewed columns; z-scores for those and for Gaussian ones; min-max for the rest."""
+    is_skewed = np.isin(np.arange(values.shape[1]), logarithms_of_skewed(values).columns) & ~_flags(values)
+    logarithms = step_of("log", np.flatnonzero(is_skewed))
+    values = prepare([logarithms], values)
+    mean, deviation = values.mean(axis=0, dtype=float), values.std(axis=0, dtype=float)
+    kurtosis = np.square(np.square((values - mean) / np.maximum(deviation, 1e-12))).mean(axis=0)
+    has_normal_tails = np.abs(kurtosis - 3) < _GAUSSIAN_EXCESS_KURTOSIS
+    is_gaussian = (np.abs(skewness(values)) < _GAUSSIAN_SKEW) & has_normal_tails
+    spread = np.where(is_skewed | is_gaussian, deviation, np.ptp(values, axis=0) / _MIN_MAX_WIDTH)
+    return logarithms, scaling(mean, spread)
+
+
+def _flags(values: Values) -> NDArray[np.bool_]:
+    """The columns with no more than two values."""
+    return np.asarray(((values == values.min(axis=0)) | (values == values.max(axis=0))).all(axis=0))
 
 
 @settings
@@ -60,14 +139,13 @@ class ScheduledMethod(NetworkMethod):
         """Of the columns that `_prepare` is given, where each word of a text column has its own."""
         names = list(context.layout.columns or ["value"] * self.n_features_in_)
         for step in self.preparation_:
-            words = [
-                names[place] for place, codes in zip(step.columns, step.numbers, strict=True) for _ in codes
-            ]
+            pairs = zip(step.columns, step.numbers, strict=True)
+            words = [names[place] for place, codes in pairs for _ in codes]
             names = [name for place, name in enumerate(names) if place not in step.columns] + words
         return names
 
     def _uncorrelated(self, values: Values) -> list[int]:
-        kept = stages.uncorrelated(prepare([fill_with_medians(values)], values), self.max_correlation)
+        kept = uncorrelated(prepare([fill_with_medians(values)], values), self.max_correlation)
         if not kept:
             raise MethodFailedError("correlation pruning leaves no column: each holds one value")
         return kept
@@ -95,14 +173,14 @@ class NumericMethod(ScheduledMethod):
             rows = self._prepare_with(marks_of_known(np.flatnonzero(np.isnan(rows.latest).any(axis=0))), rows)
         rows = self._prepare_with(Step("select", tuple(self._uncorrelated(rows.latest))), rows)
         rows = self._without_outliers(self._prepare_with(fill_with_medians(rows.latest), rows))
-        for step in stages.scaling_by_shape(rows.latest) if self.scale_by_shape else [z_scores(rows.latest)]:
+        for step in scaling_by_shape(rows.latest) if self.scale_by_shape else [z_scores(rows.latest)]:
             rows = self._prepare_with(step, rows)
         return self._prepare_with(bounds_on_scaled(rows.latest), rows)
 
     def _with_composite_features(self, rows: TrainingRows, context: Context) -> TrainingRows:
         if rows.present is None:
             lack = "sequences, and these rows stand alone"
-        elif step := stages.packet_window(self._names(context)):
+        elif step := packet_window(self._names(context)):
             return self._prepare_with(step, rows)
         else:
             lack = "the columns pps and either packets or fwd_packets"
@@ -114,9 +192,9 @@ class NumericMethod(ScheduledMethod):
             case "keep":
                 return rows
             case "clip":
-                return self._prepare_with(stages.three_sigmas(rows.latest), rows)
+                return self._prepare_with(three_sigmas(rows.latest), rows)
             case "drop":
-                clipped = prepare([stages.three_sigmas(rows.latest)], rows.latest)
+                clipped = prepare([three_sigmas(rows.latest)], rows.latest)
                 kept = rows[(clipped == rows.latest).all(axis=1)]
                 if len(np.unique(kept.classes)) < 2:
                     raise MethodFailedError(

@@ -122,12 +122,8 @@ class PopulationMethod(CleaningMethod):
 
     def _prepare(self, rows: TrainingRows, context: Context) -> TrainingRows:
         require_choice("feature_set", self.feature_set, FEATURE_SETS)
-        require(
-            {
-                "correlation must be above 0 and at most 1": 0 < self.correlation <= 1,
-                "populations must be at least 0": self.populations >= 0,
-            }
-        )
+        require(0 < self.correlation <= 1, "correlation must be above 0 and at most 1")
+        require(self.populations >= 0, "populations must be at least 0")
         count, is_scaled = rows.values.shape[-1], self.feature_set != "unscaled"
         rows = self._clean(_without_faulty(rows) if self.drops_faulty else rows, compress=is_scaled)
         features = rows.latest[:, :count]

@@ -36,7 +36,7 @@ class PopulationNetwork(PopulationMethod, RecurrentMethod):
         return [(self.cell, self.units, self.both_ways)]
 
     def _schedule(self) -> Schedule:
-        require({"l1 or l2 is below 0": self.l1 >= 0 and self.l2 >= 0})
+        require(self.l1 >= 0 and self.l2 >= 0, "l1 or l2 is below 0")
         return replace(super()._schedule(), l1=self.l1, l2=self.l2)
 
 

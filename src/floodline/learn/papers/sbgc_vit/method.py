@@ -18,11 +18,17 @@ from floodline.learn.methods.networks import loop
 from floodline.learn.methods.networks.layers import Shape
 from floodline.learn.methods.networks.method import NetworkMethod, network_graph
 from floodline.learn.methods.settings import Range, Space
-from floodline.learn.papers.sbgc_vit import vision
 from floodline.learn.papers.sbgc_vit.balancing import CLEANERS, NEIGHBOURS, balanced
-from floodline.learn.papers.sbgc_vit.graph_block import adjacency, graph_block
 from floodline.learn.papers.sbgc_vit.heads import FOLDS, HEADS, fit_head, tune_head
-from floodline.learn.papers.sbgc_vit.network import FRAME_WIDTH, Embedding, FrameBranch, Projected
+from floodline.learn.papers.sbgc_vit.network import (
+    FRAME_WIDTH,
+    Embedding,
+    FrameBranch,
+    Projected,
+    adjacency,
+    graph_block,
+)
+from floodline.learn.papers.sbgc_vit.vision import WIDTH, VisionTransformer, column_order
 from floodline.model.graph import Session
 from floodline.model.predictor import Probabilities
 from floodline.model.preparation import Values, prepare
@@ -170,21 +176,15 @@ class SbgcVit(NetworkMethod):
     def _network(self, shape: Shape) -> nn.Module:
         frames, transformer = None, None
         if self.graph or self.recurrent:
-            frame = (
-                graph_block(
-                    adjacency(self.strengths_),
-                    FRAME_WIDTH,
-                    self.dropout,
-                    attention=self.attention,
-                    waves=self.waves and shape.steps == 1,
-                )
-                if self.graph
-                else nn.Linear(shape.columns, FRAME_WIDTH)
-            )
+            if self.graph:
+                edges, waves = adjacency(self.strengths_), self.waves and shape.steps == 1
+                frame = graph_block(edges, FRAME_WIDTH, self.dropout, attention=self.attention, waves=waves)
+            else:
+                frame = nn.Linear(shape.columns, FRAME_WIDTH)
             frames = FrameBranch(frame, self.units if self.recurrent else None, differences=self.differences)
         if self.transformer:
-            transformer = vision.VisionTransformer(shape, vision.column_order(self.strengths_), self.layers)
-        width = (frames.width if frames else 0) + self.transformer * vision.WIDTH
+            transformer = VisionTransformer(shape, column_order(self.strengths_), self.layers)
+        width = (frames.width if frames else 0) + self.transformer * WIDTH
         return Projected(Embedding(frames, transformer), width, shape.classes)
 
     def _schedule(self) -> loop.Schedule:
