@@ -6,8 +6,8 @@ from floodline.learn.boosted import Boosted
 from floodline.learn.data import splits
 from floodline.learn.data.examples import WINDOWS, Examples, Layout, fair_share, sequences
 from floodline.learn.data.gathering import scene_weights
-from floodline.learn.evaluation.scores import Verdicts, assess
-from floodline.learn.evaluation.thresholds import ThresholdRule
+from floodline.learn.evaluation.fitting import ThresholdRule
+from floodline.learn.evaluation.scores import Verdicts, assess_verdicts
 from floodline.model.forest import forest_in, forest_probabilities
 from floodline.model.preparation import Step, prepare
 
@@ -23,7 +23,7 @@ def examples_of(groups, labels, **fields):
 
 def scores_of(attack, probability, groups=None):
     verdicts = Verdicts(attack.astype(int), (probability > 0.55).astype(int), probability, groups)
-    return assess(verdicts, ("benign", "syn"), ("benign", "attack"), "", 1)
+    return assess_verdicts(verdicts, ("benign", "syn"), ("benign", "attack"), "", 1)
 
 
 def test_each_label_of_each_scene_weighs_the_same():
@@ -53,7 +53,7 @@ def test_folds_spread_the_rare_class():
     assert sum(attack[part.test].any() for part in parts) == 3
 
 
-def test_the_threshold_keeps_the_weighted_budget_and_the_floor():
+def test_the_threshold_keeps_the_weighted_budget_and_its_lowest_value():
     probability, weights = np.append(np.linspace(0, 0.9, 1000), 1), np.ones(1001)
     attack, rule = probability == 1, ThresholdRule(0.0025, 0.5)
     assert (probability[:-1] >= rule.choose(probability, attack, weights)).sum() == 2

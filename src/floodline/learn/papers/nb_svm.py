@@ -10,12 +10,12 @@ from sklearn.metrics import roc_auc_score
 from floodline.learn.data.splits import validation_rows
 from floodline.learn.export.graphs import serialised
 from floodline.learn.methods.estimator import Context, TrainingRows, settings
-from floodline.learn.methods.shallow.gaussian import GaussianBayes
+from floodline.learn.methods.settings import Range, Space
+from floodline.learn.methods.shallow.bayes import GaussianBayes
 from floodline.learn.methods.shallow.softmax import Doubles, SoftmaxModel
 from floodline.learn.methods.shallow.svm import KernelSvm
 from floodline.learn.methods.stages import z_scores
 from floodline.learn.papers.common import CleaningMethod, require, require_choice
-from floodline.learn.spaces import Space, Span
 from floodline.model.graph import OUTPUT
 from floodline.model.predictor import Probabilities, attack_probability
 from floodline.model.preparation import Values
@@ -23,7 +23,7 @@ from floodline.model.preparation import Values
 
 @settings
 class NaiveBayes(CleaningMethod):
-    space: ClassVar[Space] = {"var_smoothing": Span(1e-9, 1.0, log=True)}
+    space: ClassVar[Space] = {"var_smoothing": Range(1e-9, 1.0, log=True)}
     paper_settings: ClassVar[Mapping[str, object]] = {
         "logarithms": False,
         "var_smoothing": 1e-9,
@@ -43,7 +43,7 @@ class NaiveBayes(CleaningMethod):
         return np.full(len(self.members_), 1 / len(self.members_))
 
     def _fit(self, rows: TrainingRows, context: Context) -> None:
-        require({"var_smoothing must be at least 0": self.var_smoothing >= 0})
+        require(self.var_smoothing >= 0, "var_smoothing must be at least 0")
         rows = self._clean(rows)
         rows = self._scale(z_scores(rows.values), rows)
         self.members_ = self._fitted_members(rows)
@@ -69,8 +69,8 @@ class NaiveBayes(CleaningMethod):
 class NbSvm(NaiveBayes):
     space: ClassVar[Space] = {
         **NaiveBayes.space,
-        "C": Span(0.1, 300.0, log=True),
-        "gamma": Span(0.002, 0.5, log=True),
+        "C": Range(0.1, 300.0, log=True),
+        "gamma": Range(0.002, 0.5, log=True),
     }
     paper_settings: ClassVar[Mapping[str, object]] = {
         **NaiveBayes.paper_settings,
@@ -82,16 +82,14 @@ class NbSvm(NaiveBayes):
     C: float = 30.0
     gamma: float | None = None  # None is 1 / features
     svm_rows: int | None = 10_000  # naive Bayes learns from all
-    folds_below: int = (
-        5000  # training rows; of fewer, a fifth gives a noisy threshold and is missed in the fit
-    )
+    folds_below: int = 5000  # training rows; with fewer, it cross-validates rather than spare a fifth
 
     def cross_validates(self, rows: int) -> bool:
         return rows < self.folds_below
 
     def _members(self) -> list[SoftmaxModel]:
         require_choice("weighting", self.weighting, ("auroc", "equal"))
-        require({"svm_rows must be at least 2": self.svm_rows is None or self.svm_rows >= 2})
+        require(self.svm_rows is None or self.svm_rows >= 2, "svm_rows must be at least 2")
         machine = KernelSvm(
             C=self.C, gamma=self.gamma, max_rows=self.svm_rows, random_state=self.random_state
         )

@@ -11,11 +11,13 @@ from floodline.learn.methods.networks.loop import Schedule
 from floodline.learn.methods.networks.method import NetworkMethod
 from floodline.learn.papers.common import CleaningMethod, require
 
-Layer = tuple[str, int, bool]  # its cell, its units, and whether it reads both ways
+RecurrentLayer = tuple[str, int, bool]  # its cell, its units, and whether it reads both ways
 
 
 class Recurrent(nn.Module):
-    def __init__(self, shape: Shape, layers: Sequence[Layer], features_per_step: int, dropout: float) -> None:
+    def __init__(
+        self, shape: Shape, layers: Sequence[RecurrentLayer], features_per_step: int, dropout: float
+    ) -> None:
         super().__init__()
         self.steps, self.layers = Steps(shape, features_per_step), nn.ModuleList()
         width = self.steps.width
@@ -43,21 +45,16 @@ class RecurrentMethod(CleaningMethod, NetworkMethod):
     features_per_step: int = 16  # where the table has no sequences
     most_sequences: int | None = 90_000  # read in all: they cost far more than rows, so they get fewer epochs
 
-    def _layers(self) -> Sequence[Layer]:
+    def _layers(self) -> Sequence[RecurrentLayer]:
         raise NotImplementedError
 
     def _fit(self, rows: TrainingRows, context: Context) -> None:
         counts = (self.epochs, self.batch_size, self.features_per_step, self.most_sequences)
-        require(
-            {
-                "dropout must be from 0 to below 1": 0 <= self.dropout < 1,
-                "learning_rate must be above 0": self.learning_rate > 0,
-                "for a layer's units must be at least 1": all(units >= 1 for _, units, _ in self._layers()),
-                "epochs, batch_size, features_per_step or most_sequences is below 1": all(
-                    count is None or count >= 1 for count in counts
-                ),
-            }
-        )
+        too_few = "epochs, batch_size, features_per_step or most_sequences is below 1"
+        require(0 <= self.dropout < 1, "dropout must be from 0 to below 1")
+        require(self.learning_rate > 0, "learning_rate must be above 0")
+        require(all(units >= 1 for _, units, _ in self._layers()), "for a layer's units must be at least 1")
+        require(all(count is None or count >= 1 for count in counts), too_few)
         self.epochs_ = self.epochs
         if rows.present is not None and self.most_sequences:
             self.epochs_ = min(self.epochs, -(-self.most_sequences // len(rows)))

@@ -9,15 +9,8 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from floodline.learn.results import Assessment, Comparison, Evaluation, Outcome, Training
+from floodline.learn.results import Assessment, Comparison, LearningResult, Outcome
 from floodline.views.learning import wording
-from floodline.views.learning.outcomes import (
-    LabelRow,
-    label_rows,
-    methods_and_floors,
-    outcomes_of,
-    top_features,
-)
 from floodline.views.text import printable
 
 MOST_NAMES = 3
@@ -26,11 +19,13 @@ MOST_CLASSES = 4  # a wider confusion matrix does not fit 80 columns
 _BAR_WIDTH = 16
 
 
-def result_summary(result: Training | Evaluation | Comparison) -> RenderableType:
+def result_summary(result: LearningResult) -> RenderableType:
     """Without warnings and notes, which belong on standard error."""
     facts = [*wording.data_facts(result.data, MOST_NAMES), *wording.model_facts(result)]
-    parts: list[RenderableType] = [_text(wording.headline(result), "bold"), facts_table(facts)]
-    sections = _comparison(result) if isinstance(result, Comparison) else _outcome(outcomes_of(result)[0])
+    parts: list[RenderableType] = [_text(wording.result_headline(result), "bold"), facts_table(facts)]
+    sections = (
+        _comparison(result) if isinstance(result, Comparison) else _outcome(wording.outcomes_of(result)[0])
+    )
     for section in sections:
         parts += ["", section]
     return Group(*parts)
@@ -61,16 +56,18 @@ def _outcome(outcome: Outcome) -> Iterator[RenderableType]:
         return
     yield _metrics(assessment)
     yield _labels(assessment)
-    if features := top_features(assessment, MOST_FEATURES):
+    if features := wording.top_features(assessment, MOST_FEATURES):
         yield _features(features)
 
 
 def _metrics(assessment: Assessment) -> Table:
     table = score_table("Metric", ["Score"])
     table.add_column("95% interval", style="dim", overflow="fold")
-    for name, heading in wording.METRICS.items():
+    for name, heading in wording.METRIC_NAMES.items():
         table.add_row(
-            heading, _text(wording.metric(assessment, name), "bold"), wording.interval(assessment, name)
+            heading,
+            _text(wording.metric(assessment, name), "bold"),
+            wording.metric_interval(assessment, name),
         )
     for heading, text in wording.further_scores(assessment):
         table.add_row(heading, _text(text, "bold"))
@@ -84,7 +81,7 @@ def _labels(assessment: Assessment) -> Table:
     table = score_table("Label", ["Rows", "Recall", *(f"as {name}" for name in classes if whole)])
     if not whole:
         table.add_column("Most often mistaken for", overflow="fold")
-    for row in label_rows(assessment):
+    for row in wording.label_rows(assessment):
         verdicts = [f"{count:,}" for count in row.judged_as.values()] if whole else [_mistakes(row)]
         table.add_row(
             _text(row.label),
@@ -95,7 +92,7 @@ def _labels(assessment: Assessment) -> Table:
     return table
 
 
-def _mistakes(row: LabelRow) -> str:
+def _mistakes(row: wording.LabelRow) -> str:
     wrong = [(name, count) for name, count in row.judged_as.items() if count and name != row.label]
     return ", ".join(f"{name} {count:,}" for name, count in sorted(wrong, key=lambda pair: -pair[1])[:2])
 
@@ -109,18 +106,18 @@ def _features(features: Sequence[tuple[str, float, float]]) -> Table:
 
 
 def _comparison(comparison: Comparison) -> Iterator[RenderableType]:
-    headings = ["FPR" if name == "fpr" else wording.METRICS[name] for name in wording.COMPARED]
+    headings = ["FPR" if name == "fpr" else wording.METRIC_NAMES[name] for name in wording.COMPARED]
     table = score_table("Method", [*headings, "Fit", "Rows/s"])
     table.padding = (0, 0, 0, 1)  # nine columns in 80
     for figures in table.columns[1:]:
         figures.no_wrap = True
-    methods, floors = methods_and_floors(comparison)
+    methods, baselines = wording.methods_and_baselines(comparison)
     for outcome in methods:
         table.add_row(*_compared(outcome))
-    if floors:
+    if baselines:
         table.add_row()
         table.add_row("Floors", style="bold")
-    for outcome in floors:
+    for outcome in baselines:
         table.add_row(*_compared(outcome), style="dim")
     yield table
     failed = [outcome for outcome in comparison.outcomes if outcome.failure is not None]

@@ -1,18 +1,21 @@
-"""Scores and data in the words that the terminal and the page share. Each view makes them printable."""
+"""The parts of a result, and the words for them, that the views share. Each view makes them printable."""
 
 import math
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
+from typing import NamedTuple
 
-from floodline.learn.results import Assessment, Comparison, Data, Outcome, Search, Training
-from floodline.views.learning.outcomes import Result, methods_and_floors, outcomes_of
+from floodline.learn.methods.registry import BASELINES
+from floodline.learn.results import Assessment, Comparison, Data, LearningResult, Outcome, Search, Training
 from floodline.views.wording import counted, duration, rate
+
+_WEAK_RECALL = 0.9
 
 Fact = tuple[str, str]  # a heading, empty to go on under the last one, and its text
 
 UNDEFINED = "n/a"
 NO_SCORE = "These data allow no honest score."
-METRICS = {
+METRIC_NAMES = {
     "recall": "Recall",
     "fpr": "False positives",
     "precision": "Precision",
@@ -22,7 +25,52 @@ METRICS = {
     "fnr": "False negatives",
     "tnr": "True negatives",
 }
-COMPARED = tuple(METRICS)[:6]  # the other two follow from these
+COMPARED = tuple(METRIC_NAMES)[:6]  # the other two follow from these
+
+
+class LabelRow(NamedTuple):
+    label: str
+    recall: float | None
+    judged_as: dict[str, int]  # rows by predicted class
+
+    @property
+    def rows(self) -> int:
+        return sum(self.judged_as.values())
+
+    @property
+    def weak(self) -> bool:
+        return self.recall is not None and self.recall < _WEAK_RECALL
+
+
+def outcomes_of(result: LearningResult) -> tuple[Outcome, ...]:
+    if isinstance(result, Comparison):
+        return result.outcomes
+    if isinstance(result, Training):
+        return (result.outcome,)
+    manifest = result.manifest
+    return (Outcome(method=manifest.method, assessment=result.assessment, threshold=manifest.threshold),)
+
+
+def methods_and_baselines(comparison: Comparison) -> tuple[list[Outcome], list[Outcome]]:
+    return (
+        [outcome for outcome in comparison.outcomes if outcome.method not in BASELINES],
+        [outcome for outcome in comparison.outcomes if outcome.method in BASELINES],
+    )
+
+
+def label_rows(assessment: Assessment) -> list[LabelRow]:
+    """Each label's recall beside its row of the confusion matrix."""
+    confusion = assessment.confusion
+    return [
+        LabelRow(label, assessment.by_label.get(label), dict(zip(confusion.classes, counts, strict=True)))
+        for label, counts in zip(confusion.labels, confusion.counts, strict=True)
+    ]
+
+
+def top_features(assessment: Assessment, most: int) -> list[tuple[str, float, float]]:
+    """The columns that matter, each with its importance and that as a share of the largest."""
+    moving = [(column, effect) for column, effect in assessment.importance.items() if effect > 0]
+    return [(column, effect, effect / moving[0][1]) for column, effect in moving[:most]]
 
 
 def percent(share: float | None) -> str:
@@ -34,7 +82,7 @@ def fraction(value: float | None) -> str:
     return _decimal(value, whole=1, places=4)
 
 
-def score(metric: str, value: float | None) -> str:
+def format_score(metric: str, value: float | None) -> str:
     return fraction(value) if metric == "auroc" else percent(value)
 
 
@@ -51,11 +99,11 @@ def _decimal(share: float | None, *, whole: int, places: int, unit: str = "") ->
 
 
 def metric(assessment: Assessment, name: str) -> str:
-    return score(name, getattr(assessment.metrics, name))
+    return format_score(name, getattr(assessment.metrics, name))
 
 
-def interval(assessment: Assessment, name: str) -> str:
-    return " to ".join(score(name, end) for end in assessment.intervals.get(name, ()))
+def metric_interval(assessment: Assessment, name: str) -> str:
+    return " to ".join(format_score(name, end) for end in assessment.intervals.get(name, ()))
 
 
 def further_scores(assessment: Assessment) -> Iterator[Fact]:
@@ -71,7 +119,7 @@ def unscored(outcome: Outcome) -> str:
     return "no score" if outcome.failure is None else "failed"
 
 
-def settings(outcome: Outcome) -> str:
+def settings_text(outcome: Outcome) -> str:
     return ", ".join(f"{name} = {value}" for name, value in outcome.settings.items())
 
 
@@ -84,11 +132,11 @@ def speed(assessment: Assessment) -> str:
     return rate(speed, "").strip() if math.isfinite(speed) else UNDEFINED
 
 
-def headline(result: Result) -> str:
+def result_headline(result: LearningResult) -> str:
     if isinstance(result, Comparison):
-        methods, floors = methods_and_floors(result)
+        methods, baselines = methods_and_baselines(result)
         failed = sum(outcome.failure is not None for outcome in result.outcomes)
-        compared = f"Compared {counted(len(methods), 'method')} with {counted(len(floors), 'floor')}"
+        compared = f"Compared {counted(len(methods), 'method')} with {counted(len(baselines), 'floor')}"
         return f"{compared}; {failed} failed" if failed else compared
     return f"{'Trained' if isinstance(result, Training) else 'Evaluated'} {result.manifest.method}"
 
@@ -122,7 +170,7 @@ def label_counts(data: Data) -> str:
     return ", ".join(f"{label} ({count:,})" for label, count in data.labels.items())
 
 
-def model_facts(result: Result) -> Iterator[Fact]:
+def model_facts(result: LearningResult) -> Iterator[Fact]:
     if not isinstance(result, Comparison):
         yield "Model", f"{result.model} (seed {result.manifest.seed})"
         yield from outcome_facts(outcomes_of(result)[0])

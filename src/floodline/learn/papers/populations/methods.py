@@ -8,7 +8,7 @@ from floodline.learn.methods.estimator import settings
 from floodline.learn.methods.networks.loop import Schedule
 from floodline.learn.papers.common import require
 from floodline.learn.papers.populations.features import PopulationMethod
-from floodline.learn.papers.recurrent import Layer, RecurrentMethod
+from floodline.learn.papers.recurrent import RecurrentLayer, RecurrentMethod
 
 
 @settings
@@ -32,11 +32,11 @@ class PopulationNetwork(PopulationMethod, RecurrentMethod):
     l1: float = 1e-5
     l2: float = 1e-4
 
-    def _layers(self) -> Sequence[Layer]:
+    def _layers(self) -> Sequence[RecurrentLayer]:
         return [(self.cell, self.units, self.both_ways)]
 
     def _schedule(self) -> Schedule:
-        require({"l1 or l2 is below 0": self.l1 >= 0 and self.l2 >= 0})
+        require(self.l1 >= 0 and self.l2 >= 0, "l1 or l2 is below 0")
         return replace(super()._schedule(), l1=self.l1, l2=self.l2)
 
 

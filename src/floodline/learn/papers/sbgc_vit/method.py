@@ -10,20 +10,25 @@ import torch
 from torch import nn
 
 from floodline.errors import InputError
-from floodline.learn.data.splits import HELD_ONE_IN, deal
+from floodline.learn.data.splits import HELD_ONE_IN, assign_folds
+from floodline.learn.export.graphs import chained, widening
 from floodline.learn.methods import stages
 from floodline.learn.methods.estimator import Context, TrainingRows, settings
 from floodline.learn.methods.networks import loop
-from floodline.learn.methods.networks.export import network_graph
 from floodline.learn.methods.networks.layers import Shape
-from floodline.learn.methods.networks.method import NetworkMethod
-from floodline.learn.papers.sbgc_vit import vision
+from floodline.learn.methods.networks.method import NetworkMethod, network_graph
+from floodline.learn.methods.settings import Range, Space
 from floodline.learn.papers.sbgc_vit.balancing import CLEANERS, NEIGHBOURS, balanced
-from floodline.learn.papers.sbgc_vit.graph_block import adjacency, graph_block
 from floodline.learn.papers.sbgc_vit.heads import FOLDS, HEADS, fit_head, tune_head
-from floodline.learn.papers.sbgc_vit.joining import chained, widening
-from floodline.learn.papers.sbgc_vit.network import FRAME_WIDTH, Embedding, FrameBranch, Projected
-from floodline.learn.spaces import Space, Span
+from floodline.learn.papers.sbgc_vit.network import (
+    FRAME_WIDTH,
+    Embedding,
+    FrameBranch,
+    Projected,
+    adjacency,
+    graph_block,
+)
+from floodline.learn.papers.sbgc_vit.vision import WIDTH, VisionTransformer, column_order
 from floodline.model.graph import Session
 from floodline.model.predictor import Probabilities
 from floodline.model.preparation import Values, prepare
@@ -33,7 +38,7 @@ MAX_COLUMNS = 1000  # the graph's matrix grows with their square
 _HEAD_ROWS = 4000  # about; more would slow every prediction of the svm and knn heads
 _RUNS = 200  # of neighbouring sequences, which share steps and so must stay on one side
 _BELOW_ALL = 2.0  # deviations under a column's least value, for an unknown one
-# Plain rows are cheap and many, so they get more epochs, and a decay lest the waves learn them by heart.
+# Plain rows are cheap and many, so they get more epochs, and weight decay against overfitting.
 _EPOCHS, _WEIGHT_DECAY = 16, 0.5
 _EPOCHS_ON_SEQUENCES = 8
 
@@ -41,10 +46,10 @@ _EPOCHS_ON_SEQUENCES = 8
 @settings
 class SbgcVit(NetworkMethod):
     space: ClassVar[Space] = {
-        "learning_rate": Span(0.001, 0.01, log=True),
+        "learning_rate": Range(0.001, 0.01, log=True),
         "units": (64, 128),
-        "layers": Span(2, 4),
-        "dropout": Span(0.0, 0.3),
+        "layers": Range(2, 4),
+        "dropout": Range(0.0, 0.3),
     }
     default_search = "gp"
     default_trials = 2
@@ -115,7 +120,7 @@ class SbgcVit(NetworkMethod):
             "dropout is a fraction under 1": 0 <= self.dropout < 1,
             "learning_rate must be above 0": self.learning_rate > 0,
         }
-        if failed := [message for message, holds in checks.items() if not holds]:
+        if failed := [message for message, is_valid in checks.items() if not is_valid]:
             raise InputError(f"sbgc-vit: {failed[0]}")
 
     def _prepare(self, rows: TrainingRows, context: Context) -> TrainingRows:
@@ -142,7 +147,7 @@ class SbgcVit(NetworkMethod):
         if rows.present is not None:
             groups = groups * _RUNS // len(rows) * len(self.classes_) + rows.classes
         parts = max(HELD_ONE_IN, len(rows) // _HEAD_ROWS if rows.present is None else 0)
-        is_held = deal(groups, rows.classes, parts, np.random.default_rng(self.random_state)) == 0
+        is_held = assign_folds(groups, rows.classes, parts, np.random.default_rng(self.random_state)) == 0
         is_held &= np.isin(rows.classes, rows.classes[~is_held])
         held = self._sampled(rows[is_held], _HEAD_ROWS)
         if len(known := np.unique(held.classes)) < 2:
@@ -171,21 +176,15 @@ class SbgcVit(NetworkMethod):
     def _network(self, shape: Shape) -> nn.Module:
         frames, transformer = None, None
         if self.graph or self.recurrent:
-            frame = (
-                graph_block(
-                    adjacency(self.strengths_),
-                    FRAME_WIDTH,
-                    self.dropout,
-                    attention=self.attention,
-                    waves=self.waves and shape.steps == 1,
-                )
-                if self.graph
-                else nn.Linear(shape.columns, FRAME_WIDTH)
-            )
+            if self.graph:
+                edges, waves = adjacency(self.strengths_), self.waves and shape.steps == 1
+                frame = graph_block(edges, FRAME_WIDTH, self.dropout, attention=self.attention, waves=waves)
+            else:
+                frame = nn.Linear(shape.columns, FRAME_WIDTH)
             frames = FrameBranch(frame, self.units if self.recurrent else None, differences=self.differences)
         if self.transformer:
-            transformer = vision.VisionTransformer(shape, vision.column_order(self.strengths_), self.layers)
-        width = (frames.width if frames else 0) + self.transformer * vision.WIDTH
+            transformer = VisionTransformer(shape, column_order(self.strengths_), self.layers)
+        width = (frames.width if frames else 0) + self.transformer * WIDTH
         return Projected(Embedding(frames, transformer), width, shape.classes)
 
     def _schedule(self) -> loop.Schedule:

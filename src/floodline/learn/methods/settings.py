@@ -1,20 +1,32 @@
-"""Settings as people give them, typed and checked by the annotations of the methods."""
+"""The settings of methods: what a search may try, how a user's are checked, and how they are described."""
 
 import math
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from types import NoneType, UnionType
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Union, get_args, get_origin, get_type_hints
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Literal,
+    NamedTuple,
+    TypeAlias,
+    Union,
+    get_args,
+    get_origin,
+    get_type_hints,
+)
 
 from floodline.errors import InputError
-from floodline.learn.methods.registry import known_method, suggestion
-from floodline.learn.spaces import Span
+from floodline.learn.methods.registry import METHODS, PAPERS, known_method, make_method, suggestion
 
 if TYPE_CHECKING:
     from floodline.learn.methods.estimator import Method
+
+
+Choice: TypeAlias = tuple[str | int | float | bool | None, ...]
 
 MAX_FILE_BYTES = 1 << 20
 
@@ -26,14 +38,26 @@ _POSITIVE = ("epochs", "batch_size", "learning_rate", "max_rows")  # of the shar
 _LARGEST = 2**31 - 1
 
 
-class Given(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Range:
+    """From `low` to `high`; whole numbers if both are."""
+
+    low: float
+    high: float
+    log: bool = False
+
+
+Space: TypeAlias = Mapping[str, Range | Choice]
+
+
+class GivenSettings(NamedTuple):
     """Settings with their names in the usual spelling, and their values not yet checked."""
 
     plain: dict[str, object]
     by_method: dict[str, dict[str, object]]
 
     @classmethod
-    def of(cls, settings: Mapping[str, object]) -> "Given":
+    def of(cls, settings: Mapping[str, object]) -> "GivenSettings":
         plain = _spelled((key, value) for key, value in settings.items() if not isinstance(value, Mapping))
         tables: dict[str, list[tuple[str, object]]] = {}
         for name, table in settings.items():
@@ -44,7 +68,7 @@ class Given(NamedTuple):
 
 def read_settings(path: Path | None, assignments: Iterable[str] = ()) -> dict[str, object]:
     """A TOML file, and over all of it NAME=VALUE or METHOD.NAME=VALUE."""
-    plain, by_method = _from_file(path) if path else Given({}, {})
+    plain, by_method = _from_file(path) if path else GivenSettings({}, {})
     for key, value in map(_assignment, assignments):
         method, _, name = key.rpartition(".")
         if method:
@@ -84,7 +108,7 @@ def typed_settings(name: str, method: "Method", settings: Mapping[str, object]) 
         typed[key] = value = fitting[0]
         if isinstance(value, int | float) and not isinstance(value, bool):
             span = method.space.get(key)
-            is_positive = key in _POSITIVE or (isinstance(span, Span) and span.log)
+            is_positive = key in _POSITIVE or (isinstance(span, Range) and span.log)
             if value < 0 or (is_positive and not value):
                 raise InputError(
                     f"{name}: {key} must be {'above 0' if is_positive else '0 or more'}, not {given}"
@@ -134,13 +158,13 @@ def _readings(given: object) -> Iterator[object]:
         yield from (str(given), str(given).strip().casefold())
 
 
-def _from_file(path: Path) -> Given:
+def _from_file(path: Path) -> GivenSettings:
     try:
         with path.open("rb") as file:
             content = file.read(MAX_FILE_BYTES + 1)
         if len(content) > MAX_FILE_BYTES:
             raise InputError(f"a settings file may hold at most {MAX_FILE_BYTES:,} bytes")
-        return Given.of(tomllib.loads(content.decode("utf-8-sig")))
+        return GivenSettings.of(tomllib.loads(content.decode("utf-8-sig")))
     except OSError as error:
         raise InputError(f"{path}: cannot read the settings: {error.strerror}") from None
     except UnicodeDecodeError:
@@ -169,3 +193,51 @@ def _spelled(pairs: Iterable[tuple[str, object]]) -> dict[str, object]:
 
 def _spelling(name: str) -> str:
     return name.strip().casefold().replace("-", "_").replace(" ", "_")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Setting:
+    name: str
+    takes: str  # in words
+    default: object
+    paper: object  # its value under `paper_settings`
+    searched: Range | Choice | None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Description:
+    name: str
+    paper: str | None  # its letter
+    citation: str | None
+    stages: str
+    # These are filled in only for a method that is asked for by name.
+    search: str | None = None
+    trials: int | None = None
+    settings: tuple[Setting, ...] | None = None
+
+
+def describe_methods(name: str | None) -> tuple[Description, ...]:
+    if name is None:
+        return tuple(map(_listed, METHODS))
+    method = make_method(name)
+    settings = tuple(
+        Setting(
+            name=key,
+            takes=described(annotation),
+            default=getattr(method, key),
+            paper=method.paper_settings.get(key, getattr(method, key)),
+            searched=method.space.get(key),
+        )
+        for key, annotation in annotations_of(method).items()
+    )
+    search = method.default_search if method.space else None
+    return (
+        replace(_listed(known_method(name)), search=search, trials=method.default_trials, settings=settings),
+    )
+
+
+def _listed(name: str) -> Description:
+    entry = METHODS[name]
+    return Description(
+        name=name, paper=entry.paper, citation=PAPERS.get(entry.paper or ""), stages=entry.stages
+    )
