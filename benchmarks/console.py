@@ -78,7 +78,7 @@ def seconds_to_show(sensor: Running, client: Client) -> None:
             target = f"192.0.2.{10 + number}"
             seen = f"document.querySelector('main').firstElementChild.textContent.includes('{target}')"
             time.sleep(POLL_SECONDS * number / ATTACKS)  # or each would meet the refresh at the same point
-            with sensor.told_of_a_flood(target):
+            with sensor.exporting_a_flood(target):
                 shown = page.evaluate(
                     f"new Promise(done => setInterval(() => {seen} && done(Date.now()), 10))"
                 )

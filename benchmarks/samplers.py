@@ -9,7 +9,7 @@ from time import process_time
 
 import numpy as np
 
-from floodline.learn.evaluation.setup import prepare_experiment
+from floodline.learn.evaluation.experiment import prepare_experiment
 from floodline.learn.methods.registry import make_method
 from floodline.learn.methods.settings import Range, Space
 from floodline.learn.options import Options

@@ -14,7 +14,7 @@ from typer.main import get_command
 
 from docs import generate
 from floodline.cli import app
-from floodline.config.settings import load_settings
+from floodline.config.loading import load_settings
 
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *(ROOT / "docs").rglob("*.md")])

@@ -69,7 +69,7 @@ def test_a_sensor_without_standard_output_says_so_and_goes_on(tmp_path, fault):
     ):
         until(lambda: "Watching" in notes.read_text() or sensor.poll() is not None, 600)  # it may compile
         for count, target in enumerate(["192.0.2.10", "198.51.100.10"], 1):
-            with exporter.told_of_a_flood(target):
+            with exporter.exporting_a_flood(target):
                 until(lambda count=count: floodline.incidents(state=state).matching == count)
             until(lambda: "standard output" in notes.read_text())
         sensor.terminate()

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 from floodline.errors import InputError
-from floodline.store.place import default_state_folder
+from floodline.store.database import default_state_folder
 from floodline.traffic.addresses import Network, parse_network
 
 AnyPath: TypeAlias = str | os.PathLike[str]
@@ -38,7 +38,7 @@ def as_networks(networks: str | Network | Iterable[str | Network]) -> list[Netwo
 
 def state_folder(state: AnyPath | None, config: AnyPath | None) -> Path:
     if config and not state:
-        from floodline.config.settings import load_settings
+        from floodline.config.loading import load_settings
 
         state = load_settings(Path(config)).state
     return Path(state) if state else default_state_folder()

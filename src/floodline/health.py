@@ -24,7 +24,7 @@ class Troubles:
     def __init__(self) -> None:
         self._last_seen: dict[tuple[str, str], tuple[str, float]] = {}
 
-    def news(self, parts: Mapping[str, Health], now_seconds: float) -> Iterator[str]:
+    def changes(self, parts: Mapping[str, Health], now_seconds: float) -> Iterator[str]:
         for part, health in parts.items():
             for key, sentence in health.troubles.items():
                 if (part, key) not in self._last_seen:

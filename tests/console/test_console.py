@@ -88,7 +88,7 @@ def dry_run(config):
 
 def test_an_attack_appears_its_rule_is_approved_and_withdrawn_and_it_is_marked_false(site, page):
     expect(page.locator("header h1")).to_contain_text("No flood")  # no other test floods this site
-    with dry_run(site.config), site.sensor.told_of_a_flood():
+    with dry_run(site.config), site.sensor.exporting_a_flood():
         expect(page.locator("header h1")).to_contain_text(" flood on 192.0.2.10")
         expect(page.locator("#busiest tbody tr")).to_contain_text(["192.0.2.10"])
         expect(page.locator(".chart .scatterlayer .trace")).to_have_count(1)

@@ -11,9 +11,9 @@ from floodline.detection.anomaly.profile import Profile
 from floodline.detection.detector import Detector
 from floodline.detection.results import Event
 from floodline.detection.scoring.judge import ModelJudge
+from floodline.feedback.live import NoveltyState
 from floodline.feedback.marks import Marks
-from floodline.feedback.shapes import Shapes
-from floodline.feedback.windows import SUBJECTS, WINDOW, Windows
+from floodline.feedback.windows import KEPT_WINDOW, SUBJECT_POOL, Windows
 from floodline.measure.schema import FEATURE_NAMES
 from floodline.scenarios import stage, write
 from floodline.store.store import Store
@@ -209,18 +209,18 @@ def test_a_restart_keeps_the_shapes_and_a_mark_excuses_its_target_until_it_is_ta
         store, marks, windows = (
             cleanup.enter_context(closing(each(tmp_path))) for each in (Store, Marks, Windows)
         )
-        before = Shapes(store, tmp_path, cleanup)
+        before = NoveltyState(store, tmp_path, cleanup)
         [incident] = found_in(rows, before.novelty, judge)
         before.save(AtOnce())
         features = np.concatenate(judge.features)
         features = features[features[:, FEATURE_NAMES.index("packets")] > 1000]
-        kept = np.zeros(len(features), WINDOW)
+        kept = np.zeros(len(features), KEPT_WINDOW)
         kept["features"], kept["is_claimed"] = features, True
-        windows.add([(SUBJECTS, incident.id, kept)])
+        windows.add([(SUBJECT_POOL, incident.id, kept)])
         store.record([Event("end", incident)])
 
         def after_a_restart(rows=rows):
-            shapes = Shapes(store, tmp_path, cleanup)
+            shapes = NoveltyState(store, tmp_path, cleanup)
             assert len(shapes.novelty.profile) == len(before.novelty.profile) > 0
             shapes.read_marks()
             return found_in(rows, shapes.novelty)

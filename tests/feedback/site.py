@@ -10,9 +10,9 @@ from floodline.detection.detector import Detector
 from floodline.detection.scoring.judge import ModelJudge
 from floodline.detection.tracking.events import IncidentEvents
 from floodline.feedback.examples import SCENES_FILE, standard_scenes
+from floodline.feedback.live import NoveltyState
 from floodline.feedback.models import model_in_force
 from floodline.feedback.recorder import Recorder
-from floodline.feedback.shapes import Shapes
 from floodline.feedback.windows import Windows
 from floodline.store.store import Store
 from floodline.traffic.record import SECOND
@@ -50,7 +50,7 @@ class Site:
         judge, found = ModelJudge(model or model_in_force(self.folder)), {}
         with ExitStack() as cleanup:
             store, windows = (cleanup.enter_context(closing(each(self.folder))) for each in (Store, Windows))
-            (novelty_state := Shapes(store, self.folder, cleanup)).read_marks()
+            (novelty_state := NoveltyState(store, self.folder, cleanup)).read_marks()
             detector = Detector(
                 judge, novelty=novelty_state.novelty, observer=(recorder := Recorder(windows))
             )

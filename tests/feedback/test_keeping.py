@@ -13,9 +13,8 @@ from floodline.errors import InputError
 from floodline.feedback import windows as pools
 from floodline.feedback.drift import FAMILIAR, Drift
 from floodline.feedback.examples import examples_of
-from floodline.feedback.live import Feedback
+from floodline.feedback.live import Feedback, NoveltyState
 from floodline.feedback.marks import Marks
-from floodline.feedback.shapes import Shapes
 from floodline.feedback.windows import ORDINARY_POOL, RECENT_POOL, Windows
 from floodline.store.store import Store, microseconds
 from tests.feedback.site import Site, at
@@ -134,7 +133,7 @@ def test_a_false_mark_does_not_cover_what_its_incident_shows_later(site, flood, 
     mark = floodline.mark(flood.id, False, state=site.folder)
     later = seen.copy()
     later["time"] += microseconds(mark.made) - seen["time"][0] + 1
-    windows.add([(pools.SUBJECTS, flood.id, later)])
+    windows.add([(pools.SUBJECT_POOL, flood.id, later)])
     assert len(windows.of(flood.id)) == floodline.marks(state=site.folder)[0].windows == len(seen)
     assert floodline.mark(flood.id, True, state=site.folder).windows == 2 * len(seen)
 
@@ -145,7 +144,7 @@ def test_true_marks_do_not_crowd_out_an_excused_surge(site, flood):
         marks, store = (cleanup.enter_context(closing(each(site.folder))) for each in (Marks, Store))
         for _ in range(100):
             marks.mark_missed(flood.target, at(100), at(101), "unknown", "operator")
-        (novelty_state := Shapes(store, site.folder, cleanup)).read_marks()
+        (novelty_state := NoveltyState(store, site.folder, cleanup)).read_marks()
     assert len(novelty_state.novelty.excused[flood.target])
 
 

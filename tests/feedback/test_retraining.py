@@ -132,7 +132,7 @@ def test_a_running_sensor_swaps_and_goes_back(copy, tmp_path):
     with sensor(tmp_path) as running:
         assert floodline.retrain(promote=True, state=state).promoted
         until(lambda: "Now judging with model-1.floodline" in running.notes(), 20)
-        with running.told_of_a_flood():
+        with running.exporting_a_flood():
             flood = until(lambda: running.events("start"), 20)[0]
             until(lambda: floodline.mark(flood["id"], True, state=state).windows, 20)
         floodline.rollback(state=state)

@@ -12,7 +12,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from types import SimpleNamespace
 
-from floodline.config.settings import load_settings
+from floodline.config.loading import load_settings
 from floodline.detection.results import Event
 from floodline.enforcer.enforcer import Enforcer
 from floodline.rules.flowspec import to_flowspec
@@ -145,7 +145,7 @@ def test_the_sensor_keeps_an_incident_open_while_its_rule_is_in_effect(tmp_path,
         def enforce_until(condition, what):
             wait_for(lambda: enforcer.run_cycle() or condition(), what, 30)
 
-        with Running.told_of_a_flood(SimpleNamespace(port=port)):
+        with Running.exporting_a_flood(SimpleNamespace(port=port)):
             enforce_until(
                 lambda: HOST in sensor._detector._under_mitigation, "the sensor to learn of the rule"
             )

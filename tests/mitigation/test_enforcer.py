@@ -67,7 +67,7 @@ def test_a_back_end_that_is_down_is_reported_and_retried(rigged):
     rig.attack(2)
     rig.wall.fails = lambda *call: True
     rig.settle(1)
-    assert (rig.states(), rig.ledger.shielded()) == (["failing"], [])
+    assert (rig.states(), rig.ledger.under_mitigation()) == (["failing"], [])
     assert rig.ledger.enforcer_status().troubles == {"wall": "it is down"}
     rig.wall.actions, rig.wall.spared, rig.wall.fails = {}, None, lambda *call: False  # it has restarted
     rig.settle(1)

@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 import floodline
-from floodline.config.outputs import OutputSettings
+from floodline.config.settings import OutputSettings
 from floodline.detection.results import Event
 from floodline.enforcer.enforcer import Enforcer
 from floodline.outputs.outputs import Outputs
@@ -182,6 +182,6 @@ def on_a_small_disk(folder):
 
 
 def test_reading_and_marking_need_no_fcntl():
-    modules = "floodline.store.ledger, floodline.store.history, floodline.feedback.commands"
+    modules = "floodline.store.ledger, floodline.store.history, floodline.feedback.marks"
     code = f"import sys; sys.modules['fcntl'] = None; import {modules}"
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -162,7 +162,7 @@ def test_a_dry_run_touches_nothing_but_clears_what_was_enforced(rigged):
     rig, calls = rigged(enabled=False), []
     rig.wall.fails = lambda *call: calls.append(call)
     rig.attack(4)
-    assert (rig.states(), rig.ledger.shielded(), calls) == (["dry-run"], [], [])
+    assert (rig.states(), rig.ledger.under_mitigation(), calls) == (["dry-run"], [], [])
     for enabled, state in (True, "enforced"), (False, "dry-run"):
         rig.restart(enabled=enabled)
         rig.settle()

@@ -193,9 +193,9 @@ def test_counters_keep_the_rule_of_a_hidden_attack_but_not_for_ever(rigged):
     rig = rigged(longest_hold_seconds=200)
     rig.attack(2)
     rig.attack(190, is_seen=False, step=10)
-    assert (rig.states(), rig.ledger.shielded()) == (["enforced"], [HOST])
+    assert (rig.states(), rig.ledger.under_mitigation()) == (["enforced"], [HOST])
     rig.attack(80, is_seen=False, step=10)
-    assert (rig.states(), rig.ledger.shielded()) == (["expired"], [])
+    assert (rig.states(), rig.ledger.under_mitigation()) == (["expired"], [])
 
 
 def test_ordinary_traffic_keeps_no_rule(rigged):

@@ -78,7 +78,7 @@ def enforcer_at(site):
 AS_THE_SENSOR = """
 import os, pickle, sqlite3, sys, time
 from pathlib import Path
-from floodline.console.state import Desk, ForbiddenError
+from floodline.console.state import AppState, ForbiddenError
 from floodline.errors import InputError
 from floodline.sensor.status import Status
 from floodline.store.ledger import Ledger
@@ -94,10 +94,10 @@ def is_refused(attempt):
     except (InputError, OSError, sqlite3.Error, ForbiddenError):
         return True
 
-desk = Desk(state, Status(0, {}, ()), "")
-with desk.books() as books:
+console = AppState(state, Status(0, {}, ()), "")
+with console.repositories() as books:
     assert [each.state for each in books.ledger.entries()] == ["waiting"]
-assert is_refused(lambda: desk.deciding("approve", 1).__enter__())
+assert is_refused(lambda: console.deciding("approve", 1).__enter__())
 assert is_refused(lambda: Ledger(state).approve(1, "the sensor"))
 assert is_refused(lambda: Path("state-enforcer/withdraw-all.asked").touch())
 assert is_refused(lambda: os.rename("state-enforcer", "state/taken"))

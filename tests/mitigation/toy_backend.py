@@ -5,10 +5,10 @@ from typing import Literal
 from pydantic import Field
 
 from floodline.backends.backend import Backend, BackendError, BackendSettings, Installed
-from floodline.config.fields import RelativePath
 from floodline.rules.bpf import to_bpf
 from floodline.rules.languages import BPF, InexpressibleError
 from floodline.rules.rule import Action
+from floodline.setting_types import RelativePath
 
 
 class ToySettings(BackendSettings):

@@ -4,7 +4,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from floodline.config.outputs import OutputSettings
+from floodline.config.settings import OutputSettings
 from floodline.outputs.outputs import Outputs
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from floodline.config.outputs import OutputSettings
+from floodline.config.settings import OutputSettings
 from floodline.detection.document import event_document
 from floodline.errors import InputError
 from floodline.outputs import delivery
@@ -75,7 +75,7 @@ def test_a_rotated_file_starts_afresh(make_outputs, tmp_path, rotate):
 
 
 def test_a_full_disk_is_a_trouble_that_costs_updates_first(make_outputs, tmp_path, monkeypatch):
-    monkeypatch.setattr(delivery, "CAPACITY", 4)
+    monkeypatch.setattr(delivery, "QUEUE_CAPACITY", 4)
     path = tmp_path / "lines"
     path.symlink_to("/dev/full")
     outputs = make_outputs(json_lines=path, eve=tmp_path / "eve")

@@ -5,7 +5,7 @@ from http.client import HTTPConnection
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from floodline.config.outputs import OutputSettings
+from floodline.config.settings import OutputSettings
 from floodline.errors import InputError
 from floodline.health import Health
 from floodline.sensor.metrics import MetricsServer, render_metrics

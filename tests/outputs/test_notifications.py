@@ -2,7 +2,7 @@ import logging
 
 import pytest
 
-from floodline.config.outputs import OutputSettings
+from floodline.config.settings import OutputSettings
 from floodline.detection.severity import Severity
 from floodline.errors import InputError
 from floodline.outputs import notifier

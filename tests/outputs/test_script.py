@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from floodline.config.outputs import OutputSettings
+from floodline.config.settings import OutputSettings
 from floodline.errors import InputError
 from floodline.outputs import delivery
 from floodline.sensor.reporter import Reporter
@@ -132,7 +132,7 @@ def test_a_sender_is_banned_once_until_its_last_flood_ends(make_outputs, make_sc
 
 
 def test_a_full_queue_loses_no_unban(make_outputs, make_script, calls, tmp_path, monkeypatch):
-    monkeypatch.setattr(delivery, "CAPACITY", 3)
+    monkeypatch.setattr(delivery, "QUEUE_CAPACITY", 3)
     outputs = make_outputs(script=make_script("until [ -e go ]; do sleep 0.01; done"))
     for name in "start", "end":
         for n in range(10):

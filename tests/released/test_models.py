@@ -36,7 +36,7 @@ def test_a_model_is_evaluated_on_and_scores_todays_tables(model, measure, scene,
 
 
 def test_a_sensor_keeps_a_users_model(tmp_path, state):
-    with sensor(tmp_path, "--model", WINDOW_MODEL) as running, running.told_of_a_flood():
+    with sensor(tmp_path, "--model", WINDOW_MODEL) as running, running.exporting_a_flood():
         until(lambda: f"the settings name the model {WINDOW_MODEL}" in running.notes())
         assert running.process.poll() is None
     assert "refitted" not in running.notes()

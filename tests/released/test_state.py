@@ -13,9 +13,8 @@ import pytest
 
 import floodline
 from floodline.detection.scoring.judge import ModelJudge
-from floodline.feedback.live import Feedback
+from floodline.feedback.live import Feedback, NoveltyState
 from floodline.feedback.models import BEFORE_REFIT, has_earlier_judge, model_in_force
-from floodline.feedback.shapes import Shapes
 from floodline.feedback.windows import ORDINARY_POOL, RECENT_POOL, Windows
 from floodline.measure.schema import FEATURE_NAMES
 from floodline.model.file import GRAPH_MEMBER, load_model
@@ -65,7 +64,7 @@ def test_incidents_marks_baselines_and_the_novelty_profile_open(state):
     with ExitStack() as cleanup:
         store = cleanup.enter_context(closing(Store(state)))
         assert any(250 < usual < 350 for usual in store.baselines()["usual_pps"])  # the name server's
-        (novelty_state := Shapes(store, state, cleanup)).read_marks()
+        (novelty_state := NoveltyState(store, state, cleanup)).read_marks()
     assert len(novelty_state.novelty.profile)
     assert [len(novelty_state.novelty.excused[each]) > 0 for each in (BACKUP, REBOOT)] == [True, True]
 

@@ -50,7 +50,7 @@ class Running:
         events = [json.loads(line) for line in lines if line.endswith("\n")]
         return [each for each in events if name in (None, each["event"])]
 
-    def told_of_a_flood(self, target="192.0.2.10"):
+    def exporting_a_flood(self, target="192.0.2.10"):
         """sFlow that reports NTP answers at 200 kpps. Only the reports are sent, for a minute at most."""
         return reporting(self.port, sampled, target, pause=0.05)
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import floodline
-from floodline.config.settings import load_settings
+from floodline.config.loading import load_settings
 from floodline.sensor.inputs.registry import INPUTS
 from floodline.sensor.inputs.source import LiveInput
 from floodline.sensor.service import Sensor

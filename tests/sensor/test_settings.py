@@ -10,10 +10,11 @@ import pytest
 from pydantic import Field, ValidationError
 
 import floodline
-from floodline.config.fields import HostPort, Prefixes, Section
+from floodline.config.loading import load_settings
 from floodline.config.messages import first_lines, validation_message
-from floodline.config.settings import Settings, load_settings
+from floodline.config.settings import Settings
 from floodline.config.template import tables_of, template
+from floodline.setting_types import HostPort, Prefixes, Section
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import floodline
-from floodline.config.settings import load_settings
+from floodline.config.loading import load_settings
 from floodline.sensor.clock import UNKNOWN_TIME, Arrivals, Clock, TimeOrder
 from floodline.sensor.service import Sensor
 from floodline.traffic.record import RECORD, SECOND, Batch

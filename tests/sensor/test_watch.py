@@ -13,8 +13,8 @@ import numpy as np
 import pytest
 
 import floodline
-from floodline.config.outputs import OutputSettings
-from floodline.config.settings import load_settings
+from floodline.config.loading import load_settings
+from floodline.config.settings import OutputSettings
 from floodline.detection.results import Event, Victim
 from floodline.detection.severity import Severity
 from floodline.health import Health, Troubles
@@ -37,7 +37,7 @@ def incident():
 
 
 def test_a_reported_incident_survives_a_kill_and_goes_on_under_its_id(tmp_path):
-    with sensor(tmp_path) as first, first.told_of_a_flood():
+    with sensor(tmp_path) as first, first.exporting_a_flood():
         [start] = until(lambda: first.events("start"))
         first.process.kill()
     assert (start["target"], start["vectors"][0]["name"]) == ("192.0.2.10/32", "ntp-amplification")
@@ -45,7 +45,7 @@ def test_a_reported_incident_survives_a_kill_and_goes_on_under_its_id(tmp_path):
     [kept] = floodline.incidents(state=tmp_path / "state").incidents
     assert (kept.incident.id, kept.is_open) == (start["id"], True)
 
-    with sensor(tmp_path) as second, second.told_of_a_flood():
+    with sensor(tmp_path) as second, second.exporting_a_flood():
         until(lambda: second.events("update"))
         second.process.terminate()
         assert second.process.wait(30) == 0
@@ -58,7 +58,7 @@ def test_settings_reloaded_in_an_attack_keep_the_state_and_a_bad_file_is_refused
     config, port = tmp_path / "floodline.toml", free_port(socket.SOCK_STREAM)
     config.write_text('protect = ["192.0.2.10"]')
     with sensor(tmp_path, "--config", config, "--metrics", str(port)) as running:
-        with running.told_of_a_flood(), running.told_of_a_flood("203.0.113.77"):
+        with running.exporting_a_flood(), running.exporting_a_flood("203.0.113.77"):
             until(lambda: running.events("start"))
             config.write_text('protect = ["192.0.2.10", "203.0.113.0/24"]')
             running.process.send_signal(signal.SIGHUP)
@@ -180,7 +180,7 @@ def test_the_loop_tells_systemd_that_it_is_alive(tmp_path, monkeypatch):
 def test_a_flickering_trouble_is_reported_once_and_so_is_its_end():
     troubles, bad, well = Troubles(), {"link": Health({}, {"down": "It is down"})}, {"link": Health()}
     reported = [
-        each for second in range(100) for each in troubles.news(bad if second in (1, 5) else well, second)
+        each for second in range(100) for each in troubles.changes(bad if second in (1, 5) else well, second)
     ]
     assert reported == ["It is down", "No longer so: It is down"]
 

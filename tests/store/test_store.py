@@ -18,8 +18,7 @@ from floodline.detection.results import Event, Ingress
 from floodline.measure.state import BASELINE
 from floodline.rules.rule import Rule
 from floodline.store import schema
-from floodline.store.database import FILE_NAME, Database, StoreError
-from floodline.store.place import default_state_folder
+from floodline.store.database import FILE_NAME, Database, StoreError, default_state_folder
 from floodline.store.store import Store
 from tests.views.examples import HOSTILE, START, incident
 

@@ -1,11 +1,11 @@
 import re
 from dataclasses import replace
 
-from floodline.console.state import Desk
+from floodline.console.state import AppState
 from floodline.sensor.status import Status
+from floodline.store.database import enforcer_folder
 from floodline.store.entries import EnforcerStatus
 from floodline.store.ledger import Ledger
-from floodline.store.place import enforcer_folder
 from floodline.store.store import History, KeptIncident, Observed
 from floodline.views.console import Overview, render
 from tests.mitigation.rig import rigged  # noqa: F401
@@ -33,7 +33,7 @@ def test_newer_minor_floods_do_not_hide_a_critical_one():
 def test_with_separate_users_a_rule_shows_commands_instead_of_buttons(rigged, tmp_path):  # noqa: F811
     rig = rigged({"approval": True})
     rig.attack(2)
-    state = Desk(tmp_path, Status(0, {}, ()), "")
+    state = AppState(tmp_path, Status(0, {}, ()), "")
 
     def page():
         shown = replace(overview([], 1), rules=rig.ledger.entries(), command_for=state.command_for)

@@ -13,9 +13,8 @@ from floodline.rules.bpf import NOTHING, to_bpf
 from floodline.store.store import History, KeptIncident
 from floodline.traffic.record import MPLS_LABEL, VLAN_TAG, InputSummary
 from floodline.views import wording
-from floodline.views.events import event_line
 from floodline.views.filters import joint_bpf
-from floodline.views.incidents import for_provider, in_detail, incident_list
+from floodline.views.incidents import event_line, for_provider, in_detail, incident_list
 from floodline.views.page import write_detection_report
 from floodline.views.terminal import summary
 from tests.views.examples import HOSTILE, crowd, detection, flooded, incident

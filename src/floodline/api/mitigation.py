@@ -33,7 +33,7 @@ def enforce(
     """
     from floodline.enforcer import service
 
-    service.enforce(Path(config), state=as_optional_path(state), stop=stop, reload=reload)
+    service.run_enforcer(Path(config), state=as_optional_path(state), stop=stop, reload=reload)
 
 
 @contextmanager

@@ -46,7 +46,7 @@ def watch(
     `on_console` gets the console's address with the token in it, which is never logged.
     `on_observation` is called likewise at the start and the end of each scan, outage or other observation.
     """
-    from floodline.config.settings import load_settings
+    from floodline.config.loading import load_settings
     from floodline.sensor.service import Sensor
 
     load = partial(
@@ -130,7 +130,7 @@ def mark(
     A start of the incident's ID will do, and the verdict "forget" takes a mark back. Times are in UTC unless
     they say, or are ages such as "2h". Raises `InputError` for a mark that cannot be made.
     """
-    from floodline.feedback.commands import make_mark
+    from floodline.feedback.marks import make_mark
 
     return make_mark(
         state_folder(state, config),
@@ -146,7 +146,7 @@ def mark(
 
 def marks(*, state: AnyPath | None = None, config: AnyPath | None = None) -> list[Mark]:
     """The marks in a sensor's state, the newest first."""
-    from floodline.feedback.commands import list_marks
+    from floodline.feedback.marks import list_marks
 
     return list_marks(state_folder(state, config))
 

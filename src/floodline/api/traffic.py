@@ -54,7 +54,7 @@ def detect(
         rules, as_optional_path(report), [*paths, as_optional_path(model), as_optional_path(config)]
     )
     if config:
-        from floodline.config.settings import load_settings
+        from floodline.config.loading import load_settings
 
         settings = load_settings(Path(config), protect=tuple(map(str, networks)))
         networks, floors = settings.protect, settings.severity.floors

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from functools import cache
 from typing import ClassVar
 
-from floodline.config.fields import Section
 from floodline.rules.rule import Action, Remedy
+from floodline.setting_types import Section
 from floodline.traffic.addresses import Network
 
 _LONGEST_COMPLAINT = 400

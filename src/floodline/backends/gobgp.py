@@ -19,7 +19,6 @@ from pydantic import AfterValidator, Field, PlainValidator
 
 from floodline.backends.backend import Backend, BackendError, BackendSettings, Installed
 from floodline.backends.gobgp_speaker import Key, Route, Speaker, family_of
-from floodline.config.fields import LOOPBACK, AddressText, OneOrMore, WholeNumber, parse_endpoint
 from floodline.rules.flowspec import (
     UNLIMITED,
     Nlri,
@@ -31,6 +30,7 @@ from floodline.rules.flowspec import (
 )
 from floodline.rules.languages import FLOWSPEC, InexpressibleError
 from floodline.rules.rule import Action, Remedy
+from floodline.setting_types import LOOPBACK, AddressText, OneOrMore, WholeNumber, parse_endpoint
 from floodline.traffic.addresses import Network
 
 _LONGEST_SOCKET_PATH = 107  # bytes, on Linux

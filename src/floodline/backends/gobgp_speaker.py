@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from floodline.backends.backend import BackendError, require_version, run_program
-from floodline.config.fields import endpoint_in_words
 from floodline.rules.flowspec import DESTINATION_PREFIX, OPERATOR_BITS, SOURCE_PREFIX, Nlri
+from floodline.setting_types import endpoint_in_words
 from floodline.traffic.addresses import Network
 
 Key: TypeAlias = Nlri | Network  # what identifies a FlowSpec route, or an ordinary one

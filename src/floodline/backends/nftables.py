@@ -16,10 +16,10 @@ from floodline.backends.nftables_layout import (
     hook_parts,
 )
 from floodline.backends.nftables_listing import CHECKSUMS, FAMILY, NAME, SHARED, TableListing, owner_of
-from floodline.config.fields import WholeNumber
 from floodline.rules.languages import NFTABLES, InexpressibleError
 from floodline.rules.nftables import block
 from floodline.rules.rule import Action, Remedy
+from floodline.setting_types import WholeNumber
 from floodline.traffic.addresses import Network
 
 _TABLE = f"{FAMILY} {NAME}"

@@ -20,7 +20,6 @@ from pydantic import Field, field_validator, model_validator
 
 from floodline.backends.backend import Backend, BackendError, BackendSettings, Installed
 from floodline.backends.ofctl import Bridge, Flow
-from floodline.config.fields import WholeNumber, endpoint_in_words, parse_endpoint
 from floodline.rules.languages import OPENFLOW, InexpressibleError
 from floodline.rules.openflow import (
     VITAL_ICMP_MATCHES,
@@ -31,6 +30,7 @@ from floodline.rules.openflow import (
     reads_first_fragments,
 )
 from floodline.rules.rule import Action, Rule
+from floodline.setting_types import WholeNumber, endpoint_in_words, parse_endpoint
 from floodline.traffic.addresses import Network
 
 _OPENFLOW_PORT = 6653

@@ -11,7 +11,6 @@ from typing import Annotated
 import typer
 
 from floodline.cli.assess import assess
-from floodline.cli.demo import demo
 from floodline.cli.detect import detect
 from floodline.cli.enforce import enforce
 from floodline.cli.feedback import mark, marks, retrain, rollback
@@ -25,7 +24,7 @@ from floodline.cli.rules import rules
 from floodline.cli.simulate import simulate
 from floodline.cli.streams import QueuedStream, fill_closed_streams
 from floodline.cli.tables import flows, windows
-from floodline.cli.watch import watch
+from floodline.cli.watch import demo, watch
 from floodline.errors import InputError
 
 UNUSABLE_INPUT = 2

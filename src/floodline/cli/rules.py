@@ -203,7 +203,7 @@ def _ledger(
 
 
 def _who() -> str:
-    from floodline.store.place import operator
+    from floodline.store.database import operator
 
     return operator()
 

@@ -1,6 +1,7 @@
-"""`floodline watch`"""
+"""`floodline watch` and `demo`"""
 
 import json
+import logging
 import os
 import sys
 from pathlib import Path
@@ -97,7 +98,7 @@ def watch(
 
     def show(event: "Event") -> None:
         from floodline.detection.document import event_document
-        from floodline.views.events import event_line
+        from floodline.views.incidents import event_line
 
         output.write(f"{json.dumps(event_document(event)) if as_json else event_line(event)}\n")
 
@@ -124,4 +125,26 @@ def watch(
         on_observation=show_observation,
         stop=stop,
         reload=reload,
+    )
+
+
+def demo(
+    console: Annotated[
+        str | None,
+        typer.Option(metavar="HOST:PORT", help="Where to listen. Default: a free port on loopback."),
+    ] = None,
+) -> None:
+    """Play a simulated attack into the console, until Ctrl-C.
+
+    It needs no root and no network, installs no rule, and keeps nothing.
+    """
+    stop, _ = stop_and_reload(hangup_stops=True)
+    # The enforcer would advise commands for a state that only the console knows.
+    logging.getLogger("floodline.enforcer.service").disabled = True
+    floodline.demo(
+        console=console,
+        on_ready=lambda url: typer.echo(
+            f"Open {url}\nA simulated flood begins in a few seconds. Ctrl-C ends the demo."
+        ),
+        stop=stop,
     )

@@ -7,8 +7,8 @@ from pydantic import Field, model_validator
 
 from floodline.backends.backend import BackendSettings
 from floodline.backends.registry import BACKENDS
-from floodline.config.fields import OneOrMore, Prefixes, RelativePath, Section, WholeNumber
 from floodline.detection.severity import Severity
+from floodline.setting_types import OneOrMore, Prefixes, RelativePath, Section, WholeNumber
 from floodline.traffic.addresses import Network, contains
 
 PolicyStep: TypeAlias = Literal["notify", "limit", "drop", "divert", "blackhole"]

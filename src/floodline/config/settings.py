@@ -1,13 +1,12 @@
-"""The schema of the settings file, and loading it with the command line's overrides."""
+"""The schema of the settings file. `mitigation` has the [mitigation] table."""
 
-import tomllib
-from collections.abc import Iterator
-from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 
-from pydantic import Field, ValidationError, field_validator, model_validator
+from pydantic import ConfigDict, Field, field_validator, model_validator
 
-from floodline.config.fields import (
+from floodline.config.mitigation import MitigationSettings
+from floodline.detection.severity import Floors, Severity
+from floodline.setting_types import (
     AddressText,
     CollectorHostPort,
     HostPort,
@@ -18,16 +17,74 @@ from floodline.config.fields import (
     WholeNumber,
     Words,
 )
-from floodline.config.messages import faults, syntax_message, validation_message
-from floodline.config.mitigation import MitigationSettings
-from floodline.config.outputs import OutputSettings
-from floodline.detection.severity import Floors
-from floodline.errors import InputError
-from floodline.traffic.addresses import Network, parse_network
 
-_MOST_BYTES = 8 << 20  # of the settings, and of each list of networks
 _Rate = Annotated[WholeNumber, Field(ge=1, le=1 << 24)]
 _FLOORS = Floors()
+
+
+class OutputSettings(Section):
+    """Where news of incidents goes. Each output is off until it is set."""
+
+    # Notification URLs hold secrets, so neither errors nor the repr show what was given.
+    model_config = ConfigDict(hide_input_in_errors=True)
+
+    json_lines: RelativePath | None = Field(
+        default=None,
+        description="A file that gets one line of JSON for each start, update and end of an incident.",
+        examples=["/var/log/floodline/incidents.jsonl"],
+    )
+    eve: RelativePath | None = Field(
+        default=None,
+        description="A file that gets alerts in Suricata's EVE format.",
+        examples=["/var/log/floodline/eve.json"],
+    )
+    notify: Words = Field(
+        default=(),
+        max_length=32,
+        repr=False,
+        description="Apprise URLs to tell when an incident starts, changes or ends, and of the sensor's "
+        "troubles. They hold secrets: keep this file from other users.",
+        examples=[["mailtos://user:password@mail.example.com?to=noc@example.com"]],
+    )
+    notify_severity: Severity = Field(
+        default=Severity.MAJOR,
+        description='The severity from which an incident is notified: "minor", "major" or "critical".',
+    )
+    script: RelativePath | None = Field(
+        default=None,
+        description="A program to run with FastNetMon's arguments: IP incoming|outgoing PPS ban|unban.",
+        examples=["/usr/local/bin/notify_about_attack.sh"],
+    )
+    script_severity: Severity = Field(
+        default=Severity.CRITICAL,
+        description="The severity from which the script is told to ban a host. A script that blackholes "
+        "takes the host off the network, which does more harm than a small flood.",
+    )
+    script_outgoing: bool = Field(
+        default=False,
+        strict=True,
+        description="Whether the script is also told to ban a host of yours that sends a flood.",
+    )
+    script_timeout: float = Field(
+        default=30,
+        strict=True,
+        gt=0,
+        le=3600,
+        description="Seconds after which the script is killed, with everything that it started.",
+    )
+    script_stop_timeout: float = Field(
+        default=60,
+        strict=True,
+        gt=0,
+        le=3600,
+        description="Seconds that a stopping sensor waits for the script to lift one more ban. Those left "
+        "are lifted at the next start.",
+    )
+    metrics: HostPort | None = Field(
+        default=None,
+        description="Where to serve Prometheus metrics. A port alone means loopback.",
+        examples=["127.0.0.1:9746"],
+    )
 
 
 class CaptureSettings(Section):
@@ -166,79 +223,3 @@ class Settings(Section):
     console: ConsoleSettings = ConsoleSettings()
     outputs: OutputSettings = OutputSettings()
     mitigation: MitigationSettings = MitigationSettings()
-
-
-# For each override: its option, and the setting that it replaces.
-_OVERRIDES = {
-    "interfaces": ("--interface", ("capture", "interfaces")),
-    "listen": ("--listen", ("collector", "listen")),
-    "goflow2": ("--goflow2", ("collector", "goflow2")),
-    "protect": ("--protect", ("protect",)),
-    "state": ("--state", ("state",)),
-    "model": ("--model", ("model",)),
-    "console": ("--console", ("console", "listen")),
-    "metrics": ("--metrics", ("outputs", "metrics")),
-}
-
-
-def load_settings(path: Path | None, **overrides: Any) -> Settings:
-    """The file's settings, overridden by the command line's. An empty override counts as not given."""
-    settings = _from_file(path) if path else Settings()
-    for name, value in overrides.items():
-        if value:
-            settings = _overridden(settings, name, value)
-    if overrides.get("protect"):
-        return settings.model_copy(update={"protect_files": ()})
-    listed = [network for file in settings.protect_files for network in _networks_in(file)]
-    protect = tuple(dict.fromkeys([*settings.protect, *listed]))
-    if settings.protect_files and not protect:  # which would protect something else instead
-        raise InputError(f"{settings.protect_files[0]}: lists no prefix to protect")
-    return settings.model_copy(update={"protect": protect})
-
-
-def _from_file(path: Path) -> Settings:
-    text = _text_of(path)
-    try:
-        try:
-            return Settings.model_validate(tomllib.loads(text), context={"folder": path.absolute().parent})
-        except tomllib.TOMLDecodeError as error:
-            message = syntax_message(path, text, error)
-        except ValidationError as error:
-            message = validation_message(
-                path, text, Settings, error
-            )  # which parses again, deeper in the stack
-    except (RecursionError, ValueError):
-        message = f"{path}: holds a value that is too long or too deeply nested"
-    raise InputError(message)
-
-
-def _overridden(settings: Settings, name: str, value: object) -> Settings:
-    option, (*section, key) = _OVERRIDES[name]
-    part = getattr(settings, section[0]) if section else settings
-    try:
-        part = type(part).model_validate({**dict(part), key: value}, context={"folder": Path.cwd()})
-    except ValidationError as error:
-        raise InputError(f"{option}: {next(faults(type(part), error))[1]}") from None
-    return settings.model_copy(update={section[0]: part} if section else {key: getattr(part, key)})
-
-
-def _networks_in(path: Path) -> Iterator[Network]:
-    for number, line in enumerate(_text_of(path).split("\n"), 1):
-        if entry := line.partition("#")[0].strip():
-            try:
-                yield parse_network(entry)
-            except InputError as error:
-                raise InputError(f"{path}, line {number}: {error}") from None
-
-
-def _text_of(path: Path) -> str:
-    try:
-        with path.open(encoding="utf-8-sig") as file:
-            text = file.read(_MOST_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"{path}: cannot read this file: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise InputError(f"{path}: is not UTF-8 text; save it as UTF-8") from None
-    if len(text) > _MOST_BYTES:
-        raise InputError(f"{path}: is larger than the {_MOST_BYTES >> 20} MiB that settings may take")
-    return text

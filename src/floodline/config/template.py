@@ -11,9 +11,9 @@ from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 
-from floodline.config.fields import endpoint_in_words
 from floodline.errors import InputError
 from floodline.output_files import check_output, whole_file
+from floodline.setting_types import endpoint_in_words
 
 _WIDTH = 100
 

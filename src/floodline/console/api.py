@@ -10,7 +10,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Depends, Query, Request, Response
 from pydantic import AwareDatetime, BaseModel, ConfigDict, StrictBool
 
-from floodline.console.state import Desk
+from floodline.console.state import AppState
 from floodline.detection.document import timestamp, whole_document
 from floodline.feedback.marks import Mark
 from floodline.rules.words import flag_names, protocol_in_words
@@ -50,7 +50,7 @@ def _search(open: bool = False, target: str = "", limit: Limit = 50, offset: Off
 _Search = Annotated[dict[str, Any], Depends(_search)]
 
 
-def api_routes(state: Desk) -> APIRouter:
+def api_routes(state: AppState) -> APIRouter:
     routes = APIRouter(prefix="/api")
 
     @routes.get("/status")
@@ -73,57 +73,57 @@ def api_routes(state: Desk) -> APIRouter:
 
     @routes.get("/incidents")
     def incidents(search: _Search) -> object:
-        with state.books() as stored:
+        with state.repositories() as stored:
             return history_document(stored.store.search(**search))
 
     @routes.get("/observations")
     def observations(search: _Search) -> object:
-        with state.books() as stored:
+        with state.repositories() as stored:
             return observed_document(stored.store.observed(**search))
 
     @routes.get("/incidents/{incident_id}")
     def incident(incident_id: str) -> object:
-        with state.books() as stored:
+        with state.repositories() as stored:
             kept, mark = stored.incident(incident_id), stored.marks.of_incident(incident_id)
         return {**kept_document(kept), **whole_document(kept.incident), "mark": mark and _mark_document(mark)}
 
     @routes.get("/incidents/{incident_id}/sample.pcap")
     def sample(incident_id: str) -> Response:
-        with state.books() as stored:
+        with state.repositories() as stored:
             return Response(stored.sample(incident_id), media_type="application/vnd.tcpdump.pcap")
 
     @routes.get("/incidents/{incident_id}/packets")
     def packets(incident_id: str) -> object:
-        with state.books() as stored:
+        with state.repositories() as stored:
             pcap = stored.sample(incident_id)
         return {"packets": first_packets(pcap)}
 
     @routes.post("/incidents/{incident_id}/mark")
     def mark_incident(incident_id: str, verdict: _MarkBody, request: Request) -> object:
-        with state.books(writing=True) as stored:
+        with state.repositories(writing=True) as stored:
             stored.incident(incident_id)
             mark = stored.marks.mark_incident(incident_id, verdict.is_attack, _who(request), verdict.note)
         return _mark_document(mark)
 
     @routes.get("/marks")
     def marks(limit: Limit = 50) -> object:
-        with state.books() as stored:
+        with state.repositories() as stored:
             return {"marks": list(map(_mark_document, stored.marks.all(limit)))}
 
     @routes.post("/marks/missed")
     def mark_missed(missed: _MissedBody, request: Request) -> object:
         what = parse_network(missed.target), missed.start, missed.end, missed.vector
-        with state.books(writing=True) as stored:
+        with state.repositories(writing=True) as stored:
             return _mark_document(stored.marks.mark_missed(*what, _who(request), missed.note))
 
     @routes.post("/marks/{mark_id}/forget")
     def forget_mark(mark_id: str) -> object:
-        with state.books(writing=True) as stored:
+        with state.repositories(writing=True) as stored:
             return _mark_document(stored.marks.forget(mark_id))
 
     @routes.get("/rules")
     def rules(incident: str | None = None, live: bool = False, limit: Limit = 50) -> object:
-        with state.books() as stored:
+        with state.repositories() as stored:
             return rules_document(
                 stored.ledger.enforcer_status(), stored.ledger.entries(incident, live, limit)
             )

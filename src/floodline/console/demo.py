@@ -8,8 +8,8 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from floodline.config.settings import load_settings
-from floodline.enforcer.service import enforce
+from floodline.config.loading import load_settings
+from floodline.enforcer.service import run_enforcer
 from floodline.scenarios import generate, overlay, write
 from floodline.sensor.inputs.playback import Playback
 from floodline.sensor.service import Sensor
@@ -40,7 +40,7 @@ def run_demo(console: str | None, on_ready: Callable[[str], None], stop: threadi
         sensor = Sensor(load, lambda event: None, cleanup, cleanup.enter_context(closing(Playback(capture))))
         served = sensor.open_console(_NOTICE)
         thread, no_reload = cleanup.enter_context(ThreadPoolExecutor(1)), threading.Event()
-        enforcing = thread.submit(enforce, config, state=None, stop=stop, reload=no_reload)
+        enforcing = thread.submit(run_enforcer, config, state=None, stop=stop, reload=no_reload)
         enforcing.add_done_callback(lambda _: stop.set())
         cleanup.callback(stop.set)
         on_ready(served.url_with_token)

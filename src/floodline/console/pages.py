@@ -5,7 +5,7 @@ import time
 from fastapi import APIRouter
 
 from floodline.console.api import Offset, first_packets
-from floodline.console.state import Desk, NotFoundError
+from floodline.console.state import AppState, NotFoundError
 from floodline.errors import InputError
 from floodline.store.store import Observed
 from floodline.traffic.addresses import Network, parse_network
@@ -17,11 +17,11 @@ _MOST_OBSERVATIONS = 3  # on the pages that are about floods
 _MOST_RULES = 200  # that are shown. They are all counted
 
 
-def page_routes(state: Desk) -> APIRouter:
+def page_routes(state: AppState) -> APIRouter:
     routes = APIRouter(prefix="/api/pages")
 
     def page(name: str, **names: object) -> dict[str, str]:
-        with state.books() as stored:
+        with state.repositories() as stored:
             overview = Overview(
                 now=time.time(),
                 status=state.status,
@@ -36,14 +36,14 @@ def page_routes(state: Desk) -> APIRouter:
 
     @routes.get("/live")
     def live() -> object:
-        with state.books() as stored:
+        with state.repositories() as stored:
             observed = stored.store.observed(only_open=True, limit=_MOST_OBSERVATIONS)
         return page("live", traffic=list(state.traffic.copy()), observed=observed)
 
     @routes.get("/incidents")
     def incidents(target: str = "", offset: Offset = 0) -> object:
         network, search = _search_form(target, offset)
-        with state.books() as stored:
+        with state.repositories() as stored:
             limit = 0 if search["fault"] else _PAGE_SIZE
             history = stored.store.search(target=network, limit=limit, offset=offset)
             observed = stored.store.observed(target=network, limit=min(limit, _MOST_OBSERVATIONS))
@@ -54,14 +54,14 @@ def page_routes(state: Desk) -> APIRouter:
     @routes.get("/observations")
     def observations(target: str = "", offset: Offset = 0) -> object:
         network, search = _search_form(target, offset)
-        with state.books() as stored:
+        with state.repositories() as stored:
             found = stored.store.observed(target=network, limit=_PAGE_SIZE, offset=offset)
         return page("observations", observed=Observed() if search["fault"] else found, **search)
 
     @routes.get("/incidents/{incident_id}")
     def incident(incident_id: str, packets: bool = False) -> object:
         try:
-            with state.books() as stored:
+            with state.repositories() as stored:
                 kept, mark = stored.incident(incident_id), stored.marks.of_incident(incident_id)
                 rules = stored.ledger.entries(incident_id, limit=_MOST_RULES)
                 pcap = stored.store.sample(incident_id) if packets else None
@@ -71,13 +71,13 @@ def page_routes(state: Desk) -> APIRouter:
 
     @routes.get("/rules")
     def rules() -> object:
-        with state.books() as stored:
+        with state.repositories() as stored:
             latest = stored.ledger.entries(limit=_PAGE_SIZE)
         return page("rules", latest=latest)
 
     @routes.get("/marks")
     def marks() -> object:
-        with state.books() as stored:
+        with state.repositories() as stored:
             latest = stored.marks.all(_PAGE_SIZE)
         return page("marks", marks=latest)
 

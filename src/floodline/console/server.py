@@ -24,7 +24,7 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 from floodline.console.api import api_routes
 from floodline.console.guard import Guard
 from floodline.console.pages import page_routes
-from floodline.console.state import Desk, ForbiddenError, NotFoundError
+from floodline.console.state import AppState, ForbiddenError, NotFoundError
 from floodline.errors import InputError
 from floodline.sensor.console import ConsoleStartup
 from floodline.sensor.metrics import CONTENT_TYPE, render_metrics
@@ -55,7 +55,7 @@ class _AsciiJson(JSONResponse):
         return json.dumps(content, allow_nan=False).encode()
 
 
-def _make_app(state: Desk) -> FastAPI:
+def _make_app(state: AppState) -> FastAPI:
     # FastAPI's own documentation loads scripts from outside, and its telemetry follows the environment.
     app = FastAPI(
         openapi_url=None,
@@ -127,7 +127,7 @@ class _WithIdleTimeout(H11Protocol):
             self.loop.call_later(_IDLE_SECONDS, self._expect_progress, progress)
 
 
-def _follow(state: Desk) -> None:
+def _follow(state: AppState) -> None:
     try:
         with suppress(EOFError, pickle.UnpicklingError):
             while True:
@@ -140,7 +140,7 @@ def main() -> None:
     os.nice(_NICENESS)
     try:
         startup: ConsoleStartup = pickle.load(sys.stdin.buffer)
-        state = Desk(startup.folder, pickle.load(sys.stdin.buffer), startup.notice)
+        state = AppState(startup.folder, pickle.load(sys.stdin.buffer), startup.notice)
     except EOFError:
         return
     except InputError as error:

@@ -44,7 +44,7 @@ class Repositories:
         return pcap
 
 
-class Desk:
+class AppState:
     """Any thread may use it. Reading has connections of its own, so it waits for no slow write."""
 
     def __init__(self, folder: Path, status: Status, notice: str) -> None:
@@ -55,7 +55,7 @@ class Desk:
         self.update(status)
 
     @contextmanager
-    def books(self, *, writing: bool = False) -> Iterator[Repositories]:
+    def repositories(self, *, writing: bool = False) -> Iterator[Repositories]:
         lock, stored = self._stored[writing]
         with lock:
             yield stored
@@ -72,7 +72,7 @@ class Desk:
             raise ForbiddenError(
                 f"the enforcer takes no orders from the sensor or its console. On this host, run: {command}"
             )
-        with self.books(writing=True) as stored:
+        with self.repositories(writing=True) as stored:
             yield stored.ledger
 
     def update(self, status: Status) -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from floodline.backends.backend import BackendError, BackendSettings
 from floodline.backends.registry import backends_for
-from floodline.config.settings import load_settings
+from floodline.config.loading import load_settings
 from floodline.errors import InputError
 from floodline.store.database import StoreError, is_left
 from floodline.store.ledger import ENFORCER, ledger_folder

@@ -10,19 +10,17 @@ from pathlib import Path
 
 from floodline.backends.backend import BackendError
 from floodline.backends.registry import backends_for
-from floodline.config.outputs import OutputSettings
-from floodline.config.settings import Settings, load_settings
+from floodline.config.loading import load_settings
+from floodline.config.settings import OutputSettings, Settings
 from floodline.enforcer.emergency import Watchdog, withdraw_directly
 from floodline.enforcer.enforcer import Enforcer
 from floodline.enforcer.guards import Guards
 from floodline.errors import InputError
 from floodline.health import Health, Troubles, report_alive
 from floodline.outputs.outputs import Outputs
-from floodline.store.database import StoreError, sole_use
-from floodline.store.entries import Entry, State
+from floodline.store.database import StoreError, default_state_folder, enforcer_folder, sole_use
+from floodline.store.entries import Entry, State, entry_in_words
 from floodline.store.ledger import ENFORCER, Ledger
-from floodline.store.place import default_state_folder, enforcer_folder
-from floodline.store.words import entry_in_words
 from floodline.views.rules import entry_line
 from floodline.views.text import printable
 
@@ -33,7 +31,7 @@ _HOUSEKEEPING_SECONDS = 60
 _HUNG_SECONDS = 30  # less than the unit's WatchdogSec
 
 
-def enforce(
+def run_enforcer(
     config: Path,
     *,
     state: Path | None = None,
@@ -177,7 +175,7 @@ class _Service:
 
     def _report_troubles(self) -> None:
         parts = {"enforcer": Health(troubles=self._enforcer.troubles), "outputs": self._outputs.health()}
-        for sentence in self._troubles.news(parts, time.monotonic()):
+        for sentence in self._troubles.changes(parts, time.monotonic()):
             self._announce("trouble", sentence, notify=True)
 
     def _log_change(self, entry: Entry) -> None:

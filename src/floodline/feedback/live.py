@@ -8,21 +8,30 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryFile
+from typing import Protocol
 
+from floodline.detection.anomaly.novelty import Novelty
+from floodline.detection.anomaly.profile import Profile
 from floodline.detection.scoring.judge import Judges, ModelJudge
 from floodline.errors import InputError
 from floodline.feedback.drift import Drift
+from floodline.feedback.marks import Mark, Marks
 from floodline.feedback.models import has_earlier_judge, model_in_force
 from floodline.feedback.recorder import Recorder
-from floodline.feedback.windows import Windows
+from floodline.feedback.windows import MOST_MARKS, Windows, thinned
 from floodline.health import Health
 from floodline.store.store import Store, microseconds
+from floodline.traffic.addresses import Network
 
 _NICENESS = 10
 _DRIFT_KEY = "drift"
 _DRIFT_SAVE_SECONDS = 60
+
+_PROFILE_KEY = "ordinary shapes"
+_NEWEST_FALSE_ALARMS, _WINDOWS_OF_A_MARK = 100, 16
 
 
 class _RefitProcess:
@@ -166,3 +175,36 @@ class Feedback:
             self._stop_refitting()
             self._is_refitted = judge is not None and path == self._outdated
             self._promoted, self._outdated, self._damage = judge, path if is_outdated else None, {}
+
+
+class _Writer(Protocol):
+    def save(self, key: object, task: Callable[[Store], None]) -> None: ...
+
+
+class NoveltyState:
+    """Keeps the novelty score's profile over restarts, and gives it the operator's false alarms."""
+
+    def __init__(self, store: Store, folder: Path, cleanup: ExitStack) -> None:
+        self.novelty = Novelty()
+        if saved := store.kept(_PROFILE_KEY):
+            self.novelty.profile.restore(saved)
+        self._marks = cleanup.enter_context(closing(Marks(folder, writing=False)))
+        self._windows = cleanup.enter_context(closing(Windows(folder, writing=False)))
+        self._false_alarms: list[Mark] = []
+
+    def save(self, writer: _Writer) -> None:
+        writer.save(_PROFILE_KEY, partial(Store.keep, name=_PROFILE_KEY, data=self.novelty.profile.saved()))
+        writer.save("false alarms", lambda store: self.read_marks())
+
+    def read_marks(self) -> None:
+        """Built afresh, so that taking a mark back undoes its effect."""
+        marks = self._marks.all(MOST_MARKS)
+        false_alarms = [mark for mark in marks if mark.windows and not mark.is_attack]
+        del false_alarms[_NEWEST_FALSE_ALARMS:]
+        if false_alarms == self._false_alarms:
+            return
+        excused: dict[Network, Profile] = {}
+        for mark in reversed(false_alarms):
+            rows, profile = self._windows.of(mark.id), excused.setdefault(mark.target, Profile())
+            profile.learn(thinned(rows[rows["is_claimed"]], _WINDOWS_OF_A_MARK)["features"])
+        self.novelty.excused, self._false_alarms = excused, false_alarms

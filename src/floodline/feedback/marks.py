@@ -2,15 +2,17 @@
 
 import secrets
 import sqlite3
+from contextlib import closing
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from typing import Literal
 
 from floodline.errors import InputError
 from floodline.feedback.windows import (
     COVERED_BY_MARK,
     RECENT_POOL,
-    SUBJECTS,
+    SUBJECT_POOL,
     add_chunk,
     chunks_where,
     join_windows,
@@ -18,7 +20,8 @@ from floodline.feedback.windows import (
     thinned,
 )
 from floodline.measure.schema import FEATURE_VERSION
-from floodline.store.database import Database
+from floodline.store.database import Database, operator
+from floodline.store.history import read_history
 from floodline.store.store import from_microseconds, microseconds, unpacked_incident
 from floodline.traffic.addresses import Network, parse_network
 
@@ -89,7 +92,7 @@ class Marks:
                 if number % 100 == 0:
                     parts = [thinned(join_windows(parts), 8 * _MOST_MISSED_WINDOWS)]
         with self._database.writing() as database:
-            add_chunk(database, SUBJECTS, subject, thinned(join_windows(parts), _MOST_MISSED_WINDOWS))
+            add_chunk(database, SUBJECT_POOL, subject, thinned(join_windows(parts), _MOST_MISSED_WINDOWS))
             return _put(database, (subject, True, True, str(target), first, last, vector), who, note)
 
     def forget(self, mark_id: str) -> Mark:
@@ -127,3 +130,37 @@ def _select(database: sqlite3.Connection, condition: str, value: object) -> list
         start, end, made = map(from_microseconds, (start, end, made))
         marks.append(Mark(*what, start, end, vector, who, note, made, int(windows)))
     return marks
+
+
+def list_marks(folder: Path, limit: int | None = None) -> list[Mark]:
+    with closing(Marks(folder, writing=False)) as marks:
+        return marks.all(limit)
+
+
+def make_mark(
+    folder: Path,
+    id: str | None,
+    verdict: bool | Literal["forget"] | None,
+    *,
+    missed: Network | None,
+    start: datetime | None,
+    end: datetime | None,
+    vector: str | None,
+    note: str,
+) -> Mark:
+    known = [made.id for made in list_marks(folder)]  # fails where no sensor has kept its state
+    with closing(Marks(folder)) as marks:
+        if missed is not None:
+            if id is not None or start is None or end is None:
+                raise InputError("a missed attack takes a target, --from and --to, and no ID")
+            name = (vector or "unknown").strip().lower()
+            return marks.mark_missed(missed, start, end, name, operator(), note)
+        if id is None or verdict is None or (start, end, vector) != (None, None, None):
+            raise InputError("give an incident's ID and true or false, or else --missed, --from and --to")
+        if verdict == "forget":
+            matching = [mark_id for mark_id in known if mark_id.startswith(id.strip().lower())]
+            return marks.forget(matching[0] if len(matching) == 1 and id.strip() else id)
+        if not isinstance(verdict, bool):
+            raise InputError(f"the verdict is true, false or forget, not {verdict!r}")
+        (kept,) = read_history(folder, id).incidents
+        return marks.mark_incident(kept.incident.id, verdict, operator(), note)

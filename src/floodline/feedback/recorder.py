@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 
 from floodline.detection.results import Event, Incident
 from floodline.feedback.windows import (
+    KEPT_WINDOW,
     ORDINARY_POOL,
     RECENT_POOL,
-    SUBJECTS,
-    WINDOW,
+    SUBJECT_POOL,
     Windows,
     join_windows,
     overlapping,
@@ -124,12 +124,12 @@ class Recorder:
             if len(own := own[np.isin(own["kind"], attack_classes)]):
                 followed.saves, followed.saved_until = followed.saves + 1, int(own["time"][-1])
                 if followed.saves <= _FULL_SAVES or followed.saves.bit_count() == 1:
-                    yield SUBJECTS, name, thinned(own, _MOST_OF_AN_INCIDENT)
+                    yield SUBJECT_POOL, name, thinned(own, _MOST_OF_AN_INCIDENT)
 
 
 def _as_rows(judged: _Judged) -> Rows:
     tick, (high, low, host_bits, kind, watch) = judged.tick, judged.lanes
-    rows = np.zeros(len(high), WINDOW)
+    rows = np.zeros(len(high), KEPT_WINDOW)
     rows["host_bits"], rows["measured_version"] = host_bits, FEATURE_VERSION
     rows["time"], rows["high"], rows["low"], rows["kind"] = (tick.end - tick.shift) // 1000, high, low, kind
     rows["is_claimed"], rows["usual_pps"] = watch == EACH_SECOND, tick.windows["usual_pps"]

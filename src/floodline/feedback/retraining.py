@@ -8,7 +8,7 @@ from pathlib import Path
 from floodline.detection.scoring.judge import ModelJudge
 from floodline.errors import InputError
 from floodline.feedback import models
-from floodline.feedback.commands import list_marks
+from floodline.feedback.marks import list_marks
 from floodline.feedback.windows import MOST_MARKS, Windows
 from floodline.learn.methods.registry import METHODS, needing_extras
 from floodline.model.file import Model
@@ -18,8 +18,8 @@ with needing_extras():
     from floodline.feedback.correcting import CORRECTED_BY, save_corrected
     from floodline.feedback.examples import examples_of, ordinary_of, standard_scenes
     from floodline.feedback.promotion import Retraining, check_candidate
-    from floodline.learn.evaluation.setup import Options
     from floodline.learn.methods.candidates import candidates
+    from floodline.learn.options import Options
 
 
 def run_retraining(

@@ -28,8 +28,8 @@ _HEAD = [
 ]
 RECENT_POOL = "recent"  # the last days, for marks of missed attacks
 ORDINARY_POOL = "ordinary"  # a thin sample of what was part of no incident
-SUBJECTS = "subjects"  # those of incidents and missed attacks, by their ids
-POOL_BYTES = {RECENT_POOL: 256 << 20, ORDINARY_POOL: 32 << 20, SUBJECTS: 128 << 20}
+SUBJECT_POOL = "subjects"  # those of incidents and missed attacks, by their ids
+POOL_BYTES = {RECENT_POOL: 256 << 20, ORDINARY_POOL: 32 << 20, SUBJECT_POOL: 128 << 20}
 MOST_MARKS = 500  # the newest so many keep their windows, and are learned from
 _RECENT_MICROSECONDS = 3 * 86_400_000_000
 _UNMARKED = f"subject NOT IN (SELECT subject FROM marks ORDER BY made DESC LIMIT {MOST_MARKS})"
@@ -49,7 +49,7 @@ def _stored_as(version: int) -> np.dtype[np.void]:
     return np.dtype([*_HEAD, features, *measured])
 
 
-WINDOW = _stored_as(FEATURE_VERSION)
+KEPT_WINDOW = _stored_as(FEATURE_VERSION)
 
 
 class Windows:
@@ -125,7 +125,7 @@ def _unpacked(version: int, data: bytes) -> Rows:
     stored = np.frombuffer(zlib.decompress(data), _stored_as(version))
     if version == FEATURE_VERSION:
         return stored
-    rows = np.zeros(len(stored), WINDOW)
+    rows = np.zeros(len(stored), KEPT_WINDOW)
     rows["features"], rows["measured_version"] = _widened(stored["features"], stored["usual_pps"]), version
     for name in set(stored.dtype.names or ()) - {"features"}:
         rows[name] = stored[name]
@@ -134,7 +134,7 @@ def _unpacked(version: int, data: bytes) -> Rows:
 
 def join_windows(chunks: Iterable[Rows]) -> Rows:
     """In the order of time."""
-    rows = np.concatenate([np.zeros(0, WINDOW), *chunks])
+    rows = np.concatenate([np.zeros(0, KEPT_WINDOW), *chunks])
     return rows[np.argsort(rows["time"], kind="stable")]
 
 

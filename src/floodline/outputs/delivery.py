@@ -11,7 +11,7 @@ from floodline.health import Health
 
 Item = TypeVar("Item")
 
-CAPACITY = 2000
+QUEUE_CAPACITY = 2000
 _FIRST_RETRY_SECONDS = 0.25  # it doubles
 
 
@@ -23,12 +23,12 @@ class DeliveryError(Exception):
         self.retry = retry
 
 
-class Courier(Generic[Item]):
+class DeliveryQueue(Generic[Item]):
     """Hands items to `_deliver` in order, on a thread of its own. No public method waits for the receiver."""
 
-    at_once = 1
+    batch_size = 1
     most_attempts: int | None = None
-    longest_retry = 5.0
+    longest_retry_seconds = 5.0
 
     def __init__(self, title: str) -> None:
         self.title = title
@@ -70,7 +70,7 @@ class Courier(Generic[Item]):
     def _offer(self, item: Item, *, minor: bool = False) -> bool:
         """Queue the item, dropping the oldest minor one if the queue is full. Returns whether it fitted."""
         with self._changed:
-            if len(self._waiting) >= CAPACITY:
+            if len(self._waiting) >= QUEUE_CAPACITY:
                 self._counts["dropped"] += 1
                 if not self._minor:
                     self._is_losing |= not minor
@@ -103,7 +103,7 @@ class Courier(Generic[Item]):
         items: list[Item] = []
         delay = _FIRST_RETRY_SECONDS
         for attempt in count(1):
-            items += self._take(self.at_once - len(items))
+            items += self._take(self.batch_size - len(items))
             is_last = self._is_closing or attempt == self.most_attempts
             error = self._attempt(items)
             with self._changed:
@@ -116,7 +116,7 @@ class Courier(Generic[Item]):
                     self._counts["dropped"] += len(items)
                     return
             self._rest(delay)
-            delay = min(2 * delay, self.longest_retry)
+            delay = min(2 * delay, self.longest_retry_seconds)
 
     def _attempt(self, items: Sequence[Item]) -> DeliveryError | None:
         try:

@@ -14,7 +14,7 @@ from floodline.detection.severity import Severity
 from floodline.detection.words import largest_vector, protocol_of
 from floodline.errors import InputError
 from floodline.output_files import check_output
-from floodline.outputs.delivery import Courier
+from floodline.outputs.delivery import DeliveryQueue
 
 _TRANSIENT_ERRORS = (
     errno.ENOSPC,
@@ -26,7 +26,7 @@ _FIRST_SIGNATURE, _SIGNATURES = 1_900_000, 100_000  # the top of the range left 
 _PRIORITIES = {Severity.CRITICAL: 1, Severity.MAJOR: 2, Severity.MINOR: 3}  # Suricata's highest is 1
 
 
-class LineFile(Courier[Event]):
+class LineFile(DeliveryQueue[Event]):
     """Opened anew for each line, so that a rotated log needs no signal."""
 
     def __init__(self, path: Path, document: Callable[[Event], dict[str, object]]) -> None:

@@ -17,7 +17,7 @@ from floodline.detection.words import counted
 from floodline.errors import InputError
 from floodline.health import Health
 from floodline.output_files import whole_file
-from floodline.outputs.delivery import Courier
+from floodline.outputs.delivery import DeliveryQueue
 from floodline.outputs.script import Ban, Host, Script, kill, report_on
 from floodline.traffic.addresses import Network
 
@@ -55,7 +55,7 @@ class _ActiveBan:
     incidents: dict[str, Host] = field(default_factory=dict)  # it is lifted when the last of them ends
 
 
-class Hook(Courier[_Call]):
+class Hook(DeliveryQueue[_Call]):
     """A full queue refuses bans, which the next update offers again, and never an unban."""
 
     most_attempts = 20  # at starting the script

@@ -21,7 +21,7 @@ from floodline.detection.words import (
     vectors_in_words,
 )
 from floodline.errors import InputError
-from floodline.outputs.delivery import CAPACITY, Courier, DeliveryError
+from floodline.outputs.delivery import QUEUE_CAPACITY, DeliveryError, DeliveryQueue
 from floodline.rules.words import in_words, network_in_words
 
 _VERBS = {"start": "started", "rise": "grew", "update": "changed", "end": "ended"}
@@ -103,12 +103,12 @@ def digest(messages: Sequence[Message]) -> Message:
     return Message(next(kind for kind in _NOTIFY_TYPES if counts[kind]), title, "\n".join(lines), title)
 
 
-class Notifier(Courier[Message]):
+class Notifier(DeliveryQueue[Message]):
     """The URL is a secret, so messages refer to it by its number in the list."""
 
-    at_once = CAPACITY
+    batch_size = QUEUE_CAPACITY
     most_attempts = 80  # about an hour: the flood may be filling the link that notifications use
-    longest_retry = 50.0
+    longest_retry_seconds = 50.0
 
     def __init__(self, url: str, number: int) -> None:
         import apprise  # tens of megabytes

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from floodline.config.outputs import OutputSettings
+from floodline.config.settings import OutputSettings
 from floodline.detection.document import event_document
 from floodline.detection.results import Event
 from floodline.detection.severity import Severity
 from floodline.health import Health
-from floodline.outputs.delivery import Courier
+from floodline.outputs.delivery import DeliveryQueue
 from floodline.outputs.files import LineFile, eve_document
 from floodline.outputs.hook import BanPolicy, Hook
 from floodline.outputs.notifier import Message, Notifier, about_incident, about_trouble
@@ -125,7 +125,7 @@ class Outputs:
         else:
             self._hook.wait(start + seconds)
 
-    def _queues(self) -> dict[str, Courier[Any]]:
+    def _queues(self) -> dict[str, DeliveryQueue[Any]]:
         queues = {
             "json_lines": self._json_lines,
             "eve": self._eve,

@@ -27,7 +27,7 @@ def sees_protocol_of_later_fragments(language: str, version: int) -> bool:
     return (language, version) != (OPENFLOW, 6)
 
 
-def can_say(language: str, rule: Rule) -> bool:
+def can_express(language: str, rule: Rule) -> bool:
     """Whether the language matches all that the rule is there for."""
     needs_protocol = rule.protocol is not None and rule.fragment in ("later", "any")
     is_blind = needs_protocol and not sees_protocol_of_later_fragments(language, rule.destination.version)

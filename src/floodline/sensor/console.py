@@ -20,9 +20,9 @@ from ipaddress import ip_address
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from floodline.config.fields import endpoint_in_words
 from floodline.errors import InputError
 from floodline.sensor.status import Status
+from floodline.setting_types import endpoint_in_words
 
 if TYPE_CHECKING:  # the console's own process imports this module, and reads no settings
     from floodline.config.settings import ConsoleSettings

@@ -23,9 +23,8 @@ from floodline.detection.scoring.judge import Judges, judges_for
 from floodline.detection.tracking.events import IncidentEvents
 from floodline.detection.tracking.states import Reason
 from floodline.errors import InputError
-from floodline.feedback.live import Feedback
+from floodline.feedback.live import Feedback, NoveltyState
 from floodline.feedback.recorder import SAVE_SECONDS
-from floodline.feedback.shapes import Shapes
 from floodline.health import Health, Troubles, report_alive
 from floodline.measure.state import NO_OUTGOING, OUTGOING
 from floodline.outputs.outputs import Outputs
@@ -38,8 +37,8 @@ from floodline.sensor.recovery import CrashRecovery
 from floodline.sensor.reporter import Reporter
 from floodline.sensor.samples import PacketSamples
 from floodline.sensor.status import Status, busiest_targets, late_exporters
+from floodline.store.database import default_state_folder
 from floodline.store.ledger import Ledger
-from floodline.store.place import default_state_folder
 from floodline.store.store import Store
 from floodline.traffic.addresses import Network
 from floodline.traffic.record import SECOND
@@ -86,7 +85,7 @@ class Sensor:
         self._inputs = open_inputs(settings, store, clock, cleanup, *given)
         self._feedback = Feedback(folder, store, cleanup, lambda: clock.offset)
         judge, flow_judge = self._feedback.in_force(settings.model, self._judges(settings))
-        self._novelty_state = Shapes(store, folder, cleanup)
+        self._novelty_state = NoveltyState(store, folder, cleanup)
         # A seed that nobody knows, so that no sender can aim at one bucket.
         self._detector = Detector(
             judge,
@@ -242,7 +241,7 @@ class Sensor:
             observations=dict(begun),
             suppressed=dict.fromkeys(map(str, Reason), 0) | self._detector.suppressed,
         )
-        for sentence in self._troubles.news(parts, time.monotonic()):
+        for sentence in self._troubles.changes(parts, time.monotonic()):
             self._reporter.warn(sentence)
         self._save_samples(now)
 
@@ -264,7 +263,7 @@ class Sensor:
         """A rule can hide its attack, so the detector keeps the incidents under mitigation open."""
 
         def read(store: Store) -> None:
-            self._under_mitigation = self._ledger.shielded()
+            self._under_mitigation = self._ledger.under_mitigation()
 
         if self._open and self._settings.mitigation.languages:
             self._reporter.save("under mitigation", read)

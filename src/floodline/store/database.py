@@ -1,9 +1,10 @@
-"""The SQLite file: its format version, its transactions and its errors.
+"""The state folder and its SQLite file: where they are, their locks, format version, transactions and errors.
 
-Several processes may open it to write, each for its own tables. Readers never wait for a writer.
+Several processes may open the file to write, each for its own tables. Readers never wait for a writer.
 Each transaction is on the file that has the name at that moment, so a deleted or replaced one is noticed.
 """
 
+import getpass
 import os
 import sqlite3
 import stat
@@ -101,13 +102,11 @@ def _identity(file: Path | int) -> tuple[int, int] | None:
 class Database:
     """`untrusted` is for reading a file that a less privileged user writes. A `lazy` one is opened, and
     can fail, only when it is used.
-
-    `on_renewal` is called once another file has taken the place of the first, before that one is used.
     """
 
     def __init__(self, folder: Path, *, writing: bool, untrusted: bool = False, lazy: bool = False) -> None:
         self.path = folder.absolute() / FILE_NAME
-        self.on_renewal: Callable[[], None] = lambda: None
+        self._on_renewal: Callable[[], None] = lambda: None
         self._is_writing, self._is_untrusted = writing, untrusted
         self._side_files = [Path(f"{self.path}-{ending}") for ending in ("wal", "shm")]
         self._files: dict[Path, tuple[int, int] | None] = {}  # that the connection has open
@@ -115,6 +114,10 @@ class Database:
         self._deadline = 0.0
         if not lazy:
             self._open()
+
+    def on_renewal(self, callback: Callable[[], None]) -> None:
+        """It is called once another file has taken the place of the first, before that one is used."""
+        self._on_renewal = callback
 
     def reading(self) -> AbstractContextManager[sqlite3.Connection]:
         """Every query in the block sees the same moment."""
@@ -139,7 +142,7 @@ class Database:
         if self._is_renewed:
             self._is_renewed = False
             try:
-                self.on_renewal()
+                self._on_renewal()
             except StoreError:
                 self._is_renewed = True
                 raise
@@ -310,3 +313,23 @@ class Database:
 
     def _damaged(self) -> StoreError:
         return StoreError(f"{self.path}: is damaged. {_LEFT_ALONE}")
+
+
+def default_state_folder() -> Path:
+    if given := os.environ.get("STATE_DIRECTORY"):  # systemd's, which can list several
+        return Path(given.split(":")[0])
+    home = Path(os.environ.get("XDG_STATE_HOME", ""))
+    return (home if home.is_absolute() else Path.home() / ".local" / "state") / "floodline"
+
+
+def enforcer_folder(state: Path) -> Path:
+    """If this folder exists, the ledger is kept there. Beside the state, the sensor cannot reach it."""
+    return Path(f"{os.path.abspath(state)}-enforcer")  # noqa: PTH100 (`absolute` keeps ".." in a path)
+
+
+def operator() -> str:
+    """A name for the audit log."""
+    try:
+        return os.environ.get("SUDO_USER") or getpass.getuser()
+    except (KeyError, OSError):
+        return f"user {os.getuid()}"

@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from floodline.rules.rule import Remedy, Rule
+from floodline.rules.rule import ROUTES, Remedy, Rule
+from floodline.rules.words import in_words, network_in_words
 
 HEARTBEAT_SECONDS = 5
 # What reading a row can raise, since any process may have written it.
@@ -107,3 +108,18 @@ class EnforcerStatus:
     @property
     def is_running(self) -> bool:
         return not self.has_stopped and abs(time.time() - (self.alive_at or 0)) < 3 * HEARTBEAT_SECONDS
+
+
+def entry_in_words(entry: Entry) -> str:
+    """Such as "192.0.2.10 at nftables: drop UDP from port 123"."""
+    return f"{network_in_words(entry.rule.destination)} at {entry.backend}: {remedy_in_words(entry)}"
+
+
+def remedy_in_words(entry: Entry) -> str:
+    if entry.remedy in ROUTES:
+        return entry.remedy.value
+    try:
+        words = in_words(entry.narrowed or entry.rule)
+    except ROW_ERRORS:
+        return "a malformed rule"
+    return words if entry.remedy == Remedy.FILTER else f"SYN proxy for {words.removeprefix('drop ')}"

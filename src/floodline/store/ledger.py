@@ -23,7 +23,7 @@ from floodline.detection.results import Incident
 from floodline.errors import InputError
 from floodline.rules.rule import Remedy, Rule
 from floodline.rules.words import as_dict
-from floodline.store.database import FILE_NAME, Database, StoreError, is_left
+from floodline.store.database import FILE_NAME, Database, StoreError, enforcer_folder, is_left
 from floodline.store.entries import (
     IN_EFFECT,
     LIVE_STATES,
@@ -35,9 +35,8 @@ from floodline.store.entries import (
     Entry,
     State,
     ending,
+    entry_in_words,
 )
-from floodline.store.place import enforcer_folder
-from floodline.store.words import entry_in_words
 from floodline.traffic.addresses import Network
 
 ENFORCER = "enforcer"
@@ -111,7 +110,7 @@ class Ledger:
         with self._database.reading() as database:
             return _numbered(database, number)
 
-    def shielded(self) -> list[Network]:
+    def under_mitigation(self) -> list[Network]:
         """The destinations of the rules that are in effect."""
         with self._database.reading() as database:
             found = _select(database, f"{_among(IN_EFFECT)} AND expires > ?", [time.time()])
@@ -194,7 +193,7 @@ class Ledger:
 
     def on_loss(self, restore: Callable[[], None]) -> None:
         """`restore` is called when the file was deleted or replaced, and is open again."""
-        self._database.on_renewal = restore
+        self._database.on_renewal(restore)
 
     def restore(self, entries: Iterable[Entry], status: EnforcerStatus, now: float) -> None:
         """Make these the only live ones. They keep their numbers, by which the back ends know them."""

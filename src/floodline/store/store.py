@@ -77,7 +77,7 @@ class Store:
             self.end_observations()
             restore()
 
-        self._database.on_renewal = renew
+        self._database.on_renewal(renew)
 
     def check(self) -> None:
         """Notice a loss even while there is nothing to write."""

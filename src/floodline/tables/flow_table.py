@@ -8,6 +8,7 @@ from pathlib import Path
 import polars as pl
 
 from floodline.errors import InputError
+from floodline.measure.flow_schema import FLOW_FEATURE_VERSION
 from floodline.tables.custom import CUSTOM, survey
 from floodline.tables.dialects.dialect import ADDRESSES, IDENTIFIES, LABEL, PORTS, TIME, Dialect
 from floodline.tables.flow_file import FlowFile
@@ -20,6 +21,8 @@ Reader = Callable[[Counter[str]], Iterator[pl.DataFrame]]  # it counts the fault
 
 class FlowTable:
     """Files of one family. A column means the same in all of them."""
+
+    feature_version = FLOW_FEATURE_VERSION
 
     def __init__(
         self, parts: Sequence[FlowFile], keep: Sequence[str], drop: Sequence[str], notes: Sequence[str]

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
+from typing import ClassVar
 
 import numpy as np
 import polars as pl
@@ -30,6 +31,8 @@ _REMEDY = "write the table with `floodline windows CAPTURE --labels FILE`"
 @dataclass(frozen=True, slots=True)
 class WindowTable:
     """The rows of one or more files, in order. Scenes of the same name are one scene, in whichever file."""
+
+    newest_version: ClassVar[int] = FEATURE_VERSION
 
     files: tuple[Path, ...]
     values: NDArray[np.float32]  # rows by features, NaN for unknown

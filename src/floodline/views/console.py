@@ -11,9 +11,8 @@ from floodline.detection.results import Incident, quiet_seconds
 from floodline.feedback.marks import MOST_NOTE_CHARACTERS
 from floodline.rules.words import in_words, network_in_words
 from floodline.sensor.status import Status
-from floodline.store.entries import STANDING, EnforcerStatus, Entry, State
+from floodline.store.entries import STANDING, EnforcerStatus, Entry, State, entry_in_words, remedy_in_words
 from floodline.store.store import History
-from floodline.store.words import entry_in_words, remedy_in_words
 from floodline.views import charts, wording
 from floodline.views.page import templates
 from floodline.views.rules import status_lines, time_left

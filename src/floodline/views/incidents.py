@@ -1,9 +1,11 @@
-"""A sensor's past and open incidents: for a terminal, as plain data, and for an upstream provider."""
+"""A sensor's incidents and their events: for a terminal, as plain data, and for an upstream provider."""
 
 import textwrap
 
 from floodline.detection import words
 from floodline.detection.document import incident_document, observation_document
+from floodline.detection.results import Event
+from floodline.detection.words import is_brief, size_in_words
 from floodline.rules.words import in_words, network_in_words
 from floodline.store.store import History, KeptIncident, Observed
 from floodline.views import observations, wording
@@ -12,6 +14,8 @@ from floodline.views.text import printable
 
 _MAIL_WIDTH = 72
 _MARGIN = 10
+
+_VERBS = {"start": "FLOOD", "update": "still", "end": "over "}
 
 
 def history_document(history: History) -> dict[str, object]:
@@ -116,3 +120,21 @@ def _wrapped(lead: str, text: str) -> list[str]:
         subsequent_indent=" " * len(lead),
         break_on_hyphens=False,
     )
+
+
+def event_line(event: Event) -> str:
+    incident = event.incident
+    time = incident.detected if event.name == "start" else incident.end
+    vectors = " + ".join(vector.name for vector in incident.vectors)
+    facts = [incident.severity, vectors, size_in_words(incident)]
+    if event.name != "start" and not is_brief(incident):
+        facts.append(wording.duration(incident.end - incident.start))
+    sender = f" from {incident.sender}" if incident.sender else ""
+    lines = [
+        f"{wording.moment(time)}Z {_VERBS[event.name]} {network_in_words(incident.target)}{sender}: "
+        f"{', '.join(facts)} [{incident.id}]"
+    ]
+    if event.name == "start":
+        lines += [f"  {sentence}" for sentence in incident.evidence[:1]]
+        lines += [f"  Filter: {in_words(rule.rule)}" for rule in incident.filter.rules]
+    return "\n".join(map(printable, lines))

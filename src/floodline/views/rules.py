@@ -5,8 +5,14 @@ from datetime import UTC, datetime, timedelta
 
 from floodline.detection.document import timestamp
 from floodline.rules.words import as_dict, network_in_words
-from floodline.store.entries import STANDING, AuditLine, EnforcerStatus, Entry
-from floodline.store.words import entry_in_words, remedy_in_words
+from floodline.store.entries import (
+    STANDING,
+    AuditLine,
+    EnforcerStatus,
+    Entry,
+    entry_in_words,
+    remedy_in_words,
+)
 from floodline.views import wording
 from floodline.views.terminal import column, fitted
 from floodline.views.text import printable

@@ -23,7 +23,7 @@ from floodline.detection.tracking.verdicts import traffic_time
 from floodline.measure.classes import CLASSES, TrafficClass
 from floodline.measure.flow_memory import COMPLETED
 from floodline.measure.state import LEVELS, PACKETS, VOLUME
-from floodline.rules.languages import can_say
+from floodline.rules.languages import can_express
 from floodline.traffic.addresses import Address, Network, overlaps
 from floodline.traffic.record import SECOND, Port, Rows
 
@@ -116,7 +116,7 @@ def describe(
         other_filters={
             name: search(name)
             for name in languages
-            if not all(can_say(name, rule.rule) for rule in best.rules)
+            if not all(can_express(name, rule.rule) for rule in best.rules)
         },
     )
 

@@ -8,8 +8,6 @@ import numpy as np
 
 from floodline.errors import InputError
 from floodline.learn.data.examples import WINDOWS, Indexes
-from floodline.measure.flow_schema import FLOW_FEATURE_VERSION
-from floodline.measure.schema import FEATURE_VERSION
 from floodline.model.file import Model
 from floodline.tables.flow_table import FlowTable, open_flow_table
 from floodline.tables.windows import WindowTable, is_window_table, read_windows
@@ -28,10 +26,10 @@ def flow_table_for(
     manifest, first = model.manifest, table_files(paths)[0]
     if is_window_table(first):
         raise InputError(f"{first}: a window table, but {model.path} was trained on flows")
-    if manifest.feature_version != FLOW_FEATURE_VERSION:
+    if manifest.feature_version != FlowTable.feature_version:
         raise InputError(
             f"{model.path}: trained on version {manifest.feature_version} of the features, "
-            f"but this Floodline has version {FLOW_FEATURE_VERSION}; train it again"
+            f"but this Floodline has version {FlowTable.feature_version}; train it again"
         )
     table = open_flow_table(
         paths, label=label, benign=benign, expect=manifest.columns, expect_texts=manifest.texts
@@ -49,10 +47,11 @@ def window_table_for(model: Model, paths: Sequence[Path]) -> WindowTable:
     if not is_window_table(first := table_files(paths)[0]):
         raise InputError(f"{first}: not a table of {WINDOWS}, which {model.path} was trained on")
     version, columns = model.manifest.feature_version, model.manifest.columns
-    if version > FEATURE_VERSION:
+    if version > WindowTable.newest_version:
         raise InputError(
             f"{model.path}: trained on version {version} of the features, "
-            f"but this Floodline has version {FEATURE_VERSION}; upgrade Floodline or train it again"
+            f"but this Floodline has version {WindowTable.newest_version}; "
+            "upgrade Floodline or train it again"
         )
     table = read_windows(paths)
     if table.feature_version < version:

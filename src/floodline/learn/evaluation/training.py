@@ -21,8 +21,8 @@ if TYPE_CHECKING:
     from floodline.cluster.workers import Workers
 
 with needing_extras():
+    from floodline.learn.evaluation.experiment import Experiment, describe_files, files_of, prepare_experiment
     from floodline.learn.evaluation.runs import RunResult, run
-    from floodline.learn.evaluation.setup import Experiment, describe_files, files_of, prepare_experiment
     from floodline.learn.methods.candidates import Candidate, candidates, titles_of
     from floodline.learn.methods.estimator import MethodFailedError
 

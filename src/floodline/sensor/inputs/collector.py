@@ -8,13 +8,13 @@ from ipaddress import ip_address, ip_network
 from itertools import count
 from typing import Self
 
-from floodline.config.fields import endpoint_in_words
 from floodline.config.settings import Settings
 from floodline.errors import InputError
 from floodline.health import Health
 from floodline.sensor.clock import Arrivals, Clock, TimeOrder
 from floodline.sensor.inputs.receiver import SLOTS, Receiver, kernel_drops, listen_on
 from floodline.sensor.inputs.source import LiveInput
+from floodline.setting_types import endpoint_in_words
 from floodline.store.store import Store
 from floodline.traffic.addresses import Network
 from floodline.traffic.exports.answers import WaitingAnswers

@@ -31,7 +31,7 @@ from floodline.output_files import FileKind, check_output, whole_file
 from floodline.tabular.write import write_table
 
 with needing_extras():
-    from floodline.learn.evaluation.setup import Experiment, describe_files, files_of, prepare_experiment
+    from floodline.learn.evaluation.experiment import Experiment, describe_files, files_of, prepare_experiment
     from floodline.learn.evaluation.training import budget_for, run_candidate
     from floodline.learn.methods.candidates import Candidate, candidates
 

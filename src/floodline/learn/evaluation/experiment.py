@@ -16,7 +16,6 @@ from floodline.learn.methods.candidates import Candidate
 from floodline.learn.methods.estimator import Method
 from floodline.learn.options import Options
 from floodline.learn.results import Data
-from floodline.measure.flow_schema import FLOW_FEATURE_VERSION
 from floodline.tables.dialects.dialect import LABEL, TIME
 from floodline.tables.flow_table import FlowTable, open_flow_table
 from floodline.tables.windows import is_window_table, read_windows
@@ -89,7 +88,7 @@ def _flows(paths: Sequence[Path], options: Options) -> tuple[Examples, Data]:
     layout = Layout(
         table=FLOWS,
         family=table.family,
-        feature_version=FLOW_FEATURE_VERSION,
+        feature_version=FlowTable.feature_version,
         columns=columns,
         texts=tuple(place for place, name in enumerate(columns) if name in table.texts),
     )

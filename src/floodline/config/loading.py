@@ -1,0 +1,91 @@
+"""Reading the settings file, and applying the command line's overrides."""
+
+import tomllib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from floodline.config.messages import faults, syntax_message, validation_message
+from floodline.config.settings import Settings
+from floodline.errors import InputError
+from floodline.traffic.addresses import Network, parse_network
+
+_MOST_BYTES = 8 << 20  # of the settings, and of each list of networks
+
+
+# For each override: its option, and the setting that it replaces.
+_OVERRIDES = {
+    "interfaces": ("--interface", ("capture", "interfaces")),
+    "listen": ("--listen", ("collector", "listen")),
+    "goflow2": ("--goflow2", ("collector", "goflow2")),
+    "protect": ("--protect", ("protect",)),
+    "state": ("--state", ("state",)),
+    "model": ("--model", ("model",)),
+    "console": ("--console", ("console", "listen")),
+    "metrics": ("--metrics", ("outputs", "metrics")),
+}
+
+
+def load_settings(path: Path | None, **overrides: Any) -> Settings:
+    """The file's settings, overridden by the command line's. An empty override counts as not given."""
+    settings = _from_file(path) if path else Settings()
+    for name, value in overrides.items():
+        if value:
+            settings = _overridden(settings, name, value)
+    if overrides.get("protect"):
+        return settings.model_copy(update={"protect_files": ()})
+    listed = [network for file in settings.protect_files for network in _networks_in(file)]
+    protect = tuple(dict.fromkeys([*settings.protect, *listed]))
+    if settings.protect_files and not protect:  # which would protect something else instead
+        raise InputError(f"{settings.protect_files[0]}: lists no prefix to protect")
+    return settings.model_copy(update={"protect": protect})
+
+
+def _from_file(path: Path) -> Settings:
+    text = _text_of(path)
+    try:
+        try:
+            return Settings.model_validate(tomllib.loads(text), context={"folder": path.absolute().parent})
+        except tomllib.TOMLDecodeError as error:
+            message = syntax_message(path, text, error)
+        except ValidationError as error:
+            message = validation_message(
+                path, text, Settings, error
+            )  # which parses again, deeper in the stack
+    except (RecursionError, ValueError):
+        message = f"{path}: holds a value that is too long or too deeply nested"
+    raise InputError(message)
+
+
+def _overridden(settings: Settings, name: str, value: object) -> Settings:
+    option, (*section, key) = _OVERRIDES[name]
+    part = getattr(settings, section[0]) if section else settings
+    try:
+        part = type(part).model_validate({**dict(part), key: value}, context={"folder": Path.cwd()})
+    except ValidationError as error:
+        raise InputError(f"{option}: {next(faults(type(part), error))[1]}") from None
+    return settings.model_copy(update={section[0]: part} if section else {key: getattr(part, key)})
+
+
+def _networks_in(path: Path) -> Iterator[Network]:
+    for number, line in enumerate(_text_of(path).split("\n"), 1):
+        if entry := line.partition("#")[0].strip():
+            try:
+                yield parse_network(entry)
+            except InputError as error:
+                raise InputError(f"{path}, line {number}: {error}") from None
+
+
+def _text_of(path: Path) -> str:
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(_MOST_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"{path}: cannot read this file: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path}: is not UTF-8 text; save it as UTF-8") from None
+    if len(text) > _MOST_BYTES:
+        raise InputError(f"{path}: is larger than the {_MOST_BYTES >> 20} MiB that settings may take")
+    return text
