@@ -11,8 +11,8 @@ import pytest
 import floodline
 from floodline.detection.detector import Detector
 from floodline.detection.document import incident_from, whole_document
+from floodline.detection.results import Floors, Severity
 from floodline.detection.scoring.judge import ModelJudge
-from floodline.detection.severity import Floors, Severity
 from floodline.detection.tracking.events import IncidentEvents
 from floodline.detection.vectors import CONNECTED_VECTORS
 from floodline.scenarios import generate, overlay, stage
@@ -107,9 +107,9 @@ def test_severity_goes_by_packets_or_bits(pps, payload, severity):
 
 def test_a_rise_in_severity_is_told_at_once():
     net, detector = Net(), Detector(ModelJudge())
-    bulletins, told = IncidentEvents(detector), {}
+    tracker, told = IncidentEvents(detector), {}
     for batch in batches(net.syn_flood(40_000, 0, 2, 1), 1000):
-        for event in bulletins.news(detector.feed(batch)):
+        for event in tracker.since_last_call(detector.feed(batch)):
             told.setdefault(event.incident.severity, seconds_of(event.incident.end))
             assert event.incident.peak_pps <= 40_000 * event.incident.seconds * 1.1
     assert list(told) == ["major", "critical"]

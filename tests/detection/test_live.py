@@ -15,12 +15,13 @@ from tests.plain_traffic import EPOCH, Net, batches, detect_in, join, seconds_of
 def watched(rows, seconds, detector=None, start=0):
     """Each event, after the second at which it was told."""
     detector = detector or Detector(ModelJudge())
-    bulletins, events = IncidentEvents(detector), []
+    tracker, events = IncidentEvents(detector), []
     edges = EPOCH * SECOND + np.arange(start * 20, seconds * 20 + 1) * SECOND // 20
     for now, part in zip(edges[1:], np.split(rows, np.searchsorted(rows["time"], edges[1:])), strict=False):
         ended = [each for batch in batches(part) for each in detector.feed(batch)]
         events += [
-            (now / SECOND - EPOCH, each) for each in bulletins.news(ended + detector.wait_until(int(now)))
+            (now / SECOND - EPOCH, each)
+            for each in tracker.since_last_call(ended + detector.wait_until(int(now)))
         ]
     return events
 
@@ -48,7 +49,7 @@ def test_every_incident_that_started_ends_though_it_joined_another():
 def test_baselines_carry_over_to_a_detector_with_another_seed(net):
     before, after = Detector(ModelJudge(), seed=1), Detector(ModelJudge(), seed=2)
     watched(net.visits(300, 0, 12, 1), 12, before)
-    after.meter.restore(before.meter.baselines(), (EPOCH + 100) * SECOND)
+    after.restore_baselines(before.meter.baselines(), (EPOCH + 100) * SECOND)
     (_, start), *_ = watched(net.syn_flood(20_000, 100, 102, 1), 102, after, start=100)
     usual = float(start.incident.evidence[0].split("usually ")[1].split()[0])
     assert usual == pytest.approx(300, rel=0.15)

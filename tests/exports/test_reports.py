@@ -12,11 +12,11 @@ from floodline.detection.scoring.judge import ModelJudge
 from floodline.traffic.addresses import halves
 from floodline.traffic.exports.answers import WaitingAnswers
 from floodline.traffic.exports.state import NEVER
-from floodline.traffic.flow_record import FLOW_RECORD
 from floodline.traffic.record import (
     ACK,
     CONNECTION,
     FIN,
+    FLOW_RECORD,
     GUESSED_FLAGS,
     GUESSED_LENGTH,
     KNOWN_FLAGS,

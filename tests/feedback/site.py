@@ -57,7 +57,7 @@ class Site:
             changes = IncidentEvents(detector)
 
             def keep(ended):
-                store.record(events := changes.news(ended))
+                store.record(events := changes.since_last_call(ended))
                 recorder.follow(events)
                 recorder.save()
                 found.update((event.incident.id, event.incident) for event in events)

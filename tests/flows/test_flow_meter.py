@@ -10,7 +10,7 @@ from polars.testing import assert_frame_equal
 from floodline.measure.flow_schema import FLOW_FEATURES
 from floodline.measure.flows import meter as meter_module
 from floodline.measure.flows.meter import FlowMeter
-from floodline.tables.metered import WHOLE_NUMBERS, flow_frame
+from floodline.offline.flows import WHOLE_NUMBERS, flow_frame
 from floodline.traffic.record import ACK, CARRIER, FIN, LATER_FRAGMENT, RECORD, RST, SYN, TCP, UDP, Batch
 from tests.flows import reference
 from tests.plain_traffic import Net, batches, join

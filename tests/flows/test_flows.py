@@ -15,9 +15,8 @@ import floodline
 from floodline.measure.flow_schema import FLOW_FEATURES, FLOW_KEY_COLUMNS
 from floodline.measure.flows.meter import FlowMeter
 from floodline.offline import flows as flows_module
-from floodline.offline.flows import flow_frames
+from floodline.offline.flows import flow_frame, flow_frames, label_flows
 from floodline.tables.labels import AttackLabel
-from floodline.tables.metered import flow_frame, label_flows
 from floodline.traffic.record import ICMP, TCP, UDP, InputSummary
 from tests.needs import program, real_data
 from tests.plain_traffic import EPOCH, Net, batches, join

@@ -3,8 +3,7 @@ import pytest
 
 from floodline.errors import InputError
 from floodline.traffic import report_order
-from floodline.traffic.flow_record import FLOW_RECORD
-from floodline.traffic.record import ACK, FIN, SECOND, SYN
+from floodline.traffic.record import ACK, FIN, FLOW_RECORD, SECOND, SYN
 
 NOON = 1_700_000_000 * SECOND
 

@@ -6,8 +6,7 @@ from ipaddress import ip_address, ip_network
 import pytest
 
 from floodline.detection.detector import Detector
-from floodline.detection.results import Timeline
-from floodline.detection.severity import Severity
+from floodline.detection.results import Severity, Timeline
 from floodline.enforcer.guards import Guards
 from floodline.enforcer.policy import PolicyInput, plan
 from floodline.rules.rule import Remedy

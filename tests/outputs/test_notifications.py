@@ -3,7 +3,7 @@ import logging
 import pytest
 
 from floodline.config.settings import OutputSettings
-from floodline.detection.severity import Severity
+from floodline.detection.results import Severity
 from floodline.errors import InputError
 from floodline.outputs import notifier
 from tests.outputs.events import event, until

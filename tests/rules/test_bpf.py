@@ -13,13 +13,13 @@ from floodline.rules.bpf import covered, to_bpf, wrappings_in
 from floodline.rules.match import matches
 from floodline.rules.rule import Rule
 from floodline.traffic.captures import read_captures
-from floodline.traffic.extensions import IPV6_EXTENDED
 from floodline.traffic.record import (
     ACK,
     FIN,
     GRE,
     ICMP,
     ICMPV6,
+    IPV6_EXTENDED,
     MPLS_LABEL,
     PPPOE_SESSION,
     SECOND,

@@ -15,8 +15,7 @@ import pytest
 import floodline
 from floodline.config.loading import load_settings
 from floodline.config.settings import OutputSettings
-from floodline.detection.results import Event, Victim
-from floodline.detection.severity import Severity
+from floodline.detection.results import Event, Severity, Victim
 from floodline.health import Health, Troubles
 from floodline.outputs.outputs import Outputs
 from floodline.scenarios import generate, write

@@ -4,8 +4,16 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from ipaddress import ip_address, ip_network
 
-from floodline.detection.results import Detection, Filter, FilterRule, Incident, Timeline, Vector, Victim
-from floodline.detection.severity import Floors
+from floodline.detection.results import (
+    Detection,
+    Filter,
+    FilterRule,
+    Floors,
+    Incident,
+    Timeline,
+    Vector,
+    Victim,
+)
 from floodline.rules.bpf import to_bpf
 from floodline.rules.rule import Rule
 from floodline.traffic.record import ACK, SYN, TCP, UDP, InputSummary

@@ -7,8 +7,7 @@ from ipaddress import ip_address, ip_network
 import pytest
 
 from floodline.detection.document import detection_document
-from floodline.detection.results import Event, Filter
-from floodline.detection.severity import Severity
+from floodline.detection.results import Event, Filter, Severity
 from floodline.rules.bpf import NOTHING, to_bpf
 from floodline.store.store import History, KeptIncident
 from floodline.traffic.record import MPLS_LABEL, VLAN_TAG, InputSummary

@@ -5,10 +5,11 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack
 
-from floodline.arguments import AnyPath, Progress, as_paths, as_words
+from floodline.api.arguments import AnyPath, as_paths, as_words
 from floodline.learn.methods.registry import DEFAULT
 from floodline.learn.options import Options
 from floodline.learn.results import Comparison, Evaluation, Scoring, Training
+from floodline.read_ahead import Progress
 
 if TYPE_CHECKING:
     from floodline.learn.evaluation.reproductions.results import Reproduction

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from floodline.arguments import AnyPath, as_optional_path, state_folder
+from floodline.api.arguments import AnyPath, as_optional_path, state_folder
 
 if TYPE_CHECKING:
     from floodline.store.ledger import Ledger

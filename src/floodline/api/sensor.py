@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from floodline.arguments import AnyPath, as_networks, as_optional_path, as_time, as_words, state_folder
+from floodline.api.arguments import AnyPath, as_networks, as_optional_path, as_time, as_words, state_folder
 from floodline.traffic.addresses import Network, parse_network
 
 if TYPE_CHECKING:

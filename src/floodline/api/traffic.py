@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Unpack
 
-from floodline.arguments import AnyPath, as_networks, as_optional_path, as_paths, as_words
+from floodline.api.arguments import AnyPath, as_networks, as_optional_path, as_paths, as_words
 from floodline.errors import InputError
 from floodline.rules.languages import BPF
 from floodline.traffic.addresses import Network

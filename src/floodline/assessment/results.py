@@ -7,8 +7,7 @@ from statistics import median
 from typing import Literal, TypeAlias
 
 from floodline.assessment.recordings import LabelledFlood, Recording
-from floodline.detection.results import Incident
-from floodline.detection.severity import Severity
+from floodline.detection.results import Incident, Severity
 from floodline.errors import InputError
 
 FloodOutcome: TypeAlias = Literal["found", "wrong-vector", "wrong-target", "missed"]

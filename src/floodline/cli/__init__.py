@@ -12,18 +12,17 @@ import typer
 
 from floodline.cli.assess import assess
 from floodline.cli.detect import detect
-from floodline.cli.enforce import enforce
+from floodline.cli.enforce import enforce, init
 from floodline.cli.feedback import mark, marks, retrain, rollback
 from floodline.cli.incidents import incidents
-from floodline.cli.init import init
 from floodline.cli.learning import compare, evaluate, score, train
 from floodline.cli.methods import methods
-from floodline.cli.notes import NoteHandler, note
 from floodline.cli.reproduce import reproduce
 from floodline.cli.rules import rules
 from floodline.cli.simulate import simulate
 from floodline.cli.streams import QueuedStream, fill_closed_streams
 from floodline.cli.tables import flows, windows
+from floodline.cli.terminal import NoteHandler, note
 from floodline.cli.watch import demo, watch
 from floodline.errors import InputError
 

@@ -9,7 +9,7 @@ import typer
 
 import floodline
 from floodline.cli.options import Json, JudgeModel, Protect
-from floodline.cli.results import print_json, print_styled
+from floodline.cli.terminal import print_json, print_styled
 
 
 def assess(

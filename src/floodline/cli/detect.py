@@ -10,9 +10,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import floodline
-from floodline.cli.notes import note, progress_bar
 from floodline.cli.options import Exports, Inputs, Json, JudgeModel, Protect, Report, Sampling
-from floodline.cli.results import NARROWEST, WIDEST, print_json, print_styled
+from floodline.cli.terminal import NARROWEST, WIDEST, note, print_json, print_styled, progress_bar
 from floodline.errors import InputError
 
 if TYPE_CHECKING:

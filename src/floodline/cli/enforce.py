@@ -1,6 +1,7 @@
-"""`floodline enforce`"""
+"""`floodline init` and `enforce`"""
 
 import os
+import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -8,7 +9,19 @@ import typer
 
 import floodline
 from floodline.cli.options import State
-from floodline.cli.signals import stop_and_reload
+from floodline.cli.streams import stop_and_reload
+from floodline.cli.terminal import note
+
+
+def init(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="The file to write.")] = Path("floodline.toml"),
+) -> None:
+    """Write a commented settings file for 'watch'.
+
+    It holds every setting, and never replaces a file that exists.
+    """
+    floodline.init(file)
+    note(f"Wrote {file}. Edit it, then run: floodline watch --config {shlex.quote(str(file))}")
 
 
 def enforce(

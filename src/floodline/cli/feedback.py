@@ -6,12 +6,12 @@ from typing import Annotated
 import typer
 
 import floodline
-from floodline.cli import notes
+from floodline.cli import terminal as notes
 from floodline.cli.options import Config, Json, Method, State
-from floodline.cli.results import print_json
+from floodline.cli.terminal import print_json
 from floodline.errors import InputError
 
-REFUSED = 1
+_REFUSED = 1
 
 
 def mark(
@@ -90,10 +90,10 @@ def retrain(
 
     It fits a candidate to them and to this site's ordinary traffic, and says how it compares.
     """
-    from floodline.cli.progress import telling
+    from floodline.cli.terminal import progress_line
     from floodline.views.feedback import retraining_document, retraining_text
 
-    with telling("Retraining") as progress:
+    with progress_line("Retraining") as progress:
         result = floodline.retrain(
             method=method, promote=promote, refit=refit, state=state, config=config, tell=progress
         )
@@ -102,7 +102,7 @@ def retrain(
     else:
         typer.echo(retraining_text(result))
     if promote and not result.promoted:
-        raise typer.Exit(REFUSED)
+        raise typer.Exit(_REFUSED)
 
 
 def rollback(state: State = None, config: Config = None) -> None:

@@ -7,9 +7,8 @@ from typing import Annotated
 import typer
 
 import floodline
-from floodline.cli.notes import note
 from floodline.cli.options import Config, Json, State
-from floodline.cli.results import NARROWEST, WIDEST, print_json, print_styled
+from floodline.cli.terminal import NARROWEST, WIDEST, note, print_json, print_styled
 from floodline.errors import InputError
 
 

@@ -6,10 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import floodline
-from floodline.cli.notes import note, progress_bar
 from floodline.cli.options import Cluster, Json, Method, PerFile, Report, TableOutput
-from floodline.cli.progress import telling
-from floodline.cli.results import print_json
+from floodline.cli.terminal import note, print_json, progress_bar, progress_line
 from floodline.cli.training_options import Benign, Label, training_options, with_training_options
 
 if TYPE_CHECKING:
@@ -38,7 +36,7 @@ def train(
 
     It is scored on rows that it did not see.
     """
-    with telling("Reading") as tell:
+    with progress_line("Reading") as tell:
         chosen = training_options(options, [output, report])
         training = floodline.train(tables, output, method=method, report=report, tell=tell, **chosen)
     _show(training, as_json, report, training.outcome.notes)
@@ -62,7 +60,7 @@ def compare(
 
     A one-feature rule and the majority class stand beside them.
     """
-    with telling("Reading") as tell:
+    with progress_line("Reading") as tell:
         chosen = training_options(options | {"methods": method}, [report])
         comparison = floodline.compare(tables, cluster=cluster, report=report, tell=tell, **chosen)
     notes = tuple(
@@ -84,7 +82,7 @@ def evaluate(
     report: Report = None,
 ) -> None:
     """Score a saved model on every labelled row of some tables."""
-    with telling("Scoring"):
+    with progress_line("Scoring"):
         evaluation = floodline.evaluate(
             model, tables, label=label, benign=benign or (), dos_only=dos_only, report=report
         )

@@ -7,7 +7,7 @@ import typer
 
 import floodline
 from floodline.cli.options import Json
-from floodline.cli.results import print_json
+from floodline.cli.terminal import print_json
 
 if TYPE_CHECKING:
     from collections.abc import Iterator, Sequence

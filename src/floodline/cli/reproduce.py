@@ -7,10 +7,8 @@ import typer
 
 import floodline
 from floodline.cli.learning import Tables
-from floodline.cli.notes import note
 from floodline.cli.options import Json
-from floodline.cli.progress import telling
-from floodline.cli.results import print_json
+from floodline.cli.terminal import note, print_json, progress_line
 from floodline.cli.training_options import training_options, with_training_options
 
 
@@ -42,7 +40,7 @@ def reproduce(
 
     from floodline.views.learning.reproduction import reproduction_document, reproduction_summary
 
-    with telling("Reading") as tell:
+    with progress_line("Reading") as tell:
         result = floodline.reproduce(
             paper, tables, output, only=only or (), grid=grid, tell=tell, **training_options(options)
         )

@@ -10,9 +10,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import floodline
-from floodline.cli.notes import note
 from floodline.cli.options import Config, Json, State
-from floodline.cli.results import print_json, print_styled
+from floodline.cli.terminal import note, print_json, print_styled
 from floodline.errors import InputError
 
 if TYPE_CHECKING:
@@ -141,7 +140,7 @@ def withdraw(
 
 
 def _withdraw_all(context: typer.Context, state: Path | None, config: Path | None) -> None:
-    from floodline.arguments import state_folder
+    from floodline.api.arguments import state_folder
     from floodline.enforcer.emergency import withdraw_unrecorded
     from floodline.store.database import StoreError
 
@@ -209,7 +208,7 @@ def _who() -> str:
 
 
 def _seconds(span: str) -> float:
-    from floodline.arguments import parse_span
+    from floodline.api.arguments import parse_span
 
     if not (length := parse_span(span)) or not 1 <= length.total_seconds() <= _LONGEST_SECONDS:
         raise InputError(f"{span!r} is not a time such as 90s, 10m or 2h, from a second to 30 days")

@@ -80,7 +80,7 @@ def simulate(
     ] = False,
 ) -> None:
     """Write labelled attack or ordinary traffic to a capture file. Nothing is sent."""
-    from floodline.cli.notes import note
+    from floodline.cli.terminal import note
 
     options: dict[str, Any] = {
         name: value for name, value in context.params.items() if value not in (None, ())

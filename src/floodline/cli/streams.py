@@ -1,12 +1,16 @@
-"""The standard streams, which may be closed, or be pipes that nobody reads."""
+"""What a service needs of its process: signals, and standard streams that may be closed or never read."""
 
 import atexit
 import io
 import os
+import signal
 import sys
+import threading
 from contextlib import suppress
 from queue import Full, Queue
 from threading import Event, Thread
+
+from floodline.errors import InputError
 
 _MOST_WAITING = 2000  # writes
 _SECONDS_AT_EXIT = 2
@@ -76,3 +80,14 @@ class QueuedStream(io.TextIOBase):
         with suppress(Full):
             self._waiting.put(written := Event(), timeout=_SECONDS_AT_EXIT)
             written.wait(_SECONDS_AT_EXIT)
+
+
+def stop_and_reload(*, hangup_stops: bool = False) -> tuple[threading.Event, threading.Event]:
+    if not hasattr(signal, "SIGHUP"):
+        raise InputError("this command needs Linux; those on files, such as detect and train, work here")
+    stop, reload = threading.Event(), threading.Event()
+    hangup = stop if hangup_stops else reload
+    for number, flag in (signal.SIGTERM, stop), (signal.SIGINT, stop), (signal.SIGHUP, hangup):
+        # On another thread, since the interrupted one may hold the flag's lock.
+        signal.signal(number, lambda *_, flag=flag: threading.Thread(target=flag.set).start())
+    return stop, reload

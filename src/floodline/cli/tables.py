@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 import floodline
-from floodline.cli.notes import note, progress_bar
 from floodline.cli.options import Captures, Cluster, Exports, Inputs, PerFile, Protect, Sampling, TableOutput
+from floodline.cli.terminal import note, progress_bar
 
 
 def flows(

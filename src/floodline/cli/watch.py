@@ -10,10 +10,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import floodline
-from floodline.cli.notes import note
 from floodline.cli.options import JudgeModel
-from floodline.cli.signals import stop_and_reload
-from floodline.cli.streams import write_unbuffered
+from floodline.cli.streams import stop_and_reload, write_unbuffered
+from floodline.cli.terminal import note
 
 if TYPE_CHECKING:
     from floodline.detection.results import Event, ObservationEvent

@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 
 from floodline.backends.backend import BackendSettings
 from floodline.backends.registry import BACKENDS
-from floodline.detection.severity import Severity
+from floodline.detection.results import Severity
 from floodline.setting_types import OneOrMore, Prefixes, RelativePath, Section, WholeNumber
 from floodline.traffic.addresses import Network, contains
 

@@ -5,7 +5,7 @@ from typing import Annotated, Self
 from pydantic import ConfigDict, Field, field_validator, model_validator
 
 from floodline.config.mitigation import MitigationSettings
-from floodline.detection.severity import Floors, Severity
+from floodline.detection.results import Floors, Severity
 from floodline.setting_types import (
     AddressText,
     CollectorHostPort,

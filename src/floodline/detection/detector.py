@@ -8,9 +8,8 @@ from numpy.typing import NDArray
 
 from floodline.detection.anomaly.novelty import Novelty
 from floodline.detection.explain.describe import describe
-from floodline.detection.results import Incident, ObservationEvent
+from floodline.detection.results import Floors, Incident, ObservationEvent
 from floodline.detection.scoring.judge import Judge
-from floodline.detection.severity import Floors
 from floodline.detection.tracking.causes import Observations, simpler_causes
 from floodline.detection.tracking.open_incident import OpenIncident
 from floodline.detection.tracking.states import GOING_ON
@@ -19,7 +18,7 @@ from floodline.detection.tracking.verdicts import Verdict
 from floodline.measure.meter import NEVER, Meter, Tick
 from floodline.measure.state import NO_OUTGOING, TICK
 from floodline.traffic.addresses import Network
-from floodline.traffic.record import Batch, Port
+from floodline.traffic.record import Batch, Port, Rows
 
 if TYPE_CHECKING:
     from floodline.detection.scoring.flow_judge import FlowJudge
@@ -65,8 +64,12 @@ class Detector:
         self.floors, self._languages = floors, languages
 
     def keep_open(self, under_mitigation: Collection[Network]) -> None:
-        """Name the targets whose rules may hide an attack. Any thread may call this."""
+        """Name the targets whose rules may hide an attack."""
         self._under_mitigation = under_mitigation
+
+    def restore_baselines(self, baselines: Rows, now: int) -> None:
+        """Take up what an earlier run had learned. Call it before the first batch."""
+        self.meter.restore(baselines, now)
 
     def feed(self, batch: Batch) -> list[Incident]:
         """Take the next rows. Returns the incidents that have ended."""

@@ -15,10 +15,10 @@ from floodline.detection.results import (
     Effect,
     Event,
     Filter,
+    Floors,
     Incident,
     Observation,
 )
-from floodline.detection.severity import Floors
 from floodline.rules.rule import Rule
 from floodline.rules.words import as_dict
 from floodline.traffic import record

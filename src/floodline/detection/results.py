@@ -1,16 +1,47 @@
-"""What detection reports."""
+"""What detection reports, and the floors that say how much an incident matters."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
+from enum import StrEnum
 from typing import Literal
 
-from floodline.detection.severity import Severity
 from floodline.rules.rule import Rule
 from floodline.traffic.addresses import Address, Network
 from floodline.traffic.record import InputSummary
 
 LONGEST_DELAY_SECONDS = 300  # whatever a stored incident claims
+
+
+class Severity(StrEnum):
+    MINOR = "minor"
+    MAJOR = "major"
+    CRITICAL = "critical"
+
+    @property
+    def rank(self) -> int:
+        """For sorting, since the names compare as text."""
+        return list(Severity).index(self)
+
+    def reaches(self, floor: "Severity") -> bool:
+        return self.rank >= floor.rank
+
+
+@dataclass(frozen=True, slots=True)
+class Floors:
+    """The rates from which an incident has each severity. Either of a pair is enough."""
+
+    major_pps: int = 1_000
+    major_bps: int = 10_000_000
+    critical_pps: int = 20_000
+    critical_bps: int = 1_000_000_000
+
+    def severity_of(self, pps: float, bps: float, *, exhausts_a_service: bool = False) -> Severity:
+        if pps >= self.critical_pps or bps >= self.critical_bps:
+            return Severity.CRITICAL
+        if pps >= self.major_pps or bps >= self.major_bps or exhausts_a_service:
+            return Severity.MAJOR
+        return Severity.MINOR
 
 
 @dataclass(frozen=True, slots=True)

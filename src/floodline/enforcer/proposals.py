@@ -6,8 +6,7 @@ from statistics import fmean, median_low
 
 from floodline.backends.backend import Backend
 from floodline.config.mitigation import PolicySettings
-from floodline.detection.results import FilterRule, Incident
-from floodline.detection.severity import Floors
+from floodline.detection.results import FilterRule, Floors, Incident
 from floodline.enforcer.guards import Guards
 from floodline.rules.overlap import ranges_overlap
 from floodline.rules.rule import Remedy, Rule

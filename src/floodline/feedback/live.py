@@ -207,4 +207,5 @@ class NoveltyState:
         for mark in reversed(false_alarms):
             rows, profile = self._windows.of(mark.id), excused.setdefault(mark.target, Profile())
             profile.learn(thinned(rows[rows["is_claimed"]], _WINDOWS_OF_A_MARK)["features"])
-        self.novelty.excused, self._false_alarms = excused, false_alarms
+        self.novelty.excuse(excused)
+        self._false_alarms = false_alarms

@@ -30,7 +30,7 @@ _MOST_RECENT, _MOST_OF_AN_INCIDENT, _MOST_INCIDENTS = 600, 60, 100  # at each sa
 _ORDINARY_EVERY_MICROSECONDS, _MOST_ORDINARY = 60_000_000, 12
 _FULL_SAVES = 8  # of an incident's windows. After them, only at saves 16, 32, 64 and so on
 _LEAD_IN_MICROSECONDS, _MOST_LEAD_IN = 10_000_000, 6000  # an incident is confirmed only after it began
-_LANE_FIELDS = ("high", "low", "host_bits", "kind", "watch")
+_LANE_FIELDS = ("high", "low", "host_bits", "traffic_class", "watch")
 
 
 class _Judged(NamedTuple):

@@ -171,8 +171,8 @@ BASELINE = np.dtype(
         ("learned_seconds", "i4"),
     ]
 )
-CANDIDATE = np.dtype([("tag", "u2"), ("since", "u2"), ("rows", "u4"), ("packets", "f4")])
-EXPORTER = np.dtype([("first_second", "i8"), ("delay", "f8")])  # how many seconds late its records come
+_CANDIDATE = np.dtype([("tag", "u2"), ("since", "u2"), ("rows", "u4"), ("packets", "f4")])
+_EXPORTER = np.dtype([("first_second", "i8"), ("delay", "f8")])  # how many seconds late its records come
 FRAGMENTED_PAIR = np.dtype([("pair", "u8"), ("flow", "u8"), ("traffic_class", "i8"), ("tick", "i8")])
 PREFIX_RANGE = np.dtype(
     [("first_high", "u8"), ("first_low", "u8"), ("last_high", "u8"), ("last_low", "u8"), ("host_bits", "i8")]
@@ -221,9 +221,9 @@ def new_lane_tables() -> LaneTables:
         sources=np.zeros((LANES, SOURCE_REGISTERS), np.uint32),
         names=np.zeros((LANES, NAMES_KEPT, LONGEST_NAME), np.uint8),
         awake=np.zeros(LANES, np.int32),
-        candidates=np.zeros((len(LEVELS), CANDIDATES), CANDIDATE),
+        candidates=np.zeros((len(LEVELS), CANDIDATES), _CANDIDATE),
         site=np.zeros((CLASSES, HISTORY_SECONDS), np.float32),
-        exporters=np.zeros(INGRESSES, EXPORTER),
+        exporters=np.zeros(INGRESSES, _EXPORTER),
         exporter_of=np.zeros(INGRESSES, np.uint16),
     )
 

@@ -41,7 +41,7 @@ MAX_UNPACKED = {
     TOKENIZER_MEMBER: 64 * _MEGABYTE,
 }
 MAX_FILE = sum(MAX_UNPACKED.values())  # zipfile reads a directory whole, however long it claims to be
-MAX_PACKING_RATIO = 200  # trees pack about 10 to 1, and a zip bomb 1,000 to 1
+_MAX_PACKING_RATIO = 200  # trees pack about 10 to 1, and a zip bomb 1,000 to 1
 SAVING_TOLERANCE = 1e-4  # in probability; the graph adds in 32 bits
 
 _PACKAGE = Path(__file__).resolve().parents[1]  # whoever can write there can change the code too
@@ -170,7 +170,7 @@ def _unpack(archive: zipfile.ZipFile, name: str, archive_size: int) -> bytes:
     # zipfile bounds its memory for these two methods only.
     if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
         raise ValueError(f"{name} is packed by another method than deflate")
-    limit = min(MAX_UNPACKED[name], max(_MEGABYTE, MAX_PACKING_RATIO * archive_size))
+    limit = min(MAX_UNPACKED[name], max(_MEGABYTE, _MAX_PACKING_RATIO * archive_size))
     if member.file_size > limit:
         raise ValueError(f"{name} would unpack to {member.file_size:,} bytes, and the limit is {limit:,}")
     with archive.open(member) as stream:

@@ -13,7 +13,7 @@ from floodline.model.preparation import Values
 
 Result = TypeVar("Result")
 
-MEMORY, MEMORY_RATIO = 2 << 30, 16  # the runtime holds trees in many times their size in the file
+MEMORY, _MEMORY_RATIO = 2 << 30, 16  # the runtime holds trees in many times their size in the file
 SECONDS, SECONDS_A_ROW = 10.0, 1.0
 BYTES_WORTH_AS_LONG_AGAIN = 50 << 20  # of graph
 MAX_CLASSES = 1024
@@ -67,7 +67,7 @@ class LimitedSession:
         assert self._worker
         size = len(self._graph)
         seconds = (SECONDS + SECONDS_A_ROW * rows) * (1 + size / BYTES_WORTH_AS_LONG_AGAIN)
-        return self._worker.call(Limits(MEMORY + MEMORY_RATIO * size, seconds), function, *arguments)
+        return self._worker.call(Limits(MEMORY + _MEMORY_RATIO * size, seconds), function, *arguments)
 
 
 def _load(graph: bytes) -> None:

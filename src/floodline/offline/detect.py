@@ -4,9 +4,8 @@ from pathlib import Path
 
 from floodline.detection.anomaly.novelty import Novelty
 from floodline.detection.detector import Detector
-from floodline.detection.results import Detection, Incident
+from floodline.detection.results import Detection, Floors, Incident
 from floodline.detection.scoring.judge import judges_for
-from floodline.detection.severity import Floors
 from floodline.errors import InputError
 from floodline.measure.state import NO_OUTGOING, OUTGOING_ON_UPLINK
 from floodline.offline.inputs import Traffic

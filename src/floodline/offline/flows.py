@@ -1,13 +1,18 @@
-"""Writing captures as a table of flows."""
+"""Writing captures as a table of flows, labelled from a list of attacks."""
 
 import logging
+import re
+import socket
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
+import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
+from floodline.detection.vectors import vector_family
 from floodline.measure.flow_schema import FLOW_FEATURES
 from floodline.measure.flows.meter import EndedFlows, FlowMeter
 from floodline.measure.schema import LABEL_COLUMN, ORDINARY_LABEL
@@ -15,11 +20,41 @@ from floodline.offline.inputs import read_traffic
 from floodline.offline.spreading import from_captures
 from floodline.read_ahead import Progress, read_ahead
 from floodline.tables.labels import AttackLabel
-from floodline.tables.metered import WHOLE_NUMBERS, flow_frame, label_flows
 from floodline.tabular.write import check_table, write_table
-from floodline.traffic.record import InputSummary
+from floodline.traffic.addresses import IPV4_MARK, within
+from floodline.traffic.record import ICMP, ICMPV6, MICROSECOND, TCP, UDP, InputSummary, Rows
+from floodline.traffic.services import AMPLIFIERS, DNS_PORT
 
 log = logging.getLogger(__name__)
+
+WHOLE_NUMBERS = tuple(
+    name
+    for name in FLOW_FEATURES
+    if not re.search("mean|std|variance|pps|per_second|ratio$|bulk|subflow", name)
+)
+
+_PLACES = {name: place for place, name in enumerate(FLOW_FEATURES)}
+
+_TCP, _UDP = pl.col("protocol") == TCP, pl.col("protocol") == UDP
+_SYN, _ACK, _FIN, _RST = (pl.col(f"first_{flag}") == 1 for flag in ("syn", "ack", "fin", "rst"))
+_UNANSWERED, _EMPTY = pl.col("bwd_data_packets") == 0, pl.col("fwd_data_packets") == 0
+
+# A labels file names no attacker, so the attack's flows are told from the target's others by their form.
+_FORMS = {
+    "syn-flood": _TCP & _SYN & ~_ACK & _UNANSWERED & (_EMPTY | (pl.col("ack_count") == 0)),
+    "syn-ack-reflection": _TCP & _SYN & _ACK,
+    "ack-flood": _TCP & _ACK & ~_SYN & _UNANSWERED,
+    "rst-fin-flood": _TCP & (_FIN | _RST | ~(_SYN | _ACK)),
+    "udp-flood": _UDP & _UNANSWERED,
+    "icmp-flood": pl.col("protocol").cast(pl.Int64).is_in([ICMP, ICMPV6]),
+    "fragment-flood": _UNANSWERED & ~_SYN,
+    "amplification": _UDP & _UNANSWERED & pl.col("source_port").is_in([0, *AMPLIFIERS]),
+    "dns-query-flood": _UDP & (pl.col("destination_port") == DNS_PORT),
+    "http-flood": _TCP & ~_EMPTY,
+    "connection-flood": _TCP & _SYN & ~_ACK & _UNANSWERED,
+    "slow-connection": _TCP & _SYN & ~_ACK & _UNANSWERED,
+    "unknown": _UNANSWERED & ~_TCP,
+}
 
 
 def write_flows(
@@ -91,3 +126,53 @@ def _metered(
             f"{meter.evicted:,} of the flows ended early, to make room in the table of {meter.capacity:,}; "
             "any later packets of theirs are flows of their own"
         )
+
+
+def flow_frame(flows: EndedFlows, columns: Sequence[str]) -> pl.DataFrame:
+    keys = flows.keys
+    identity = {
+        "time": pl.Series(keys["start"].copy()).cast(pl.Datetime("us", "UTC")),
+        "source": _as_text(keys["source_high"], keys["source_low"]),
+        "source_port": keys["source_port"].astype(np.int32),
+        "destination": _as_text(keys["destination_high"], keys["destination_low"]),
+        "destination_port": keys["destination_port"].astype(np.int32),
+    }
+    features = {name: flows.features[:, _PLACES[name]] for name in columns}
+    return pl.DataFrame(identity | features, nan_to_null=True)
+
+
+@cache
+def _dotted_pairs() -> pl.Series:
+    number = pl.int_range(1 << 16)
+    return pl.select(pl.concat_str(number // 256, number % 256, separator=".")).to_series()
+
+
+def _as_text(high: NDArray[np.uint64], low: NDArray[np.uint64]) -> pl.Series:
+    halves = (_dotted_pairs().gather((low >> shift).astype(np.uint16)) for shift in (16, 0))
+    text = pl.select(pl.concat_str(halves, separator=".")).to_series()
+    ipv6 = np.flatnonzero((high != 0) | (low >> 32 != IPV4_MARK))
+    packed = np.column_stack([high[ipv6], low[ipv6]]).astype(">u8").view("V16").ravel().tolist()
+    return (
+        text.scatter(ipv6, [socket.inet_ntop(socket.AF_INET6, address) for address in packed])
+        if packed
+        else text
+    )
+
+
+def label_flows(frame: pl.DataFrame, keys: Rows, attacks: Sequence[AttackLabel]) -> pl.Series:
+    """Each flow's vector, or `benign`, or null where the attacks do not settle it."""
+    labels = pl.repeat(ORDINARY_LABEL, frame.height, eager=True).alias(LABEL_COLUMN)
+    is_attack, is_doubtful = np.zeros((2, frame.height), bool)
+    for attack in attacks:
+        during = (keys["start"] >= attack.start // MICROSECOND) & (keys["start"] <= attack.end // MICROSECOND)
+        if not during.any():
+            continue
+        to_target = during & within(keys["destination_high"], keys["destination_low"], attack.target)
+        is_doubtful |= to_target | (during & within(keys["source_high"], keys["source_low"], attack.target))
+        fits = (
+            to_target & ~is_attack & frame.select(_FORMS[vector_family(attack.vector)]).to_series().to_numpy()
+        )
+        labels.scatter(np.flatnonzero(fits), attack.vector)
+        is_attack |= fits
+    is_doubtful &= ~is_attack & frame.select(_UNANSWERED).to_series().to_numpy()
+    return labels.scatter(np.flatnonzero(is_doubtful), None)

@@ -21,7 +21,7 @@ from floodline.traffic.sources import STANDARD_INPUT, StreamError, open_source
 if TYPE_CHECKING:
     from floodline.traffic.exports.decoder import ExportDecoder
 
-MAX_SAMPLING = 1 << 24
+_MAX_SAMPLING = 1 << 24
 
 _HEAD, _PAUSE = 12, 0.01  # the bytes that tell a capture; seconds to wait for more of them
 _COMPRESSED = (b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"BZh")
@@ -38,8 +38,8 @@ class Traffic:
 
     def __init__(self, paths: Sequence[Path], *, exports: bool = False, sampling: int = 1) -> None:
         """`sampling` says that the input holds one packet in that many, unless an exporter says otherwise."""
-        if not 1 <= sampling <= MAX_SAMPLING:
-            raise InputError(f"the sampling rate must be between 1 and {MAX_SAMPLING:,}, not {sampling}")
+        if not 1 <= sampling <= _MAX_SAMPLING:
+            raise InputError(f"the sampling rate must be between 1 and {_MAX_SAMPLING:,}, not {sampling}")
         self.paths, self.sampling, self._decoder = paths, sampling, None
         self.are_logs = not exports and _are_logs(paths)
         self.has_every_packet = sampling == 1 and not (exports or self.are_logs)

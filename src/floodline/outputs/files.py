@@ -9,8 +9,7 @@ from pathlib import Path
 from zlib import crc32
 
 from floodline.detection.document import event_document
-from floodline.detection.results import Event
-from floodline.detection.severity import Severity
+from floodline.detection.results import Event, Severity
 from floodline.detection.words import largest_vector, protocol_of
 from floodline.errors import InputError
 from floodline.output_files import check_output

@@ -11,8 +11,7 @@ from dataclasses import asdict, dataclass, field
 from ipaddress import ip_network
 from pathlib import Path
 
-from floodline.detection.results import Event, Incident
-from floodline.detection.severity import Severity
+from floodline.detection.results import Event, Incident, Severity
 from floodline.detection.words import counted
 from floodline.errors import InputError
 from floodline.health import Health

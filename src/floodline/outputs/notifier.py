@@ -10,8 +10,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from floodline.detection.results import Incident
-from floodline.detection.severity import Severity
+from floodline.detection.results import Incident, Severity
 from floodline.detection.words import (
     duration,
     hosts_in_words,

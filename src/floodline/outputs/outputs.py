@@ -8,8 +8,7 @@ from typing import Any
 
 from floodline.config.settings import OutputSettings
 from floodline.detection.document import event_document
-from floodline.detection.results import Event
-from floodline.detection.severity import Severity
+from floodline.detection.results import Event, Severity
 from floodline.health import Health
 from floodline.outputs.delivery import DeliveryQueue
 from floodline.outputs.files import LineFile, eve_document

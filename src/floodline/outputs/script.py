@@ -9,8 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from floodline.detection.results import Incident
-from floodline.detection.severity import Severity
+from floodline.detection.results import Incident, Severity
 from floodline.detection.words import (
     largest_vector,
     protocol_of,

@@ -23,8 +23,19 @@ from typing import TypeAlias
 from floodline.rules.rule import Ranges, Rule
 from floodline.rules.words import flag_names
 from floodline.traffic.addresses import Network
-from floodline.traffic.extensions import EXTENSION_HEADERS, FRAGMENT_HEADER, IPV6_EXTENDED, OPTION_HEADERS
-from floodline.traffic.record import ICMP, ICMPV6, MPLS_LABEL, PPPOE_SESSION, TCP, UDP, VLAN_TAG
+from floodline.traffic.record import (
+    EXTENSION_HEADERS,
+    FRAGMENT_HEADER,
+    ICMP,
+    ICMPV6,
+    IPV6_EXTENDED,
+    MPLS_LABEL,
+    OPTION_HEADERS,
+    PPPOE_SESSION,
+    TCP,
+    UDP,
+    VLAN_TAG,
+)
 
 NOTHING = "less 0"  # an empty expression would match every packet
 

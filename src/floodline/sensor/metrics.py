@@ -15,7 +15,7 @@ from typing import Any
 from prometheus_client import ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
-from floodline.detection.severity import Severity
+from floodline.detection.results import Severity
 from floodline.detection.words import direction_of, largest_vector
 from floodline.errors import InputError
 from floodline.sensor.status import Status

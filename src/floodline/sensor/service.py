@@ -98,7 +98,7 @@ class Sensor:
         self._order = TimeOrder(self._started)
         self.protected = protected_by(settings, self._inputs)
         self._configure_detector()
-        self._detector.meter.restore(store.baselines(), self._started)
+        self._detector.restore_baselines(store.baselines(), self._started)
         self._detector.wait_until(self._started)  # loads the kernels
         self._events = IncidentEvents(self._detector)
         self._recovery = CrashRecovery(store.open_incidents(), clock.now())
@@ -181,7 +181,7 @@ class Sensor:
             time.sleep(min(source.pause_seconds for source in sources))
 
     def _report(self, ended: list[Incident], now: int) -> None:
-        events = self._recovery.joined(self._events.news(ended), now)
+        events = self._recovery.joined(self._events.since_last_call(ended), now)
         for event in events:
             self._samples.follow(event, now)
             self._counts["incidents"] += event.name == "start"

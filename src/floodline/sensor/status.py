@@ -81,7 +81,7 @@ def busiest_targets(meter: "Meter", protected: Sequence[Network], now: int) -> t
         own = lanes[hosts == host]
         main = int(own[packets[hosts == host].argmax()])
         usual = round(table["usual_pps"][own].sum()) if table["learned_seconds"][own].any() else None
-        target, kind = meter.target(main), meter.kind(main).name.lower()
+        target, kind = meter.target(main), meter.traffic_class(main).name.lower()
         is_outside = bool(protected) and not any(target.network_address in prefix for prefix in protected)
         delay = int(delays[hosts == host].max())
         found.append(BusyTarget(target, max(round(totals[host]), 1), usual, kind, is_outside, delay))

@@ -9,7 +9,7 @@ from floodline.tabular.header import open_text, read_header, read_rows
 from floodline.tabular.times import parse_time
 from floodline.traffic.addresses import Network, parse_network
 
-COLUMNS = ("target", "start", "end", "vector")
+_COLUMNS = ("target", "start", "end", "vector")
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,15 +25,15 @@ def read_labels(path: str | PathLike[str]) -> list[AttackLabel]:
     path = Path(path)
     labels: list[AttackLabel] = []
     with open_text(path) as file:
-        header = read_header(file, COLUMNS)
+        header = read_header(file, _COLUMNS)
         if header is None:
-            raise InputError(f"{path}: not a labels file: expected a UTF-8 CSV headed {','.join(COLUMNS)}")
-        read_rows(path, file, header, COLUMNS, lambda row: labels.append(_label(row)))
+            raise InputError(f"{path}: not a labels file: expected a UTF-8 CSV headed {','.join(_COLUMNS)}")
+        read_rows(path, file, header, _COLUMNS, lambda row: labels.append(_label(row)))
     return labels
 
 
 def _label(row: dict[str, str]) -> AttackLabel:
-    if empty := [name for name in COLUMNS if not row.get(name)]:
+    if empty := [name for name in _COLUMNS if not row.get(name)]:
         raise InputError(f"no value for {', '.join(empty)}")
     start, end = parse_time(row["start"]), parse_time(row["end"])
     if end < start:

@@ -22,7 +22,7 @@ from floodline.measure.schema import (
 from floodline.tabular.cells import PLACE, Cells, scan_cells
 from floodline.tabular.files import table_files
 
-SCENE, TIME, VERSION = "scene", "time", "feature_version"
+SCENE, TIME, _VERSION = "scene", "time", "feature_version"
 FILE = "#file"  # a row's file, by its place among those read
 _LANE = (SCENE, "target", "kind")
 _REMEDY = "write the table with `floodline windows CAPTURE --labels FILE`"
@@ -59,7 +59,7 @@ def is_window_table(path: Path) -> bool:
     scans = (
         scan_cells(file, (*ROW_COLUMNS, LABEL_COLUMN)) for file in table_files([path]) if _is_plain(file)
     )
-    return any(cells and {SCENE, VERSION} <= set(cells.names) for cells in scans)
+    return any(cells and {SCENE, _VERSION} <= set(cells.names) for cells in scans)
 
 
 def _is_plain(path: Path) -> bool:
@@ -97,9 +97,9 @@ def previous_rows(rows: pl.DataFrame, owners: Sequence[str], gap: timedelta) -> 
 
 def _scan_file(path: Path) -> Cells:
     cells = scan_cells(path, (*ROW_COLUMNS, LABEL_COLUMN))
-    if cells is None or not {SCENE, VERSION} <= set(cells.names):
+    if cells is None or not {SCENE, _VERSION} <= set(cells.names):
         raise InputError(
-            f"{path}: not a window table in Parquet or UTF-8 CSV, with the columns {SCENE} and {VERSION}; "
+            f"{path}: not a window table in Parquet or UTF-8 CSV, with the columns {SCENE} and {_VERSION}; "
             f"{_REMEDY}"
         )
     return cells
@@ -108,29 +108,29 @@ def _scan_file(path: Path) -> Cells:
 def _read_rows(cells: Cells, names: Sequence[str]) -> pl.DataFrame:
     if LABEL_COLUMN not in cells.names:
         raise InputError(f"{cells.path}: the table has no {LABEL_COLUMN} column; {_REMEDY}")
-    rows = cells.read(texts=(*_LANE, TIME, LABEL_COLUMN), numbers=(VERSION, *names))
+    rows = cells.read(texts=(*_LANE, TIME, LABEL_COLUMN), numbers=(_VERSION, *names))
     rows = rows.with_columns(pl.col(LABEL_COLUMN).str.to_lowercase())
-    for name in (SCENE, VERSION):
+    for name in (SCENE, _VERSION):
         if (empty := rows.filter(pl.col(name).is_null())).height:
             raise cells.error(empty[PLACE][0], f"no value for {name}")
     _check_last_label(cells, rows)
-    return rows.drop(PLACE, VERSION)
+    return rows.drop(PLACE, _VERSION)
 
 
 def _version_of(cells: Cells) -> int:
     """The oldest among the rows. A table without rows goes by its columns."""
-    versions = cells.read(texts=(), numbers=(VERSION,))
+    versions = cells.read(texts=(), numbers=(_VERSION,))
     unknown = versions.filter(
-        ~pl.col(VERSION).is_in([float(version + 1) for version in range(FEATURE_VERSION)])
+        ~pl.col(_VERSION).is_in([float(version + 1) for version in range(FEATURE_VERSION)])
     )
     if unknown.height:
         raise cells.error(
             unknown[PLACE][0],
-            f"the features are of version {unknown[VERSION][0]:g}, and this release reads versions up to "
+            f"the features are of version {unknown[_VERSION][0]:g}, and this release reads versions up to "
             f"{FEATURE_VERSION}; {_REMEDY}",
         )
     named = max((feature.version for feature in FEATURES if feature.name in cells.names), default=1)
-    return min(map(int, versions[VERSION].unique()), default=named)
+    return min(map(int, versions[_VERSION].unique()), default=named)
 
 
 def _check_last_label(cells: Cells, rows: pl.DataFrame) -> None:

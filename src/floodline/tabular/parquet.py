@@ -16,7 +16,7 @@ from floodline.tabular.files import MAX_PACKING_RATIO
 
 MEGABYTE = 1 << 20
 ANY_RATIO = 256 * MEGABYTE  # so much may be decoded from however little
-MEMORY, MEMORY_RATIO = 2048 * MEGABYTE, 100  # a row group is decoded whole, and may be all of the file
+MEMORY, _MEMORY_RATIO = 2048 * MEGABYTE, 100  # a row group is decoded whole, and may be all of the file
 SECONDS, SECONDS_A_MEGABYTE = 20, 2
 _VALUE_BYTES = 4  # what a value counts as, beside its text
 _LARGE_FILE = 16 * MEGABYTE  # after one, the child would go on holding much memory
@@ -33,7 +33,7 @@ def open_parquet(path: Path, *, name: object, packed: Path | None = None) -> pl.
     status = origin.stat()
     identity = (origin, str(name), status.st_size, status.st_mtime_ns)
     size = min(status.st_size, path.stat().st_size)
-    limits = Limits(MEMORY + MEMORY_RATIO * size, SECONDS + SECONDS_A_MEGABYTE * size / MEGABYTE)
+    limits = Limits(MEMORY + _MEMORY_RATIO * size, SECONDS + SECONDS_A_MEGABYTE * size / MEGABYTE)
     with _lock:
         if identity not in _checked:
             try:

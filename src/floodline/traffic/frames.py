@@ -6,13 +6,13 @@
 import numpy as np
 
 from floodline.compiled import inlined, subroutine
-from floodline.traffic.extensions import IPV6_EXTENDED
 from floodline.traffic.links import ETHERNET, IPV4, MAX_TAGS, MPLS, OTHER, find_ip, link_contents
 from floodline.traffic.packets import DECODED, decode_ip
 from floodline.traffic.record import (
     CARRIER,
     FIRST_FRAGMENT,
     GRE,
+    IPV6_EXTENDED,
     LATER_FRAGMENT,
     PACKET,
     UDP,

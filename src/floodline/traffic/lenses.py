@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 
 from floodline.compiled import folded_product, inlined, kernel
 from floodline.traffic.addresses import Network, within
-from floodline.traffic.flow_record import FLOW_RECORD
 from floodline.traffic.record import (
     CARRIER,
     FIN,
+    FLOW_RECORD,
     KNOWN_FLAGS,
     KNOWN_PORTS,
     LATER_FRAGMENT,

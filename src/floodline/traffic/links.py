@@ -8,7 +8,7 @@ from floodline.traffic.record import MPLS_LABEL, PPPOE_SESSION, VLAN_TAG, Bytes
 from floodline.traffic.wire import big16, big32, byte, little16
 
 # Why a frame gives no row. Being negative, they index an array of counts from its end.
-NOT_IP, CUT_SHORT, BAD_IP_HEADER, TOO_MANY_TAGS, UNKNOWN_LINK = range(-5, 0)
+_NOT_IP, CUT_SHORT, BAD_IP_HEADER, TOO_MANY_TAGS, UNKNOWN_LINK = range(-5, 0)
 SKIP_REASONS = ("not-ip", "cut-short", "bad-ip-header", "too-many-tags", "unknown-link-type")
 
 MAX_TAGS = 32
@@ -117,7 +117,7 @@ def find_ip(data: Bytes, at: int, end: int, ether_type: int) -> tuple[int, int]:
         elif ether_type == PPP:
             at, ether_type = _ppp_contents(data, at, end)
         else:
-            return NOT_IP, 0
+            return _NOT_IP, 0
     return at, wrapping
 
 

@@ -6,12 +6,14 @@ header loses the row: floods send nonsense transport headers on purpose.
 
 from floodline.compiled import inlined, subroutine
 from floodline.traffic.addresses import IPV4_MARK
-from floodline.traffic.extensions import EXTENSION_HEADERS, FRAGMENT_HEADER, IPV6_EXTENDED
 from floodline.traffic.links import BAD_IP_HEADER, CUT_SHORT
 from floodline.traffic.record import (
+    EXTENSION_HEADERS,
     FIRST_FRAGMENT,
+    FRAGMENT_HEADER,
     ICMP,
     ICMPV6,
+    IPV6_EXTENDED,
     KNOWN_FLAGS,
     KNOWN_PAYLOAD_LENGTH,
     KNOWN_PORTS,

@@ -12,8 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from floodline.errors import InputError
-from floodline.traffic.flow_record import FLOW_RECORD
-from floodline.traffic.record import ACK, FIN, GUESSED_LENGTH, RST, SECOND, SYN, Rows, joined
+from floodline.traffic.record import ACK, FIN, FLOW_RECORD, GUESSED_LENGTH, RST, SECOND, SYN, Rows, joined
 
 _RUN, _BLOCK, _BLOCKS_AT_A_TIME = 1 << 18, 512, 64
 _PIECE, _MOST_PIECES = 60 * SECOND, 1440

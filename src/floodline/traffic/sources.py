@@ -23,7 +23,7 @@ STANDARD_INPUT = "-"
 
 SMALLEST_FILE_STEP = 64 << 10
 STREAM_STEP = 1 << 20
-MAX_PACKING_RATIO = 5000  # offloaded segments full of zeros pack about 2,500 to 1
+_MAX_PACKING_RATIO = 5000  # offloaded segments full of zeros pack about 2,500 to 1
 _ANY_RATIO = 64 << 20  # so much may be unpacked from however little
 _READ_SIZE = 128 << 10  # the most that a damaged stream loses before the damage
 _HEAD = 12
@@ -145,9 +145,9 @@ class _Streamed(ByteSource):
         self._at = 0  # where the window starts in the buffer
 
     def advance(self, used: int) -> bool:
-        if self.start > _ANY_RATIO + MAX_PACKING_RATIO * self.bytes_read:
+        if self.start > _ANY_RATIO + _MAX_PACKING_RATIO * self.bytes_read:
             raise StreamError(
-                f"it unpacks to over {MAX_PACKING_RATIO:,} times its size; if that is right, "
+                f"it unpacks to over {_MAX_PACKING_RATIO:,} times its size; if that is right, "
                 "unpack it into a pipe"
             )
         self.start += used

@@ -8,8 +8,7 @@ from typer import style
 
 from floodline.assessment.results import Finding, JudgeAssessment, LensScore, RecordingTrial
 from floodline.detection.document import timestamp
-from floodline.detection.results import Incident
-from floodline.detection.severity import Severity
+from floodline.detection.results import Incident, Severity
 from floodline.rules.words import network_in_words
 from floodline.views import wording
 from floodline.views.terminal import column, fitted

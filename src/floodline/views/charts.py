@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from floodline.detection.results import Incident
-from floodline.detection.severity import Severity
+from floodline.detection.results import Incident, Severity
 from floodline.detection.words import is_brief, packet_figure
 from floodline.rules.words import network_in_words
 from floodline.views import wording

@@ -8,14 +8,13 @@ from datetime import timedelta
 from typer import style
 
 from floodline.detection import words
-from floodline.detection.results import Detection, Filter, Incident, Timeline
-from floodline.detection.severity import Severity
+from floodline.detection.results import Detection, Filter, Incident, Severity, Timeline
 from floodline.rules.words import in_words, network_in_words
 from floodline.views import observations, wording
 from floodline.views.text import printable
 
 MOST_DETAILED = 3
-MOST_LISTED = 12
+_MOST_LISTED = 12
 _MARGIN = 11  # the width of the labels' column
 _BARS = "▁▂▃▄▅▆▇█"
 _MOST_BARS = 40
@@ -32,9 +31,9 @@ def summary(detection: Detection, width: int = 80) -> str:
     lines += [style(line, dim=True) for line in textwrap.wrap(wording.scope(detection), width)]
     if len(incidents) > MOST_DETAILED:
         incidents = tuple(wording.gravest_first(incidents))
-        lines += ["", *_table(incidents[:MOST_LISTED], width)]
-        if len(incidents) > MOST_LISTED:
-            lines.append(f"and {len(incidents) - MOST_LISTED:,} more")
+        lines += ["", *_table(incidents[:_MOST_LISTED], width)]
+        if len(incidents) > _MOST_LISTED:
+            lines.append(f"and {len(incidents) - _MOST_LISTED:,} more")
         lines += ["", f"The {MOST_DETAILED} most severe in detail; --report and --json hold them all."]
     for incident in incidents[:MOST_DETAILED]:
         lines += ["", *details(incident, width)]

@@ -4,6 +4,7 @@ It goes by ticks alone, so batches may be cut anywhere. It changes nothing in th
 reports a lane, the judge sees the same windows as without it.
 """
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -21,13 +22,13 @@ _MOST_FRUIT = 1 / 4
 _MANY_SOURCES, _LONGEST_MESSAGE = 100, 600
 _LEAST_DISTANCE = 0.6
 _LEAST_HISTORY_SECONDS = 20
-_STRAYS = 1 / 4  # of a surging lane's packets may be its usual ones, to other hosts
+_CONTAMINATION = 1 / 4  # of a surging lane's packets may be its usual ones, to other hosts
 _LEAST_SITE_PPS = 10  # silence teaches nothing
 _SUSTAINED_TICKS = 2 * TICKS_A_SECOND
 _LONGEST_PAUSE_TICKS = 3 * TICKS_A_SECOND // 2  # a rising lane has a window each second
 _LONGEST_LULL_TICKS = 8 * TICKS_A_SECOND  # between pulses that count as one surge
 
-_LESSON_TICKS = 10 * TICKS_A_SECOND
+_LEARNING_TICKS = 10 * TICKS_A_SECOND
 _WINDOWS_A_TICK, _WINDOWS_A_LESSON = 16, 48
 _STEADY, _NOISE_PACKETS = 1.5, 10
 
@@ -43,16 +44,20 @@ class _Run(NamedTuple):
 class Novelty:
     def __init__(self) -> None:
         self.profile = Profile()
-        self.excused: dict[Network, Profile] = {}  # by target, the surges that were marked as false alarms
+        self.excused: Mapping[Network, Profile] = {}
         self._runs: dict[int, _Run] = {}  # by lane
         self._unlearned: list[tuple[NDArray[np.void], NDArray[np.float32], NDArray[np.bool_]]] = []
-        self._lesson_tick = 0
+        self._learning_tick = 0
+
+    def excuse(self, false_alarms: Mapping[Network, Profile]) -> None:
+        """Report no surge that is like one that was marked as false on its target."""
+        self.excused = false_alarms
 
     def __call__(
         self, meter: Meter, tick: Tick, probabilities: NDArray[np.floating], is_suspected: NDArray[np.bool_]
     ) -> list[Verdict]:
         """On the windows that show a sustained, novel surge."""
-        if tick.number >= self._lesson_tick:
+        if tick.number >= self._learning_tick:
             self._learn(meter, tick)
         self._set_aside(tick, is_suspected)
         found, windows = [], tick.windows
@@ -78,7 +83,7 @@ class Novelty:
         """It goes by the range that is hit, since a marked target can be narrower than its lane."""
         if not self.excused or not len(rows := meter.recent_rows(lane)):
             return False
-        hit = hit_range(rows, _STRAYS)
+        hit = hit_range(rows, _CONTAMINATION)
         return any(
             contains(target, hit) and shapes.surprise_at(features).distance < _LEAST_DISTANCE
             for target, shapes in self.excused.items()
@@ -90,7 +95,7 @@ class Novelty:
             self._unlearned.append((tick.windows, tick.features, is_suspected))
             return
         step = -(-len(tick.windows) // _WINDOWS_A_TICK)
-        some = np.arange(tick.number // _LESSON_TICKS % step, len(tick.windows), step)
+        some = np.arange(tick.number // _LEARNING_TICKS % step, len(tick.windows), step)
         self._unlearned.append((tick.windows[some], tick.features[some], is_suspected[some]))
 
     def _follow(self, verdict: Verdict, tick: Tick, is_alerting: bool) -> int | None:
@@ -107,7 +112,7 @@ class Novelty:
 
     def _learn(self, meter: Meter, tick: Tick) -> None:
         """Only from lanes that were steady, and have come under no suspicion since."""
-        unlearned, self._unlearned, self._lesson_tick = self._unlearned, [], tick.number + _LESSON_TICKS
+        unlearned, self._unlearned, self._learning_tick = self._unlearned, [], tick.number + _LEARNING_TICKS
         surged = list(self._runs)
         self._runs = {
             lane: run

@@ -15,7 +15,7 @@ class Field(NamedTuple):
     factor: float = 0  # so many times more counts as a distance of 1; none for a share
 
 
-FIELDS = {
+_FIELDS = {
     "packets": Field("packets a second", 1000),
     "mean_length": Field("mean length in bytes", 8),
     "answer_length": Field("mean length in bytes", 8),
@@ -36,9 +36,9 @@ FIELDS = {
     "same_protocol": Field("pairs of packets with the same IP protocol"),
     "same_name": Field("pairs of packets with the same DNS name"),
 }
-_NAMES = tuple(FIELDS)
-_COLUMNS = np.array([FEATURE_NAMES.index(name) for name in FIELDS])
-_FACTORS = np.array([field.factor for field in FIELDS.values()], np.float32)
+_NAMES = tuple(_FIELDS)
+_COLUMNS = np.array([FEATURE_NAMES.index(name) for name in _FIELDS])
+_FACTORS = np.array([field.factor for field in _FIELDS.values()], np.float32)
 _IS_AMOUNT = _FACTORS > 0
 
 _MOST_SHAPES = 512
@@ -46,7 +46,7 @@ _ALIKE = 0.3  # a window this near to a shape adds nothing
 _STANDS_OUT = 0.25
 _MOST_NAMED = 4
 _SHAPE = np.dtype(
-    [("traffic_class", "u1"), ("values", "f4", len(FIELDS)), ("version_1", "u1")]
+    [("traffic_class", "u1"), ("values", "f4", len(_FIELDS)), ("version_1", "u1")]
 )  # as it is saved
 
 
@@ -91,7 +91,7 @@ class Profile:
         observed, usual = window["values"][0], self._shapes["values"][distances.argmin()]
         gaps = np.nan_to_num(np.abs(_scaled(observed) - _scaled(usual)))
         differences = tuple(
-            Difference(FIELDS[_NAMES[place]], float(observed[place]), float(usual[place]))
+            Difference(_FIELDS[_NAMES[place]], float(observed[place]), float(usual[place]))
             for place in np.argsort(-gaps, kind="stable")[:_MOST_NAMED]
             if gaps[place] >= min(_STANDS_OUT, gaps.max())
         )

@@ -13,10 +13,9 @@ from floodline.detection.explain.evidence import VectorFacts, about_path, explai
 from floodline.detection.explain.naming import split_into_vectors
 from floodline.detection.filters.ordinary import OrdinarySample, new_clients
 from floodline.detection.filters.search import find_filter
-from floodline.detection.results import Incident, Ingress, Timeline, Vector, Victim
+from floodline.detection.results import Floors, Incident, Ingress, Severity, Timeline, Vector, Victim
 from floodline.detection.samples import SourceTally, commonest, join_rows, weight_of
 from floodline.detection.scoring.flow_scores import about_flows
-from floodline.detection.severity import Floors, Severity
 from floodline.detection.tracking.open_incident import Component, OpenIncident
 from floodline.detection.tracking.rates import Peak, Volumes, peak_of
 from floodline.detection.tracking.verdicts import traffic_time

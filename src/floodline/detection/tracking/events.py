@@ -26,7 +26,7 @@ class IncidentEvents:
         self._detector = detector
         self._reported: dict[str, _Reported] = {}
 
-    def news(self, ended: Iterable[Incident]) -> list[Event]:
+    def since_last_call(self, ended: Iterable[Incident]) -> list[Event]:
         """What has changed since the last call. `ended` is what the detector has returned since then."""
         events = []
         for incident in ended:

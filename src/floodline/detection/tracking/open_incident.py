@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from floodline.detection.results import Severity
 from floodline.detection.samples import join_rows
 from floodline.detection.scoring.flow_scores import FlowScores
-from floodline.detection.severity import Severity
 from floodline.detection.tracking.rates import Peak, Volumes, beyond_usual, peak_of
 from floodline.detection.tracking.verdicts import Verdict, id_for, traffic_time
 from floodline.measure.classes import CLASSES, JUDGED_CLASSES, TrafficClass

@@ -20,7 +20,7 @@ from floodline.sensor.clock import Clock
 from floodline.sensor.inputs.source import LiveInput
 from floodline.store.store import Store
 from floodline.traffic.logs.format import NOT_IP, UNREADABLE, Ports, Reading
-from floodline.traffic.logs.goflow2 import flows_of
+from floodline.traffic.logs.goflow2 import goflow2_flows
 from floodline.traffic.logs.records import LONGEST_DELAY, flow_records
 from floodline.traffic.record import SECOND, Batch, Rows
 from floodline.traffic.reports import as_batch
@@ -115,7 +115,7 @@ class Goflow2(LiveInput):
         settings = self._settings
         reading = Reading(settings.default_sampling, self.ports)
         lines = pl.Series("line", [*filter(str.strip, data.decode(errors="replace").split("\n"))], pl.String)
-        flows = flows_of(lines, reading.skipped)
+        flows = goflow2_flows(lines, reading.skipped)
         if settings.exporters:
             listed = [name for name in flows["exporter"].drop_nulls().unique() if _is_listed(name, settings)]
             reading.skipped[_UNLISTED] = flows.height

@@ -5,8 +5,7 @@ So what looks like a flood without its other direction waits a moment. It still 
 
 import numpy as np
 
-from floodline.traffic.flow_record import FLOW_RECORD
-from floodline.traffic.record import ACK, GUESSED_LENGTH, SECOND, SYN, UDP, Rows, joined
+from floodline.traffic.record import ACK, FLOW_RECORD, GUESSED_LENGTH, SECOND, SYN, UDP, Rows, joined
 from floodline.traffic.services import AMPLIFIERS
 
 WAIT = SECOND

@@ -16,9 +16,8 @@ from floodline.traffic.exports.state import DATAGRAM, GIVEN_RATE, HOLD, MAX_RATE
 from floodline.traffic.exports.tables import forget_idle
 from floodline.traffic.exports.templates import lay_out_netflow5
 from floodline.traffic.exports.troubles import RECENT, exporter_of, troubles_of
-from floodline.traffic.flow_record import FLOW_RECORD
 from floodline.traffic.frames import FRAME_ROWS
-from floodline.traffic.record import RECORD, SECOND, Batch, Bytes, Port, Rows, copy_of, joined
+from floodline.traffic.record import FLOW_RECORD, RECORD, SECOND, Batch, Bytes, Port, Rows, copy_of, joined
 
 log = logging.getLogger(__name__)
 

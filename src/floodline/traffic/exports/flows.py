@@ -17,7 +17,7 @@ _MOST_PACKETS, _MOST_BYTES = 1 << 38, 1 << 50
 
 
 @inlined
-def direction_of(state: DecoderState) -> int:
+def observed_direction(state: DecoderState) -> int:
     values = state.values
     if values[Role.DIRECTION.value] != EGRESS:
         return INGRESS
@@ -50,7 +50,7 @@ def read_flow(state: DecoderState, template: Row, stated: int, flows: Rows) -> N
         around, is_exact = open_tunnel(values, template)
     flow: Row = flows[run.flows]
     read_key(values, template, stream, flow)
-    interface, side = values[Role.INPUT.value], direction_of(state)
+    interface, side = values[Role.INPUT.value], observed_direction(state)
     start, duration, age, least = times_of(state, template, is_bare or all_packets == 1)
     if duration >= SHORTEST_TIMEOUT or event in (FLOW_UPDATED, FLOW_DELETED):
         reporter = run.stream << 35 | (interface & 0xFFFFFFFF) << 2 | side

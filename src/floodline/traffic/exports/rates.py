@@ -10,7 +10,7 @@ from floodline.traffic.record import ACK, FIN, SYN, TCP, Bytes, Row
 from floodline.traffic.wire import big16, big32, byte
 
 # What a rate was stated for, narrowest first. LATEST is the last stated, whatever for.
-SAMPLER, INTERFACE, WHOLE, LATEST = range(4)
+SAMPLER, _INTERFACE, WHOLE, LATEST = range(4)
 KIND_SHIFT = 40  # the kind lies in a key's scope, above the stream's. Without the stream's, it is for any
 
 _NETFLOW5_RATE, _SURVEY = 0x3FFF, 1000
@@ -62,7 +62,7 @@ def learn_options(state: DecoderState, template: Row) -> None:
     if has(template, Role.SAMPLER.value):
         kind, number = SAMPLER, state.values[Role.SAMPLER.value]
     elif state.values[Role.INPUT.value]:
-        kind, number = INTERFACE, state.values[Role.INPUT.value]
+        kind, number = _INTERFACE, state.values[Role.INPUT.value]
     # Some routers state their rates in one domain and use them in others.
     for turn in range(4):
         if turn == 2:
@@ -86,7 +86,7 @@ def learned_rate(state: DecoderState, sampler: int, interface: int) -> int:
             kind == LATEST and sampler and exporter.rate_kinds & 1 << SAMPLER
         ):
             continue
-        number = sampler if kind == SAMPLER else interface if kind == INTERFACE else 0
+        number = sampler if kind == SAMPLER else interface if kind == _INTERFACE else 0
         for scope in (run.scope, 0):
             slot = find(state.rates, run, kind << KIND_SHIFT | scope, number)
             if slot >= 0:

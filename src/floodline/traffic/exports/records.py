@@ -4,7 +4,7 @@ import numpy as np
 
 from floodline.compiled import inlined, subroutine
 from floodline.traffic.exports.elements import IP_SECTION, ROLES, Role
-from floodline.traffic.exports.flows import direction_of, read_flow
+from floodline.traffic.exports.flows import observed_direction, read_flow
 from floodline.traffic.exports.rates import learn_options, learned_rate, stated_rate
 from floodline.traffic.exports.samples import LINK_RAW, decode_sample, keep_sample
 from floodline.traffic.exports.state import Count, DecoderState, Sign
@@ -89,4 +89,4 @@ def _read_frame(state: DecoderState, template: Row, data: Bytes, end: int, rate:
         at, length = _variable_field(data, at, end)
     link = LINK_RAW if template.element[role] == IP_SECTION else LINK_ETHERNET
     rows = decode_sample(state, data, at, at + length, values[Role.FRAME_SIZE.value] & 0xFFFF, link, samples)
-    keep_sample(state, samples, rows, rate, values[Role.INPUT.value], direction_of(state), 0)
+    keep_sample(state, samples, rows, rate, values[Role.INPUT.value], observed_direction(state), 0)

@@ -25,7 +25,7 @@ from floodline.traffic.exports.templates import VARIABLE
 from floodline.traffic.exports.troubles import RECENT, exporter_of
 from floodline.traffic.record import Row, Rows
 
-VERSION = 1
+_VERSION = 1
 
 
 def signed_halves(address: str) -> list[int]:
@@ -52,7 +52,7 @@ def to_json(state: DecoderState) -> bytes:
         for key in state.rates[_oldest_first(state.rates)]
     }
     kept = [template for template in templates.values() if template]
-    return json.dumps({"version": VERSION, "templates": kept, "rates": list(rates.values())}).encode()
+    return json.dumps({"version": _VERSION, "templates": kept, "rates": list(rates.values())}).encode()
 
 
 def _oldest_first(keys: Rows) -> list[int]:
@@ -80,7 +80,7 @@ def from_json(state: DecoderState, saved: bytes) -> None:
     """Raises ValueError, and changes nothing, if it is damaged or of another version."""
     try:
         document = json.loads(saved)
-        if document["version"] != VERSION:
+        if document["version"] != _VERSION:
             raise ValueError(f"version {document['version']} is unknown")
         templates = [(_key(saved), _template(saved)) for saved in document["templates"]]
         rates = [(_key(saved), int(saved["rate"])) for saved in document["rates"]]

@@ -83,7 +83,7 @@ GIVEN_RATE = np.dtype(_numbers("high", "low", "rate"))
 # `state` of a key
 UNUSED, LIVE, FREED = range(3)
 
-KEY = np.dtype(
+_KEY = np.dtype(
     [
         *_numbers("high", "low", "scope", "number"),  # an exporter's address, and what of its it names
         ("used", "i8"),  # when last; for a port, when it last reported traffic as it came in
@@ -93,7 +93,7 @@ KEY = np.dtype(
     ]
 )
 
-EXPORTER = np.dtype(
+_EXPORTER = np.dtype(
     [
         ("first", "i8"),  # arrivals
         ("last", "i8"),
@@ -218,14 +218,14 @@ def new_state() -> DecoderState:
         run=run,
         counts=np.zeros(len(Count), np.int64),
         given_rates=np.zeros(0, GIVEN_RATE),
-        exporter_keys=np.zeros(MAX_EXPORTERS, KEY),
-        exporters=np.zeros(MAX_EXPORTERS, EXPORTER),
-        stream_keys=np.zeros(MAX_STREAMS, KEY),
+        exporter_keys=np.zeros(MAX_EXPORTERS, _KEY),
+        exporters=np.zeros(MAX_EXPORTERS, _EXPORTER),
+        stream_keys=np.zeros(MAX_STREAMS, _KEY),
         streams=np.zeros(MAX_STREAMS, STREAM),
-        template_keys=np.zeros(MAX_TEMPLATES, KEY),
+        template_keys=np.zeros(MAX_TEMPLATES, _KEY),
         templates=np.zeros(MAX_TEMPLATES + 1, TEMPLATE),
-        rates=np.zeros(MAX_RATES, KEY),
-        ports=np.zeros(MAX_PORTS, KEY),
+        rates=np.zeros(MAX_RATES, _KEY),
+        ports=np.zeros(MAX_PORTS, _KEY),
         ingresses=np.zeros(MAX_PORTS + 1, INGRESS_PORT),
         claims=np.zeros(_CLAIMS, CLAIM),
         pairs=np.zeros(_PAIRS, PAIR),

@@ -42,10 +42,10 @@ _MORE_FRAGMENTS, _OFFSET = 1, 0x1FFF
 
 def read_goflow2(part: TableFile, reading: Reading) -> Iterator[pl.DataFrame]:
     for lines in line_blocks(part):
-        yield flows_of(lines, reading.skipped)
+        yield goflow2_flows(lines, reading.skipped)
 
 
-def flows_of(lines: pl.Series, skipped: Counter[str]) -> pl.DataFrame:
+def goflow2_flows(lines: pl.Series, skipped: Counter[str]) -> pl.DataFrame:
     cells = json_fields(lines, _SPELLINGS, skipped, unset="0")
     flows = cells.filter(col("source").ne_missing(""))
     skipped[NOT_IP] += cells.height - flows.height

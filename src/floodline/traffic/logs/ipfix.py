@@ -8,10 +8,19 @@ import numpy as np
 
 from floodline.errors import InputError
 from floodline.tabular.files import TableFile
-from floodline.traffic.flow_record import FLOW_RECORD
 from floodline.traffic.logs.format import UNNAMED_EXPORTER, Format, Reading
 from floodline.traffic.logs.records import LONGEST_DELAY
-from floodline.traffic.record import CARRIER, KNOWN_FLAGS, KNOWN_PORTS, KNOWN_TTL, SECOND, Port, Rows, joined
+from floodline.traffic.record import (
+    CARRIER,
+    FLOW_RECORD,
+    KNOWN_FLAGS,
+    KNOWN_PORTS,
+    KNOWN_TTL,
+    SECOND,
+    Port,
+    Rows,
+    joined,
+)
 
 if TYPE_CHECKING:
     from floodline.traffic.exports.decoder import Decoded, ExportDecoder

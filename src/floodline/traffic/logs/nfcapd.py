@@ -17,7 +17,7 @@ from floodline.errors import InputError
 from floodline.tabular.files import TableFile
 from floodline.traffic.logs.format import Format, Reading
 from floodline.traffic.logs.lines import blocks_of, on_disk, split_cells
-from floodline.traffic.logs.nfdump import FIELDS, flows_of
+from floodline.traffic.logs.nfdump import FIELDS, nfdump_flows
 from floodline.traffic.logs.records import MAX_SAMPLING
 from floodline.traffic.logs.scaled_counts import ScaledCounts
 
@@ -37,7 +37,7 @@ def read_nfcapd(part: TableFile, reading: Reading) -> Iterator[pl.DataFrame]:
             for lines in blocks_of(output, part):
                 rows = lines.filter(lines.str.contains(",", literal=True))  # not "No matching flows"
                 cells = split_cells(rows, [*_PRINTED, "exid"], ",", FIELDS, reading.skipped)
-                yield counts.as_sampled(flows_of(cells))
+                yield counts.as_sampled(nfdump_flows(cells))
 
 
 def _stated_rates(part: TableFile, path: Path) -> dict[str, set[int]]:

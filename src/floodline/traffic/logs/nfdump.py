@@ -64,7 +64,7 @@ def read_csv(part: TableFile, reading: Reading) -> Iterator[pl.DataFrame]:
     counts = ScaledCounts()
     blocks = (lines.filter(~lines.str.contains(_SUMMARY)) for lines in line_blocks(part))
     for cells in table_cells(part, blocks, _LAYOUT, reading.skipped):
-        yield counts.as_sampled(flows_of(cells))
+        yield counts.as_sampled(nfdump_flows(cells))
 
 
 def read_json(part: TableFile, reading: Reading) -> Iterator[pl.DataFrame]:
@@ -74,11 +74,11 @@ def read_json(part: TableFile, reading: Reading) -> Iterator[pl.DataFrame]:
     for lines in line_blocks(part):
         whole, brace, rest = (rest[-_LONGEST_OBJECT:] + lines.str.join("").item()).rpartition("}")
         objects = pl.Series([whole + brace]).str.extract_all(_OBJECT)[0]
-        yield counts.as_sampled(flows_of(json_fields(objects, spellings, reading.skipped)))
+        yield counts.as_sampled(nfdump_flows(json_fields(objects, spellings, reading.skipped)))
     reading.skipped[UNREADABLE] += "{" in rest
 
 
-def flows_of(cells: pl.DataFrame) -> pl.DataFrame:
+def nfdump_flows(cells: pl.DataFrame) -> pl.DataFrame:
     """From FIELDS as text. The counts are still scaled."""
     cells = cells.select(col(FIELDS).str.strip_chars())
     start, end, received = (pl.lit(nanoseconds(cells[name])) for name in ("ts", "te", "tr"))

@@ -7,13 +7,13 @@ import polars as pl
 from polars import col
 
 from floodline.traffic.addresses import IPV4_MARK
-from floodline.traffic.flow_record import FLOW_RECORD
 from floodline.traffic.logs.format import UNNAMED_EXPORTER, UNREADABLE, Ports, Reading
 from floodline.traffic.record import (
     ACK,
     CWR,
     ECE,
     FIN,
+    FLOW_RECORD,
     GRE,
     GUESSED_FLAGS,
     ICMP,

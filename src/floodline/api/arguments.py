@@ -2,18 +2,16 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 from ipaddress import IPv4Network, IPv6Network
 from pathlib import Path
 from typing import TypeAlias
 
 from floodline.errors import InputError
-from floodline.store.database import default_state_folder
 from floodline.traffic.addresses import Network, parse_network
 
 AnyPath: TypeAlias = str | os.PathLike[str]
-Progress: TypeAlias = Callable[[int, int | None], None]
 
 _UNITS = {"s": "seconds", "m": "minutes", "min": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
@@ -37,6 +35,8 @@ def as_networks(networks: str | Network | Iterable[str | Network]) -> list[Netwo
 
 
 def state_folder(state: AnyPath | None, config: AnyPath | None) -> Path:
+    from floodline.store.database import default_state_folder
+
     if config and not state:
         from floodline.config.loading import load_settings
 
