@@ -45,34 +45,16 @@ __all__ = [
 ]
 
 # Imported on first use, so that a command pays only for the libraries it runs.
-_HOMES = {
-    "assess": "api.traffic",
-    "detect": "api.traffic",
-    "flows": "api.traffic",
-    "simulate": "api.traffic",
-    "windows": "api.traffic",
-    "compare": "api.learning",
-    "evaluate": "api.learning",
-    "methods": "api.learning",
-    "reproduce": "api.learning",
-    "score": "api.learning",
-    "train": "api.learning",
-    "enforce": "api.mitigation",
-    "init": "api.mitigation",
-    "ledger": "api.mitigation",
-    "demo": "api.sensor",
-    "incidents": "api.sensor",
-    "mark": "api.sensor",
-    "marks": "api.sensor",
-    "retrain": "api.sensor",
-    "rollback": "api.sensor",
-    "watch": "api.sensor",
-    "DamagedCaptureError": "offline.detect",
-    "UnreadRecordingsError": "assessment.results",
-    "Detection": "detection.results",
-    "Incident": "detection.results",
-    "Observation": "detection.results",
+_EXPORTS = {
+    "api.learning": ("compare", "evaluate", "methods", "reproduce", "score", "train"),
+    "api.mitigation": ("enforce", "init", "ledger"),
+    "api.sensor": ("demo", "incidents", "mark", "marks", "retrain", "rollback", "watch"),
+    "api.traffic": ("assess", "detect", "flows", "simulate", "windows"),
+    "assessment.results": ("UnreadRecordingsError",),
+    "detection.results": ("Detection", "Incident", "Observation"),
+    "offline.detect": ("DamagedCaptureError",),
 }
+_HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
 
 
 def __getattr__(name: str) -> object:

@@ -27,16 +27,7 @@ from floodline.measure.state import NO_OUTGOING, OUTGOING_ON_UPLINK
 from floodline.offline.inputs import Traffic
 from floodline.traffic.addresses import Network, network_of
 from floodline.traffic.lenses import going_to
-from floodline.traffic.record import (
-    RECORD,
-    REPORT_STEP,
-    REPORTED,
-    SECOND,
-    Batch,
-    InputSummary,
-    Rows,
-    joined,
-)
+from floodline.traffic.record import RECORD, REPORT_STEP, REPORTED, SECOND, Batch, InputSummary, Rows, joined
 
 AnyJudge: TypeAlias = Judge | Callable[[], Judge]
 

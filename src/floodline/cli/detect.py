@@ -44,8 +44,7 @@ def detect(
     as_json: Json = False,
     report: Report = None,
     rules: Annotated[
-        RuleLanguage | None,
-        typer.Option(case_sensitive=False, help="Print only the rules, ready to load."),
+        RuleLanguage | None, typer.Option(case_sensitive=False, help="Print only the rules, ready to load.")
     ] = None,
 ) -> None:
     """Find the floods in captures, flow exports and logs.

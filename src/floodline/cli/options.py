@@ -25,8 +25,7 @@ Exports = Annotated[
     typer.Option("--exports", help="Read the NetFlow, IPFIX and sFlow datagrams that the captures hold."),
 ]
 Sampling = Annotated[
-    int,
-    typer.Option(metavar="N", help="The input holds one packet in N, unless it shows a rate of its own."),
+    int, typer.Option(metavar="N", help="The input holds one packet in N, unless it shows a rate of its own.")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON document.")]
 Report = Annotated[

@@ -103,8 +103,7 @@ class CollectorSettings(Section):
         examples=[["127.0.0.1:2055", "[::1]:6343"]],
     )
     goflow2: bool = Field(
-        default=False,
-        description="Read goflow2's JSON lines from standard input, instead of listening.",
+        default=False, description="Read goflow2's JSON lines from standard input, instead of listening."
     )
     exporters: Prefixes = Field(
         default=(),

@@ -10,15 +10,7 @@ from functools import cache
 from ipaddress import ip_network
 from typing import TYPE_CHECKING, Any
 
-from floodline.detection.results import (
-    Detection,
-    Effect,
-    Event,
-    Filter,
-    Floors,
-    Incident,
-    Observation,
-)
+from floodline.detection.results import Detection, Effect, Event, Filter, Floors, Incident, Observation
 from floodline.rules.rule import Rule
 from floodline.rules.words import as_dict
 from floodline.traffic import record

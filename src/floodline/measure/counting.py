@@ -197,10 +197,8 @@ def _new_lane(
         candidate = candidate_for(tables, packet.key, level)
         # The lane starts from its candidate's count, as far as that came in the last second.
         lately = min(TICKS_A_SECOND / (ticks_waited(candidate, clock.tick) + 1), 1)
-        counted, counted_rows = (
-            int((candidate.packets - packets) * lately),
-            int((candidate.rows - seen) * lately),
-        )
+        counted = int((candidate.packets - packets) * lately)
+        counted_rows = int((candidate.rows - seen) * lately)
         if counted > 0 and counted_rows > 0:
             _add(tables, index, row, counted, counted, counted_rows)
         candidate.rows = candidate.packets = 0

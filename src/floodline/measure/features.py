@@ -151,11 +151,9 @@ def _describe_rate(lane: Row, clock: Row, window: Row, features: Row) -> None:
         packets = busy_ticks(lane, lane.usual_pps if has_baseline(lane) else 0.0)[2]
         features.pps = packets / features.active_seconds
     features.slow_packets, features.rise = lane.slow_packets, features.pps / (window.usual_pps + 1)
-    features.sampling, features.samples, features.is_reported = (
-        lane.sampling,
-        lane.slow_samples,
-        lane.is_reported,
-    )
+    features.sampling = lane.sampling
+    features.samples = lane.slow_samples
+    features.is_reported = lane.is_reported
     features.least_pps, features.least_rise = window.least_pps, window.least_rise
     features.evidence_samples, features.evidence_seconds = window.samples, window.seconds
 
@@ -220,10 +218,8 @@ def _describe_target(tables: LaneTables, lane: Row, clock: Row, window: Row, fea
         if index < 0:
             continue
         other: Row = tables.lanes[index]
-        packets, takes_part = (
-            slow_packets_at(other, clock.tick),
-            traffic_class >= JUDGED_CLASSES and other.reverse_seen,
-        )
+        packets = slow_packets_at(other, clock.tick)
+        takes_part = traffic_class >= JUDGED_CLASSES and other.reverse_seen
         reverse_seen |= takes_part
         is_alike = _is_tcp(traffic_class) == _is_tcp(lane.traffic_class)
         alike += packets * is_alike

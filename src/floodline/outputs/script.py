@@ -10,22 +10,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from floodline.detection.results import Incident, Severity
-from floodline.detection.words import (
-    largest_vector,
-    protocol_of,
-    size_in_words,
-    size_label,
-    vectors_in_words,
-)
+from floodline.detection.words import largest_vector, protocol_of, size_in_words, size_label, vectors_in_words
 from floodline.errors import InputError
 from floodline.outputs.delivery import DeliveryError
 from floodline.traffic.addresses import Address
 
-_ATTACK_TYPES = {
-    "syn-flood": "syn_flood",
-    "icmp-flood": "icmp_flood",
-    "fragment-flood": "ip_fragmentation",
-}
+_ATTACK_TYPES = {"syn-flood": "syn_flood", "icmp-flood": "icmp_flood", "fragment-flood": "ip_fragmentation"}
 _FIRST_LINE_BYTES = 256  # all that Linux reads of it
 
 

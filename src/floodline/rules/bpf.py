@@ -39,10 +39,7 @@ from floodline.traffic.record import (
 
 NOTHING = "less 0"  # an empty expression would match every packet
 
-_PROTOCOLS = {
-    4: {ICMP: "icmp", TCP: "tcp", UDP: "udp"},
-    6: {ICMPV6: "icmp6", TCP: "tcp", UDP: "udp"},
-}
+_PROTOCOLS = {4: {ICMP: "icmp", TCP: "tcp", UDP: "udp"}, 6: {ICMPV6: "icmp6", TCP: "tcp", UDP: "udp"}}
 _FLAGS = ("tcp-fin", "tcp-syn", "tcp-rst", "tcp-push", "tcp-ack", "tcp-urg", "tcp-ece", "tcp-cwr")
 _STEPS = {"vlan": VLAN_TAG, "mpls": MPLS_LABEL, "pppoes": PPPOE_SESSION}
 _FLAGS_AT, _WINDOW_AT = 13, 14
@@ -203,8 +200,7 @@ def _ipv6_transport(rule: Rule) -> _Term:
     whole = _all(*(list(_ports(rule)) or [f"ip6[6] = {rule.protocol}"]), *_ipv6_fields(rule, _Header()))
     header = _Header(_Header().field(0), _IPV6_HEADER + _SHORTEST_EXTENSION)
     first = _all(
-        *(_FRAGMENTS[6]["first"] if rule.fragment else _IPV6_OFFSET_ZERO),
-        _transport_at(rule, header),
+        *(_FRAGMENTS[6]["first"] if rule.fragment else _IPV6_OFFSET_ZERO), _transport_at(rule, header)
     )
     if rule.fragment is None:
         return _any(whole, first)

@@ -32,11 +32,9 @@ _TABLE = "inet floodline_manual"  # not the enforcer's
 _PROTOCOLS = {4: {ICMP: "icmp", TCP: "tcp", UDP: "udp"}, 6: {ICMPV6: "icmpv6", TCP: "tcp", UDP: "udp"}}
 _FLAGS = ("fin", "syn", "rst", "psh", "ack", "urg", "ecn", "cwr")
 _IPV6_HEADER = 40
-_NO_HEADER, _FIRST, _LATER = (
-    "exthdr frag missing",
-    "frag frag-off 0 frag more-fragments 1",
-    "frag frag-off != 0",
-)
+_NO_HEADER = "exthdr frag missing"
+_FIRST = "frag frag-off 0 frag more-fragments 1"
+_LATER = "frag frag-off != 0"
 _FRAGMENTS = {
     4: {
         "none": ["ip frag-off & 0x3fff == 0"],

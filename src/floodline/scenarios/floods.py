@@ -206,11 +206,9 @@ def icmp_flood(plan: Plan) -> Scene:
     pingers = replace(LONG_FLOWS, sources=(1, 20_000), rates=(1000, 1e6))
     few_pingers = replace(LONG_FLOWS, sources=(1, 5), rates=(600, 3e5))
     flows, pace = barrage(plan, ICMP, SPOOFED, SPOOFED, BOTNET, pingers, few_pingers, FEW)
-    rows, kind, reaction = (
-        flows.inbound,
-        plan.pick("echo", "echo", "echo", "reply", "unreachable", "unreachable"),
-        [],
-    )
+    rows = flows.inbound
+    kind = plan.pick("echo", "echo", "echo", "reply", "unreachable", "unreachable")
+    reaction = []
     if kind == "unreachable":
         by_router: int | Numbers = plan.rng.choice([0, 0, 20, 34, 48, 120], len(rows))
         quoted: int | Numbers = plan.pick(0, 48, by_router)

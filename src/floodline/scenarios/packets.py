@@ -83,10 +83,8 @@ def turned(rows: Rows) -> Rows:
     """Copies that go the other way."""
     back = rows.take(np.arange(len(rows)))
     for part in ("high", "low", "port"):
-        back[f"source_{part}"], back[f"destination_{part}"] = (
-            rows[f"destination_{part}"],
-            rows[f"source_{part}"],
-        )
+        back[f"source_{part}"] = rows[f"destination_{part}"]
+        back[f"destination_{part}"] = rows[f"source_{part}"]
     return back
 
 

@@ -101,13 +101,11 @@ def _finite(frame: pl.DataFrame, numbers: Sequence[str], faults: Counter[str]) -
 
 class _Csv:
     def __init__(self, rows: RowBlocks, header: Header, types: dict[str, pl.DataType], faults: Counter[str]):
-        self.part, self.names, self.header, self.types, self.faults = (
-            rows.part,
-            rows.names,
-            header,
-            types,
-            faults,
-        )
+        self.part = rows.part
+        self.names = rows.names
+        self.header = header
+        self.types = types
+        self.faults = faults
         self.end, self.separator = header.line_end.encode(), header.separator.encode()
         self.places = sorted(self.names.index(name) for name in types)
         self.width = max(at for at, name in enumerate(header.names) if name) + 1

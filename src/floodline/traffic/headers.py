@@ -4,14 +4,7 @@ import struct
 
 import numpy as np
 
-from floodline.traffic.blocks import (
-    EMPTY_BLOCK,
-    INTERFACE,
-    LATEST_TIME,
-    MAX_BLOCK,
-    SECTION,
-    SECTION_BLOCK,
-)
+from floodline.traffic.blocks import EMPTY_BLOCK, INTERFACE, LATEST_TIME, MAX_BLOCK, SECTION, SECTION_BLOCK
 from floodline.traffic.record import SECOND, Bytes
 
 MAX_INTERFACES = 65_536

@@ -139,10 +139,8 @@ def _count(
         if row.tunnel_depth:
             continue
         has_ports = row.protocol in (TCP, UDP)
-        source_port, destination_port = (
-            np.int64(row.source_port) * has_ports,
-            np.int64(row.destination_port) * has_ports,
-        )
+        source_port = np.int64(row.source_port) * has_ports
+        destination_port = np.int64(row.destination_port) * has_ports
         key = _key(row, source_port, destination_port)  # type: ignore[arg-type]
         slot = _slot(slots, entries, key)
         if slots[slot] < 0 or entries[slots[slot]]["arrival"] <= row.time:
@@ -161,11 +159,9 @@ def _count(
         entry: Row = entries[slots[slot]]
         length = int(row.ip_length)
         entry.bytes += max(length, _PADDED_LENGTH) + _ETHERNET_HEADER if counts_link_layer else length
-        entry.packets, entry.last, entry.tcp_flags = (
-            entry.packets + 1,
-            row.time,
-            entry.tcp_flags | row.tcp_flags,
-        )
+        entry.packets = entry.packets + 1
+        entry.last = row.time
+        entry.tcp_flags = entry.tcp_flags | row.tcp_flags
         expiry = min(entry.deadline, row.time + (0 if entry.tcp_flags & (FIN | RST) else inactive))
         entry.arrival = (max(expiry, row.time) // flush + 1) * flush
     return count
@@ -176,11 +172,9 @@ def _report(entries: Rows, due: NDArray[np.intp], flags: int, flows: Rows) -> No
     for index in range(len(due)):
         entry: Row = entries[due[index]]
         flow: Row = flows[index]
-        flow.arrival, flow.age, flow.duration = (
-            entry.arrival,
-            entry.arrival - entry.last,
-            entry.last - entry.first,
-        )
+        flow.arrival = entry.arrival
+        flow.age = entry.arrival - entry.last
+        flow.duration = entry.last - entry.first
         flow.source_high, flow.source_low = entry.source_high, entry.source_low
         flow.destination_high, flow.destination_low = entry.destination_high, entry.destination_low
         flow.packets, flow.bytes, flow.sampling = entry.packets, entry.bytes, entry.sampling

@@ -22,15 +22,13 @@ LINKS_PPP = (9, 50)
 LINKS_RAW = (12, 14, 101, 228, 229)
 
 # EtherTypes. GRE's numbers for Ethernet and PPP let one loop follow links and tunnels alike.
-IPV4, IPV6, ETHERNET, PPP, PPPOE, MPLS, MPLS_MULTICAST = (
-    0x0800,
-    0x86DD,
-    0x6558,
-    0x880B,
-    0x8864,
-    0x8847,
-    0x8848,
-)
+IPV4 = 0x0800
+IPV6 = 0x86DD
+ETHERNET = 0x6558
+PPP = 0x880B
+PPPOE = 0x8864
+MPLS = 0x8847
+MPLS_MULTICAST = 0x8848
 VLANS = (0x8100, 0x88A8, 0x9100)
 OTHER = 0
 

@@ -185,11 +185,9 @@ def _split_datagrams(first: Row, later: Row) -> None:
     """From two copies of a row whose datagrams are too long to have come in one piece."""
     beyond = first.ip_length - _MTU
     pieces = -(-beyond // (_MTU - 20))
-    first.fragment, first.ip_length, first.payload_length = (
-        FIRST_FRAGMENT,
-        _MTU,
-        first.payload_length - beyond,
-    )
+    first.fragment = FIRST_FRAGMENT
+    first.ip_length = _MTU
+    first.payload_length = first.payload_length - beyond
     later.fragment, later.source_port, later.destination_port = LATER_FRAGMENT, 0, 0
     later.payload_length = beyond // pieces
     later.ip_length = later.payload_length + 20

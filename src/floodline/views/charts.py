@@ -47,11 +47,7 @@ def traffic_chart(incident: Incident) -> Figure:
         "y0": 0,
         "y1": 1,
         "fillcolor": colour(GREY, 0.12),
-        "line": {
-            "width": 1,
-            "dash": "dot",
-            "color": colour(GREY),
-        },  # shows even if the span is no pixel wide
+        "line": {"width": 1, "dash": "dot", "color": colour(GREY)},  # shows even if the span is no pixel wide
     }
     chart = _figure(areas, {"range": [_time(first), _time(last)]}, {"rangemode": "tozero"})
     chart["layout"] |= {"shapes": [mark], "hovermode": "x unified"}

@@ -110,10 +110,8 @@ class Profile:
 
 def _shapes_of(features: NDArray[np.float32]) -> NDArray[np.void]:
     shapes = np.zeros(len(features), _SHAPE)
-    shapes["traffic_class"], shapes["values"] = (
-        features[:, :JUDGED_CLASSES].argmax(axis=1),
-        features[:, _COLUMNS],
-    )
+    shapes["traffic_class"] = features[:, :JUDGED_CLASSES].argmax(axis=1)
+    shapes["values"] = features[:, _COLUMNS]
     return shapes
 
 

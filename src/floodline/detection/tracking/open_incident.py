@@ -16,15 +16,7 @@ from floodline.detection.tracking.verdicts import Verdict, id_for, traffic_time
 from floodline.measure.classes import CLASSES, JUDGED_CLASSES, TrafficClass
 from floodline.measure.meter import Meter, Tick
 from floodline.measure.samples import kept_names, pps_when_drawn
-from floodline.measure.state import (
-    EARLIER_ROWS,
-    HISTORY_SECONDS,
-    HOST,
-    PACKETS,
-    SLOW_SECONDS,
-    TICK,
-    VOLUME,
-)
+from floodline.measure.state import EARLIER_ROWS, HISTORY_SECONDS, HOST, PACKETS, SLOW_SECONDS, TICK, VOLUME
 from floodline.traffic.addresses import Address, Network, address_of, contains
 from floodline.traffic.record import SECOND, Rows
 

@@ -148,10 +148,8 @@ class Tracker:
         if component.level != HOST:
             self._widen(incident, target)
         elif is_new and (members := self.incidents.group_around(target, component.traffic_class)):
-            hit, began = (
-                covering(*(member.target for member in members)),
-                min(member.began for member in members),
-            )
+            hit = covering(*(member.target for member in members))
+            began = min(member.began for member in members)
             incident = OpenIncident(self._meter, hit, began, tick, 0)
             self.incidents.add(incident)
             for member in members:

@@ -47,11 +47,9 @@ def evaluate_model(
     manifest, predictions, labelling = loaded.manifest, _Predictions(loaded), loaded.manifest.labelling
     if manifest.table == WINDOWS:
         examples, data = gather_windows(window_table_for(loaded, paths), np.random.default_rng(0))
-        labels, label_names, groups = (
-            predictions.add_examples(examples),
-            examples.label_names,
-            examples.groups,
-        )
+        labels = predictions.add_examples(examples)
+        label_names = examples.label_names
+        groups = examples.groups
     else:
         table = flow_table_for(
             loaded, paths, label=label or labelling.column, benign=benign or labelling.benign

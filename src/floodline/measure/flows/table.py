@@ -21,19 +21,7 @@ from floodline.measure.flows.state import (
     FlowSlots,
 )
 from floodline.measure.hashing import address_hash, combine
-from floodline.traffic.record import (
-    ACK,
-    CARRIER,
-    FIN,
-    ICMP,
-    ICMPV6,
-    KNOWN_PORTS,
-    RST,
-    SYN,
-    Bytes,
-    Row,
-    Rows,
-)
+from floodline.traffic.record import ACK, CARRIER, FIN, ICMP, ICMPV6, KNOWN_PORTS, RST, SYN, Bytes, Row, Rows
 
 # A row's place in the flows, as far as it can be told without them
 ADDRESSED = np.dtype(

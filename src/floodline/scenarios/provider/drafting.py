@@ -211,10 +211,8 @@ def _ports(flow: Row, service: Row, server: int, client: int, packet: int) -> tu
     server_port = service.ports[(chooser >> 8) % service.port_count] or 1024 + (chooser >> 16) % 64_512
     if service.is_scattered:
         server_port = 1 + packet % 65_535
-    system, socket = (
-        client % _COMMON_SYSTEMS,
-        _hash(flow.key if service.client_port else np.uint64(client), 4),
-    )
+    system = client % _COMMON_SYSTEMS
+    socket = _hash(flow.key if service.client_port else np.uint64(client), 4)
     if service.client_port > 0:
         return server_port, service.client_port
     if (client >> 8) % 4 == 0:  # a NAT has changed it
@@ -258,11 +256,9 @@ def _datagram(row: Row, size: int, room: int, packet: int) -> None:
         return
     row.identification = 1 + (packet >> 8) % 65_535
     if packet & 1:
-        row.payload_length, row.fragment_field, row.datagram_length = (
-            piece - UDP_HEADER,
-            MORE_FRAGMENTS,
-            length,
-        )
+        row.payload_length = piece - UDP_HEADER
+        row.fragment_field = MORE_FRAGMENTS
+        row.datagram_length = length
     else:
         row.payload_length, row.fragment_field = min(length - piece, piece), piece // 8
         row.source_port = row.destination_port = 0
@@ -292,11 +288,9 @@ def decode_drafts(drafts: Rows, ingress: Numbers, sampling: Numbers, epoch: int,
             if draft.protocol in (TCP, UDP, ICMP, ICMPV6):
                 row.source_port, row.destination_port = draft.source_port, draft.destination_port
                 row.icmp_type, row.icmp_code = draft.icmp_type, draft.icmp_code
-                row.tcp_flags, row.window, row.quoted_protocol = (
-                    draft.tcp_flags,
-                    draft.window,
-                    draft.quoted_protocol,
-                )
+                row.tcp_flags = draft.tcp_flags
+                row.window = draft.window
+                row.quoted_protocol = draft.quoted_protocol
                 known |= KNOWN_PORTS | (KNOWN_FLAGS if draft.protocol == TCP else 0)
                 headers += TCP_HEADER + draft.options_length if draft.protocol == TCP else UDP_HEADER
         row.known, row.payload_start, row.ip_length = known, headers, headers + draft.payload_length

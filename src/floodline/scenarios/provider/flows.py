@@ -100,10 +100,8 @@ class OrdinaryFlows:
             np.array([router.share if load.router is None else 1 for router in routers])[router] / _CLASSES
         )
         strata = (np.arange(len(router)) % _CLASSES + rng.random(len(router))) / _CLASSES
-        seconds, pps = (
-            _between(load.service.seconds, strata),
-            _between(load.service.pps, rng.random(len(router))),
-        )
+        seconds = _between(load.service.seconds, strata)
+        pps = _between(load.service.pps, rng.random(len(router)))
         rate = pps / np.array([router.sampling for router in routers])[router]
         seen = -np.expm1(-rate * seconds)  # the chance that a flow is sampled at all
         each_second = load.pps * share / (pps * seconds) * seen

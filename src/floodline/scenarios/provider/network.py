@@ -229,11 +229,9 @@ class Demand:
         service = replace(plan.pick(services.PROBES, services.PROBES, services.UDP_PROBES), peers=(1, 1))
         pps = plan.scale(100, 20_000)
         if plan.chance(0.3):
-            service, hosts, probes = (
-                replace(service, is_scattered=True),
-                hosts[[plan.count(1, len(hosts)) - 1]],
-                65_535,
-            )
+            service = replace(service, is_scattered=True)
+            hosts = hosts[[plan.count(1, len(hosts)) - 1]]
+            probes = 65_535
         else:
             service, probes = replace(service, ports=(plan.pick(*service.ports) or 8443,)), 2 * len(hosts)
         end = start + min(probes / pps, _LONGEST_EVENT)

@@ -113,17 +113,13 @@ def _read_header(run: Row, data: Bytes, at: int, end: int) -> tuple[int, int, in
     else:
         run.uptime, run.clock = big32(data, at + 4, end), big32(data, at + 8, end) * 1000
         if run.version == NETFLOW9:
-            body, sequence, domain = (
-                at + NETFLOW9_HEADER,
-                big32(data, at + 12, end),
-                big32(data, at + 16, end),
-            )
+            body = at + NETFLOW9_HEADER
+            sequence = big32(data, at + 12, end)
+            domain = big32(data, at + 16, end)
         else:
-            body, sequence, domain = (
-                at + _NETFLOW5_HEADER,
-                big32(data, at + 16, end),
-                big16(data, at + 20, end),
-            )
+            body = at + _NETFLOW5_HEADER
+            sequence = big32(data, at + 16, end)
+            domain = big16(data, at + 20, end)
             end = body + big16(data, at + 2, end) * NETFLOW5_RECORD
     run.scope = run.version << 32 | domain
     return body, end, sequence

@@ -70,11 +70,9 @@ def _datagrams_of(batch: Batch, summary: InputSummary) -> Rows:
     _skip(summary, "cut-short", int((is_single & ~is_whole).sum()))
     rows = rows[is_whole]
     datagrams = np.empty(len(rows), DATAGRAM)
-    datagrams["time"], datagrams["high"], datagrams["low"] = (
-        rows["time"],
-        rows["source_high"],
-        rows["source_low"],
-    )
+    datagrams["time"] = rows["time"]
+    datagrams["high"] = rows["source_high"]
+    datagrams["low"] = rows["source_low"]
     datagrams["offset"], datagrams["length"] = rows["offset"] + rows["payload_start"], rows["payload_length"]
     datagrams["ports"] = rows["source_port"].astype(np.int64) << 16 | rows["destination_port"]
     return datagrams

@@ -72,11 +72,9 @@ def read_flow(state: DecoderState, template: Row, stated: int, flows: Rows) -> N
             interface, side = values[Role.OUTPUT.value], INGRESS
         if not packets | size:
             continue
-        flow.arrival, flow.duration, flow.age = (
-            run.time,
-            max(duration, least) * MILLISECOND,
-            age * MILLISECOND,
-        )
+        flow.arrival = run.time
+        flow.duration = max(duration, least) * MILLISECOND
+        flow.age = age * MILLISECOND
         _set_counts(flow, packets, size, counting, around)
         flow.known |= GUESSED_LENGTH if is_bare or not is_exact else 0
         weight = accept_record(state, flow, interface, side, rate, flow.packets, age, duration)

@@ -23,13 +23,11 @@ def hold(state: DecoderState, data: Bytes, at: int, end: int) -> bool:
         source = run.start + index if index < header else at + index - header
         state.held_data[run.held_bytes + index] = data[source]
     held: Row = state.held[run.held]
-    held.time, held.high, held.low, held.offset, held.length = (
-        run.time,
-        run.high,
-        run.low,
-        run.held_bytes,
-        length,
-    )
+    held.time = run.time
+    held.high = run.high
+    held.low = run.low
+    held.offset = run.held_bytes
+    held.length = length
     held.ports = run.scope  # its session is settled
     run.held += 1
     run.held_bytes += length

@@ -11,11 +11,7 @@ from floodline.traffic.exports.state import Count, DecoderState, Sign
 from floodline.traffic.exports.tables import notice
 from floodline.traffic.exports.templates import VARIABLE, has
 from floodline.traffic.links import LINK_ETHERNET
-from floodline.traffic.record import (
-    Bytes,
-    Row,
-    Rows,
-)
+from floodline.traffic.record import Bytes, Row, Rows
 from floodline.traffic.wire import big16, big64, byte
 
 _LONG_LENGTH = 255  # in place of a variable length: two more bytes hold it

@@ -41,10 +41,8 @@ def to_json(state: DecoderState) -> bytes:
         stream = state.streams[template["stream"]]
         is_current = template["generation"] == stream["generation"][template["is_options"]]
         if template["shortest"] and is_current and not stream["is_superseded"]:
-            name, document = (
-                tuple(_key_document(key).values()),
-                _key_document(key) | _template_document(template),
-            )
+            name = tuple(_key_document(key).values())
+            document = _key_document(key) | _template_document(template)
             is_disputed = templates.get(name, document) != document and key["used"] < last_used[name] + RECENT
             templates[name], last_used[name] = None if is_disputed else document, int(key["used"])
     rates = {

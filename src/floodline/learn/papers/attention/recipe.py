@@ -24,14 +24,7 @@ from floodline.learn.methods.stages import (
     step_of,
     z_scores,
 )
-from floodline.model.packet_window import (
-    GAP_DEVIATION,
-    GAP_MEAN,
-    LONG_RUN_RATE,
-    PACKETS,
-    QUANTITIES,
-    RATE,
-)
+from floodline.model.packet_window import GAP_DEVIATION, GAP_MEAN, LONG_RUN_RATE, PACKETS, QUANTITIES, RATE
 from floodline.model.preparation import Step, Values, prepare
 
 _SIGMAS = 3

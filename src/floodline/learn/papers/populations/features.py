@@ -92,10 +92,8 @@ def population_columns(values: Values, classes: Indexes, most: int) -> Step:
         for place, column in enumerate(values.T)
         for border in (*valleys(column), *main_range(column))
     ]
-    places, levels = (
-        np.array([place for place, _ in borders]),
-        np.array([level for _, level in borders], "f4"),
-    )
+    places = np.array([place for place, _ in borders])
+    levels = np.array([level for _, level in borders], "f4")
     marks = values[:, places] > levels
     kept = distinct_marks(marks)
     if len(kept) > most:
