@@ -24,7 +24,7 @@ lowest:
 	$(LOWEST)/bin/pip install --quiet --no-compile --requirement $(LOWEST)/versions.txt --editable . pytest hypothesis
 	NUMBA_CACHE_DIR=$(CURDIR)/$(LOWEST)/kernels $(LOWEST)/bin/pytest tests/test_smoke.py tests/model tests/outputs/test_metrics.py
 
-# Needs root, and the programs that docs/testbed.md lists.
+# Needs root, and the programs that docs/contributing.md lists.
 corpus: .venv/base.stamp
 	$(BIN)/python -m testbed corpus
 

@@ -23,8 +23,7 @@ import floodline
 from floodline.learn.methods.registry import METHODS, make_method
 from floodline.model.file import load_model
 from floodline.model.preparation import prepare
-from judge import corpus
-from judge.build import TABLE
+from judge.build import TABLE, is_real
 from judge.evaluate import is_right
 from judge.recordings import DATA, listed
 
@@ -147,8 +146,7 @@ def main() -> None:
     if not (DATA.is_dir() and TABLE.exists()):
         sys.exit(__doc__)
     WORK.mkdir(parents=True, exist_ok=True)
-    recorded = [f"{each.name}.pcap" for each in corpus.recorded()]
-    pl.read_parquet(TABLE).filter(~pl.col("scene").is_in(recorded)).write_parquet(SIMULATED)
+    pl.read_parquet(TABLE).filter(~is_real()).write_parquet(SIMULATED)
     os.environ |= dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
     jobs = {job: variants for job, variants in TABLES.items() if job.__name__ in sys.argv or not sys.argv[1:]}
     with ProcessPoolExecutor(mp_context=get_context("spawn"), max_tasks_per_child=1) as pool:

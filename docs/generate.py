@@ -81,7 +81,7 @@ def _default(parameter):
 
 def _settings():
     yield "# All settings"
-    yield "[Settings](../settings.md) says how the file and its values are written."
+    yield "[Settings](../sensor.md#settings) says how the file and its values are written."
     yield reference(Settings).replace("### ", "## ")
 
 
@@ -89,7 +89,7 @@ def _window_features():
     yield "# Window features"
     yield (
         f"Version {FEATURE_VERSION}. These are what a judge reads, and the columns of "
-        "[the window table](../detect.md#the-window-table). A window is one "
+        "[the window table](../tables.md#the-window-table). A window is one "
         "[lane](../architecture.md#lanes) at one tick. Shares are of its packets, and unknown is NaN."
     )
     rows = [
@@ -103,7 +103,7 @@ def _flow_features():
     yield "# Flow features"
     yield (
         f"Version {FLOW_FEATURE_VERSION}. These are the columns that `floodline flows` measures. "
-        "[Flows](../flows.md#columns) gives the units, and says what a flow is."
+        "[Flows](../tables.md#columns) gives the units, and says what a flow is."
     )
     yield _table(("Feature", "Meaning"), [(f"`{name}`", meaning) for name, meaning in FLOW_FEATURES.items()])
 

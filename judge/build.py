@@ -57,6 +57,13 @@ def as_the_evidence_shows(windows: pl.DataFrame) -> pl.DataFrame:
     return windows.with_columns(label.alias(LABEL_COLUMN))
 
 
+def is_real() -> pl.Expr:
+    """Whether a window comes from a scene that holds a recording."""
+    scene = pl.col("scene")
+    recordings = [recipe.name for recipe in corpus.recorded() + corpus.programs()]
+    return scene.is_in(recordings) | scene.str.starts_with("telemetry.")
+
+
 def with_hard_lanes(scenes: pl.DataFrame, networks: pl.DataFrame) -> pl.DataFrame:
     """A network has millions of windows a day, and none may be false. A first fit finds the hard ones."""
     table, first = WORK / "first.parquet", WORK / "first.floodline"

@@ -23,7 +23,7 @@ from floodline.measure.meter import Meter, Tick
 from floodline.measure.schema import FEATURES
 from floodline.scenarios import ATTACKS, START
 from judge import corpus
-from judge.build import TABLE, WORK, in_parallel
+from judge.build import TABLE, WORK, in_parallel, is_real
 from judge.corpus import Recipe
 from judge.left_out import novelty_false_alarms, vectors_left_out
 from judge.networks import UNDECIDED
@@ -80,13 +80,10 @@ def recordings() -> None:
 
 def ablation() -> None:
     scene, newer = pl.col("scene"), [feature.name for feature in FEATURES if feature.version > 1]
-    is_real = scene.is_in([each.name for each in corpus.recorded() + corpus.programs()])
     judges: dict[str, Callable[[], dict[str, Any]]] = {
         "shipped": dict,
         "one fit": lambda: {"model": train_without("nothing")},
-        "no real traffic": lambda: {
-            "model": train_without("real", rows=is_real | scene.str.starts_with("telemetry."))
-        },
+        "no real traffic": lambda: {"model": train_without("real", rows=is_real())},
         "no networks": lambda: {
             "model": train_without("networks", rows=scene.str.contains(r"^(provider|telemetry)\."))
         },

@@ -1,1 +1,1 @@
-"""Real servers, clients and exporters in network namespaces with no route out. See docs/testbed.md."""
+"""Real servers, clients and exporters in network namespaces with no route out."""

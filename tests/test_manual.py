@@ -1,4 +1,4 @@
-"""The manual against the code: its guides run, its commands parse, and its links lead somewhere."""
+"""The manual against the code: its tour runs, its commands parse, and its links lead somewhere."""
 
 import os
 import re
@@ -18,7 +18,6 @@ from floodline.config.loading import load_settings
 
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *(ROOT / "docs").rglob("*.md")])
-GUIDES = sorted((ROOT / "docs/guides").glob("*.md"))
 # A command starts a line or follows a pipe, and ends at a pipe, a redirection or a comment.
 COMMAND = re.compile(r"(?:^|\| )\s*(?:sudo )?(?:\S*/bin/)?floodline (.*?)(?= [|>#&]|$)", re.MULTILINE)
 
@@ -53,8 +52,8 @@ def parse(command, words):
         command.make_context(command.name, words)
 
 
-@pytest.mark.parametrize("guide", GUIDES, ids=name_of)
-def test_a_guide_runs(guide, tmp_path):
+def test_getting_started_runs(tmp_path):
+    guide = ROOT / "docs/getting-started.md"
     environment = os.environ | {
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
         "XDG_STATE_HOME": str(tmp_path),
