@@ -96,7 +96,7 @@ def _window_features():
         (f"`{each.name}`", each.meaning + "; needs a baseline" * each.needs_baseline, _TRENDS[each.trend])
         for each in FEATURES
     ]
-    yield _table(("Feature", "Meaning", "More can only speak for"), rows)
+    yield _table(("Feature", "Meaning", "A higher value can only suggest"), rows)
 
 
 def _flow_features():

@@ -167,6 +167,11 @@ def test_the_first_of_very_many_faults_are_shown(load):
         load("protect = [\n" + "'web',\n" * 5000 + "]")
 
 
+def test_a_fault_in_a_very_long_file_is_named_without_its_line(load):
+    with pytest.raises(floodline.InputError, match=r"toml, stat: unknown setting; did you mean state\?$"):
+        load("protect = [\n" + "'192.0.2.0/24',\n" * 10_000 + "]\nstat = 'here'")
+
+
 class Peer(Section):
     kind: Literal["bgp"]
     address: HostPort = Field(("127.0.0.1", 179), description="Where it listens.")

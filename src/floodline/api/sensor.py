@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from floodline.api.arguments import AnyPath, as_networks, as_optional_path, as_time, as_words, state_folder
+from floodline.learn.methods.registry import DEFAULT
 from floodline.traffic.addresses import Network, parse_network
 
 if TYPE_CHECKING:
@@ -153,7 +154,7 @@ def marks(*, state: AnyPath | None = None, config: AnyPath | None = None) -> lis
 
 def retrain(
     *,
-    method: str = "boosted",
+    method: str = DEFAULT,
     promote: bool = False,
     refit: bool = False,
     state: AnyPath | None = None,

@@ -45,15 +45,13 @@ def load_settings(path: Path | None, **overrides: Any) -> Settings:
 
 def _from_file(path: Path) -> Settings:
     text = _text_of(path)
-    try:
+    try:  # around the messages too, which parse the text again from deeper in the stack
         try:
             return Settings.model_validate(tomllib.loads(text), context={"folder": path.absolute().parent})
         except tomllib.TOMLDecodeError as error:
             message = syntax_message(path, text, error)
         except ValidationError as error:
-            message = validation_message(
-                path, text, Settings, error
-            )  # which parses again, deeper in the stack
+            message = validation_message(path, text, Settings, error)
     except (RecursionError, ValueError):
         message = f"{path}: holds a value that is too long or too deeply nested"
     raise InputError(message)

@@ -17,6 +17,7 @@ from floodline.config.template import Table, tables_of
 KeyPath: TypeAlias = tuple[str | int, ...]  # the keys and indexes that lead to a value
 
 _MOST_FAULTS = 5
+_LONGEST_WITH_LINES = 1 << 17  # characters. Finding lines in more would stall a service that reloads
 _CAUSES = {
     "missing": "is missing",
     "tuple_type": "must be a list, in square brackets",
@@ -68,7 +69,9 @@ def validation_message(path: Path, text: str, model: type[BaseModel], error: Val
         named = (*key, location[-1]) if cause == _CAUSES["missing"] else key
         name = ".".join(step for step in named if isinstance(step, str))
         messages.append(f"{name}: {cause}" if name else cause)
-    shown = [f"line {line}: {messages[index]}" for index, line in first_lines(text, keys).items()]
+    shown = messages[:_MOST_FAULTS]
+    if len(text) <= _LONGEST_WITH_LINES:
+        shown = [f"line {line}: {messages[index]}" for index, line in first_lines(text, keys).items()]
     if len(messages) > len(shown):
         shown.append(f"and {len(messages) - len(shown):,} more")
     return f"{path}, {' | '.join(shown)}"

@@ -91,7 +91,8 @@ def reference(model: type[BaseModel]) -> str:
         lines += ["| Setting | Default | Meaning | Example |", "|---|---|---|---|"]
         for name, field in table.values.items():
             example = f"`{_example(field)}`" if field.examples else ""
-            lines.append(f"| `{name}` | {_default(field)} | {field.description or ''} | {example} |")
+            meaning = (field.description or "").replace("|", r"\|")
+            lines.append(f"| `{name}` | {_default(field)} | {meaning} | {example} |")
         lines.append("")
     return "\n".join(lines)
 

@@ -32,9 +32,9 @@ _MIN_CONFIDENCE = 0.9
 _SMALLEST_SPREAD, _KIND_SPREAD, _UNKNOWN = 0.2, 0.05, -3.0
 # These depend on how long the sensor has run, so distances leave them out.
 _IGNORED = ("observed_seconds", "rise", "least_rise", "others_rise")
-_RATES = "packets pps slow_packets rise fruitless_packets bits_a_second packets_per_flow packets_per_source"
-_RATES += " least_pps least_rise samples evidence_samples"
-_RATE_COLUMNS = [FEATURE_NAMES.index(name) for name in _RATES.split()]
+_RATES = ("packets", "pps", "slow_packets", "rise", "fruitless_packets", "bits_a_second", "packets_per_flow")
+_BOUNDS_AND_COUNTS = ("packets_per_source", "least_pps", "least_rise", "samples", "evidence_samples")
+_RATE_COLUMNS = [FEATURE_NAMES.index(name) for name in _RATES + _BOUNDS_AND_COUNTS]
 _RATE_SPREAD = 1.5  # traffic that comes back is up to this many times faster or slower
 _HEADROOM = 2  # times a false alarm's peak, above which the judge decides alone
 _ROWS_OF_A_MARK, _MOST_MARKED_ROWS = 600, 30_000

@@ -115,7 +115,7 @@ def _measured(rows: Rows) -> tuple[str, ...]:
 
 
 def _missed(rows: Rows, mark: Mark) -> Rows:
-    """The windows that the attack is in: of its vector's kinds, above the usual rate, and not dwarfed."""
+    """The windows that the attack is in: of its vector's classes, above the usual rate, and not dwarfed."""
     if mark.vector != "unknown":
         rows = rows[np.isin(rows["kind"], list(main_classes(mark.vector)))]
     rows = rows[(rows["host_bits"] == 0) == (mark.target.num_addresses == 1)]

@@ -22,7 +22,7 @@ from floodline.measure.meter import Meter, Tick
 from floodline.measure.schema import FEATURE_VERSION
 from floodline.measure.state import EACH_SECOND
 from floodline.store.store import microseconds
-from floodline.traffic.record import Rows, copy_of
+from floodline.traffic.record import MICROSECOND, Rows, copy_of
 
 SAVE_SECONDS = 2
 _MOST_GATHERED = 30_000
@@ -100,7 +100,7 @@ class Recorder:
 
     def _in_wall_time(self, rows: Rows) -> Rows:
         moved = copy_of(rows)
-        moved["time"] += self._wall_offset() // 1000
+        moved["time"] += self._wall_offset() // MICROSECOND
         return moved
 
     def _priority_sample(self, rows: Rows) -> Rows:
@@ -131,7 +131,8 @@ def _as_rows(judged: _Judged) -> Rows:
     tick, (high, low, host_bits, kind, watch) = judged.tick, judged.lanes
     rows = np.zeros(len(high), KEPT_WINDOW)
     rows["host_bits"], rows["measured_version"] = host_bits, FEATURE_VERSION
-    rows["time"], rows["high"], rows["low"], rows["kind"] = (tick.end - tick.shift) // 1000, high, low, kind
+    rows["high"], rows["low"], rows["kind"] = high, low, kind
+    rows["time"] = (tick.end - tick.shift) // MICROSECOND
     rows["is_claimed"], rows["usual_pps"] = watch == EACH_SECOND, tick.windows["usual_pps"]
     rows["probability"], rows["features"] = judged.probabilities, tick.features
     return rows
