@@ -191,11 +191,13 @@ def test_the_profile_is_bounded_and_keeps_what_it_meets_again():
     first = rng.random((1, len(FEATURE_NAMES)), np.float32)
     for _ in range(20):
         profile.learn(np.concatenate([first, rng.random((40, len(FEATURE_NAMES)), np.float32)]))
-    assert len(profile) == 512 and profile.surprise_at(first[0]).distance == 0
+    assert len(profile) == 512 and profile.anomaly_of(first[0]).distance == 0
 
 
 @pytest.mark.parametrize("hosts", [1, 64])
-def test_a_restart_keeps_the_shapes_and_a_mark_excuses_its_target_until_it_is_taken_back(tmp_path, hosts):
+def test_a_restart_keeps_the_profile_and_a_false_mark_silences_its_target_until_it_is_taken_back(
+    tmp_path, hosts
+):
     class AtOnce:
         def save(self, name, work):
             work(store)
@@ -220,10 +222,10 @@ def test_a_restart_keeps_the_shapes_and_a_mark_excuses_its_target_until_it_is_ta
         store.record([Event("end", incident)])
 
         def after_a_restart(rows=rows):
-            shapes = NoveltyState(store, tmp_path, cleanup)
-            assert len(shapes.novelty.profile) == len(before.novelty.profile) > 0
-            shapes.read_marks()
-            return found_in(rows, shapes.novelty)
+            after = NoveltyState(store, tmp_path, cleanup)
+            assert len(after.novelty.profile) == len(before.novelty.profile) > 0
+            after.read_marks()
+            return found_in(rows, after.novelty)
 
         marks.mark_incident(incident.id, False, "operator")
         assert after_a_restart() == []

@@ -9,7 +9,7 @@ import pytest
 from floodline import InputError, simulate
 from floodline.offline.inputs import Traffic
 from floodline.scenarios import Flood, Provider
-from floodline.scenarios.provider.attacks import VECTORS
+from floodline.scenarios.provider.attacks import FLOOD_VECTORS
 from floodline.scenarios.provider.scene import EPOCH
 from floodline.traffic.addresses import contains
 from floodline.traffic.lenses import Exporter, going_to
@@ -102,7 +102,7 @@ def test_the_first_records_tell_of_the_time_before_the_start():
     assert np.bincount((long["arrival"] - EPOCH) // SECOND).max() < 0.1 * len(long)  # not all in step
 
 
-@pytest.mark.parametrize("vector", [each for each in VECTORS if "-amp" not in each or each[0] in "cmn"])
+@pytest.mark.parametrize("vector", [each for each in FLOOD_VECTORS if "-amp" not in each or each[0] in "cmn"])
 def test_a_flood_yields_its_samples_at_its_labelled_rate(vector):
     flood = Flood(vector=vector, target="idle", samples_per_second=200, start=5, seconds=10, ramp=0)
     scene = {"hosts": 5000, "seconds": 20, "pps": 1, "sampling": (500, 4000), "late": False}

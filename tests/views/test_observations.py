@@ -17,7 +17,7 @@ import floodline
 from floodline.detection.document import detection_document
 from floodline.detection.results import Observation, ObservationEvent
 from floodline.store.store import KeptObservation, Store
-from floodline.views.observations import observation_line
+from floodline.views.incidents import observation_line
 from floodline.views.page import write_detection_report
 from floodline.views.terminal import summary
 from tests.console.serving import console

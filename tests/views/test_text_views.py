@@ -6,6 +6,7 @@ from ipaddress import ip_address, ip_network
 
 import pytest
 
+from floodline.detection import words
 from floodline.detection.document import detection_document
 from floodline.detection.results import Event, Filter, Severity
 from floodline.rules.bpf import NOTHING, to_bpf
@@ -153,9 +154,9 @@ def test_a_share_never_rounds_to_none_or_all(fraction, words):
 
 
 def test_rounding_carries_into_the_next_unit():
-    assert wording.rate(999_900, "pps") == "1 Mpps"
+    assert words.rate(999_900, "pps") == "1 Mpps"
     spans = [timedelta(seconds=seconds) for seconds in (0.02, 0.9999, 59.99, 3599.9, 90_000)]
-    assert list(map(wording.duration, spans)) == ["20 ms", "1 s", "1 min", "1 h", "1 d 1 h"]
+    assert list(map(words.duration, spans)) == ["20 ms", "1 s", "1 min", "1 h", "1 d 1 h"]
 
 
 def test_filters_behind_vlan_tags_are_rendered_together():

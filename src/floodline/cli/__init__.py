@@ -5,25 +5,25 @@ Every run imports all the command modules, so they import what they need only wh
 
 import gc
 import logging
+import os
 import sys
 from typing import Annotated
 
 import typer
+from typer import Option
 
 from floodline.cli.assess import assess
 from floodline.cli.detect import detect
-from floodline.cli.enforce import enforce, init
 from floodline.cli.feedback import mark, marks, retrain, rollback
 from floodline.cli.incidents import incidents
-from floodline.cli.learning import compare, evaluate, score, train
+from floodline.cli.learning import compare, evaluate, reproduce, score, train
 from floodline.cli.methods import methods
-from floodline.cli.reproduce import reproduce
 from floodline.cli.rules import rules
+from floodline.cli.services import demo, enforce, init, watch
 from floodline.cli.simulate import simulate
 from floodline.cli.streams import QueuedStream, fill_closed_streams
 from floodline.cli.tables import flows, windows
 from floodline.cli.terminal import NoteHandler, note
-from floodline.cli.watch import demo, watch
 from floodline.errors import InputError
 
 UNUSABLE_INPUT = 2
@@ -37,28 +37,9 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (
-    detect,
-    watch,
-    demo,
-    enforce,
-    init,
-    incidents,
-    mark,
-    marks,
-    retrain,
-    rollback,
-    simulate,
-    windows,
-    flows,
-    train,
-    evaluate,
-    assess,
-    score,
-    compare,
-    methods,
-    reproduce,
-):
+_SENSOR_COMMANDS = (watch, demo, enforce, init, incidents, mark, marks, retrain, rollback)
+_LEARNING_COMMANDS = (windows, flows, train, evaluate, assess, score, compare, methods, reproduce)
+for command in (detect, *_SENSOR_COMMANDS, simulate, *_LEARNING_COMMANDS):
     app.command()(command)
 app.add_typer(rules, name="rules")
 
@@ -75,8 +56,7 @@ def _print_version(asked: bool) -> None:
 def _program(
     context: typer.Context,
     version: Annotated[
-        bool,
-        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version and exit."),
+        bool, Option("--version", callback=_print_version, is_eager=True, help="Show the version and exit.")
     ] = False,
 ) -> None:
     """Find DDoS floods in network traffic: who is flooded, with what, and which narrow filter stops it.
@@ -87,6 +67,8 @@ def _program(
       floodline simulate demo -o demo.pcap
       floodline detect demo.pcap --report demo.html
     """
+    if context.invoked_subcommand in ("detect", "assess", "watch", "enforce"):
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin on the reader's core
     if context.invoked_subcommand in _SERVICES and sys.stderr is sys.__stderr__:
         sys.stderr = QueuedStream(_STANDARD_ERROR)  # no log may hold up or end a service
 

@@ -1,11 +1,11 @@
 """`floodline assess`"""
 
-import os
 import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
+from typer import Argument, Option
 
 import floodline
 from floodline.cli.options import Json, JudgeModel, Protect
@@ -14,13 +14,12 @@ from floodline.cli.terminal import print_json, print_styled
 
 def assess(
     lists: Annotated[
-        list[Path],
-        typer.Argument(metavar="SCENES.tsv", help="Tables that list recordings and the floods in them."),
+        list[Path], Argument(metavar="SCENES.tsv", help="Tables that list recordings and the floods in them.")
     ],
     model: JudgeModel = None,
     lens: Annotated[
         list[str] | None,
-        typer.Option(
+        Option(
             metavar="NAME",
             help="whole, inbound, sampled, records, sampled-records or midway; can be repeated. "
             "Default: all six.",
@@ -28,11 +27,10 @@ def assess(
     ] = None,
     protect: Protect = None,
     ignore: Annotated[
-        list[str] | None,
-        typer.Option(metavar="CIDR", help="Count no incident here as false; can be repeated."),
+        list[str] | None, Option(metavar="CIDR", help="Count no incident here as false; can be repeated.")
     ] = None,
-    seed: Annotated[int, typer.Option(metavar="N", help="Picks the sampled packets and the late start.")] = 0,
-    jobs: Annotated[int, typer.Option(metavar="N", help="Work on this many recordings at once.")] = 1,
+    seed: Annotated[int, Option(metavar="N", help="Picks the sampled packets and the late start.")] = 0,
+    jobs: Annotated[int, Option(metavar="N", help="Work on this many recordings at once.")] = 1,
     as_json: Json = False,
 ) -> None:
     """Score a judge on labelled recordings, whole and as lesser inputs would show them.
@@ -48,7 +46,6 @@ def assess(
     """
     from floodline.views.assessment import assessment_document, assessment_text
 
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     fault = None
     try:
         assessment = floodline.assess(

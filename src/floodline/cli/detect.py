@@ -1,6 +1,5 @@
 """`floodline detect`"""
 
-import os
 import shutil
 from enum import StrEnum
 from functools import partial
@@ -8,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+from typer import Option
 
 import floodline
 from floodline.cli.options import Exports, Inputs, Json, JudgeModel, Protect, Report, Sampling
@@ -30,13 +30,13 @@ def detect(
     protect: Protect = None,
     config: Annotated[
         Path | None,
-        typer.Option(
+        Option(
             metavar="FILE.toml",
             help="Take the severity floors and the prefixes to protect from these settings.",
         ),
     ] = None,
     outgoing: Annotated[
-        bool, typer.Option("--outgoing", help="Also find floods that leave the protected prefixes.")
+        bool, Option("--outgoing", help="Also find floods that leave the protected prefixes.")
     ] = False,
     model: JudgeModel = None,
     exports: Exports = False,
@@ -44,7 +44,7 @@ def detect(
     as_json: Json = False,
     report: Report = None,
     rules: Annotated[
-        RuleLanguage | None, typer.Option(case_sensitive=False, help="Print only the rules, ready to load.")
+        RuleLanguage | None, Option(case_sensitive=False, help="Print only the rules, ready to load.")
     ] = None,
 ) -> None:
     """Find the floods in captures, flow exports and logs.
@@ -62,7 +62,6 @@ def detect(
     """
     if as_json and rules:
         raise InputError("choose --json or --rules; the JSON document already holds each incident's rules")
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin on the reader's core
     show = _print_document if as_json else partial(_print_rules, rules) if rules else _print_summary
     damage = None
     try:

@@ -1,35 +1,36 @@
 """`floodline mark`, `marks`, `retrain` and `rollback`"""
 
 import json
+from dataclasses import asdict
 from typing import Annotated
 
 import typer
+from typer import Argument, Option
 
 import floodline
-from floodline.cli import terminal as notes
+from floodline.cli import terminal
 from floodline.cli.options import Config, Json, Method, State
-from floodline.cli.terminal import print_json
+from floodline.cli.terminal import print_json, progress_line
 from floodline.errors import InputError
 
 _REFUSED = 1
 
 
 def mark(
-    id: Annotated[str | None, typer.Argument(metavar="ID", help="An incident; a start will do.")] = None,
+    id: Annotated[str | None, Argument(metavar="ID", help="An incident; a start will do.")] = None,
     verdict: Annotated[
         str | None,
-        typer.Argument(metavar="true|false|forget", help="An attack, a false alarm, or take the mark back."),
+        Argument(metavar="true|false|forget", help="An attack, a false alarm, or take the mark back."),
     ] = None,
     missed: Annotated[
-        str | None, typer.Option(metavar="TARGET", help="The address or prefix of an attack that was missed.")
+        str | None, Option(metavar="TARGET", help="The address or prefix of an attack that was missed.")
     ] = None,
     start: Annotated[
-        str | None,
-        typer.Option("--from", metavar="WHEN", help="Its start: a time in UTC, or an age like 2h."),
+        str | None, Option("--from", metavar="WHEN", help="Its start: a time in UTC, or an age like 2h.")
     ] = None,
-    end: Annotated[str | None, typer.Option("--to", metavar="WHEN", help="Its end.")] = None,
-    vector: Annotated[str | None, typer.Option(metavar="NAME", help="Its vector, if you know it.")] = None,
-    note: Annotated[str, typer.Option(metavar="TEXT", help="A note to keep with the mark.")] = "",
+    end: Annotated[str | None, Option("--to", metavar="WHEN", help="Its end.")] = None,
+    vector: Annotated[str | None, Option(metavar="NAME", help="Its vector, if you know it.")] = None,
+    note: Annotated[str, Option(metavar="TEXT", help="A note to keep with the mark.")] = "",
     state: State = None,
     config: Config = None,
 ) -> None:
@@ -58,13 +59,11 @@ def mark(
     )
     typer.echo(f"{'Forgot' if word == 'forget' else 'Marked'} {mark_line(made)}")
     if not made.windows and word != "forget":
-        notes.note("No windows of it are kept, so it can teach nothing. Check the target and the times.")
+        terminal.note("No windows of it are kept, so it can teach nothing. Check the target and the times.")
 
 
 def marks(state: State = None, config: Config = None, as_json: Json = False) -> None:
     """List the marks, the newest first."""
-    from dataclasses import asdict
-
     from floodline.views.feedback import mark_line
 
     found = floodline.marks(state=state, config=config)
@@ -77,10 +76,10 @@ def marks(state: State = None, config: Config = None, as_json: Json = False) -> 
 def retrain(
     method: Method = "boosted",
     promote: Annotated[
-        bool, typer.Option("--promote", help="Install it if it passes; if not, exit with status 1.")
+        bool, Option("--promote", help="Install it if it passes; if not, exit with status 1.")
     ] = False,
     refit: Annotated[
-        bool, typer.Option("--refit", help="Only move the promoted marks to the judge of a new release.")
+        bool, Option("--refit", help="Only move the promoted marks to the judge of a new release.")
     ] = False,
     state: State = None,
     config: Config = None,
@@ -90,7 +89,6 @@ def retrain(
 
     It fits a candidate to them and to this site's ordinary traffic, and says how it compares.
     """
-    from floodline.cli.terminal import progress_line
     from floodline.views.feedback import retraining_document, retraining_text
 
     with progress_line("Retraining") as progress:

@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 from typing import Annotated
 
-import typer
+from typer import Argument, Option
 
 import floodline
 from floodline.cli.options import Config, Json, State
@@ -14,28 +14,28 @@ from floodline.errors import InputError
 
 def incidents(
     id: Annotated[
-        str | None, typer.Argument(metavar="ID", help="Show this incident; the start of its ID will do.")
+        str | None, Argument(metavar="ID", help="Show this incident; the start of its ID will do.")
     ] = None,
     state: State = None,
     config: Config = None,
     as_json: Json = False,
-    only_open: Annotated[bool, typer.Option("--open", help="Only incidents that have not ended.")] = False,
+    only_open: Annotated[bool, Option("--open", help="Only incidents that have not ended.")] = False,
     only_observations: Annotated[
-        bool, typer.Option("--observations", help="List only the scans, outages and other observations.")
+        bool, Option("--observations", help="List only the scans, outages and other observations.")
     ] = False,
     since: Annotated[
         str | None,
-        typer.Option(metavar="WHEN", help="Only those that lasted past 24h ago, 7d ago, or a time in UTC."),
+        Option(metavar="WHEN", help="Only those that lasted past 24h ago, 7d ago, or a time in UTC."),
     ] = None,
     target: Annotated[
-        str | None, typer.Option(metavar="CIDR", help="Only those whose target overlaps this.")
+        str | None, Option(metavar="CIDR", help="Only those whose target overlaps this.")
     ] = None,
-    limit: Annotated[int, typer.Option(metavar="N", min=0, help="List the newest N; 0 lists all.")] = 50,
+    limit: Annotated[int, Option(metavar="N", min=0, help="List the newest N; 0 lists all.")] = 50,
     summary: Annotated[
-        bool, typer.Option("--summary", help="Print a short text to send to an upstream provider.")
+        bool, Option("--summary", help="Print a short text to send to an upstream provider.")
     ] = False,
     pcap: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Also save the incident's packet sample.")
+        Path | None, Option(metavar="FILE", help="Also save the incident's packet sample.")
     ] = None,
 ) -> None:
     """List the incidents and observations that 'watch' has seen, or show one incident.
@@ -47,7 +47,7 @@ def incidents(
       floodline incidents 3fa9 --summary --pcap sample.pcap
     """
     from floodline.views import incidents as views
-    from floodline.views.observations import MOST_LISTED
+    from floodline.views.terminal import MOST_OBSERVATIONS
 
     if summary and as_json:
         raise InputError("choose --json or --summary")
@@ -70,10 +70,10 @@ def incidents(
     if only_observations:
         print_json(observed) if as_json else print_styled(views.observed_listing(found.observed, width))
         return
-    if as_json:
-        print_json(
-            views.kept_document(found.incidents[0]) if id else views.history_document(found) | observed
-        )
+    if as_json and id:
+        print_json(views.kept_document(found.incidents[0]))
+    elif as_json:
+        print_json(views.history_document(found) | observed)
     elif summary:
         print_styled(views.for_provider(found.incidents[0]))
     elif id:
@@ -81,7 +81,7 @@ def incidents(
     else:
         print_styled(views.incident_list(found, width))
         if found.observed.matching:
-            print_styled(f"\n{views.observed_listing(found.observed, width, MOST_LISTED)}")
+            print_styled(f"\n{views.observed_listing(found.observed, width, MOST_OBSERVATIONS)}")
     if found.matching > len(found.incidents):
         note(f"These are the newest {len(found.incidents):,} of {found.matching:,}; --limit 0 lists all.")
     if pcap:

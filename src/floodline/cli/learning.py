@@ -1,9 +1,10 @@
-"""`floodline train`, `evaluate`, `compare` and `score`"""
+"""`floodline train`, `evaluate`, `compare`, `score` and `reproduce`"""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
+from typer import Argument, Option
 
 import floodline
 from floodline.cli.options import Cluster, Json, Method, PerFile, Report, TableOutput
@@ -15,18 +16,18 @@ if TYPE_CHECKING:
 
 Tables = Annotated[
     list[Path],
-    typer.Argument(
+    Argument(
         metavar="TABLE...",
         help="Labelled flow or window tables: CSV or Parquet, compressed or not, or folders.",
     ),
 ]
-ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file from 'floodline train'.")]
+ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A model file from 'floodline train'.")]
 
 
 @with_training_options
 def train(
     tables: Tables,
-    output: Annotated[Path, typer.Option("--output", "-o", metavar="MODEL", help="The model file to write.")],
+    output: Annotated[Path, Option("--output", "-o", metavar="MODEL", help="The model file to write.")],
     method: Method = "boosted",
     as_json: Json = False,
     report: Report = None,
@@ -36,9 +37,9 @@ def train(
 
     It is scored on rows that it did not see.
     """
-    with progress_line("Reading") as tell:
+    with progress_line("Reading") as progress:
         chosen = training_options(options, [output, report])
-        training = floodline.train(tables, output, method=method, report=report, tell=tell, **chosen)
+        training = floodline.train(tables, output, method=method, report=report, tell=progress, **chosen)
     _show(training, as_json, report, training.outcome.notes)
 
 
@@ -47,9 +48,7 @@ def compare(
     tables: Tables,
     method: Annotated[
         list[str] | None,
-        typer.Option(
-            metavar="NAME", help="A method to compare, NAME:SETTING=VALUE,... or all; can be repeated."
-        ),
+        Option(metavar="NAME", help="A method to compare, NAME:SETTING=VALUE,... or all; can be repeated."),
     ] = None,
     as_json: Json = False,
     report: Report = None,
@@ -60,12 +59,10 @@ def compare(
 
     A one-feature rule and the majority class stand beside them.
     """
-    with progress_line("Reading") as tell:
+    with progress_line("Reading") as progress:
         chosen = training_options(options | {"methods": method}, [report])
-        comparison = floodline.compare(tables, cluster=cluster, report=report, tell=tell, **chosen)
-    notes = tuple(
-        f"{outcome.method}: {sentence}" for outcome in comparison.outcomes for sentence in outcome.notes
-    )
+        comparison = floodline.compare(tables, cluster=cluster, report=report, tell=progress, **chosen)
+    notes = [f"{outcome.method}: {sentence}" for outcome in comparison.outcomes for sentence in outcome.notes]
     _show(comparison, as_json, report, notes)
 
 
@@ -76,7 +73,7 @@ def evaluate(
     benign: Benign = None,
     dos_only: Annotated[
         bool | None,
-        typer.Option("--dos-only/--all-attacks", help="Which attacks to score on. Default: as in training."),
+        Option("--dos-only/--all-attacks", help="Which attacks to score on. Default: as in training."),
     ] = None,
     as_json: Json = False,
     report: Report = None,
@@ -91,11 +88,9 @@ def evaluate(
 
 def score(
     model: ModelFile,
-    inputs: Annotated[list[Path], typer.Argument(metavar="INPUT...", help="Tables or captures, or folders.")],
+    inputs: Annotated[list[Path], Argument(metavar="INPUT...", help="Tables or captures, or folders.")],
     output: TableOutput,
-    why: Annotated[
-        bool, typer.Option("--why", help="Add the values that got each row flagged. Slower.")
-    ] = False,
+    why: Annotated[bool, Option("--why", help="Add the values that got each row flagged. Slower.")] = False,
     per_file: PerFile = False,
     cluster: Cluster = None,
 ) -> None:
@@ -112,7 +107,7 @@ def score(
     note(f"Flagged {scoring.attacks:,} of {scoring.rows:,} rows in {scoring.seconds:.1f} s; wrote {output}")
 
 
-def _show(result: "LearningResult", as_json: bool, report: Path | None, notes: tuple[str, ...]) -> None:
+def _show(result: "LearningResult", as_json: bool, report: Path | None, notes: Sequence[str]) -> None:
     if as_json:
         from floodline.views.learning.document import result_document
 
@@ -127,3 +122,45 @@ def _show(result: "LearningResult", as_json: bool, report: Path | None, notes: t
         note(sentence)
     if report:
         note(f"Wrote the report to {report}")
+
+
+@with_training_options
+def reproduce(
+    paper: Annotated[str, Argument(metavar="PAPER", help="A letter from A to E, or a method of that paper.")],
+    tables: Tables,
+    output: Annotated[
+        Path, Option("--output", "-o", metavar="FOLDER", help="Where the tables and the page go.")
+    ],
+    only: Annotated[
+        list[str] | None, Option(metavar="VARIANT", help="Run only this variant; can be repeated.")
+    ] = None,
+    grid: Annotated[
+        bool, Option("--grid", help="Run every feature set of paper C, not just its winner.")
+    ] = False,
+    as_json: Json = False,
+    **options: Any,
+) -> None:
+    """Run a paper's own experiment.
+
+    It writes the paper's tables and figures, with the published numbers beside ours.
+    Each variant is scored under the paper's split and under our evaluation. Options that choose a split
+    change only the second.
+    """
+    from rich.console import Console
+
+    from floodline.views.learning.reproduction import reproduction_document, reproduction_summary
+
+    with progress_line("Reading") as progress:
+        result = floodline.reproduce(
+            paper, tables, output, only=only or (), grid=grid, tell=progress, **training_options(options)
+        )
+    if as_json:
+        print_json(reproduction_document(result))
+    else:
+        Console().print(reproduction_summary(result))
+    outcomes = (run.outcome for finding in result.findings for run in finding.runs.values())
+    of_runs = (f"{outcome.method}: {sentence}" for outcome in outcomes for sentence in outcome.notes)
+    warnings = (f"Warning: {warning}" for warning in result.warnings)
+    for sentence in (*warnings, *result.notes, *dict.fromkeys(of_runs)):
+        note(sentence)
+    note(f"Wrote {result.files[0]}, and {len(result.files) - 1} CSV files beside it")

@@ -3,7 +3,7 @@
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated
 
-import typer
+from typer import Argument
 
 import floodline
 from floodline.cli.options import Json
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 def methods(
-    name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="Show this method's settings.")] = None,
+    name: Annotated[str | None, Argument(metavar="[NAME]", help="Show this method's settings.")] = None,
     as_json: Json = False,
 ) -> None:
     """List the methods and their papers, or the settings of one."""
@@ -32,9 +32,8 @@ def methods(
 
 
 def _listing(found: "tuple[Description, ...]") -> "Iterator[RenderableType]":
-    yield _table(
-        ("Method", "Paper", "Stages"), [(method.name, method.paper or "", method.stages) for method in found]
-    )
+    rows = [(method.name, method.paper or "", method.stages) for method in found]
+    yield _table(("Method", "Paper", "Stages"), rows)
     yield ""
     yield from dict.fromkeys(f"{method.paper}: {method.citation}" for method in found if method.paper)
     yield "\n'floodline methods NAME' shows a method's settings."

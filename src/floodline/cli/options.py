@@ -3,55 +3,51 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
+from typer import Argument, Option
 
 Captures = Annotated[
     list[Path],
-    typer.Argument(
+    Argument(
         metavar="INPUT",
         help="pcap or pcapng files (compressed or not), folders of them, or - for standard input.",
     ),
 ]
 Inputs = Annotated[
     list[Path],
-    typer.Argument(
+    Argument(
         metavar="INPUT",
         help="Captures, nfcapd or IPFIX files, or flow logs and tables (nfdump, goflow2, AWS VPC, Argus, "
         "Zeek, Suricata), compressed or not; folders of them; or - for standard input.",
     ),
 ]
 Exports = Annotated[
-    bool,
-    typer.Option("--exports", help="Read the NetFlow, IPFIX and sFlow datagrams that the captures hold."),
+    bool, Option("--exports", help="Read the NetFlow, IPFIX and sFlow datagrams that the captures hold.")
 ]
 Sampling = Annotated[
-    int, typer.Option(metavar="N", help="The input holds one packet in N, unless it shows a rate of its own.")
+    int, Option(metavar="N", help="The input holds one packet in N, unless it shows a rate of its own.")
 ]
-Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON document.")]
+Json = Annotated[bool, Option("--json", help="Print the result as one JSON document.")]
 Report = Annotated[
-    Path | None, typer.Option(metavar="FILE.html", help="Also write a report with charts, as one HTML file.")
+    Path | None, Option(metavar="FILE.html", help="Also write a report with charts, as one HTML file.")
 ]
 TableOutput = Annotated[
-    Path, typer.Option("--output", "-o", metavar="FILE", help="The table to write: .csv or .parquet.")
+    Path, Option("--output", "-o", metavar="FILE", help="The table to write: .csv or .parquet.")
 ]
-JudgeModel = Annotated[
-    Path | None, typer.Option(metavar="FILE", help="Judge with a model from 'floodline train'.")
-]
-Method = Annotated[str, typer.Option(metavar="NAME", help="One of 'floodline methods'.")]
-State = Annotated[Path | None, typer.Option(metavar="DIR", help="The sensor's state folder.")]
+JudgeModel = Annotated[Path | None, Option(metavar="FILE", help="Judge with a model from 'floodline train'.")]
+Method = Annotated[str, Option(metavar="NAME", help="One of 'floodline methods'.")]
+State = Annotated[Path | None, Option(metavar="DIR", help="The sensor's state folder.")]
 Config = Annotated[
-    Path | None, typer.Option(metavar="FILE.toml", help="Use the state folder that these settings name.")
+    Path | None, Option(metavar="FILE.toml", help="Use the state folder that these settings name.")
 ]
 PerFile = Annotated[
-    bool, typer.Option("--per-file", help="Meter each capture by itself, rather than all as one stream.")
+    bool, Option("--per-file", help="Meter each capture by itself, rather than all as one stream.")
 ]
 Cluster = Annotated[
-    str | None,
-    typer.Option(metavar="ADDRESS", help="Spread the work over Ray: the head's HOST:PORT, or local."),
+    str | None, Option(metavar="ADDRESS", help="Spread the work over Ray: the head's HOST:PORT, or local.")
 ]
 Protect = Annotated[
     list[str] | None,
-    typer.Option(
+    Option(
         metavar="CIDR",
         help="Judge only traffic to this address or prefix; can be repeated. Default: every destination.",
     ),

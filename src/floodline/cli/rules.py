@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+from typer import Argument, Option
 
 import floodline
 from floodline.cli.options import Config, Json, State
@@ -19,9 +20,9 @@ if TYPE_CHECKING:
 
 _LONGEST_SECONDS = 30 * 86_400
 
-Limit = Annotated[int, typer.Option(metavar="N", min=0, help="Show the newest N; 0 shows all.")]
-Span = Annotated[str, typer.Option("--for", metavar="TIME", help="How long, such as 90s, 10m or 2h.")]
-Ports = Annotated[str | None, typer.Option(metavar="LIST", help="Such as 53,1000-2000.")]
+Limit = Annotated[int, Option(metavar="N", min=0, help="Show the newest N; 0 shows all.")]
+Span = Annotated[str, Option("--for", metavar="TIME", help="How long, such as 90s, 10m or 2h.")]
+Ports = Annotated[str | None, Option(metavar="LIST", help="Such as 53,1000-2000.")]
 
 rules = typer.Typer(invoke_without_command=True, rich_markup_mode=None)
 
@@ -39,7 +40,7 @@ def _list(
     state: State = None,
     config: Config = None,
     as_json: Json = False,
-    ended: Annotated[bool, typer.Option("--all", help="Also the rules that have ended.")] = False,
+    ended: Annotated[bool, Option("--all", help="Also the rules that have ended.")] = False,
     limit: Limit = 200,
 ) -> None:
     """List, approve, add and withdraw the rules of 'enforce'.
@@ -77,25 +78,19 @@ def approve(context: typer.Context, number: int, state: State = None, config: Co
 @rules.command()
 def add(
     context: typer.Context,
-    destination: Annotated[str, typer.Argument(metavar="CIDR", help="The address or prefix to shield.")],
-    protocol: Annotated[
-        str | None, typer.Option(metavar="NAME", help="tcp, udp, icmp, gre or a number.")
-    ] = None,
-    source: Annotated[list[str] | None, typer.Option(metavar="CIDR", help="Can be repeated.")] = None,
+    destination: Annotated[str, Argument(metavar="CIDR", help="The address or prefix to shield.")],
+    protocol: Annotated[str | None, Option(metavar="NAME", help="tcp, udp, icmp, gre or a number.")] = None,
+    source: Annotated[list[str] | None, Option(metavar="CIDR", help="Can be repeated.")] = None,
     source_port: Ports = None,
     port: Ports = None,
-    length: Annotated[
-        str | None, typer.Option(metavar="LIST", help="Of the IP packet, such as 400-1500.")
-    ] = None,
-    syn: Annotated[bool, typer.Option("--syn", help="Only TCP SYNs without ACK.")] = False,
-    fragments: Annotated[bool, typer.Option("--fragments", help="Only fragments.")] = False,
+    length: Annotated[str | None, Option(metavar="LIST", help="Of the IP packet, such as 400-1500.")] = None,
+    syn: Annotated[bool, Option("--syn", help="Only TCP SYNs without ACK.")] = False,
+    fragments: Annotated[bool, Option("--fragments", help="Only fragments.")] = False,
     limit_pps: Annotated[
-        int | None, typer.Option(metavar="N", min=1, max=1 << 30, help="Limit the rate instead of dropping.")
+        int | None, Option(metavar="N", min=1, max=1 << 30, help="Limit the rate instead of dropping.")
     ] = None,
-    remedy: Annotated[_Remedy, typer.Option(help="What to do.")] = _Remedy.FILTER,
-    backend: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Default: each that has the remedy.")
-    ] = None,
+    remedy: Annotated[_Remedy, Option(help="What to do.")] = _Remedy.FILTER,
+    backend: Annotated[str | None, Option(metavar="NAME", help="Default: each that has the remedy.")] = None,
     span: Span = "10m",
     state: State = None,
     config: Config = None,
@@ -123,8 +118,8 @@ def add(
 @rules.command()
 def withdraw(
     context: typer.Context,
-    number: Annotated[int | None, typer.Argument()] = None,
-    everything: Annotated[bool, typer.Option("--all", help="Every rule.")] = False,
+    number: Annotated[int | None, Argument()] = None,
+    everything: Annotated[bool, Option("--all", help="Every rule.")] = False,
     state: State = None,
     config: Config = None,
 ) -> None:

@@ -1,12 +1,13 @@
 """`floodline simulate`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
-from typer import Option
+from typer import Argument, Option
 
 import floodline
+from floodline.cli.terminal import note
 
 
 def _list_scenarios(asked: bool) -> None:
@@ -25,7 +26,7 @@ def _list_scenarios(asked: bool) -> None:
 
 def simulate(
     context: typer.Context,
-    scenario: Annotated[str, typer.Argument(help="A name from --list, or a capture file.")],
+    scenario: Annotated[str, Argument(help="A name from --list, or a capture file.")],
     output: Annotated[Path, Option("--output", "-o", metavar="FILE.pcap", help="The capture to write.")],
     seed: Annotated[int, Option(help="Decides all that the options leave open.")] = 0,
     ipv6: Annotated[bool, Option("--ipv6", help="Use IPv6.")] = False,
@@ -80,11 +81,7 @@ def simulate(
     ] = False,
 ) -> None:
     """Write labelled attack or ordinary traffic to a capture file. Nothing is sent."""
-    from floodline.cli.terminal import note
-
-    options: dict[str, Any] = {
-        name: value for name, value in context.params.items() if value not in (None, ())
-    }
+    options = {name: value for name, value in context.params.items() if value not in (None, ())}
     if background:
         options["background"] = [name for name in background if name != "none"]
     written = floodline.simulate(**options)

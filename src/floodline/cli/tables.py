@@ -3,19 +3,19 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
+from typer import Option
 
 import floodline
 from floodline.cli.options import Captures, Cluster, Exports, Inputs, PerFile, Protect, Sampling, TableOutput
 from floodline.cli.terminal import note, progress_bar
+from floodline.detection.words import counted
 
 
 def flows(
     inputs: Captures,
     output: TableOutput,
     labels: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="Label the flows from a CSV of target,start,end,vector."),
+        Path | None, Option(metavar="FILE", help="Label the flows from a CSV of target,start,end,vector.")
     ] = None,
     per_file: PerFile = False,
     cluster: Cluster = None,
@@ -25,8 +25,6 @@ def flows(
     Each row is one two-way flow, with CICFlowMeter's features by their intended definitions.
     With --labels, the table is ready for 'floodline train'.
     """
-    from floodline.views.wording import counted
-
     with progress_bar() as progress:
         rows = floodline.flows(
             inputs, output, labels=labels, per_file=per_file, cluster=cluster, progress=progress
@@ -39,7 +37,7 @@ def windows(
     output: TableOutput,
     labels: Annotated[
         Path | None,
-        typer.Option(
+        Option(
             metavar="FILE",
             help="Label the rows from a CSV of target,start,end,vector, such as 'simulate' writes.",
         ),
@@ -53,8 +51,6 @@ def windows(
     Each row measures the traffic to one target during one window of time, as 'detect' sees it.
     With --labels, the table is ready for 'floodline train'.
     """
-    from floodline.views.wording import counted
-
     with progress_bar() as progress:
         rows = floodline.windows(
             inputs,

@@ -4,7 +4,6 @@ import json
 import logging
 import os
 import sys
-import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
@@ -21,7 +20,6 @@ if TYPE_CHECKING:
 NARROWEST, WIDEST = 40, 100  # columns, for an incident in detail
 
 _QUIET_SECONDS = 1.0
-
 _SECONDS_BETWEEN_LINES = 10
 
 
@@ -51,12 +49,12 @@ def progress_bar() -> Iterator[Callable[[int, int | None], None] | None]:
     if not sys.stderr.isatty():
         yield None
         return
-    due = time.monotonic() + _QUIET_SECONDS
+    due = monotonic() + _QUIET_SECONDS
     with ExitStack() as cleanup:
         shown = cache(lambda: cleanup.enter_context(_bar()))
 
         def advance(done: int, total: int | None) -> None:
-            if time.monotonic() >= due:
+            if monotonic() >= due:
                 shown().update(shown().task_ids[0], completed=done, total=total)
 
         yield advance
@@ -96,10 +94,10 @@ def progress_line(opening: str) -> Iterator[Callable[[str], None]]:
 def _now_and_then() -> Callable[[str], None]:
     start = last = monotonic()
 
-    def tell(progress: str) -> None:
+    def report(progress: str) -> None:
         nonlocal last
         if monotonic() - last >= _SECONDS_BETWEEN_LINES:
             last = monotonic()
             note(f"[{last - start:.0f} s] {progress}")
 
-    return tell
+    return report

@@ -7,92 +7,79 @@ from pathlib import Path
 from time import monotonic
 from typing import Annotated, Any
 
-import typer
+from typer import Option
 
 from floodline.output_files import check_output
 
 _LEAST_BUDGET_SECONDS = 0.001
 
 Label = Annotated[
-    str | None, typer.Option(metavar="COLUMN", help="The label column, for a table of unknown layout.")
+    str | None, Option(metavar="COLUMN", help="The label column, for a table of unknown layout.")
 ]
 Benign = Annotated[
-    list[str] | None,
-    typer.Option(metavar="VALUE", help="A label that means ordinary traffic; can be repeated."),
+    list[str] | None, Option(metavar="VALUE", help="A label that means ordinary traffic; can be repeated.")
 ]
 
 
 def _options(
-    seed: Annotated[
-        int, typer.Option(metavar="N", help="The same tables and seed give the same result.")
-    ] = 0,
-    kinds: Annotated[bool, typer.Option("--kinds", help="Learn to name the kind of attack.")] = False,
+    seed: Annotated[int, Option(metavar="N", help="The same tables and seed give the same result.")] = 0,
+    kinds: Annotated[bool, Option("--kinds", help="Learn to name the kind of attack.")] = False,
     dos_only: Annotated[
-        bool, typer.Option("--dos-only", help="Leave out attacks that are not denial of service.")
+        bool, Option("--dos-only", help="Leave out attacks that are not denial of service.")
     ] = False,
     split: Annotated[
         str | None,
-        typer.Option(
+        Option(
             metavar="NAME",
             help="What to score on: stratified (a random fifth), kfold, time (the latest fifth), "
             "or attack (each left out in turn).",
         ),
     ] = None,
-    folds: Annotated[int, typer.Option(metavar="N", help="For --split kfold.")] = 5,
+    folds: Annotated[int, Option(metavar="N", help="For --split kfold.")] = 5,
     test: Annotated[
-        list[Path] | None,
-        typer.Option(metavar="TABLE", help="Score on these tables instead; can be repeated."),
+        list[Path] | None, Option(metavar="TABLE", help="Score on these tables instead; can be repeated.")
     ] = None,
     max_fpr: Annotated[
-        float | None,
-        typer.Option(metavar="FRACTION", help="Choose the threshold for this false-positive rate."),
+        float | None, Option(metavar="FRACTION", help="Choose the threshold for this false-positive rate.")
     ] = None,
-    best_f1: Annotated[bool, typer.Option("--best-f1", help="Choose the threshold for the best F1.")] = False,
+    best_f1: Annotated[bool, Option("--best-f1", help="Choose the threshold for the best F1.")] = False,
     sequences: Annotated[
         bool,
-        typer.Option(
-            "--sequences", help="Show sequence methods the flows before each one to its destination."
-        ),
+        Option("--sequences", help="Show sequence methods the flows before each one to its destination."),
     ] = False,
     label: Label = None,
     benign: Benign = None,
     keep: Annotated[
-        list[str] | None, typer.Option(metavar="COLUMN", help="Use a column that is left out by default.")
+        list[str] | None, Option(metavar="COLUMN", help="Use a column that is left out by default.")
     ] = None,
-    drop: Annotated[list[str] | None, typer.Option(metavar="COLUMN", help="Leave a column out.")] = None,
+    drop: Annotated[list[str] | None, Option(metavar="COLUMN", help="Leave a column out.")] = None,
     max_rows: Annotated[
         int | None,
-        typer.Option(metavar="N", help="Sample a flow table down to this many rows. Default: 2 million."),
+        Option(metavar="N", help="Sample a flow table down to this many rows. Default: 2 million."),
     ] = None,
     assignments: Annotated[
         list[str] | None,
-        typer.Option(
-            "--set", metavar="NAME=VALUE", help="Fix a setting; 'floodline methods NAME' lists them."
-        ),
+        Option("--set", metavar="NAME=VALUE", help="Fix a setting; 'floodline methods NAME' lists them."),
     ] = None,
     settings: Annotated[
-        Path | None, typer.Option(metavar="FILE.toml", help="Settings, plain or in a table for each method.")
+        Path | None, Option(metavar="FILE.toml", help="Settings, plain or in a table for each method.")
     ] = None,
     paper_settings: Annotated[
-        bool,
-        typer.Option("--paper-settings", help="Use the paper's values where the defaults are faster ones."),
+        bool, Option("--paper-settings", help="Use the paper's values where the defaults are faster ones.")
     ] = False,
     search: Annotated[
         str | None,
-        typer.Option(
-            metavar="NAME", help="random, grid, gp, tpe, cmaes, genetic or orca. Default: the method's."
-        ),
+        Option(metavar="NAME", help="random, grid, gp, tpe, cmaes, genetic or orca. Default: the method's."),
     ] = None,
     trials: Annotated[
-        int | None,
-        typer.Option(metavar="N", help="How many settings to try; 0 for no search. Default: a few."),
+        int | None, Option(metavar="N", help="How many settings to try; 0 for no search. Default: a few.")
     ] = None,
     trial_rows: Annotated[
-        int | None, typer.Option(metavar="N", help="Fit each trial on this many rows. Default: 4000.")
+        int | None, Option(metavar="N", help="Fit each trial on this many rows. Default: 4000.")
     ] = None,
     budget: Annotated[
         float | None,
-        typer.Option(metavar="SECONDS", help="Finish in this time; without --trials, search for as long."),
+        Option(metavar="SECONDS", help="Finish in this time; without --trials, search for as long."),
     ] = None,
 ) -> None:
     """Only its signature is used."""
@@ -100,11 +87,7 @@ def _options(
 
 def with_training_options(command: Callable[..., None]) -> Callable[..., None]:
     """Declare the shared options on a command that takes them as `**options`."""
-    own = [
-        parameter
-        for parameter in inspect.signature(command).parameters.values()
-        if parameter.kind != parameter.VAR_KEYWORD
-    ]
+    *own, _ = inspect.signature(command).parameters.values()  # the last is `**options`
     shared = inspect.signature(_options).parameters.values()
     command.__signature__ = inspect.Signature([*own, *shared])  # type: ignore[attr-defined]
     command.__annotations__ = command.__annotations__ | _options.__annotations__

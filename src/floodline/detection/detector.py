@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 Observer = Callable[[Meter, Tick, NDArray[np.floating]], None]
 
-_HOUSEkindING_TICKS = 50
+_HOUSEKEEPING_TICKS = 50
 
 
 class Detector:
@@ -43,7 +43,7 @@ class Detector:
         floors: Floors | None = None,
         seed: int = 0,
     ) -> None:
-        """The `observer` is shown each judgement. Each of the `languages` gets filters that it can say."""
+        """The `observer` is shown each judgement. Each of the `languages` gets filters it can express."""
         self.meter = Meter(ports=ports, seed=seed)
         self._tracker, self._observations = Tracker(self.meter), Observations(self.meter)
         self._novelty, self._observer = novelty, observer
@@ -126,7 +126,7 @@ class Detector:
         if self._observer:
             self._observer(self.meter, tick, judged)
         threshold = self._judge.threshold
-        if self._flow_judge:  # it can add a suspicion, and take none away
+        if self._flow_judge:  # it can raise a window's probability, and never lowers it
             alarms = self._flow_judge(self.meter, tick, suspected=judged >= GOING_ON * threshold)
             probabilities = np.maximum(judged, np.where(alarms, threshold, 0.0))
         is_suspected = probabilities >= GOING_ON * threshold
@@ -143,9 +143,10 @@ class Detector:
         if self._novelty and (novel := self._novelty(self.meter, tick, judged, is_suspected)):
             self._add_novel([verdict for verdict in novel if verdict.lane not in causes], tick)
         if self._flow_judge:
-            self._add_flow_scores(
-                self._flow_judge, tick.windows["lane"][suspected], judged[suspected] >= threshold
-            )
+            lanes, agrees = tick.windows["lane"][suspected], judged[suspected] >= threshold
+            for lane, judge_agrees in zip(lanes.tolist(), agrees.tolist(), strict=True):
+                if alerting := self._tracker.states.alerting.get(lane):
+                    alerting[0].flow_scores.add(self._flow_judge.score_of(lane), judge_agrees)
 
     def _add_novel(self, verdicts: list[Verdict], tick: Tick) -> None:
         tracker, new = self._tracker, []
@@ -154,29 +155,20 @@ class Detector:
                 target = self.meter.target(verdict.lane)
                 around = tracker.incidents.on_host(target) or tracker.incidents.range_around(target)
                 new += [verdict] * (not (around and around.dwarfs(verdict)))
-            elif tracker.states.alerting[verdict.lane][0].surprise:
+            elif tracker.states.alerting[verdict.lane][0].anomaly:
                 tracker.go_on(verdict, self._judge.threshold)
         tracker.confirm(new, tick)
-
-    def _add_flow_scores(
-        self, flow_judge: "FlowJudge", lanes: NDArray[np.int64], is_judged_attack: NDArray[np.bool_]
-    ) -> None:
-        for lane, judge_agrees in zip(lanes.tolist(), is_judged_attack.tolist(), strict=True):
-            if alerting := self._tracker.states.alerting.get(lane):
-                alerting[0].flow_scores.add(flow_judge.score_of(lane), judge_agrees)
 
     def _end_expired(self, now: int | None) -> list[Incident]:
         """End what is over by a time, or everything."""
         self._observations.settle(now, self._tracker.states.alerting)
-        ended = [
-            self._describe(incident) for incident in self._tracker.close_before(now, self._under_mitigation)
-        ]
+        ended = list(map(self._describe, self._tracker.close_before(now, self._under_mitigation)))
         self._plan_housekeeping(now or 0)
         return ended
 
     def _plan_housekeeping(self, now: int) -> None:
         is_needed = self._tracker.incidents or self._observations
-        self._housekeeping_tick = now // TICK - 1 + _HOUSEkindING_TICKS if is_needed else NEVER
+        self._housekeeping_tick = now // TICK - 1 + _HOUSEKEEPING_TICKS if is_needed else NEVER
         self.meter.wake_at(self._housekeeping_tick)
 
     def _describe(self, incident: OpenIncident) -> Incident:

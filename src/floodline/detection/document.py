@@ -11,6 +11,7 @@ from ipaddress import ip_network
 from typing import TYPE_CHECKING, Any
 
 from floodline.detection.results import Detection, Effect, Event, Filter, Floors, Incident, Observation
+from floodline.detection.words import direction_of
 from floodline.rules.rule import Rule
 from floodline.rules.words import as_dict
 from floodline.traffic import record
@@ -45,7 +46,7 @@ def incident_document(incident: Incident) -> dict[str, object]:
         "evidence": list(incident.evidence),
         "delay_seconds": incident.delay_seconds,
         "ingress": [asdict(ingress) for ingress in incident.ingress],
-        "direction": "outgoing" if incident.sender else "incoming",
+        "direction": direction_of(incident),
         "sender": str(incident.sender) if incident.sender else None,
         "filter": _filter_document(incident.filter),
     }
@@ -68,11 +69,7 @@ def _filter_document(found: Filter) -> dict[str, object]:
 
 
 def _effect(effect: Effect) -> dict[str, object]:
-    return {
-        "attack_share": effect.attack_share,
-        "collateral": effect.collateral,
-        "connection_collateral": effect.connection_collateral,
-    }
+    return {field.name: getattr(effect, field.name) for field in fields(Effect)}
 
 
 def timestamp(time: datetime) -> str:

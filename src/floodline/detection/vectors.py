@@ -3,36 +3,28 @@
 from floodline.errors import InputError
 from floodline.measure.classes import JUDGED_CLASSES, TrafficClass
 
-_UDP = {TrafficClass.UDP, TrafficClass.STREAM}
-_EVERY_CLASS = {TrafficClass(traffic_class) for traffic_class in range(JUDGED_CLASSES)}
 
-# The classes that make up a vector, and those that it can stir up on the side.
-_CLASSES: dict[str, tuple[set[TrafficClass], set[TrafficClass]]] = {
-    "syn-flood": ({TrafficClass.SYN}, {TrafficClass.RST_FIN}),
-    "syn-ack-reflection": ({TrafficClass.SYN_ACK}, {TrafficClass.RST_FIN, TrafficClass.ICMP}),
-    "ack-flood": ({TrafficClass.ACK, TrafficClass.ACK_STREAM}, {TrafficClass.REQUEST, TrafficClass.STALL}),
-    "rst-fin-flood": ({TrafficClass.RST_FIN}, set()),
-    "udp-flood": (
-        _UDP,
-        {TrafficClass.SERVICE, TrafficClass.DNS_QUERY, TrafficClass.FRAGMENT, TrafficClass.ICMP},
-    ),
-    "icmp-flood": ({TrafficClass.ICMP}, {TrafficClass.FRAGMENT}),
-    "fragment-flood": ({TrafficClass.FRAGMENT, TrafficClass.ICMP, *_UDP}, _EVERY_CLASS),
-    "amplification": ({TrafficClass.SERVICE, TrafficClass.FRAGMENT}, {TrafficClass.ICMP, *_UDP}),
-    "dns-query-flood": ({TrafficClass.DNS_QUERY}, {TrafficClass.SERVICE}),
-    "http-flood": (
-        {TrafficClass.REQUEST},
-        {
-            TrafficClass.SYN,
-            TrafficClass.ACK,
-            TrafficClass.ACK_STREAM,
-            TrafficClass.RST_FIN,
-            TrafficClass.STALL,
-        },
-    ),
-    "connection-flood": ({TrafficClass.SYN}, {TrafficClass.ACK, TrafficClass.RST_FIN}),
-    "slow-connection": ({TrafficClass.STALL}, {TrafficClass.SYN, TrafficClass.REQUEST, TrafficClass.ACK}),
-    "unknown": ({TrafficClass.TUNNEL, TrafficClass.OTHER, TrafficClass.STREAM}, _EVERY_CLASS),
+def _classes(names: str) -> set[TrafficClass]:
+    return {TrafficClass[name] for name in names.split()}
+
+
+_EVERY_CLASS = set(map(TrafficClass, range(JUDGED_CLASSES)))
+
+# The traffic classes that make up a vector, and those of its side traffic.
+_CLASSES = {
+    "syn-flood": (_classes("SYN"), _classes("RST_FIN")),
+    "syn-ack-reflection": (_classes("SYN_ACK"), _classes("RST_FIN ICMP")),
+    "ack-flood": (_classes("ACK ACK_STREAM"), _classes("REQUEST STALL")),
+    "rst-fin-flood": (_classes("RST_FIN"), _classes("")),
+    "udp-flood": (_classes("UDP STREAM"), _classes("SERVICE DNS_QUERY FRAGMENT ICMP")),
+    "icmp-flood": (_classes("ICMP"), _classes("FRAGMENT")),
+    "fragment-flood": (_classes("FRAGMENT ICMP UDP STREAM"), _EVERY_CLASS),
+    "amplification": (_classes("SERVICE FRAGMENT"), _classes("ICMP UDP STREAM")),
+    "dns-query-flood": (_classes("DNS_QUERY"), _classes("SERVICE")),
+    "http-flood": (_classes("REQUEST"), _classes("SYN ACK ACK_STREAM RST_FIN STALL")),
+    "connection-flood": (_classes("SYN"), _classes("ACK RST_FIN")),
+    "slow-connection": (_classes("STALL"), _classes("SYN REQUEST ACK")),
+    "unknown": (_classes("TUNNEL OTHER STREAM"), _EVERY_CLASS),
 }
 VECTORS = tuple(_CLASSES)
 

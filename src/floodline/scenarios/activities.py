@@ -1,4 +1,4 @@
-"""The few things that ordinary traffic is made of. A span is drawn from once for each scene."""
+"""The building blocks of ordinary traffic. Each `Span` is a range, from which a scene draws one value."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -22,13 +22,13 @@ from floodline.scenarios.packets import (
     put,
 )
 from floodline.scenarios.plan import Pace, Plan, Span
-from floodline.scenarios.sessions import TLS, TLS_RESUMED, Talk, handshakes, sessions
+from floodline.scenarios.sessions import TLS, TLS_RESUMED, Exchange, handshakes, sessions
 from floodline.traffic.record import ACK, FIN, ICMP, PSH, SYN, TCP, UDP, URG, Rows
 
 _TLS_PORTS = (443, 993, 5223, 8443, 8883)
 _LOW_PORTS = np.arange(1, 1025)
 _WANTED_PORTS = np.array([23, 22, 445, 80, 443, 3389, 8080, 5060, 1433, 5555, 2323, 81, 21, 25, 3306, 6379])
-_EAGER_PPS = 200  # that a few peers may send between them, beyond their usual pace
+_EXTRA_PPS = 200  # that a few peers may send between them, beyond their usual pace
 
 # How sizes lie in their span. One size for all peers suits only fixed messages, and full packets.
 FIXED = ("bunched", "bunched", "mostly-one", "mostly-one", "anywhere")
@@ -54,8 +54,17 @@ class Activity(ABC):
         return pace if "pps" in plan.knobs else pace.share(min(1, self.fastest / pace.pps))
 
     def _flows(
-        self, plan: Plan, starts: Times, protocol: int, port: int, outbound: bool, peers: int
+        self,
+        plan: Plan,
+        starts: Times,
+        protocol: int,
+        outbound: bool,
+        port: int | None = None,
+        peers: int = 0,
     ) -> Flows:
+        """The port and the number of peers are drawn unless they are given."""
+        port = plan.port(*self.ports) if port is None else port
+        peers = peers or plan.sources(*self.peers)
         style, count = plan.pick(*self.client_ports), len(starts)
         own: int | Numbers = port
         if outbound:
@@ -88,7 +97,7 @@ class Requests(Activity):
         port, variety = plan.port(*self.ports), plan.scale(*self.variety)
         period, reply = plan.scale(*self.period), plan.scale(*self.reply)
         endings = ("client", "server", "client", "server", "reset")
-        talk = Talk(
+        exchange = Exchange(
             ask=plan.scale(*self.ask),
             reply=reply,
             ask_spread=variety / 2,
@@ -103,19 +112,18 @@ class Requests(Activity):
             outbound=plan.chance(self.outbound),
         )
         if self.turns:
-            mean = min(plan.scale(*self.turns), max(1, pace.packets / talk.turn_cost() / 5))
-            lasting = min(2 * (mean * (period + 0.1) + talk.linger), 5 * pace.seconds + 1)
-            starts = pace.arrivals(talk.cost(mean), lasting)
+            mean = min(plan.scale(*self.turns), max(1, pace.packets / exchange.turn_cost() / 5))
+            lasting = min(2 * (mean * (period + 0.1) + exchange.linger), 5 * pace.seconds + 1)
+            starts = pace.arrivals(exchange.cost(mean), lasting)
             turns = plan.rng.geometric(1 / mean, len(starts))
         else:
-            count = max(1, round(pace.pps * period / talk.turn_cost()))
-            starts = pace.joinings(count, 2 * period + 1)
+            count = max(1, round(pace.pps * period / exchange.turn_cost()))
+            starts = pace.start_times(count, 2 * period + 1)
             turns = (np.maximum(pace.seconds - starts, 0) / period).astype(np.int64) + 3
         peers = (len(starts) / self.visits[1], len(starts) / self.visits[0]) if self.visits else self.peers
-        flows = self._flows(
-            plan, starts, TCP, port, talk.outbound, plan.sources(*np.maximum(peers, self.peers[0]))
-        )
-        return sessions(plan, flows, turns, talk, pace.seconds)
+        count = plan.sources(*np.maximum(peers, self.peers[0]))
+        flows = self._flows(plan, starts, TCP, exchange.outbound, port, count)
+        return sessions(plan, flows, turns, exchange, pace.seconds)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -128,26 +136,24 @@ class Queries(Activity):
     failing: Span = (1e-4, 0.05)
     domains: Span | None = None  # for DNS: how many the names belong to
     names: Span = (20, 5000)  # that exist
-    each: float = inf  # packets a second from a peer; more load means more peers
+    peer_pps: float = inf  # of one peer; more load means more peers
 
     def packets(self, plan: Plan, pace: Pace) -> list[Rows]:
         pace = self._limited(plan, pace)
         outbound, starts = plan.chance(self.outbound), pace.arrivals(lasting=0.4)
-        peers = np.maximum(self.peers, (pace.pps - _EAGER_PPS) / self.each)
-        flows = self._flows(
-            plan, starts, self.protocol, plan.port(*self.ports), outbound, plan.sources(*peers)
-        )
+        port, peers = plan.port(*self.ports), np.maximum(self.peers, (pace.pps - _EXTRA_PPS) / self.peer_pps)
+        flows = self._flows(plan, starts, self.protocol, outbound, port, plan.sources(*peers))
         flow, count = np.arange(len(flows)), len(flows)
         client, server = (flows.back, flows.towards) if outbound else (flows.towards, flows.back)
         asked = {"payload_length": _sizes(plan, count, self.ask, self.sizing)}
-        told = {"payload_length": _sizes(plan, count, self.reply, self.sizing)}
+        answered = {"payload_length": _sizes(plan, count, self.reply, self.sizing)}
         delay = flows.far.copy() if outbound else np.full(count, flows.near)
         if self.protocol == ICMP:
-            told = asked | {"icmp_type": np.full(count, ECHO_REPLY)}
+            answered = asked | {"icmp_type": np.full(count, ECHO_REPLY)}
             asked = asked | {"icmp_type": np.full(count, ECHO_REQUEST)}
         if self.domains:
             domains, known = plan.count(*self.domains), plan.count(*self.names)
-            name, junk = plan.favourites(count, known, plan.rng.uniform(0.6, 1.3)), plan.scale(0.005, 0.25)
+            name, junk = plan.zipf_choices(count, known, plan.rng.uniform(0.6, 1.3)), plan.scale(0.005, 0.25)
             missing = plan.some(count, junk)
             name[missing] = known + np.arange(len(missing))
             total = known + len(missing)
@@ -157,15 +163,15 @@ class Queries(Activity):
             long = plan.rng.integers(600, 3500, total)
             sizes = np.where(large, long, _sizes(plan, total, self.reply, self.sizing))
             asked = names.questions(kind).fields(name)
-            told = names.answers(kind, sizes, np.arange(total) >= known).fields(name)
+            answered = names.answers(kind, sizes, np.arange(total) >= known).fields(name)
             if domains > 50:  # a name that is not in the cache must be looked up
                 delay += plan.rng.exponential(0.06, count) * (name > known * plan.rng.uniform(0.1, 1))
-        answers = server(flow, starts + delay, **told)
-        fate = plan.rng.random(count) / plan.scale(*self.failing)
+        answers = server(flow, starts + delay, **answered)
+        success = plan.rng.random(count) / plan.scale(*self.failing)
         return [
             client(flow, starts, **asked),
-            fragmented(answers.compress(fate >= 1), plan.ip_header, plan.rng),
-            unreachable(plan, answers.compress(fate < 0.2 * outbound), int(self.ask[0])),
+            fragmented(answers.compress(success >= 1), plan.ip_header, plan.rng),
+            unreachable(plan, answers.compress(success < 0.2 * outbound), int(self.ask[0])),
         ]
 
 
@@ -185,15 +191,14 @@ class Streams(Activity):
         if self.rate:
             rate = plan.scale(*self.rate)
             count = peers = plan.sources(*[float(np.clip(pace.pps / rate, *self.peers))] * 2)
-            starts = pace.joinings(count, min(2, pace.seconds / 2))
+            starts = pace.start_times(count, min(2, pace.seconds / 2))
         else:
             peers = plan.sources(*self.peers)
             count = max(peers, plan.count(*self.peers))
             if self.protocol != TCP and not outbound:  # QUIC and tunnels carry all of a peer's in one flow
                 count = peers
             starts = rng.uniform(0, min(0.05, pace.seconds / 20), count) - 2 * pace.running
-        port = plan.port(*self.ports)
-        flows = self._flows(plan, starts, self.protocol, port, outbound, peers)
+        flows = self._flows(plan, starts, self.protocol, outbound, peers=peers)
         parts, opened = handshakes(plan, flows, outbound=outbound) if self.protocol == TCP else ([], starts)
         if self.protocol == UDP and self.ratio[1]:
             first = flows.back if outbound else flows.towards
@@ -205,10 +210,8 @@ class Streams(Activity):
         counts = np.maximum(pace.pps * (pace.seconds - begin) if self.rate else pace.packets, 0) * weights
         flow, place = expanded(np.ceil(counts).astype(np.int64))
         train = plan.pick(1, 1, plan.count(2, 12))  # packets sent back to back
-        phase = (
-            rng.random(count)[flow]
-            + plan.scale(0.05, 1) * rng.random(len(flow))[np.arange(len(flow)) - place % train]
-        )
+        phase, jitter = rng.random(count)[flow], plan.scale(0.05, 1)
+        phase += jitter * rng.random(len(flow))[np.arange(len(flow)) - place % train]
         progress = (place // train + phase) * train / np.maximum(counts[flow], train)
         times = begin[flow] + (progress * (pace.seconds - begin[flow]) if self.rate else pace.at(progress))
         times += place % train * 1e-6
@@ -233,7 +236,7 @@ class Streams(Activity):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Probes(Activity):
-    """Packets that mostly find nobody listening."""
+    """Scans and other packets that mostly reach closed ports."""
 
     kinds: tuple[str, ...]  # "syn", "connect", "udp", "odd" (ACK, FIN, null or Xmas) or "ping"
     spread: str  # over the target's ports: "all", "wanted" or "one"
@@ -244,7 +247,7 @@ class Probes(Activity):
         retries = plan.pick((1,), (1, 3), (1, 3, 7)) if firewalled and kind == "connect" else ()
         pace = self._limited(plan, pace)
         starts = pace.arrivals(1 + len(retries), lasting=max((0, *retries)))
-        flows = self._flows(plan, starts, protocol, plan.port(*self.ports), False, plan.sources(*self.peers))
+        flows = self._flows(plan, starts, protocol, outbound=False)
         rows, flow = flows.inbound, np.arange(len(flows))
         if kind == "connect":
             put(rows, tcp_flags=SYN, **syn_fields(flows, flow))
@@ -252,9 +255,8 @@ class Probes(Activity):
                 rows["source_port"] = 32768 + flow * 2 % 28232
         elif protocol == TCP:
             flags = SYN if kind == "syn" else plan.pick(ACK, FIN, 0, FIN | PSH | URG)
-            put(
-                rows, tcp_flags=flags, window=plan.pick(1024, 1024, 65535), options_length=4 * (kind == "syn")
-            )
+            window = plan.pick(1024, 1024, 65535)
+            put(rows, tcp_flags=flags, window=window, options_length=4 * (kind == "syn"))
         else:
             sizes = _sizes(plan, len(rows), plan.pick((0, 0), (8, 120)), self.sizing)
             put(rows, payload_length=sizes, icmp_type=ECHO_REQUEST * (kind == "ping"))
@@ -263,10 +265,9 @@ class Probes(Activity):
             order = plan.pick(high, np.sort(high), np.concatenate([rng.permutation(_LOW_PORTS), high]))
             rows["destination_port"] = order[flow % len(order)]
         elif protocol != ICMP and self.spread == "wanted":
-            wanted = _WANTED_PORTS[plan.favourites(len(rows), len(_WANTED_PORTS), 0.8)]
-            rows["destination_port"] = np.where(
-                rng.random(len(rows)) < 0.6, wanted, any_ports(plan, len(rows))
-            )
+            wanted = _WANTED_PORTS[plan.zipf_choices(len(rows), len(_WANTED_PORTS), 0.8)]
+            is_wanted = rng.random(len(rows)) < 0.6
+            rows["destination_port"] = np.where(is_wanted, wanted, any_ports(plan, len(rows)))
 
         parts = [rows, *(flows.towards(flow, starts + delay) for delay in retries)]
         listening = (rng.random(len(rows)) < plan.scale(0.001, 0.05)) & (kind in ("syn", "connect"))

@@ -80,13 +80,11 @@ def _carpet(plan: Plan) -> Scene:
 
 
 def _demo(plan: Plan) -> Scene:
-    fixed = partial(generate, target=plan.target, shape="steady")
+    fixed = partial(generate, seed=1, target=plan.target, shape="steady")
     return overlay(
-        fixed("web-server", seed=1, pps=700, seconds=120, opening="running", port=443, sources=20_000),
-        fixed(
-            "ntp-amplification", seed=1, pps=6000, seconds=45, ramp=4, sources=1800, victim="silent"
-        ).delayed(35),
-        fixed("syn-flood", seed=1, pps=4000, seconds=35, ramp=2, port=443, victim="answers").delayed(60),
+        fixed("web-server", pps=700, seconds=120, opening="running", port=443, sources=20_000),
+        fixed("ntp-amplification", pps=6000, seconds=45, ramp=4, sources=1800, victim="silent").delayed(35),
+        fixed("syn-flood", pps=4000, seconds=35, ramp=2, port=443, victim="answers").delayed(60),
     )
 
 
@@ -131,7 +129,7 @@ def generate(
     if name in ORDINARY:
         return ORDINARY[name].scene(plan, free_target=target is None)
     if name in EVASIONS:
-        return EVASIONS[name].scene(plan)
+        return EVASIONS[name].parts(plan).together()
     if name == "carpet" and plan.target.num_addresses == 1:
         bits = int(plan.rng.integers(6, 13))
         bits = bits if plan.target.version == 4 else plan.pick(bits, bits, 16, 64, 72, 80)
@@ -146,7 +144,7 @@ def cast_of(
     """The parts of what `generate` gives for an evasion."""
     check_choice("evasion", name, list(EVASIONS))
     _check(name, seed, knobs)
-    return EVASIONS[name].cast(_plan(name, seed, target, ipv6, knobs))
+    return EVASIONS[name].parts(_plan(name, seed, target, ipv6, knobs))
 
 
 def stage(

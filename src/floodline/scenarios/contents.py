@@ -40,7 +40,7 @@ class Names:
         host, host_used = self._labels(hosts or count, longest if same_length else 2, longest)
         own = np.arange(count) % len(host)
         domain, domain_used = self._labels(domains, 4, 12)
-        zone = plan.favourites(count, domains, 0.8)
+        zone = plan.zipf_choices(count, domains, 0.8)
         ending = self._same(b"\x07example\x00")
         self._name = np.hstack([host[own], domain[zone], ending])
         self._used = np.hstack([host_used[own], domain_used[zone], np.ones(ending.shape, bool)])

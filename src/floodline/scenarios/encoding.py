@@ -1,4 +1,4 @@
-"""Drafts to pcap records: Ethernet frames with true lengths and checksums, cut to a snap length.
+"""Simulated packets to pcap records: Ethernet frames with true lengths and checksums, cut to a snap length.
 
 The output buffer starts as zeros, and a payload is zeros after its content, so neither is written or summed.
 """
@@ -14,10 +14,10 @@ from floodline.scenarios.packets import (
     FRAGMENT_HEADER,
     FRAGMENT_OFFSET,
     IN_GRE,
+    IN_MPLS,
     IPV4_HEADER,
     IPV6_HEADER,
     MORE_FRAGMENTS,
-    MPLS,
     QINQ,
     TCP_HEADER,
     UDP_HEADER,
@@ -31,7 +31,7 @@ SNAP_LENGTH = 128  # a frame is cut here, or after its content if that is longer
 MAX_RECORD = 512
 
 # What each end of a TCP connection has sent, so that sequence numbers follow on.
-CONNECTION = np.dtype([("key", "u8"), ("next", "u4", 2)])
+SEQUENCE_STATE = np.dtype([("key", "u8"), ("next", "u4", 2)])
 
 _RECORD_HEADER, _SHORTEST_FRAME, _ETHERNET_HEADER = 16, 60, 14
 _IPV4_TYPE, _IPV6_TYPE, _VLAN_TYPE, _QINQ_TYPE, _MPLS_TYPE = 0x0800, 0x86DD, 0x8100, 0x88A8, 0x8847
@@ -71,7 +71,7 @@ def encode(rows: Rows, data: Bytes, epoch: int, connections: Rows, out: Bytes) -
             ip_length += FRAGMENT_HEADER
         frame = record + _RECORD_HEADER
         packet = _link(out, frame, row.tunnel, _IPV4_TYPE if ipv4 else _IPV6_TYPE, ip_length)
-        if row.tunnel != IN_GRE and row.tunnel != MPLS:
+        if row.tunnel != IN_GRE and row.tunnel != IN_MPLS:
             _address_group(out, packet - _ETHERNET_HEADER if row.tunnel == VXLAN else frame, row, ipv4)
         transport = _network(out, packet, row, ipv4, carried)
         end = _transport(out, transport, row, ipv4, data, connections)
@@ -163,8 +163,8 @@ def _link(out: Bytes, at: int, tunnel: int, ether_type: int, ip_length: int) -> 
             at += 4
         _put32(out, at, 100 << 16 | ether_type)
         return at + 4
-    at = _ethernet(out, at, _MPLS_TYPE if tunnel == MPLS else _IPV4_TYPE if tunnel else ether_type)
-    if tunnel == MPLS:
+    at = _ethernet(out, at, _MPLS_TYPE if tunnel == IN_MPLS else _IPV4_TYPE if tunnel else ether_type)
+    if tunnel == IN_MPLS:
         _put32(out, at, 1000 << 12 | 1 << 8 | 64)  # label, bottom of the stack, TTL
         return at + 4
     if tunnel in (IN_GRE, VXLAN):

@@ -8,10 +8,10 @@ from typing import NamedTuple, Unpack
 import numpy as np
 
 from floodline.scenarios import exhaustion, floods, reflection
-from floodline.scenarios.flows import any_ports, connect, outsiders
+from floodline.scenarios.flows import any_ports, connect, peer_addresses
 from floodline.scenarios.ordinary import ORDINARY
 from floodline.scenarios.packets import MTU, TCP_HEADER, put
-from floodline.scenarios.plan import STEPS, Knobs, Pace, Plan, Span
+from floodline.scenarios.plan import PACE_STEPS, Knobs, Pace, Plan, Span
 from floodline.scenarios.scene import Label, Scene, check_size, overlay
 from floodline.traffic.addresses import network_of
 from floodline.traffic.record import ACK, FIN, RST, SYN, TCP, UDP, Rows
@@ -38,13 +38,10 @@ class Cast(NamedTuple):
 @dataclass(frozen=True, slots=True)
 class Evasion:
     about: str
-    cast: Callable[[Plan], Cast]
-
-    def scene(self, plan: Plan) -> Scene:
-        return self.cast(plan).together()
+    parts: Callable[[Plan], Cast]
 
 
-def _anew(plan: Plan, **knobs: Unpack[Knobs]) -> Plan:
+def _new_plan(plan: Plan, **knobs: Unpack[Knobs]) -> Plan:
     return Plan(plan.rng, plan.target, knobs)
 
 
@@ -53,7 +50,7 @@ def _site(plan: Plan, vector: str, seconds: float, rates: Span = (300, 1500)) ->
     name = plan.pick("game-server", "calls") if vector == "udp-flood" else "web-server"
     pps = plan.scale(*rates)
     check_size(pps * seconds)
-    own = _anew(plan, pps=pps, seconds=_LEAD_SECONDS + seconds + 2, opening="running")
+    own = _new_plan(plan, pps=pps, seconds=_LEAD_SECONDS + seconds + 2, opening="running")
     return ORDINARY[name].scene(own, free_target=False)
 
 
@@ -94,19 +91,19 @@ def _copied(plan: Plan, pace: Pace, vector: str, site: Scene) -> Rows:
     return put(rows, destination_port=plan.knobs.get("port", rows["destination_port"]))
 
 
-def _cast(plan: Plan, rows: Rows, pace: Pace, vector: str, site: Scene) -> Cast:
+def _with_site(plan: Plan, rows: Rows, pace: Pace, vector: str, site: Scene) -> Cast:
     return Cast(plan.scene([rows], pace, vector).delayed(_LEAD_SECONDS), site)
 
 
 def _random_flood(plan: Plan) -> Cast:
     vector, pace = plan.pick(*_HEADERS), _steady(plan)
-    return _cast(plan, _randomised(plan, pace, vector), pace, vector, _site(plan, vector, pace.seconds))
+    return _with_site(plan, _randomised(plan, pace, vector), pace, vector, _site(plan, vector, pace.seconds))
 
 
 def _mimic_flood(plan: Plan) -> Cast:
     vector, pace = plan.pick(*_HEADERS), _steady(plan)
     site = _site(plan, vector, pace.seconds)
-    return _cast(plan, _copied(plan, pace, vector, site), pace, vector, site)
+    return _with_site(plan, _copied(plan, pace, vector, site), pace, vector, site)
 
 
 def _pulses(plan: Plan, lengths: Span, gaps: Span) -> Cast:
@@ -128,14 +125,16 @@ def _pulses(plan: Plan, lengths: Span, gaps: Span) -> Cast:
 def _slow_ramp(plan: Plan) -> Cast:
     """From next to nothing, by equal steps or by equal factors."""
     vector, seconds = plan.pick(*_HEADERS), plan.knobs.get("seconds", _HOUR)
-    progress = np.minimum((np.arange(STEPS) + 0.5) / STEPS * seconds / (plan.knobs.get("ramp") or seconds), 1)
+    progress = np.minimum(
+        (np.arange(PACE_STEPS) + 0.5) / PACE_STEPS * seconds / (plan.knobs.get("ramp") or seconds), 1
+    )
     level, pps = plan.pick((progress, 500), (1000 ** (progress - 1), 2000))
     pace = Pace(plan.rng, plan.knobs.get("pps", pps), seconds, level, ((0, seconds),))
     check_size(pace.packets)
     site = _site(plan, vector, seconds, (30, 60))
     rows = _copied(plan, pace, vector, site) if plan.chance(0.5) else _randomised(plan, pace, vector)
     plan.assume(seconds=seconds)  # or the scene is cut to the budget
-    return _cast(plan, rows, pace, vector, site)
+    return _with_site(plan, rows, pace, vector, site)
 
 
 def _crowd_flood(plan: Plan) -> Cast:
@@ -144,7 +143,7 @@ def _crowd_flood(plan: Plan) -> Cast:
     plan.assume(pps=crowd_pps * plan.rng.uniform(0.3, 1), seconds=8, shape="steady", ramp=2, victim="answers")
     seconds, port = plan.knobs["seconds"], plan.port(443, 80)
     check_size(crowd_pps * seconds)
-    rush = _anew(plan, pps=crowd_pps, seconds=seconds + 2, opening="cold", ramp=2, port=port)
+    rush = _new_plan(plan, pps=crowd_pps, seconds=seconds + 2, opening="cold", ramp=2, port=port)
     crowd = ORDINARY["flash-crowd"].scene(rush, free_target=False).delayed(_LEAD_SECONDS)
     site = overlay(_site(plan, "syn-flood", seconds, (100, 500)), crowd)
     vector = plan.pick("syn-flood", "ack-flood", "http-flood")
@@ -152,15 +151,15 @@ def _crowd_flood(plan: Plan) -> Cast:
         plan.assume(port=port)
         return Cast(exhaustion.http_flood(plan).delayed(_LEAD_SECONDS), site)
     pace = _steady(plan)
-    return _cast(plan, _copied(plan, pace, vector, crowd), pace, vector, site)
+    return _with_site(plan, _copied(plan, pace, vector, crowd), pace, vector, site)
 
 
 def _decoy_flood(plan: Plan) -> Cast:
     """Bursts at more hosts than the meter has lanes, each enough for an incident; then the real flood."""
     vector, pace = plan.pick(*_HEADERS), _steady(plan)
     site = _site(plan, vector, pace.seconds)
-    cast = _cast(plan, _randomised(plan, pace, vector), pace, vector, site)
-    return cast._replace(decoys=(_decoys(plan).delayed(_LEAD_SECONDS - _DECOY_SECONDS),))
+    parts = _with_site(plan, _randomised(plan, pace, vector), pace, vector, site)
+    return parts._replace(decoys=(_decoys(plan).delayed(_LEAD_SECONDS - _DECOY_SECONDS),))
 
 
 def _decoys(plan: Plan) -> Scene:
@@ -168,20 +167,18 @@ def _decoys(plan: Plan) -> Scene:
     hosts = connect(spread, np.sort(rng.uniform(0, _DECOY_SECONDS, _DECOYS)), TCP, 0, port=80).inbound
     rows = np.repeat(hosts, _DECOY_PACKETS)
     rows["time"] += rng.uniform(0, _DECOY_BURST_SECONDS, len(rows))
-    rows["source_high"], rows["source_low"] = outsiders(plan, len(rows))
+    rows["source_high"], rows["source_low"] = peer_addresses(plan, len(rows))
     put(rows, source_port=any_ports(plan, len(rows)), tcp_flags=SYN, options_length=0)
     bursts = rows["time"].reshape(_DECOYS, _DECOY_PACKETS)
+    addresses = hosts[["destination_high", "destination_low"]].tolist()
     labels = tuple(
         Label(network_of(high, low, 0), float(times.min()), float(times.max()), "syn-flood")
-        for (high, low), times in zip(
-            hosts[["destination_high", "destination_low"]].tolist(), bursts, strict=True
-        )
+        for (high, low), times in zip(addresses, bursts, strict=True)
     )
     seconds = _DECOY_SECONDS + _DECOY_BURST_SECONDS
     spread.assume(seconds=seconds)
-    return replace(
-        spread.scene([rows], Pace(rng, 0, seconds, np.ones(STEPS), ((0, seconds),))), labels=labels
-    )
+    pace = Pace(rng, 0, seconds, np.ones(PACE_STEPS), ((0, seconds),))
+    return replace(spread.scene([rows], pace), labels=labels)
 
 
 EVASIONS = {

@@ -11,7 +11,7 @@ from typing import BinaryIO
 import numpy as np
 
 from floodline.output_files import FileKind, check_output, whole_file
-from floodline.scenarios.encoding import CONNECTION, MAX_RECORD, encode
+from floodline.scenarios.encoding import MAX_RECORD, SEQUENCE_STATE, encode
 from floodline.scenarios.scene import MAX_SECONDS, Label, Scene, check_range
 from floodline.traffic.record import Bytes, Rows
 
@@ -53,9 +53,9 @@ def labelled_capture(path: Path, labels: Sequence[Label]) -> Iterator[BinaryIO]:
             table.writerows([x.target, _moment(x.start), _moment(x.end), x.vector] for x in labels)
 
 
-def frames(drafts: Rows) -> Iterator[tuple[bytes, int]]:
-    """For drafts without content: the start of each one's frame, and the length of the whole."""
-    for records in _pcap_records(drafts, np.zeros(0, np.uint8)):
+def frames(packets: Rows) -> Iterator[tuple[bytes, int]]:
+    """For packets without content: the start of each one's frame, and the length of the whole."""
+    for records in _pcap_records(packets, np.zeros(0, np.uint8)):
         at = 0
         while at < len(records):
             captured, length = _RECORD_LENGTHS.unpack_from(records, at)
@@ -63,11 +63,11 @@ def frames(drafts: Rows) -> Iterator[tuple[bytes, int]]:
             yield records[at - captured : at], length
 
 
-def _pcap_records(drafts: Rows, data: Bytes) -> Iterator[bytes]:
-    connections, out = np.zeros(1 << 17, CONNECTION), np.zeros(_ROWS_AT_ONCE * MAX_RECORD, np.uint8)
+def _pcap_records(packets: Rows, data: Bytes) -> Iterator[bytes]:
+    connections, out = np.zeros(1 << 17, SEQUENCE_STATE), np.zeros(_ROWS_AT_ONCE * MAX_RECORD, np.uint8)
     epoch = int(START.timestamp()) * 1_000_000
-    for first in range(0, len(drafts), _ROWS_AT_ONCE):
-        length = encode(drafts[first : first + _ROWS_AT_ONCE], data, epoch, connections, out)
+    for first in range(0, len(packets), _ROWS_AT_ONCE):
+        length = encode(packets[first : first + _ROWS_AT_ONCE], data, epoch, connections, out)
         yield out[:length].tobytes()
         out[:length] = 0
 

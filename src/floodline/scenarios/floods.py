@@ -22,8 +22,8 @@ from floodline.scenarios.plan import Pace, Plan, Span
 from floodline.scenarios.scene import Scene
 from floodline.traffic.record import ACK, CWR, ECE, FIN, GRE, ICMP, PSH, RST, SYN, TCP, UDP, URG, Rows
 
-TCP_PORTS = (80, 80, 443, 443, 443, 22, 25, 53, 179, 3389, 8080, 25565, 0)
-UDP_PORTS = (53, 80, 80, 123, 443, 443, 3074, 5060, 27015, 0, 0, 0)
+_TCP_PORTS = (80, 80, 443, 443, 443, 22, 25, 53, 179, 3389, 8080, 25565, 0)
+_UDP_PORTS = (53, 80, 80, 123, 443, 443, 3074, 5060, 27015, 0, 0, 0)
 
 # Protocol numbers with no header that a reader looks into.
 _ODD_PROTOCOLS = np.array(
@@ -32,7 +32,7 @@ _ODD_PROTOCOLS = np.array(
 
 
 @dataclass(frozen=True, slots=True)
-class Crowd:
+class Senders:
     """Who sends a flood, and how fast they must be for it to be one."""
 
     sources: Span
@@ -42,60 +42,43 @@ class Crowd:
 
 
 _FORGED = (inf, inf)
-SPOOFED = Crowd(_FORGED, (300, 1e6))
-BOTNET = Crowd((20, 200_000), (500, 1e6), ("random", "random", "counting", "ephemeral"))
-FEW = Crowd((1, 1), (400, 3e5), ("random", "counting", "ephemeral"), scatter=0)
-FEW_SCATTERED = Crowd((1, 1), (8000, 3e5), ("random", "counting"), scatter=1)
-LONG_FLOWS = Crowd((1, 2000), (5000, 1e6), ("one-each",), scatter=0)
-BOT_SOCKETS = Crowd((20, 3000), (2000, 2e5), ("one-each",), scatter=0)
-THREADS = Crowd((1, 8), (1500, 3e5), ("several-each",), scatter=0)
-SCRIPT = Crowd((1, 3), (800, 3e5), ("one-each", "one-each", "random"), scatter=1)
+_SPOOFED = Senders(_FORGED, (300, 1e6))
+BOTNET = Senders((20, 200_000), (500, 1e6), ("random", "random", "counting", "ephemeral"))
+FEW = Senders((1, 1), (400, 3e5), ("random", "counting", "ephemeral"), scatter=0)
+_FEW_SCATTERED = Senders((1, 1), (8000, 3e5), ("random", "counting"), scatter=1)
+_LONG_FLOWS = Senders((1, 2000), (5000, 1e6), ("one-each",), scatter=0)
+_BOT_SOCKETS = Senders((20, 3000), (2000, 2e5), ("one-each",), scatter=0)
+_THREADS = Senders((1, 8), (1500, 3e5), ("several-each",), scatter=0)
+_SCRIPT = Senders((1, 3), (800, 3e5), ("one-each", "one-each", "random"), scatter=1)
 _LONGEST_PROBE = 200  # bytes of payload
-_USUAL = (
-    SPOOFED,
-    SPOOFED,
-    SPOOFED,
-    BOTNET,
-    BOTNET,
-    BOTNET,
-    FEW,
-    replace(FEW, sources=(2, 20)),
-    FEW_SCATTERED,
-)
+_USUAL = (*[_SPOOFED] * 3, *[BOTNET] * 3, FEW, replace(FEW, sources=(2, 20)), _FEW_SCATTERED)
 
 
-def barrage(plan: Plan, protocol: int, *crowds: Crowd, packets_each: float = 1) -> tuple[Flows, Pace]:
-    """One flow entry for each packet, from one of the crowds that suit the knobs."""
+def flood_flows(plan: Plan, protocol: int, *choices: Senders, packets_each: float = 1) -> tuple[Flows, Pace]:
+    """One flow entry for each packet, from one of the kinds of sender that suit the knobs."""
     sources, pps = plan.knobs.get("sources"), plan.knobs.get("pps", inf)
     if sources:
-        crowds = tuple(crowd for crowd in crowds if crowd.sources[0] <= sources <= crowd.sources[1]) or crowds
-    crowd = plan.pick(*[crowd for crowd in crowds if crowd.rates[0] <= pps] or crowds[:1])
-    pace = plan.attack_pace(crowd.rates)
-    times, style = pace.arrivals(packets_each), plan.pick(*crowd.ports)
-    forged = crowd.sources == _FORGED and not sources
-    scattered = "port" not in plan.knobs and plan.chance(crowd.scatter)
-    flows = connect(
-        plan,
-        times,
-        protocol,
-        0 if forged else plan.sources(*crowd.sources),
-        port=any_ports(plan, len(times))
-        if scattered
-        else plan.port(*TCP_PORTS if protocol == TCP else UDP_PORTS),
-        peer_port=plan.pick(80, 1234, 6000, plan.count(1024, 65535)) if style == "fixed" else style,
-        skew=0 if sources else plan.pick(0, 0, 0.6) * (not forged),
-    )
+        choices = tuple(kind for kind in choices if kind.sources[0] <= sources <= kind.sources[1]) or choices
+    senders = plan.pick(*[kind for kind in choices if kind.rates[0] <= pps] or choices[:1])
+    pace = plan.attack_pace(senders.rates)
+    times, style = pace.arrivals(packets_each), plan.pick(*senders.ports)
+    forged = senders.sources == _FORGED and not sources
+    scattered = "port" not in plan.knobs and plan.chance(senders.scatter)
+    peers = 0 if forged else plan.sources(*senders.sources)
+    usual_ports = _TCP_PORTS if protocol == TCP else _UDP_PORTS
+    port = any_ports(plan, len(times)) if scattered else plan.port(*usual_ports)
+    peer_port = plan.pick(80, 1234, 6000, plan.count(1024, 65535)) if style == "fixed" else style
+    skew = 0 if sources else plan.pick(0, 0, 0.6) * (not forged)
+    flows = connect(plan, times, protocol, peers, port=port, peer_port=peer_port, skew=skew)
     if style == "counting" and plan.chance(0.35):  # a long flood comes round to its ports again
         flows.inbound["source_port"] = 1024 + np.arange(len(times)) % plan.count(100, 5000)
-    if forged and plan.chance(0.8):  # the TTL tells of the few true senders, or is forged too
-        senders = plan.pick(64, 64, 128, 255) - plan.rng.integers(3, 25, plan.count(1, 30))
-        flows.inbound["ttl"] = plan.rng.choice(
-            plan.pick(senders, senders, senders, np.arange(30, 250)), len(times)
-        )
+    if forged and plan.chance(0.8):  # the TTLs are those of the few true senders, or are forged too
+        true = plan.pick(64, 64, 128, 255) - plan.rng.integers(3, 25, plan.count(1, 30))
+        flows.inbound["ttl"] = plan.rng.choice(plan.pick(true, true, true, np.arange(30, 250)), len(times))
     return flows, pace
 
 
-def reacting(plan: Plan, flows: Flows, pace: Pace, limits: Span) -> Numbers:
+def answered_flows(plan: Plan, flows: Flows, pace: Pace, limits: Span) -> Numbers:
     """The packets that a victim answers, if it answers no more a second than a limit."""
     return plan.some(len(flows), plan.scale(*limits) / pace.pps)
 
@@ -111,7 +94,7 @@ def refusals(plan: Plan, flows: Flows, refused: Numbers) -> Rows:
 
 
 def accepted(plan: Plan, flows: Flows, flow: Numbers, *, resets: float, repeats: int) -> list[Rows]:
-    """SYN-ACKs that nobody wants. A share draws a reset; the rest are sent again, ever more slowly."""
+    """SYN-ACKs to SYNs that never complete. A share gets a reset; the rest are resent with back-off."""
     times, reset = flows.start[flow] + flows.near, plan.rng.random(len(flow)) < resets
     answer = {"tcp_flags": SYN | ACK, "window": flows.own_system["syn_window"]}
     answer["options_length"] = np.maximum(flows.inbound["options_length"][0], 4)
@@ -120,10 +103,7 @@ def accepted(plan: Plan, flows: Flows, flow: Numbers, *, resets: float, repeats:
     return [
         flows.back(flow, times, **answer),
         flows.towards(flow[reset], (times + flows.far[flow])[reset], **bare),
-        *(
-            flows.back(flow[backlog], times[backlog] + 2 ** (turn + 1) - 1, **answer)
-            for turn in range(repeats)
-        ),
+        *(flows.back(flow[backlog], times[backlog] + 2 ** (n + 1) - 1, **answer) for n in range(repeats)),
     ]
 
 
@@ -132,7 +112,7 @@ def refusing(plan: Plan, flows: Flows, pace: Pace, victim: str) -> list[Rows]:
     if victim == "silent":
         return []
     limits = (200, 1e6) if flows.inbound["protocol"][0] == TCP else (1, 2000)
-    return [refusals(plan, flows, reacting(plan, flows, pace, limits))]
+    return [refusals(plan, flows, answered_flows(plan, flows, pace, limits))]
 
 
 def _crafted(plan: Plan, flows: Flows, flags: int | Numbers) -> None:
@@ -158,7 +138,7 @@ def _sizes(plan: Plan, count: int, header: int) -> Numbers:
 
 
 def syn_flood(plan: Plan) -> Scene:
-    flows, pace = barrage(plan, TCP, replace(SPOOFED, rates=(100, 1e6)), *_USUAL)
+    flows, pace = flood_flows(plan, TCP, replace(_SPOOFED, rates=(100, 1e6)), *_USUAL)
     with_ecn = plan.rng.random(len(flows)) < plan.pick(*[0.0] * 8, 1.0, plan.rng.random())
     _crafted(plan, flows, np.where(with_ecn, SYN | ECE | CWR, SYN))
     if plan.chance(0.08):
@@ -166,7 +146,7 @@ def syn_flood(plan: Plan) -> Scene:
     ports, victim = flows.inbound["destination_port"], plan.victim()
     if victim == "answers" and np.all(ports == ports[0]):
         resets = plan.pick(0, 0, plan.scale(0.01, 0.4), plan.scale(0.01, 0.4), 1)
-        flow = reacting(plan, flows, pace, (2000, 2e6))
+        flow = answered_flows(plan, flows, pace, (2000, 2e6))
         reaction = accepted(plan, flows, flow, resets=resets, repeats=plan.pick(0, 2, 3))
     else:
         reaction = refusing(plan, flows, pace, victim)
@@ -174,7 +154,7 @@ def syn_flood(plan: Plan) -> Scene:
 
 
 def ack_flood(plan: Plan) -> Scene:
-    flows, pace = barrage(plan, TCP, *_USUAL, FEW, LONG_FLOWS)
+    flows, pace = flood_flows(plan, TCP, *_USUAL, FEW, _LONG_FLOWS)
     _crafted(plan, flows, plan.pick(ACK, ACK, ACK, PSH | ACK, PSH | ACK, PSH | ACK | URG))
     if plan.chance(0.5):
         flows.inbound["payload_length"] = _sizes(plan, len(flows), TCP_HEADER + 12)
@@ -182,7 +162,7 @@ def ack_flood(plan: Plan) -> Scene:
 
 
 def rst_fin_flood(plan: Plan) -> Scene:
-    flows, pace = barrage(plan, TCP, *_USUAL, LONG_FLOWS)
+    flows, pace = flood_flows(plan, TCP, *_USUAL, _LONG_FLOWS)
     usual = (RST, RST | ACK, FIN, FIN | ACK)
     odd = (0, FIN | PSH | URG, RST | FIN, FIN | SYN | RST | PSH | ACK | URG)
     flags = plan.rng.choice(usual, len(flows)) if plan.chance(0.1) else plan.pick(*usual, *usual, *odd)
@@ -191,21 +171,25 @@ def rst_fin_flood(plan: Plan) -> Scene:
 
 
 def udp_flood(plan: Plan) -> Scene:
-    steady_sockets = replace(LONG_FLOWS, scatter=1), replace(LONG_FLOWS, sources=(1, 8)), *[BOT_SOCKETS] * 3
-    tools = THREADS, THREADS, SCRIPT, SCRIPT
-    flows, pace = barrage(plan, UDP, *_USUAL, FEW, *tools, LONG_FLOWS, LONG_FLOWS, *steady_sockets)
+    steady_sockets = (
+        replace(_LONG_FLOWS, scatter=1),
+        replace(_LONG_FLOWS, sources=(1, 8)),
+        *[_BOT_SOCKETS] * 3,
+    )
+    tools = _THREADS, _THREADS, _SCRIPT, _SCRIPT
+    flows, pace = flood_flows(plan, UDP, *_USUAL, FEW, *tools, _LONG_FLOWS, _LONG_FLOWS, *steady_sockets)
     rows, sizes = flows.inbound, _sizes(plan, len(flows), UDP_HEADER)
     is_scattered = np.any(rows["destination_port"] != rows["destination_port"][0])
-    if is_scattered and pace.pps < FEW_SCATTERED.rates[0] and len(set(rows["source_low"][:100])) <= 3:
+    if is_scattered and pace.pps < _FEW_SCATTERED.rates[0] and len(set(rows["source_low"][:100])) <= 3:
         sizes = np.maximum(sizes, _LONGEST_PROBE)  # or it would be a scan
     rows["payload_length"] = sizes
     return plan.scene([flows.inbound, *refusing(plan, flows, pace, plan.victim())], pace, "udp-flood")
 
 
 def icmp_flood(plan: Plan) -> Scene:
-    pingers = replace(LONG_FLOWS, sources=(1, 20_000), rates=(1000, 1e6))
-    few_pingers = replace(LONG_FLOWS, sources=(1, 5), rates=(600, 3e5))
-    flows, pace = barrage(plan, ICMP, SPOOFED, SPOOFED, BOTNET, pingers, few_pingers, FEW)
+    pingers = replace(_LONG_FLOWS, sources=(1, 20_000), rates=(1000, 1e6))
+    few_pingers = replace(_LONG_FLOWS, sources=(1, 5), rates=(600, 3e5))
+    flows, pace = flood_flows(plan, ICMP, _SPOOFED, _SPOOFED, BOTNET, pingers, few_pingers, FEW)
     rows = flows.inbound
     kind = plan.pick("echo", "echo", "echo", "reply", "unreachable", "unreachable")
     reaction = []
@@ -217,7 +201,7 @@ def icmp_flood(plan: Plan) -> Scene:
     put(rows, destination_port=rows["source_port"], icmp_type=ECHO_REQUEST if kind == "echo" else ECHO_REPLY)
     rows["payload_length"] = plan.pick(56, _sizes(plan, len(flows), UDP_HEADER))
     if kind == "echo" and plan.victim() != "silent":
-        flow = reacting(plan, flows, pace, (200, 1e6))
+        flow = answered_flows(plan, flows, pace, (200, 1e6))
         echo = {"icmp_type": ECHO_REPLY, "payload_length": rows["payload_length"][flow]}
         reaction.append(flows.back(flow, flows.start[flow] + flows.near, **echo))
     return plan.scene([rows, *reaction], pace, "icmp-flood")
@@ -229,7 +213,7 @@ def fragment_flood(plan: Plan) -> Scene:
     room = mtu - plan.ip_header - FRAGMENT_HEADER
     size, kept = min(int(room * plan.scale(1.2, 44)), 65000), plan.pick("all", "all", "all", "later", "one")
     pieces = 1 if kept == "one" else max(1, -(-size // room) - (kept == "later"))
-    flows, pace = barrage(plan, UDP, SPOOFED, BOTNET, LONG_FLOWS, FEW, packets_each=pieces)
+    flows, pace = flood_flows(plan, UDP, _SPOOFED, BOTNET, _LONG_FLOWS, FEW, packets_each=pieces)
     flows.inbound["payload_length"] = room + 64 if kept == "one" else size
     rows = fragmented(flows.inbound, plan.ip_header, plan.rng, mtu)
     if kept != "all":
@@ -240,14 +224,16 @@ def fragment_flood(plan: Plan) -> Scene:
 
 
 def gre_flood(plan: Plan) -> Scene:
-    flows, pace = barrage(plan, GRE, replace(SPOOFED, rates=(1000, 1e6)), replace(BOTNET, rates=(2000, 1e6)))
+    flows, pace = flood_flows(
+        plan, GRE, replace(_SPOOFED, rates=(1000, 1e6)), replace(BOTNET, rates=(2000, 1e6))
+    )
     inner = gre_packets(plan, len(flows), plan.pick(512, 512, plan.count(1, 1400)))
     rows = put(flows.inbound, source_port=0, destination_port=0, **inner.fields(np.arange(len(flows))))
     return plan.scene([rows], pace, "unknown")
 
 
 def protocol_flood(plan: Plan) -> Scene:
-    flows, pace = barrage(plan, 0, SPOOFED, BOTNET, LONG_FLOWS)
+    flows, pace = flood_flows(plan, 0, _SPOOFED, BOTNET, _LONG_FLOWS)
     protocols = plan.rng.choice(_ODD_PROTOCOLS, plan.pick(1, len(flows)))
     rows = put(flows.inbound, source_port=0, destination_port=0, protocol=protocols)
     return plan.scene([put(rows, payload_length=_sizes(plan, len(rows), 0))], pace, "unknown")

@@ -9,19 +9,20 @@ from typing import Any
 import numpy as np
 
 from floodline.scenarios.packets import (
-    DRAFT,
     PORT_UNREACHABLE,
+    SCENE_PACKET,
     UNREACHABLE,
     Halves,
     Numbers,
     Times,
     put,
-    turned,
+    swapped,
 )
 from floodline.scenarios.plan import Plan
 from floodline.traffic.addresses import IPV4_MARK, halves
 from floodline.traffic.record import ICMP, TCP, Rows
 
+_SYSTEM_FIELDS = ("ttl", "syn_window", "syn_options", "window", "options", "first_port", "end_port")
 SYSTEMS = np.array(
     [
         (64, 64240, 20, 502, 12, 32768, 61000),  # Linux
@@ -34,10 +35,7 @@ SYSTEMS = np.array(
         (64, 14600, 20, 913, 12, 32768, 61000),  # embedded Linux
         (255, 5840, 4, 5840, 0, 1024, 65536),  # small devices
     ],
-    [
-        (name, "i4")
-        for name in ("ttl", "syn_window", "syn_options", "window", "options", "first_port", "end_port")
-    ],
+    [(name, "i4") for name in _SYSTEM_FIELDS],
 )
 _SYSTEM_SHARES = np.array([4, 1, 4, 4, 5, 1, 0.2, 0.5, 0.3])
 
@@ -66,7 +64,7 @@ class Flows:
         return put(self.inbound.take(flow), time=time, **fields)
 
     def back(self, flow: Numbers, time: Times, **fields: Any) -> Rows:
-        rows = turned(self.inbound.take(flow))
+        rows = swapped(self.inbound.take(flow))
         own = {"ttl": self.own_system["ttl"], "payload_length": 0, "content_length": 0}
         rows["window"] = self.own_system["window"] * (rows["protocol"] == TCP)
         return put(rows, time=time, **own | fields)
@@ -92,7 +90,7 @@ def connect(
     if peers == 0 or (peers >= count and not skew):
         peers, peer = count, np.arange(count)
     else:
-        peer = plan.favourites(count, peers, skew)
+        peer = plan.zipf_choices(count, peers, skew)
         if peers > count:
             used, peer = np.unique(peer, return_inverse=True)
             peers = len(used)
@@ -100,26 +98,25 @@ def connect(
     shares = np.cumsum(rng.dirichlet(_SYSTEM_SHARES * (0.002 if alike else 1)))
     system = np.searchsorted(shares[:-1], rng.random(peers))
     hops = rng.integers(3) if nearby else rng.integers(4, 14) + rng.integers(plan.count(3, 14), size=peers)
-    usual, spread = (
-        (plan.scale(1e-4, 3e-3), 0.2) if nearby else (plan.scale(0.005, 0.15), rng.uniform(0.2, 0.8))
-    )
+    usual = plan.scale(1e-4, 3e-3) if nearby else plan.scale(0.005, 0.15)
+    spread = 0.2 if nearby else rng.uniform(0.2, 0.8)
     far = np.clip(usual * rng.lognormal(0, spread, peers), 1e-4, 0.35)
 
-    rows = np.zeros(peers, DRAFT)
-    rows["source_high"], rows["source_low"] = outsiders(plan, peers, nearby=nearby)
+    rows = np.zeros(peers, SCENE_PACKET)
+    rows["source_high"], rows["source_low"] = peer_addresses(plan, peers, nearby=nearby)
     put(rows, protocol=protocol, ttl=SYSTEMS["ttl"][system] - hops)
     if protocol == TCP:
         window = np.minimum(SYSTEMS["window"][system] * rng.choice([1, 1, 1.02, 2, 4.1], peers), 65535)
         put(rows, window=window, options_length=SYSTEMS["options"][system])
     rows, system = rows.take(peer), system[peer]
-    rows["destination_high"], rows["destination_low"] = _insiders(plan, starts)
+    rows["destination_high"], rows["destination_low"] = _target_addresses(plan, starts)
     ports = _peer_ports(plan, peer_port, peer, system) if isinstance(peer_port, str) else peer_port
     put(rows, time=starts, source_port=ports, destination_port=port)
     near = plan.scale(2e-5, 4e-4 if nearby or plan.chance(0.8) else 0.02)
     return Flows(rows, system, far[peer], near, SYSTEMS[plan.pick(0, 0, 0, 1, 3, 4)])
 
 
-def outsiders(plan: Plan, count: int, *, nearby: bool = False) -> Halves:
+def peer_addresses(plan: Plan, count: int, *, nearby: bool = False) -> Halves:
     """Unicast addresses: all over the internet, or now and then from a few networks."""
     rng = plan.rng
     networks = 1 if nearby else plan.count(1, 200) if plan.chance(0.15) else count
@@ -136,14 +133,14 @@ def outsiders(plan: Plan, count: int, *, nearby: bool = False) -> Halves:
     return np.zeros(count, np.uint64), low.astype(np.uint64)
 
 
-def _insiders(plan: Plan, times: Times) -> Halves:
+def _target_addresses(plan: Plan, times: Times) -> Halves:
     """An address of the target for each flow."""
     count, bits = len(times), plan.target.max_prefixlen - plan.target.prefixlen
     high, low = (np.full(count, half, np.uint64) for half in halves(plan.target.network_address))
     if bits == 0:
         return high, low
     if plan.hosts:
-        host = plan.favourites(count, plan.hosts, 0.7).astype(np.uint64)
+        host = plan.zipf_choices(count, plan.hosts, 0.7).astype(np.uint64)
         return high, low | (host * 0x9E3779B1 + 10) % (1 << min(bits, 16))
     host = plan.rng.integers(1 << min(bits, 64), size=count, dtype=np.uint64)
     if 0 < (sweep := plan.knobs.get("sweep", 0)) < bits <= 64:

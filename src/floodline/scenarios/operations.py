@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from floodline.scenarios.activities import Activity, Probes, Requests
-from floodline.scenarios.flows import outsiders, syn_fields, unreachable
+from floodline.scenarios.flows import peer_addresses, syn_fields, unreachable
 from floodline.scenarios.packets import (
     ECHO_REPLY,
     ECHO_REQUEST,
@@ -14,13 +14,14 @@ from floodline.scenarios.packets import (
     UDP_HEADER,
     expanded,
     fragmented,
-    join_drafts,
+    in_time_order,
+    join_packets,
     put,
-    turned,
+    sent_to,
+    swapped,
 )
 from floodline.scenarios.plan import Pace, Plan, Span
 from floodline.scenarios.sessions import handshakes
-from floodline.traffic.addresses import within
 from floodline.traffic.record import ACK, FIN, ICMP, PSH, RST, SYN, TCP, UDP, Rows
 
 _FIRST_TRACE_PORT = 33434
@@ -35,13 +36,13 @@ class HealthChecks(Activity):
 
     def packets(self, plan: Plan, pace: Pace) -> list[Rows]:
         ending = plan.pick("reset", "ack-reset", "close")
-        each = {"reset": 2, "ack-reset": 3, "close": 4}[ending]
+        packets_each = {"reset": 2, "ack-reset": 3, "close": 4}[ending]
         period = min(plan.pick(0.1, 0.5, 1, 1, 2, 5), pace.seconds / 2)
-        period = max(period, each / pace.pps) if pace.pps * pace.seconds > each else period
-        checks = max(1, round(pace.pps * period / each))
+        period = max(period, packets_each / pace.pps) if pace.pps * pace.seconds > packets_each else period
+        checks = max(1, round(pace.pps * period / packets_each))
         offsets = plan.rng.random(checks) * period * plan.pick(1, 1, 0.02)  # spread out, or all at once
         starts = np.sort((np.arange(0, pace.seconds, period)[:, None] + offsets).ravel())
-        flows = self._flows(plan, starts, TCP, plan.port(*self.ports), False, plan.sources(*self.peers))
+        flows = self._flows(plan, starts, TCP, outbound=False)
         (syns, answers, acks), opened = handshakes(plan, flows, outbound=False)
         flow, done = np.arange(len(flows)), opened + 5e-5
         if ending != "close":
@@ -64,11 +65,10 @@ class Interruption:
     lasting: Span  # as shares of the scene
 
     def packets(self, plan: Plan, pace: Pace) -> list[Rows]:
-        rows = join_drafts(self.clients.packets(plan, pace))
-        rows = rows.take(np.argsort(rows["time"], kind="stable"))
+        rows = in_time_order(join_packets(self.clients.packets(plan, pace)))
         down = pace.seconds * plan.rng.uniform(0.2, 0.55)
         up = down + pace.seconds * plan.scale(*self.lasting)
-        is_inbound = within(rows["destination_high"], rows["destination_low"], plan.target)
+        is_inbound = sent_to(rows, plan.target)
         ends = rows["source_low"] * 65_537 + rows["source_port"], rows["destination_low"] * 65_537
         key = np.where(is_inbound, ends[0], ends[1] + rows["destination_port"])
         _, firsts, connection = np.unique(key, return_index=True, return_inverse=True)
@@ -83,21 +83,18 @@ class Interruption:
             pause = plan.scale(0.05, 1) if self.refuses else plan.scale(2, 10)
             port = 32768 + (syns["source_port"].astype(np.int64) + 7919 * (turn + 1)) % 28232
             again.append(put(syns.copy(), time=syns["time"] + pause * (turn + 1), source_port=port))
-        syns = join_drafts([syns, *again])
+        syns = join_packets([syns, *again])
         if self.refuses:
-            tries = join_drafts([syns.compress(syns["time"] < up), others])
+            tries = join_packets([syns.compress(syns["time"] < up), others])
             asked = tries.compress(tries["tcp_flags"] & RST == 0)
             flags = np.where(asked["tcp_flags"] == SYN, RST | ACK, RST)
             bare = dict.fromkeys(("window", "options_length", "payload_length", "content_length"), 0)
-            resets = put(turned(asked), time=asked["time"] + 5e-5, tcp_flags=flags, ttl=64, **bare)
+            resets = put(swapped(asked), time=asked["time"] + 5e-5, tcp_flags=flags, ttl=64, **bare)
             return [rows.compress(~is_lost), tries, resets]
         data = others.compress(others["payload_length"] > 0)
-        repeats = join_drafts(
-            [
-                put(packets.copy(), time=packets["time"] + delay)
-                for packets, delays in ((syns, (0, *plan.pick(*_SYN_RETRIES))), (data, _DATA_RETRIES))
-                for delay in delays
-            ]
+        resent = (syns, (0, *plan.pick(*_SYN_RETRIES))), (data, _DATA_RETRIES)
+        repeats = join_packets(
+            [put(sent.copy(), time=sent["time"] + delay) for sent, delays in resent for delay in delays]
         )
         return [rows.compress(~is_lost), others, repeats.compress(repeats["time"] < up)]
 
@@ -110,35 +107,28 @@ class Traces(Activity):
         protocol, outbound = plan.pick(UDP, UDP, ICMP, TCP), plan.chance(self.outbound)
         tries, hops = plan.pick(1, 3, 3), plan.count(5, 20) if outbound else plan.count(1, 16)
         starts = pace.arrivals(tries * hops)
-        flows = self._flows(
-            plan, starts, protocol, plan.port(*self.ports), outbound, plan.sources(*self.peers)
-        )
+        flows = self._flows(plan, starts, protocol, outbound)
         flow, place = expanded(np.full(len(flows), tries * hops))
         times = starts[flow] + place * plan.scale(2e-5, 0.05)
         probes = (flows.back if outbound else flows.towards)(flow, times, ttl=1 + place // tries)
         if protocol == TCP:
             put(probes, tcp_flags=SYN, **syn_fields(flows, flow))
         else:
-            put(
-                probes,
-                payload_length=plan.pick(12, 24, 32, 36, 64),
-                icmp_type=ECHO_REQUEST * (protocol == ICMP),
-            )
+            size = plan.pick(12, 24, 32, 36, 64)
+            put(probes, payload_length=size, icmp_type=ECHO_REQUEST * (protocol == ICMP))
         if protocol == UDP and "port" not in plan.knobs:
-            probes["destination_port"] = (
-                _FIRST_TRACE_PORT + place + tries * plan.count(5, 15) * (not outbound)
-            )
+            earlier_probes = tries * plan.count(5, 15) * (not outbound)
+            probes["destination_port"] = _FIRST_TRACE_PORT + place + earlier_probes
         if protocol != ICMP and plan.chance(0.7):  # a socket for each probe
             probes["source_port"] = plan.rng.integers(32768, 61000, len(flow))
         delay = flows.far[flow] * probes["ttl"] / hops if outbound else flows.near
-        answers = put(turned(probes), time=times + delay, ttl=64)
+        answers = put(swapped(probes), time=times + delay, ttl=64)
         if outbound:
             router = (flows.inbound["source_low"][flow] % 16).astype(np.int64) * (place >= 3 * tries) * hops
-            high, low = (half[router + place // tries] for half in outsiders(plan, 16 * hops))
+            high, low = (half[router + place // tries] for half in peer_addresses(plan, 16 * hops))
             # An error's own source is the router, so the packet that it quotes is taken to have gone there.
-            errors = unreachable(
-                plan, put(answers, source_high=high, source_low=low), probes["payload_length"]
-            )
+            put(answers, source_high=high, source_low=low)
+            errors = unreachable(plan, answers, probes["payload_length"])
             answers = put(errors, icmp_type=TIME_EXCEEDED, icmp_code=0, ttl=255 - place // tries)
         elif protocol == UDP:
             answers = unreachable(plan, answers, probes["payload_length"])
@@ -170,26 +160,25 @@ class ThroughputTest(Activity):
 
     def packets(self, plan: Plan, pace: Pace) -> list[Rows]:
         port, outbound, one = plan.port(*self.ports), plan.chance(self.outbound), np.zeros(1, np.int64)
-        control = self._flows(plan, np.zeros(1), TCP, port, outbound, 1)
+        control = self._flows(plan, np.zeros(1), TCP, outbound, port, peers=1)
         parts, opened = handshakes(plan, control, outbound=outbound)
         client, server = (control.back, control.towards) if outbound else (control.towards, control.back)
         turn = min(float(control.far[0]) + control.near, pace.seconds / 40)
         begin, end = min(float(opened[0]), pace.seconds / 5) + 6 * turn, pace.seconds - 6 * turn
-        said = [(client, 37), (server, 1), (client, 130), (server, 1), (server, 2)]
-        said += [(client, 1), (server, 1), (client, 290), (server, 290), (client, 1)]
+        messages = [(client, 37), (server, 1), (client, 130), (server, 1), (server, 2)]
+        messages += [(client, 1), (server, 1), (client, 290), (server, 290), (client, 1)]
         times = [*(begin + turn * np.arange(-6, -1)), *(end + turn * np.arange(5))]
-        for (send, size), time in zip(said, times, strict=True):
+        for (send, size), time in zip(messages, times, strict=True):
             parts.append(send(one, one + time, tcp_flags=PSH | ACK, payload_length=size))
             parts.append((server if send == client else client)(one, one + time + turn / 2, tcp_flags=ACK))
 
         streams = np.arange(plan.pick(1, 1, 1, plan.count(2, 16)))
         sockets = put(control.inbound.take(streams * 0), protocol=UDP, window=0, options_length=0)
-        sockets["destination_port" if outbound else "source_port"] = plan.rng.integers(
-            32768, 61000, len(streams)
-        )
+        client_port = "destination_port" if outbound else "source_port"
+        sockets[client_port] = plan.rng.integers(32768, 61000, len(streams))
         for is_client, time in ((True, begin - 2 * turn), (False, begin - turn)):
             greeting = put(sockets.copy(), time=time, payload_length=4)
-            parts.append(greeting if is_client != outbound else put(turned(greeting), ttl=64))
+            parts.append(greeting if is_client != outbound else put(swapped(greeting), ttl=64))
         most = MTU - plan.ip_header - UDP_HEADER
         size = plan.pick(plan.count(16, 200), plan.count(16, most), plan.count(16, most), most - 24, 8192)
         count = max(1, int(pace.pps * (end - begin) / -(-size // most)))

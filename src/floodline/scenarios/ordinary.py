@@ -16,7 +16,7 @@ _SOCKET = ("one-each",)
 _FULL, _QUIC_FULL, _WIREGUARD_FULL = (1460, 1460), (1200, 1400), (1392, 1452)
 _GROUPS = {4: ip_network("233.252.0.0/29"), 6: ip_network("ff3e::db8:0:0/125")}
 
-PAGES = Requests(
+_PAGES = Requests(
     peers=(10, 3000),
     visits=(0.3, 8),
     ports=(443, 443, 443, 80, 80, 8080),
@@ -26,10 +26,10 @@ PAGES = Requests(
     turns=(1, 12),
     skew=(0.1, 0.7),
 )
-API_CALLS = replace(PAGES, ask=(150, 2000), reply=(100, 2000), turns=(1, 4), variety=(0.1, 0.8))
-POLLING = replace(API_CALLS, turns=None, visits=None, peers=(10, 100_000), period=(0.4, 10), skew=_EVEN)
-BROWSING = replace(PAGES, visits=None, outbound=1, skew=(0.6, 1.2))
-BACKEND = Requests(
+_API_CALLS = replace(_PAGES, ask=(150, 2000), reply=(100, 2000), turns=(1, 4), variety=(0.1, 0.8))
+_POLLING = replace(_API_CALLS, turns=None, visits=None, peers=(10, 100_000), period=(0.4, 10), skew=_EVEN)
+_BROWSING = replace(_PAGES, visits=None, outbound=1, skew=(0.6, 1.2))
+_BACKEND = Requests(
     peers=(1, 8),
     ports=(80, 80, 443, 8080, 8000, 3000, 3306, 5432, 6379, 9200),
     ask=(40, 1500),
@@ -42,8 +42,8 @@ BACKEND = Requests(
     outbound=0.15,
     skew=_EVEN,
 )
-POOL = replace(BACKEND, turns=None, period=(0.004, 0.5))
-KEEP_ALIVES = Requests(
+_POOL = replace(_BACKEND, turns=None, period=(0.004, 0.5))
+_KEEP_ALIVES = Requests(
     peers=(200, 100_000),
     ports=(1883, 1883, 8883, 443, 5222, 5223, 993),
     ask=(2, 200),
@@ -53,11 +53,11 @@ KEEP_ALIVES = Requests(
     nearby=0.3,
     skew=_EVEN,
 )
-PUBLISHES = replace(
-    KEEP_ALIVES, ask=(15, 400), reply=(0, 0), period=(0.5, 30), ports=(1883, 1883, 8883, 6514)
+_PUBLISHES = replace(
+    _KEEP_ALIVES, ask=(15, 400), reply=(0, 0), period=(0.5, 30), ports=(1883, 1883, 8883, 6514)
 )
 
-TCP_IN = Streams(
+_TCP_IN = Streams(
     peers=(1, 16),
     ports=(443, 443, 80, 22, 445, 5201),
     sizes=_FULL,
@@ -65,15 +65,23 @@ TCP_IN = Streams(
     protocol=TCP,
     nearby=0.25,
 )
-QUIC_IN = replace(TCP_IN, protocol=UDP, ports=(443,), sizes=_QUIC_FULL, returned=(30, 60), ratio=(0.03, 0.5))
-WIREGUARD_IN = replace(QUIC_IN, ports=(51820, 0), sizes=_WIREGUARD_FULL, returned=(80, 112), ratio=(0.1, 0.6))
-BULK_IN = (TCP_IN, TCP_IN, QUIC_IN, WIREGUARD_IN)
-BULK_OUT = tuple(replace(bulk, sizes=bulk.returned, returned=bulk.sizes, ratio=(1.5, 4)) for bulk in BULK_IN)
-VIEWERS = replace(BULK_OUT[0], peers=(10, 5000), ports=(443, 443, 80, 1935), rate=(30, 1000), nearby=0)
-QUIC_PAGES = replace(QUIC_IN, peers=(1, 5000), sizes=(40, 1350), outbound=1, nearby=0, rate=(10, 500))
-QUIC_VISITS = replace(QUIC_PAGES, sizes=(30, 300), returned=_QUIC_FULL, ratio=(1, 3), outbound=0, skew=_EVEN)
+_QUIC_IN = replace(
+    _TCP_IN, protocol=UDP, ports=(443,), sizes=_QUIC_FULL, returned=(30, 60), ratio=(0.03, 0.5)
+)
+_WIREGUARD_IN = replace(
+    _QUIC_IN, ports=(51820, 0), sizes=_WIREGUARD_FULL, returned=(80, 112), ratio=(0.1, 0.6)
+)
+_BULK_IN = (_TCP_IN, _TCP_IN, _QUIC_IN, _WIREGUARD_IN)
+_BULK_OUT = tuple(
+    replace(bulk, sizes=bulk.returned, returned=bulk.sizes, ratio=(1.5, 4)) for bulk in _BULK_IN
+)
+_VIEWERS = replace(_BULK_OUT[0], peers=(10, 5000), ports=(443, 443, 80, 1935), rate=(30, 1000), nearby=0)
+_QUIC_PAGES = replace(_QUIC_IN, peers=(1, 5000), sizes=(40, 1350), outbound=1, nearby=0, rate=(10, 500))
+_QUIC_VISITS = replace(
+    _QUIC_PAGES, sizes=(30, 300), returned=_QUIC_FULL, ratio=(1, 3), outbound=0, skew=_EVEN
+)
 
-DNS_SERVED = Queries(
+_DNS_SERVED = Queries(
     peers=(30, 100_000),
     ports=(53,),
     reply=(70, 500),
@@ -81,20 +89,20 @@ DNS_SERVED = Queries(
     domains=(1, 40),
     client_ports=("random", "ephemeral"),
 )
-DNS_RECURSIVE = replace(DNS_SERVED, peers=(3, 20_000), domains=(100, 5000), nearby=0.5)
-DNS_DELEGATED = replace(DNS_SERVED, peers=(300, 100_000), domains=(5000, 50_000), names=(5000, 50_000))
-DNS_ASKED = replace(DNS_RECURSIVE, peers=(20, 20_000), outbound=1, nearby=0, failing=(0.003, 0.1))
-DNS_FORWARDED = replace(DNS_ASKED, peers=(1, 4), nearby=0.4)
-NTP = Queries(
+_DNS_RECURSIVE = replace(_DNS_SERVED, peers=(3, 20_000), domains=(100, 5000), nearby=0.5)
+_DNS_DELEGATED = replace(_DNS_SERVED, peers=(300, 100_000), domains=(5000, 50_000), names=(5000, 50_000))
+_DNS_ASKED = replace(_DNS_RECURSIVE, peers=(20, 20_000), outbound=1, nearby=0, failing=(0.003, 0.1))
+_DNS_FORWARDED = replace(_DNS_ASKED, peers=(1, 4), nearby=0.4)
+_NTP = Queries(
     peers=(500, 500_000),
     ports=(123,),
     ask=(48, 48),
     reply=(48, 48),
     client_ports=("ephemeral", "ephemeral", "random", 123),
     skew=(0.1, 0.8),
-    each=1,
+    peer_pps=1,
 )
-SNMP_POLLS = Queries(
+_SNMP_POLLS = Queries(
     peers=(5, 3000),
     ports=(161,),
     ask=(40, 120),
@@ -104,9 +112,9 @@ SNMP_POLLS = Queries(
     nearby=0.8,
     skew=_EVEN,
     fastest=2000,
-    each=50,
+    peer_pps=50,
 )
-PINGS = Queries(
+_PINGS = Queries(
     peers=(1, 2000),
     ask=(32, 64),
     reply=(32, 64),
@@ -116,9 +124,9 @@ PINGS = Queries(
     client_ports=_SOCKET,
     skew=_EVEN,
     fastest=1000,
-    each=2,
+    peer_pps=2,
 )
-DHT = Queries(
+_DHT = Queries(
     peers=(500, 50_000),
     ports=(6881, 51413, 0),
     ask=(60, 110),
@@ -129,7 +137,7 @@ DHT = Queries(
     skew=(0.1, 0.5),
     fastest=1500,
 )
-IKE = Queries(
+_IKE = Queries(
     peers=(5, 2000),
     ports=(500,),
     ask=(80, 700),
@@ -137,11 +145,11 @@ IKE = Queries(
     sizing=VARIED,
     client_ports=(500, "one-each"),
     fastest=500,
-    each=20,
+    peer_pps=20,
 )
-SIP = replace(IKE, ports=(5060,), ask=(400, 1100), reply=(300, 900), client_ports=(5060, "one-each"))
+_SIP = replace(_IKE, ports=(5060,), ask=(400, 1100), reply=(300, 900), client_ports=(5060, "one-each"))
 
-PLAYERS = Streams(
+_PLAYERS = Streams(
     peers=(2, 5000),
     ports=(27015, 7777, 3074, 19132, 0),
     sizes=(20, 200),
@@ -150,11 +158,11 @@ PLAYERS = Streams(
     rate=(20, 128),
     skew=_EVEN,
 )
-SERVER_BROWSERS = replace(
-    DHT, ports=(27015,), ask=(25, 29), reply=(90, 300), failing=(0.001, 0.05), outbound=0
+_SERVER_BROWSERS = replace(
+    _DHT, ports=(27015,), ask=(25, 29), reply=(90, 300), failing=(0.001, 0.05), outbound=0
 )
-VOICE = replace(
-    PLAYERS,
+_VOICE = replace(
+    _PLAYERS,
     ports=(0, 3478),
     peers=(1, 5000),
     sizes=(60, 172),
@@ -162,8 +170,8 @@ VOICE = replace(
     ratio=(1, 1),
     rate=(50, 50),
 )
-VIDEO = replace(
-    VOICE,
+_VIDEO = replace(
+    _VOICE,
     sizes=(200, 1200),
     returned=(60, 1200),
     sizing=PACKED,
@@ -171,16 +179,16 @@ VIDEO = replace(
     rate=(100, 600),
     outbound=0.5,
 )
-MEDIA = Streams(
+_MEDIA = Streams(
     peers=(1, 30), ports=(5004, 1234, 0), sizes=(1316, 1328), rate=(300, 3000), nearby=0.6, skew=_EVEN
 )
-CAMERAS = replace(MEDIA, peers=(1, 60), sizes=(160, 1400), sizing=PACKED, rate=(50, 800))
-SYSLOG = Streams(peers=(2, 500), ports=(514, 514, 8125, 162), sizes=(70, 700), sizing=VARIED, nearby=0.7)
-FLOW_EXPORTS = replace(
-    SYSLOG, peers=(1, 40), ports=(2055, 4739, 6343, 9995), sizes=(300, 1464), sizing=PACKED
+_CAMERAS = replace(_MEDIA, peers=(1, 60), sizes=(160, 1400), sizing=PACKED, rate=(50, 800))
+_SYSLOG = Streams(peers=(2, 500), ports=(514, 514, 8125, 162), sizes=(70, 700), sizing=VARIED, nearby=0.7)
+_FLOW_EXPORTS = replace(
+    _SYSLOG, peers=(1, 40), ports=(2055, 4739, 6343, 9995), sizes=(300, 1464), sizing=PACKED
 )
 # Scripts open a socket for each message, and nothing comes back.
-METRICS = Queries(
+_METRICS = Queries(
     peers=(1, 100),
     ports=(8125, 514, 12201),
     ask=(20, 400),
@@ -190,7 +198,7 @@ METRICS = Queries(
     nearby=0.8,
     fastest=1000,
 )
-SWARM = Streams(
+_SWARM = Streams(
     peers=(5, 300),
     ports=(6881, 51413, 0),
     sizes=(20, 1438),
@@ -199,7 +207,7 @@ SWARM = Streams(
     ratio=(0.3, 1.2),
     outbound=0.5,
 )
-TUNNEL = Streams(
+_TUNNEL = Streams(
     peers=(1, 300),
     ports=(4500, 1194, 51820),
     sizes=(80, 1440),
@@ -207,19 +215,19 @@ TUNNEL = Streams(
     sizing=PACKED,
     ratio=(0.3, 1.5),
 )
-TUNNELS = (
-    TUNNEL,
-    replace(TUNNEL, sizes=(80, 1560), returned=(80, 1560), fragments=True),
+_TUNNELS = (
+    _TUNNEL,
+    replace(_TUNNEL, sizes=(80, 1560), returned=(80, 1560), fragments=True),
     replace(
-        TUNNEL, peers=(1, 8), ports=(4500, 1194, 1194, 3389, 3478, 1701), outbound=1, client_ports=_SOCKET
+        _TUNNEL, peers=(1, 8), ports=(4500, 1194, 1194, 3389, 3478, 1701), outbound=1, client_ports=_SOCKET
     ),
-    replace(TUNNEL, client_ports=(4500,), ports=(4500,)),
-    replace(TUNNEL, protocol=_ESP),
-    replace(TUNNEL, protocol=GRE, peers=(1, 8)),
-    replace(TUNNEL, peers=(1, 8), ports=(53, 443), fastest=1000),  # on ports that firewalls leave open
+    replace(_TUNNEL, client_ports=(4500,), ports=(4500,)),
+    replace(_TUNNEL, protocol=_ESP),
+    replace(_TUNNEL, protocol=GRE, peers=(1, 8)),
+    replace(_TUNNEL, peers=(1, 8), ports=(53, 443), fastest=1000),  # on ports that firewalls leave open
 )
 
-SCAN = Probes(
+_SCAN = Probes(
     peers=(1, 1),
     kinds=("syn", "syn", "syn", "connect", "connect", "udp", "odd"),
     spread="all",
@@ -227,10 +235,10 @@ SCAN = Probes(
     client_ports=_SOCKET,
     nearby=0.4,
 )
-SWEEP = replace(SCAN, kinds=(*SCAN.kinds, "ping"), spread="one", ports=(22, 23, 80, 443, 445, 3389))
-RADIATION = Probes(peers=(50, 5000), kinds=("syn", "connect"), spread="wanted", fastest=30)
-STRAY = replace(RADIATION, kinds=("udp", "udp", "ping", "odd"), fastest=10)
-RETRIES = Probes(
+_SWEEP = replace(_SCAN, kinds=(*_SCAN.kinds, "ping"), spread="one", ports=(22, 23, 80, 443, 445, 3389))
+_RADIATION = Probes(peers=(50, 5000), kinds=("syn", "connect"), spread="wanted", fastest=30)
+_STRAY = replace(_RADIATION, kinds=("udp", "udp", "ping", "odd"), fastest=10)
+_RETRIES = Probes(
     peers=(1, 100),
     kinds=("connect", "connect", "udp"),
     spread="one",
@@ -238,25 +246,20 @@ RETRIES = Probes(
     ports=(80, 443, 3306, 0),
     nearby=0.5,
 )
-FAST_SCAN = FastScan(
+_FAST_SCAN = FastScan(
     peers=(1, 1),
-    kinds=SCAN.kinds,
+    kinds=_SCAN.kinds,
     spread="all",
     client_ports=_SOCKET,
     nearby=0.5,
     probes=(1000, 10_000),
     seconds=(0.04, 1),
 )
-CHECKS = HealthChecks(peers=(1, 16), ports=(*BACKEND.ports, 22, 25), nearby=0.7, skew=_EVEN)
-TRACES = Traces(peers=(1, 300), ports=(80, 443), outbound=0.3, skew=_EVEN)
-IPERF = ThroughputTest(peers=(1, 1), ports=(5201, 5201, 5201, 5001, 0), outbound=0.25, nearby=0.5)
-_CLIENTS = (
-    PAGES,
-    API_CALLS,
-    API_CALLS,
-    replace(BACKEND, outbound=0),
-    replace(BACKEND, outbound=0, turns=(2, 50)),
-)
+_CHECKS = HealthChecks(peers=(1, 16), ports=(*_BACKEND.ports, 22, 25), nearby=0.7, skew=_EVEN)
+_TRACES = Traces(peers=(1, 300), ports=(80, 443), outbound=0.3, skew=_EVEN)
+_IPERF = ThroughputTest(peers=(1, 1), ports=(5201, 5201, 5201, 5001, 0), outbound=0.25, nearby=0.5)
+_INBOUND_BACKEND = replace(_BACKEND, outbound=0)
+_CLIENTS = (_PAGES, _API_CALLS, _API_CALLS, _INBOUND_BACKEND, replace(_INBOUND_BACKEND, turns=(2, 50)))
 
 
 @dataclass(frozen=True, slots=True)
@@ -287,111 +290,109 @@ class Ordinary:
         return plan.scene(parts, pace)
 
 
-_CROWD, _NOBODY_STANDS_OUT = (1000, 500_000), (0, 0.6)
-_NOISE = (RADIATION, STRAY)
-_AS_CLIENT = (replace(bulk, outbound=0.8) for bulk in BULK_IN)
+_CROWDS = tuple(replace(visit, peers=(1000, 500_000), skew=(0, 0.6)) for visit in (_PAGES, _API_CALLS))
+_NOISE = (_RADIATION, _STRAY)
+_AS_CLIENT = tuple(replace(bulk, outbound=0.8) for bulk in _BULK_IN)
 
 ORDINARY = {
     "web-server": Ordinary(
         "Visitors to a web site or an API",
         (20, 2e5),
-        (PAGES, PAGES, PAGES, API_CALLS, POLLING),
-        (QUIC_VISITS, DNS_FORWARDED, *_NOISE),
+        (_PAGES, _PAGES, _PAGES, _API_CALLS, _POLLING),
+        (_QUIC_VISITS, _DNS_FORWARDED, *_NOISE),
         cost=3,
     ),
     "flash-crowd": Ordinary(
-        "Many new visitors at once",
-        (1000, 1e5),
-        (
-            replace(PAGES, peers=_CROWD, skew=_NOBODY_STANDS_OUT),
-            replace(API_CALLS, peers=_CROWD, skew=_NOBODY_STANDS_OUT),
-        ),
-        _NOISE,
-        openings=("surge", "surge", "cold"),
+        "Many new visitors at once", (1000, 1e5), _CROWDS, _NOISE, openings=("surge", "surge", "cold")
     ),
     "proxy-backend": Ordinary(
         "A few clients with many served requests: load balancers, load tests, pools",
         (20, 1e5),
-        (BACKEND, BACKEND, replace(BACKEND, turns=(2, 200)), POOL),
-        (BACKEND,),
+        (_BACKEND, _BACKEND, replace(_BACKEND, turns=(2, 200)), _POOL),
+        (_BACKEND,),
         cost=2.5,
     ),
     "download": Ordinary(
-        "Fast TCP, QUIC or WireGuard flows to the target",
-        (300, 5e5),
-        (*_AS_CLIENT,),
-        (DNS_FORWARDED,),
-        cost=1.5,
+        "Fast TCP, QUIC or WireGuard flows to the target", (300, 5e5), _AS_CLIENT, (_DNS_FORWARDED,), cost=1.5
     ),
     "upload": Ordinary(
         "Fast flows from the target, which gets their acknowledgements",
         (200, 2e5),
-        tuple(replace(bulk, outbound=0.5) for bulk in BULK_OUT),
+        tuple(replace(bulk, outbound=0.5) for bulk in _BULK_OUT),
         cost=4,
     ),
     "video-server": Ordinary(
-        "Many long flows from the target, which gets their acknowledgements", (500, 2e5), (VIEWERS,), cost=4
+        "Many long flows from the target, which gets their acknowledgements", (500, 2e5), (_VIEWERS,), cost=4
     ),
     "dns-server": Ordinary(
         "An authoritative or recursive name server",
         (20, 3e5),
-        (DNS_SERVED, DNS_RECURSIVE),
-        (DNS_ASKED, *_NOISE),
+        (_DNS_SERVED, _DNS_RECURSIVE),
+        (_DNS_ASKED, *_NOISE),
     ),
-    "tld-server": Ordinary("A registry's name server, where few names repeat", (200, 3e5), (DNS_DELEGATED,)),
+    "tld-server": Ordinary("A registry's name server, where few names repeat", (200, 3e5), (_DNS_DELEGATED,)),
     "dns-resolver": Ordinary(
         "Answers that the target asked for, a few of them large",
         (10, 1e5),
-        (DNS_ASKED, DNS_FORWARDED),
+        (_DNS_ASKED, _DNS_FORWARDED),
         _NOISE,
     ),
-    "ntp-server": Ordinary("A public time server", (20, 2e5), (NTP,), _NOISE),
+    "ntp-server": Ordinary("A public time server", (20, 2e5), (_NTP,), _NOISE),
     "nat-pool": Ordinary(
         "Many clients behind one address or a prefix",
         (50, 3e5),
-        (BROWSING,),
-        (QUIC_PAGES, replace(TCP_IN, outbound=1), DNS_FORWARDED, DHT, replace(VIDEO, outbound=1), *_NOISE),
+        (_BROWSING,),
+        (
+            _QUIC_PAGES,
+            replace(_TCP_IN, outbound=1),
+            _DNS_FORWARDED,
+            _DHT,
+            replace(_VIDEO, outbound=1),
+            *_NOISE,
+        ),
         side_share=(0.02, 0.8),
         host_bits=(3, 8),
     ),
     "game-server": Ordinary(
-        "Players sending small, regular packets", (100, 2e5), (PLAYERS,), (SERVER_BROWSERS,)
+        "Players sending small, regular packets", (100, 2e5), (_PLAYERS,), (_SERVER_BROWSERS,)
     ),
-    "calls": Ordinary("Voice and video calls", (50, 2e5), (VOICE, VIDEO), (SIP, VOICE)),
-    "one-way-media": Ordinary("RTP streams that nobody answers", (50, 30_000), (MEDIA, CAMERAS), cost=1),
+    "calls": Ordinary("Voice and video calls", (50, 2e5), (_VOICE, _VIDEO), (_SIP, _VOICE)),
+    "one-way-media": Ordinary("RTP streams that nobody answers", (50, 30_000), (_MEDIA, _CAMERAS), cost=1),
     "telemetry": Ordinary(
         "Syslog, traps, metrics, flow exports and SNMP polling",
         (10, 10_000),
-        (SYSLOG, SYSLOG, METRICS, FLOW_EXPORTS, SNMP_POLLS, SNMP_POLLS),
-        (SYSLOG, SNMP_POLLS, PINGS),
+        (_SYSLOG, _SYSLOG, _METRICS, _FLOW_EXPORTS, _SNMP_POLLS, _SNMP_POLLS),
+        (_SYSLOG, _SNMP_POLLS, _PINGS),
         cost=1.5,
     ),
     "vpn-gateway": Ordinary(
-        "IKE, ESP, NAT-T and GRE, with some fragments", (100, 3e5), TUNNELS, (IKE, TUNNEL)
+        "IKE, ESP, NAT-T and GRE, with some fragments", (100, 3e5), _TUNNELS, (_IKE, _TUNNEL)
     ),
     "iot-broker": Ordinary(
         "Idle connections with keep-alives or unanswered publishes",
         (10, 1000),
-        (KEEP_ALIVES, PUBLISHES),
-        (PUBLISHES,),
+        (_KEEP_ALIVES, _PUBLISHES),
+        (_PUBLISHES,),
         cost=3,
     ),
     "p2p": Ordinary(
         "File sharing, with peers that have gone",
         (50, 50_000),
-        (SWARM, replace(SWARM, protocol=TCP, sizes=(0, 1460), returned=(0, 1460))),
-        (DHT, RETRIES),
+        (_SWARM, replace(_SWARM, protocol=TCP, sizes=(0, 1460), returned=(0, 1460))),
+        (_DHT, _RETRIES),
         side_share=(0.02, 0.3),
     ),
     "multicast-video": Ordinary(
-        "Television to multicast groups", (300, 2e5), (MEDIA,), cost=1, multicast=True
+        "Television to multicast groups", (300, 2e5), (_MEDIA,), cost=1, multicast=True
     ),
-    "ping-monitoring": Ordinary("Echo requests, answered", (2, 1000), (PINGS,)),
-    "port-scan": Ordinary("One scanner trying every port", (20, 3000), (SCAN,), openings=("cold", "running")),
+    "ping-monitoring": Ordinary("Echo requests, answered", (2, 1000), (_PINGS,)),
+    "port-scan": Ordinary(
+        "One scanner trying every port", (20, 3000), (_SCAN,), openings=("cold", "running")
+    ),
     "host-scan": Ordinary(
         "One scanner trying one port on every host",
         (20, 3000),
-        (SWEEP,),
+        (_SWEEP,),
         openings=("cold", "running"),
         host_bits=(8, 8),
         hosts=(0, 0),
@@ -399,13 +400,13 @@ ORDINARY = {
     "background-radiation": Ordinary(
         "Stray probes from all over the internet",
         (1, 40),
-        (RADIATION,),
-        (STRAY,),
+        (_RADIATION,),
+        (_STRAY,),
         (0.1, 0.6),
         host_bits=(4, 8),
     ),
-    "dead-service": Ordinary("Clients retrying a service that is down", (2, 100), (RETRIES,)),
-    "health-checks": Ordinary("A few balancers that connect and hang up", (2, 3000), (CHECKS,), cost=1.5),
+    "dead-service": Ordinary("Clients retrying a service that is down", (2, 100), (_RETRIES,)),
+    "health-checks": Ordinary("A few balancers that connect and hang up", (2, 3000), (_CHECKS,), cost=1.5),
     "server-restart": Ordinary(
         "A server that resets its clients for a while",
         (50, 50_000),
@@ -420,14 +421,14 @@ ORDINARY = {
         cost=3,
         openings=("running",),
     ),
-    "traceroutes": Ordinary("UDP, ICMP or TCP probes with small TTLs", (3, 1000), (TRACES,)),
+    "traceroutes": Ordinary("UDP, ICMP or TCP probes with small TTLs", (3, 1000), (_TRACES,)),
     "fast-scan": Ordinary(
-        "Thousands of ports in under a second", (1000, 3000), (FAST_SCAN,), openings=("cold",)
+        "Thousands of ports in under a second", (1000, 3000), (_FAST_SCAN,), openings=("cold",)
     ),
     "udp-test": Ordinary(
         "An iperf test of any packet size, with its control connection",
         (100, 3e5),
-        (IPERF,),
+        (_IPERF,),
         cost=1.05,
         openings=("cold",),
     ),

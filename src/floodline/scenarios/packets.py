@@ -1,4 +1,4 @@
-"""A packet before it is written, and what can be done to many at once."""
+"""A simulated packet as a row of header fields, and operations on arrays of such rows."""
 
 from collections.abc import Sequence
 from typing import Any, TypeAlias
@@ -6,8 +6,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from floodline.traffic.addresses import IPV4_MARK
-from floodline.traffic.record import ICMP, ICMPV6, UDP, Rows
+from floodline.traffic.addresses import IPV4_MARK, Network, within
+from floodline.traffic.record import ICMP, ICMPV6, UDP, Rows, joined
 
 Times: TypeAlias = NDArray[np.float64]
 Numbers: TypeAlias = NDArray[np.int64]
@@ -23,10 +23,10 @@ PORT_UNREACHABLE = 3
 MORE_FRAGMENTS, FRAGMENT_OFFSET = 0x2000, 0x1FFF
 
 TUNNELS = ("vlan", "qinq", "mpls", "gre", "vxlan")
-VLAN, QINQ, MPLS, IN_GRE, VXLAN = range(1, len(TUNNELS) + 1)
+VLAN, QINQ, IN_MPLS, IN_GRE, VXLAN = range(1, len(TUNNELS) + 1)
 
 # Fields that the traffic record has too mean the same here. Lengths and checksums follow from the rest.
-DRAFT = np.dtype(
+SCENE_PACKET = np.dtype(
     [
         ("time", "f8"),  # seconds since the scene began
         ("source_high", "u8"),
@@ -73,13 +73,19 @@ def put(rows: Rows, **fields: Any) -> Rows:
     return rows
 
 
-def join_drafts(parts: Sequence[Rows]) -> Rows:
-    # Plain bytes are copied whole, records field by field.
-    plain = np.dtype((np.void, DRAFT.itemsize))
-    return np.concatenate([np.empty(0, plain), *(part.view(plain) for part in parts)]).view(DRAFT)
+def join_packets(parts: Sequence[Rows]) -> Rows:
+    return joined([np.zeros(0, SCENE_PACKET), *parts])
 
 
-def turned(rows: Rows) -> Rows:
+def in_time_order(rows: Rows) -> Rows:
+    return rows.take(np.argsort(rows["time"], kind="stable"))
+
+
+def sent_to(rows: Rows, target: Network) -> NDArray[np.bool_]:
+    return within(rows["destination_high"], rows["destination_low"], target)
+
+
+def swapped(rows: Rows) -> Rows:
     """Copies that go the other way."""
     back = rows.take(np.arange(len(rows)))
     for part in ("high", "low", "port"):
@@ -117,7 +123,7 @@ def fragmented(rows: Rows, header: int, rng: np.random.Generator, mtu: int = MTU
         fragment_field=place * room // 8 + (left > room) * MORE_FRAGMENTS,
         datagram_length=left * first,
     )
-    return join_drafts([rows.compress(~large), pieces])
+    return join_packets([rows.compress(~large), pieces])
 
 
 def match_icmp_to_family(rows: Rows, *, ipv6: bool) -> None:

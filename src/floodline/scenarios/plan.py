@@ -1,4 +1,4 @@
-"""What a generator works from: the user's knobs, chance for the rest, and the rate over time."""
+"""What a generator works from: the caller's knobs, random draws for the rest, and the rate over time."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -12,11 +12,12 @@ from floodline.scenarios.packets import (
     IPV6_HEADER,
     Numbers,
     Times,
-    join_drafts,
+    join_packets,
     match_icmp_to_family,
+    sent_to,
 )
 from floodline.scenarios.scene import Label, Scene, check_size
-from floodline.traffic.addresses import Network, within
+from floodline.traffic.addresses import Network
 from floodline.traffic.record import Bytes, Rows
 
 Span: TypeAlias = tuple[float, float]  # the lowest and highest value of something drawn
@@ -27,7 +28,7 @@ SHAPES = ("steady", "bursty", "pulsed")
 VICTIMS = ("answers", "refuses", "silent")
 OPENINGS = ("cold", "running", "surge")
 
-STEPS = 2048
+PACE_STEPS = 2048
 
 
 class Knobs(TypedDict, total=False):
@@ -68,7 +69,7 @@ class Pace:
     def at(self, progress: Times) -> Times:
         """When a share of all the packets has been sent."""
         sent = np.concatenate([[0], np.cumsum(self.level)])
-        return np.asarray(np.interp(progress * sent[-1], sent, np.linspace(0, self.seconds, STEPS + 1)))
+        return np.asarray(np.interp(progress * sent[-1], sent, np.linspace(0, self.seconds, PACE_STEPS + 1)))
 
     def arrivals(self, packets_each: float = 1, lasting: float = 0) -> Times:
         """The times of independent events. Those `lasting` a while may have begun before a running scene."""
@@ -81,13 +82,13 @@ class Pace:
         earlier = round(self.pps * self.level[0] * lasting / packets_each)
         return np.concatenate([np.sort(self.rng.uniform(-lasting, 0, earlier)), times])
 
-    def joinings(self, count: int, lasting: float) -> Times:
+    def start_times(self, count: int, lasting: float) -> Times:
         """When each of `count` steady members starts, for their number to follow the rate."""
         reached = np.maximum.accumulate(self.level)
         step = np.searchsorted(reached, reached[-1] * (np.arange(count) + self.rng.random(count)) / count)
         jitter = self.rng.random(count)
         step[0] = jitter[0] = 0
-        starts = (step + jitter) * self.seconds / STEPS + jitter * lasting / 2
+        starts = (step + jitter) * self.seconds / PACE_STEPS + jitter * lasting / 2
         return np.where((step == 0) & self.running, -lasting * (1 + jitter), starts)
 
 
@@ -140,7 +141,7 @@ class Plan:
     def victim(self) -> str:
         return self.knobs.get("victim", self.pick(*VICTIMS))
 
-    def favourites(self, count: int, among: int, skew: float) -> Numbers:
+    def zipf_choices(self, count: int, among: int, skew: float) -> Numbers:
         """`count` choices among a number of things, by Zipf's law. With no skew, all are as likely."""
         if skew == 0 or among == 1:
             return self.rng.integers(among, size=count)
@@ -164,61 +165,58 @@ class Plan:
 
     def attack_pace(self, rates: Span, cost: float = 1.2, lengths: Span = (5, 25)) -> Pace:
         pps, seconds = self.extent(rates, cost, lengths)
-        shape = self.knobs.get(
-            "shape", self.pick(*["steady"] * 4, "bursty", "bursty", SHAPES[2 * (seconds > 5)])
-        )
+        shapes = *["steady"] * 4, "bursty", "bursty", "pulsed" if seconds > 5 else "steady"
+        shape = self.knobs.get("shape", self.pick(*shapes))
         ramp = self.knobs.get("ramp", seconds * self.pick(0, 0, self.scale(0.01, 0.2), self.scale(0.1, 0.8)))
-        time = (np.arange(STEPS) + 0.5) * seconds / STEPS
-        level = self._rise(time, ramp, 0.05) * self._wobble(seconds, self.scale(0.3, 1) * (shape == "bursty"))
+        time = (np.arange(PACE_STEPS) + 0.5) * seconds / PACE_STEPS
+        level = self._rise(time, ramp, 0.05) * self._noise(seconds, self.scale(0.3, 1) * (shape == "bursty"))
         count, duty = (self.count(2, 4), self.rng.uniform(0.25, 0.6)) if shape == "pulsed" else (1, 1)
         period = seconds / (count - 1 + duty)
         pulses = tuple((pulse * period, (pulse + duty) * period) for pulse in range(count))
-        return Pace(
-            self.rng, pps, seconds, level * (time % period <= duty * period), pulses, one_in=self.one_in
-        )
+        level *= time % period <= duty * period
+        return Pace(self.rng, pps, seconds, level, pulses, one_in=self.one_in)
 
     def ordinary_pace(self, rates: Span, cost: float, openings: Sequence[str]) -> Pace:
         pps, seconds = self.extent(rates, cost, (5, 40))
         opening = self.knobs.get("opening", self.pick(*openings))
-        unrest = 0 if self.knobs.get("shape") == "steady" else self.scale(0.03, 0.7)
-        time = np.arange(STEPS) * seconds / STEPS
+        variation = 0 if self.knobs.get("shape") == "steady" else self.scale(0.03, 0.7)
+        time = np.arange(PACE_STEPS) * seconds / PACE_STEPS
         if opening == "surge":
             ramp = self.knobs.get("ramp", seconds * self.scale(0.005, 0.4))
             level = self._rise(time - seconds * self.rng.uniform(0.2, 0.55), ramp, self.scale(0.005, 0.3))
         else:
             level = self._rise(time, self.knobs.get("ramp", 0), 0.05)
-        level = level * self._wobble(seconds, unrest)
+        level = level * self._noise(seconds, variation)
         return Pace(self.rng, pps, seconds, level, ((0, seconds),), running=opening != "cold")
 
     def _rise(self, time: Times, ramp: float, floor: float) -> Times:
         progress = np.clip(time / ramp, 0, 1) if ramp else time >= 0
         return np.asarray(floor + (1 - floor) * progress ** self.pick(1, 1, 2), np.float64)
 
-    def _wobble(self, seconds: float, strength: float) -> Times:
-        periods = int(np.clip(seconds / self.scale(0.03, 1.5), 2, STEPS))
+    def _noise(self, seconds: float, strength: float) -> Times:
+        periods = int(np.clip(seconds / self.scale(0.03, 1.5), 2, PACE_STEPS))
         factors = self.rng.lognormal(0, strength, periods)
-        return np.asarray((factors / factors.mean())[np.arange(STEPS) * periods // STEPS])
+        return np.asarray((factors / factors.mean())[np.arange(PACE_STEPS) * periods // PACE_STEPS])
 
     def scene(self, parts: Sequence[Rows], pace: Pace, vector: str | None = None) -> Scene:
         """The packets that fall in the scene's time, in order. An attack has a label for each pulse."""
-        rows = join_drafts(parts)
+        rows = join_packets(parts)
         order = np.argsort(rows["time"], kind="stable")
         bounds = np.searchsorted(rows["time"][order], pace.pulses)
         kept = np.concatenate([order[first:last] for first, last in bounds])
         most = inf if "seconds" in self.knobs else self.knobs.get("budget", BUDGET)
         rows = rows.take(kept[: int(min(most, len(kept)))])
         if self.one_in > 1:
-            inbound = within(rows["destination_high"], rows["destination_low"], self.target).sum()
+            inbound = sent_to(rows, self.target).sum()
             rows = rows.take(self.some(len(rows), pace.packets / max(inbound, 1)))
         if self.target.version == 6:
             match_icmp_to_family(rows, ipv6=True)
         labels = []
         if vector:
             rows["is_attack"] = True
-            hits = rows["time"][within(rows["destination_high"], rows["destination_low"], self.target)]
+            hits = rows["time"][sent_to(rows, self.target)]
             for first, last in np.searchsorted(hits, pace.pulses):
                 if first < last:
                     labels.append(Label(self.target, float(hits[first]), float(hits[last - 1]), vector))
-        return Scene(
-            rows, np.concatenate([np.empty(0, np.uint8), *self._contents]), (self.target,), (*labels,)
-        )
+        data = np.concatenate([np.empty(0, np.uint8), *self._contents])
+        return Scene(rows, data, (self.target,), tuple(labels))

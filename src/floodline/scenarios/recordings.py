@@ -8,19 +8,19 @@ from os import PathLike
 import numpy as np
 
 from floodline.scenarios.packets import (
-    DRAFT,
     FRAGMENT_HEADER,
     FRAGMENT_OFFSET,
     IPV4_HEADER,
     IPV6_HEADER,
     MAX_CONTENT,
     MORE_FRAGMENTS,
+    SCENE_PACKET,
     TCP_HEADER,
     UDP_HEADER,
     Numbers,
     are_ipv4,
     expanded,
-    join_drafts,
+    join_packets,
     put,
 )
 from floodline.scenarios.relocation import fingerprints
@@ -42,7 +42,7 @@ from floodline.traffic.record import (
 
 _LONGEST_GAP = 60 * SECOND  # longer silences become one second
 _LONGEST_PAYLOAD = 65_380  # leaves room for the longest headers, in a tunnel
-_COPIED = [name for name in DRAFT.names or () if name in (RECORD.names or ()) and name != "time"]
+_COPIED = [name for name in SCENE_PACKET.names or () if name in (RECORD.names or ()) and name != "time"]
 
 
 def load_recording(
@@ -57,7 +57,7 @@ def load_recording(
     parts, contents, times, stored, count = [], [], [], 0, 0
     for batch in read_captures([path], summary or InputSummary(), batch_size=32768):
         outermost = Batch(batch.rows.compress(batch.rows["tunnel_depth"] == 0), batch.data)
-        rows, content = _drafts(outermost)
+        rows, content = _packets(outermost)
         rows["content_start"] += stored
         parts.append(rows)
         contents.append(content)
@@ -69,7 +69,7 @@ def load_recording(
     recorded = recorded[order]
     gaps = np.diff(recorded, prepend=recorded[0])
     seconds = np.cumsum(np.where(gaps > _LONGEST_GAP, SECOND, gaps)) / SECOND
-    rows = put(join_drafts(parts).take(order), time=seconds)
+    rows = put(join_packets(parts).take(order), time=seconds)
 
     def moment(time: int) -> float:
         return float(np.interp(time - recorded[0], recorded - recorded[0], seconds))
@@ -87,7 +87,7 @@ def _busiest(rows: Rows) -> Network:
     return ip_network(address_of(high[row], low[row]))
 
 
-def _drafts(batch: Batch) -> tuple[Rows, Bytes]:
+def _packets(batch: Batch) -> tuple[Rows, Bytes]:
     records = batch.rows
     start, payload_start = records["offset"], records["payload_start"].astype(np.int64)
 
@@ -95,7 +95,7 @@ def _drafts(batch: Batch) -> tuple[Rows, Bytes]:
         at = np.clip(start + place, 0, len(batch.data) - 2)
         return np.asarray(batch.data[at].astype(np.int64) << 8 | batch.data[at + 1])
 
-    rows = put(np.zeros(len(records), DRAFT), **{name: records[name] for name in _COPIED})
+    rows = put(np.zeros(len(records), SCENE_PACKET), **{name: records[name] for name in _COPIED})
     ipv4, fragment = are_ipv4(rows["source_high"], rows["source_low"]), records["fragment"]
     ip_header = np.where(
         ipv4, (word(0) >> 8 & 15) * 4, IPV6_HEADER + FRAGMENT_HEADER * (fragment != UNFRAGMENTED)

@@ -7,7 +7,7 @@ import numpy as np
 from floodline.scenarios.contents import Names
 from floodline.scenarios.floods import refusals, refusing
 from floodline.scenarios.flows import Flows, any_ports, connect, syn_fields, unreachable
-from floodline.scenarios.packets import MTU, UDP_HEADER, Numbers, expanded, fragmented, join_drafts, put
+from floodline.scenarios.packets import MTU, UDP_HEADER, expanded, fragmented, join_packets, put
 from floodline.scenarios.plan import Pace, Plan, Span
 from floodline.scenarios.scene import Scene
 from floodline.traffic.record import ACK, RST, SYN, TCP, UDP
@@ -80,10 +80,9 @@ def amplification(plan: Plan, service: str | None) -> Scene:
         largest = min(largest, MTU - plan.ip_header - UDP_HEADER)
     smallest = max(reply.sizes[0], largest * rng.random())
     sizes = rng.uniform(min(smallest, largest), largest, kinds).round().astype(np.int64)
-    bursts = (
-        np.maximum(plan.scale(*reply.datagrams) * rng.uniform(0.5, 1.2, kinds), 1).round().astype(np.int64)
-    )
-    usual = plan.favourites(1000, kinds, 1)
+    datagrams = plan.scale(*reply.datagrams) * rng.uniform(0.5, 1.2, kinds)
+    bursts = np.maximum(datagrams, 1).round().astype(np.int64)
+    usual = plan.zipf_choices(1000, kinds, 1)
 
     pace = plan.attack_pace((30 if sizes[usual].mean() > 900 else 300, 1e6))
     pieces = np.ceil(sizes / (MTU - plan.ip_header - UDP_HEADER))
@@ -124,19 +123,16 @@ def syn_ack_reflection(plan: Plan) -> Scene:
     rows[closed] = put(rows.compress(closed), tcp_flags=RST | ACK, window=0, options_length=0)
     reset = plan.rng.random(len(rows)) < share
     waiting = np.flatnonzero(~reset & ~closed)
-    repeats = join_drafts([flows.towards(waiting, flows.start[waiting] + delay) for delay in delays])
-    return plan.scene(
-        [rows, repeats, refusals(plan, flows, np.flatnonzero(reset))], pace, "syn-ack-reflection"
-    )
+    repeats = join_packets([flows.towards(waiting, flows.start[waiting] + delay) for delay in delays])
+    reaction = refusals(plan, flows, np.flatnonzero(reset))
+    return plan.scene([rows, repeats, reaction], pace, "syn-ack-reflection")
 
 
 def _reflected(plan: Plan, pace: Pace, protocol: int, service_port: int | None, packets_each: float) -> Flows:
     """One flow entry for each forged request. With no service port, web and other servers are mixed."""
     times = pace.arrivals(packets_each)
     one_port = "port" in plan.knobs or plan.chance(0.4)
-    port: int | Numbers = (
-        plan.port(80, 443, 53, 0, 0, service_port or 0) if one_port else any_ports(plan, len(times))
-    )
+    port = plan.port(80, 443, 53, 0, 0, service_port or 0) if one_port else any_ports(plan, len(times))
     may_be_one = protocol == UDP and pace.pps > (5000 if service_port in SESSION_PORTS else 800)
     reflectors, skew = plan.sources(1 if may_be_one else 5, 20_000), plan.pick(0, 0.4, 0.9)
     peer_port = service_port or plan.rng.choice([80, 80, 443, 443, 443, 22, 8080], len(times))

@@ -9,9 +9,9 @@ from typing import Self
 import numpy as np
 
 from floodline.errors import InputError
-from floodline.scenarios.packets import TUNNELS, join_drafts, put
+from floodline.scenarios.packets import TUNNELS, in_time_order, join_packets, put, sent_to
 from floodline.scenarios.relocation import Relocation
-from floodline.traffic.addresses import Network, parse_network, within
+from floodline.traffic.addresses import Network, parse_network
 from floodline.traffic.record import Bytes, Rows
 
 MAX_PACKETS = 50_000_000
@@ -31,7 +31,7 @@ class Label:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Scene:
-    rows: Rows  # of `packets.DRAFT`, in time order
+    rows: Rows  # of `packets.SCENE_PACKET`, in time order
     data: Bytes  # what the rows' contents point into
     targets: tuple[Network, ...]  # whose traffic this is, attacked or not
     labels: tuple[Label, ...] = ()
@@ -65,8 +65,7 @@ class Scene:
 
     def one_way(self) -> Self:
         """Only the packets towards the targets."""
-        high, low = self.rows["destination_high"], self.rows["destination_low"]
-        inbound = np.any([within(high, low, target) for target in self.targets], axis=0)
+        inbound = np.any([sent_to(self.rows, target) for target in self.targets], axis=0)
         return replace(self, rows=self.rows.compress(inbound))
 
     def sampled(self, one_in: int, seed: int = 0) -> Self:
@@ -81,9 +80,8 @@ class Scene:
     def labelled(self, *vectors: str) -> Self:
         """The whole scene as one attack on its first target."""
         start = float(self.rows["time"][0])
-        return replace(
-            self, labels=tuple(Label(self.targets[0], start, self.seconds, vector) for vector in vectors)
-        )
+        labels = tuple(Label(self.targets[0], start, self.seconds, vector) for vector in vectors)
+        return replace(self, labels=labels)
 
     def moved(self, target: object, salt: int = 0) -> Self:
         """With the first target at another address. Scenes with different salts share no other address."""
@@ -106,9 +104,8 @@ class Scene:
             replace(label, start=label.start / speed + shift, end=label.end / speed + shift)
             for label in self.labels
         )
-        return replace(
-            self, rows=put(self.rows.copy(), time=self.rows["time"] / speed + shift), labels=labels
-        )
+        rows = put(self.rows.copy(), time=self.rows["time"] / speed + shift)
+        return replace(self, rows=rows, labels=labels)
 
 
 def overlay(*scenes: Scene) -> Scene:
@@ -116,12 +113,12 @@ def overlay(*scenes: Scene) -> Scene:
     if len(scenes) == 1:
         return scenes[0]
     check_size(sum(map(len, scenes)))
-    rows, first, stored = join_drafts([scene.rows for scene in scenes]), 0, 0
+    rows, first, stored = join_packets([scene.rows for scene in scenes]), 0, 0
     for scene in scenes:
         rows["content_start"][first : first + len(scene)] += stored
         first, stored = first + len(scene), stored + len(scene.data)
     return Scene(
-        rows.take(np.argsort(rows["time"], kind="stable")),
+        in_time_order(rows),
         np.concatenate([scene.data for scene in scenes]),
         tuple(dict.fromkeys(target for scene in scenes for target in scene.targets)),
         tuple(sorted((label for scene in scenes for label in scene.labels), key=lambda label: label.start)),

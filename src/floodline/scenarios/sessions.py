@@ -22,7 +22,7 @@ _LARGEST_MESSAGE = 2_000_000
 
 
 @dataclass(frozen=True, slots=True)
-class Talk:
+class Exchange:
     """What the two ends of a connection say."""
 
     ask: float  # median bytes of a request
@@ -72,31 +72,31 @@ def handshakes(plan: Plan, flows: Flows, *, outbound: bool) -> tuple[list[Rows],
     ], opened
 
 
-def sessions(plan: Plan, flows: Flows, turns: Numbers, talk: Talk, seconds: float) -> list[Rows]:
+def sessions(plan: Plan, flows: Flows, turns: Numbers, exchange: Exchange, seconds: float) -> list[Rows]:
     """Whole connections with `turns` requests each, as far as they fall in the scene's `seconds`."""
-    rng, (client, server) = plan.rng, _ends(flows, talk.outbound)
-    parts, opened = handshakes(plan, flows, outbound=talk.outbound)
-    turns = turns + len(talk.opening)
+    rng, (client, server) = plan.rng, _ends(flows, exchange.outbound)
+    parts, opened = handshakes(plan, flows, outbound=exchange.outbound)
+    turns = turns + len(exchange.opening)
     flow, turn = expanded(turns)
     ask, reply = (
         np.ceil(np.minimum(median * rng.lognormal(0, spread, len(flow)), _LARGEST_MESSAGE)).astype(np.int64)
-        for median, spread in ((talk.ask, talk.ask_spread), (talk.reply, talk.reply_spread))
+        for median, spread in ((exchange.ask, exchange.ask_spread), (exchange.reply, exchange.reply_spread))
     )
-    for index, sizes in enumerate(talk.opening):
+    for index, sizes in enumerate(exchange.opening):
         ask[turn == index], reply[turn == index] = sizes
 
-    link = _Link(plan, flows, talk.ack_every)
-    work = talk.work * rng.lognormal(0, 0.7, len(flow))
+    link = _Link(plan, flows, exchange.ack_every)
+    work = exchange.work * rng.lognormal(0, 0.7, len(flow))
     replying = link.duration(flow, ask) + server.delay[flow] + work
     done = replying + link.duration(flow, reply) + client.delay[flow] + 3e-5
-    pause = talk.period * rng.lognormal(-(talk.jitter**2) / 2, talk.jitter, len(flow))
-    length = np.maximum(done, pause * ((turn >= len(talk.opening)) & (turn < turns[flow] - 1)))
+    pause = exchange.period * rng.lognormal(-(exchange.jitter**2) / 2, exchange.jitter, len(flow))
+    length = np.maximum(done, pause * ((turn >= len(exchange.opening)) & (turn < turns[flow] - 1)))
     elapsed = np.concatenate([[0], np.cumsum(length)])
     first = np.cumsum(turns) - turns
     asked = opened[flow] + 5e-5 + elapsed[:-1] - elapsed[first][flow]
 
     seen = (asked < seconds) & (asked + done > 0)
-    text = b"" if talk.opening or talk.ask < len(HTTP_REQUEST) else HTTP_REQUEST
+    text = b"" if exchange.opening or exchange.ask < len(HTTP_REQUEST) else HTTP_REQUEST
     # A quick reply acknowledges the request by itself.
     bare = (reply == 0) | (work > plan.pick(0, 0.001, 0.04))
     parts += link.transfer(client, server, flow[seen], asked[seen], ask[seen], bare[seen], text)
@@ -104,9 +104,9 @@ def sessions(plan: Plan, flows: Flows, turns: Numbers, talk: Talk, seconds: floa
     bare = (np.roll(asked, -1) - asked - done > 0.04) | (turn == turns[flow] - 1) | plan.chance(0.5)
     parts += link.transfer(server, client, flow[seen], (asked + replying)[seen], reply[seen], bare[seen], b"")
 
-    idle = talk.linger * rng.lognormal(0, talk.jitter, len(flows))
+    idle = exchange.linger * rng.lognormal(0, exchange.jitter, len(flows))
     closing = opened + 1e-4 + elapsed[first + turns] - elapsed[first] + idle
-    ending = rng.choice(talk.endings, len(flows))
+    ending = rng.choice(exchange.endings, len(flows))
     due = (closing > -1) & (closing < seconds)
     for name, closer, other in (("client", client, server), ("server", server, client)):
         flow = np.flatnonzero(due & (ending == name))

@@ -7,7 +7,8 @@ from datetime import timedelta
 from typer import style
 
 from floodline.assessment.results import Finding, JudgeAssessment, LensScore, RecordingTrial
-from floodline.detection.document import timestamp
+from floodline.detection import words
+from floodline.detection.document import incident_document
 from floodline.detection.results import Incident, Severity
 from floodline.rules.words import network_in_words
 from floodline.views import wording
@@ -16,6 +17,7 @@ from floodline.views.text import printable
 
 _ANY_WIDTH = 200
 _RATE_TOLERANCE = 0.25
+_INCIDENT_KEYS = ("target", "vectors", "severity", "start", "detected", "peak_pps", "confidence")
 
 
 def assessment_text(assessment: JudgeAssessment) -> str:
@@ -30,7 +32,7 @@ def assessment_text(assessment: JudgeAssessment) -> str:
             _line(trial, _miss(finding)) for trial, finding in findings if finding.outcome != "found"
         ],
         f"Peaks that are off by over {_RATE_TOLERANCE:.0%}": [
-            _line(trial, words) for trial, finding in findings if (words := _wrong_rate(finding))
+            _line(trial, text) for trial, finding in findings if (text := _wrong_rate(finding))
         ],
         "False incidents": [
             _line(trial, _incident(incident)) for trial in trials for incident in trial.false_incidents
@@ -44,7 +46,7 @@ def _table(by_lens: Mapping[str, LensScore]) -> Iterator[str]:
     scores = by_lens.values()
     columns = {
         "Files": [f"{score.recordings:,}" for score in scores],
-        "Traffic": [wording.duration(timedelta(hours=score.hours)) for score in scores],
+        "Traffic": [words.duration(timedelta(hours=score.hours)) for score in scores],
         "Floods": [f"{score.floods:,}" for score in scores],
         "On target": [f"{score.right_target:,}" for score in scores],
         "Found": [f"{score.found:,}" for score in scores],
@@ -54,7 +56,7 @@ def _table(by_lens: Mapping[str, LensScore]) -> Iterator[str]:
         **{f"False {severity}": [_false(score, severity) for score in scores] for severity in Severity},
     }
     figures = [column(heading, cells, ">") for heading, cells in columns.items()]
-    return fitted([column("Lens", list(by_lens), "<"), *figures], _ANY_WIDTH)
+    return fitted([column("Lens", list(by_lens)), *figures], _ANY_WIDTH)
 
 
 def _false(score: LensScore, severity: Severity) -> str:
@@ -62,15 +64,15 @@ def _false(score: LensScore, severity: Severity) -> str:
     return f"{count:,} ({rate:,.{0 if rate >= 10 else 2}f}/h)" if rate else f"{count:,}"
 
 
-def _line(trial: RecordingTrial, words: str) -> str:
-    return printable(f"  {trial.recording.name}, {trial.lens}: {words}")
+def _line(trial: RecordingTrial, text: str) -> str:
+    return printable(f"  {trial.recording.name}, {trial.lens}: {text}")
 
 
 def _miss(finding: Finding) -> str:
     flood = f"{' or '.join(finding.flood.vectors) or 'flood'} on {network_in_words(finding.flood.target)}"
     if finding.incident:
         return f"{flood} was reported as {_incident(finding.incident)}"
-    return f"{flood} was missed, with {wording.counted(finding.samples, 'packet')} seen"
+    return f"{flood} was missed, with {words.counted(finding.samples, 'packet')} seen"
 
 
 def _wrong_rate(finding: Finding) -> str | None:
@@ -128,12 +130,5 @@ def _trial_document(trial: RecordingTrial) -> dict[str, object]:
 
 
 def _incident_document(incident: Incident) -> dict[str, object]:
-    return {
-        "target": str(incident.target),
-        "vectors": [asdict(vector) for vector in incident.vectors],
-        "severity": incident.severity,
-        "start": timestamp(incident.start),
-        "detected": timestamp(incident.detected),
-        "peak_pps": incident.peak_pps,
-        "confidence": incident.confidence,
-    }
+    whole = incident_document(incident)
+    return {key: whole[key] for key in _INCIDENT_KEYS}

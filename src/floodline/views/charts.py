@@ -1,22 +1,58 @@
-"""The figures of a detection. Only numbers, times and addresses go into them."""
+"""Plotly figures as plain data, ready for `Plotly.newPlot`: the common style, and the charts of a detection.
 
+Backgrounds are clear and the colours are mid-tones, so one figure suits light and dark pages.
+Only numbers, times and addresses go into a detection's charts. Other text must pass through `literal`.
+"""
+
+import html
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
-from typing import Any
+from typing import Any, TypeAlias
 
+from floodline.detection import words
 from floodline.detection.results import Incident, Severity
-from floodline.detection.words import is_brief, packet_figure
 from floodline.rules.words import network_in_words
-from floodline.views import wording
-from floodline.views.figure import BLUE, GREY, ORANGE, RED, Figure, colour, figure
+from floodline.views.text import printable
+
+Figure: TypeAlias = dict[str, Any]
+
+RED, ORANGE, BLUE, GREY = "222, 70, 58", "224, 150, 40", "56, 132, 214", "124, 132, 144"
 
 _HUES = {Severity.CRITICAL: RED, Severity.MAJOR: ORANGE, Severity.MINOR: GREY}
+
+
+def figure(traces: list[dict[str, Any]], x_axis: dict[str, Any], y_axis: dict[str, Any]) -> Figure:
+    axis = {"gridcolor": colour(GREY, 0.18), "zeroline": False, "automargin": True}
+    return {
+        "data": traces,
+        "layout": {
+            "xaxis": {**axis, "tickangle": 0, **x_axis},
+            "yaxis": {**axis, "ticklabelstandoff": 4, **y_axis},
+            "margin": {"l": 0, "r": 12, "t": 8, "b": 0},
+            "legend": {"orientation": "h", "x": 0, "y": 1.02, "yanchor": "bottom", "traceorder": "reversed"},
+            "font": {"family": "system-ui, sans-serif", "color": colour(GREY)},
+            "hoverlabel": {"bgcolor": "#20252d", "font": {"color": "#fff"}},
+            "paper_bgcolor": "rgba(0, 0, 0, 0)",
+            "plot_bgcolor": "rgba(0, 0, 0, 0)",
+        },
+        "config": {"responsive": True, "displayModeBar": False},
+    }
+
+
+def colour(rgb: str, opacity: float = 1) -> str:
+    return f"rgba({rgb}, {opacity})"
+
+
+def literal(text: str) -> str:
+    """Text for a figure. Plotly reads its labels as a kind of HTML."""
+    return html.escape(printable(text), quote=False)
 
 
 def traffic_chart(incident: Incident) -> Figure:
     """Packets a second to the target, the attack stacked on the rest, with the incident marked."""
     timeline = incident.timeline
     step = timedelta(seconds=timeline.step_seconds)
+    series = ("Other traffic", timeline.other_pps, BLUE), ("Attack", timeline.attack_pps, RED)
     areas = [
         {
             "name": name,
@@ -29,10 +65,7 @@ def traffic_chart(incident: Incident) -> Figure:
             "fillcolor": colour(hue, 0.8),
             "hovertemplate": "%{y:,.0f} pps",
         }
-        for name, rates, hue in (
-            ("Other traffic", timeline.other_pps, BLUE),
-            ("Attack", timeline.attack_pps, RED),
-        )
+        for name, rates, hue in series
     ]
     first = min(timeline.start, incident.start)
     last = max(timeline.start + len(timeline.attack_pps) * step, incident.end)
@@ -77,8 +110,12 @@ def overview_chart(incidents: Sequence[Incident]) -> Figure:
         "x": [_time(incident.start) for incident in incidents],
         "y": [incident.peak_pps for incident in incidents],
         "text": [
-            f"{network_in_words(incident.target)}, {incident.severity}<br>{packet_figure(incident)}"
-            + ("" if is_brief(incident) else f", lasted {wording.duration(incident.end - incident.start)}")
+            f"{network_in_words(incident.target)}, {incident.severity}<br>{words.packet_figure(incident)}"
+            + (
+                ""
+                if words.is_brief(incident)
+                else f", lasted {words.duration(incident.end - incident.start)}"
+            )
             for incident in incidents
         ],
         "mode": "markers",
@@ -89,11 +126,8 @@ def overview_chart(incidents: Sequence[Incident]) -> Figure:
 
 
 def _figure(traces: list[dict[str, Any]], time_axis: dict[str, Any], rate_axis: dict[str, Any]) -> Figure:
-    return figure(
-        traces,
-        {"type": "date", "showgrid": False, "ticks": "outside", **time_axis},
-        {"tickformat": "~s", "fixedrange": True, **rate_axis},
-    )
+    x_axis = {"type": "date", "showgrid": False, "ticks": "outside", **time_axis}
+    return figure(traces, x_axis, {"tickformat": "~s", "fixedrange": True, **rate_axis})
 
 
 def _time(time: datetime) -> str:

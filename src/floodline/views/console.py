@@ -9,14 +9,13 @@ from importlib.resources import files
 from floodline.detection import words
 from floodline.detection.results import Incident, quiet_seconds
 from floodline.feedback.marks import MOST_NOTE_CHARACTERS
-from floodline.rules.words import in_words, network_in_words
+from floodline.rules.words import network_in_words
 from floodline.sensor.status import Status
 from floodline.store.entries import STANDING, EnforcerStatus, Entry, State, entry_in_words, remedy_in_words
 from floodline.store.store import History
-from floodline.views import charts, wording
+from floodline.views import wording
 from floodline.views.page import templates
 from floodline.views.rules import status_lines, time_left
-from floodline.views.text import printable
 
 # For each state: its name, its tone, and what it means for the traffic.
 _STATES = {
@@ -31,7 +30,7 @@ _STATES = {
     State.EXPIRED: ("Expired", "muted", ""),
     State.REFUSED: ("Refused", "alarm", ""),
 }
-_KINDS = {
+_TRAFFIC_CLASSES = {
     "syn": "TCP SYNs",
     "syn_ack": "unasked SYN-ACKs",
     "ack": "unanswered TCP",
@@ -52,7 +51,7 @@ _KINDS = {
     "answer": "answers to its requests",
     "aborted": "aborted handshakes",
 }
-_LULL_SECONDS = 10  # twice the longest time between an incident's updates
+_QUIET_SECONDS = 10  # twice the longest time between an incident's updates
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,11 +73,11 @@ class Overview:
 
     @property
     def floods(self) -> list[Incident]:
-        """The open incidents, gravest first. Where `open` holds only the newest, the status has the rest."""
+        """The open incidents, most severe first. If `open` holds only the newest, the status has the rest."""
         found = {kept.incident.id: kept.incident for kept in self.open.incidents}
         if self.open.matching > len(found):
             found = {incident.id: incident for incident in self.status.incidents} | found
-        return wording.gravest_first(found.values())
+        return wording.most_severe_first(found.values())
 
     @property
     def troubles(self) -> list[str]:
@@ -99,7 +98,7 @@ class Overview:
             if self.open.matching == 1:
                 text = f"{floods[0].severity.title()} flood on {network_in_words(floods[0].target)}"
             else:
-                text = f"{wording.counted(self.open.matching, 'flood')}: {wording.by_severity(floods)}"
+                text = f"{words.counted(self.open.matching, 'flood')}: {wording.by_severity(floods)}"
             return text, wording.tone_of(floods)
         if not self.status.busiest:
             return "No flood, and no traffic seen", "muted"
@@ -107,13 +106,13 @@ class Overview:
 
     def progress(self, incident: Incident) -> str:
         """Of an open incident, which outlasts its flood."""
-        if quiet_seconds(incident, self.now) < _LULL_SECONDS:
+        if quiet_seconds(incident, self.now) < _QUIET_SECONDS:
             return "going on"
         quiet = timedelta(seconds=int(self.now - incident.end.timestamp()))
-        return f"last seen {wording.duration(quiet)} ago"
+        return f"last seen {words.duration(quiet)} ago"
 
 
-def _settled(incident: Incident) -> Incident:
+def _without_last_step(incident: Incident) -> Incident:
     """Without the step that is still being counted, which would look as if the flood had stopped."""
     timeline = incident.timeline
     if not any(timeline.attack_pps[:-1]):
@@ -129,18 +128,13 @@ def render(page: str, overview: Overview, **names: object) -> dict[str, str]:
         overview=overview,
         started=datetime.fromtimestamp(overview.status.started_seconds, UTC),
         wording=wording,
-        words=words,
-        charts=charts,
-        printable=printable,
-        in_words=in_words,
-        network_in_words=network_in_words,
         remedy_in_words=remedy_in_words,
-        settled=_settled,
+        settled=_without_last_step,
         entry_in_words=entry_in_words,
         status_lines=status_lines,
         time_left=time_left,
         STATES=_STATES,
-        KINDS=_KINDS,
+        TRAFFIC_CLASSES=_TRAFFIC_CLASSES,
         STANDING=STANDING,
         MOST_NOTE_CHARACTERS=MOST_NOTE_CHARACTERS,
         **names,

@@ -4,12 +4,11 @@ import textwrap
 
 from floodline.detection import words
 from floodline.detection.document import incident_document, observation_document
-from floodline.detection.results import Event
-from floodline.detection.words import is_brief, size_in_words
+from floodline.detection.results import Event, ObservationEvent
 from floodline.rules.words import in_words, network_in_words
 from floodline.store.store import History, KeptIncident, Observed
-from floodline.views import observations, wording
-from floodline.views.terminal import column, details, fitted
+from floodline.views import wording
+from floodline.views.terminal import column, details, fitted, observation_list, hanging_lines
 from floodline.views.text import printable
 
 _MAIL_WIDTH = 72
@@ -34,7 +33,7 @@ def observed_listing(observed: Observed, width: int, most: int | None = None) ->
         return "No observations."
     going_on = [kept.observation.id for kept in listed if kept.is_open]
     found = [kept.observation for kept in listed]
-    lines = list(observations.observation_list(found, observed.matching, width, going_on))
+    lines = list(observation_list(found, observed.matching, width, going_on))
     more = [f"  and {observed.matching - len(listed):,} more; --observations --limit 0 lists all"]
     return "\n".join(lines + more * (observed.matching > len(listed)))
 
@@ -48,12 +47,12 @@ def incident_list(history: History, width: int) -> str:
         return "No incidents."
     incidents = [kept.incident for kept in history.incidents]
     columns = [
-        column("ID", [i.id for i in incidents], "<"),
-        column("Start, UTC", [f"{i.start:%F %R}" for i in incidents], "<"),
-        column("Target", [network_in_words(i.target) + " (out)" * bool(i.sender) for i in incidents], "<"),
+        column("ID", [i.id for i in incidents]),
+        column("Start, UTC", [f"{i.start:%F %R}" for i in incidents]),
+        column("Target", [network_in_words(i.target) + " (out)" * bool(i.sender) for i in incidents]),
         column("Lasted", [_lasted(kept) for kept in history.incidents], ">"),
-        column("Vector", [wording.main_vector(i) for i in incidents], "<"),
-        column("Severity", [i.severity for i in incidents], "<"),
+        column("Vector", [wording.main_vector(i) for i in incidents]),
+        column("Severity", [i.severity for i in incidents]),
         column("Peak", [words.packet_figure(i) for i in incidents], ">"),
         column("Bandwidth", [words.volume_figure(i) for i in incidents], ">"),
     ]
@@ -65,7 +64,7 @@ def incident_list(history: History, width: int) -> str:
 def _lasted(kept: KeptIncident) -> str:
     if kept.is_open:
         return "unknown" if kept.is_unwatched else "open"
-    return wording.duration(kept.incident.end - kept.incident.start)
+    return words.duration(kept.incident.end - kept.incident.start)
 
 
 def in_detail(kept: KeptIncident, width: int) -> str:
@@ -82,7 +81,7 @@ def for_provider(kept: KeptIncident) -> str:
     """Plain text to paste into a mail or a ticket: what a network operator needs in order to filter."""
     incident, found = kept.incident, kept.incident.filter
     target = network_in_words(incident.target)
-    lasted = wording.duration(incident.end - incident.start)
+    lasted = words.duration(incident.end - incident.start)
     end = f"{wording.moment(incident.end)} UTC"
     sources = f"{'about ' * (incident.sources > 1)}{incident.sources:,}"
     rows = [
@@ -90,7 +89,7 @@ def for_provider(kept: KeptIncident) -> str:
         *([("Sender", f"{incident.sender} sends the most")] if incident.sender else []),
         ("Start", f"{wording.moment(incident.start)} UTC"),
         ("End", f"still going on at {end}" if kept.is_open else f"{end}, after {lasted}"),
-        ("Attack", ", ".join(f"{vector.name} {wording.share(vector.share)}" for vector in incident.vectors)),
+        ("Attack", wording.vector_shares(incident)),
         ("Severity", incident.severity),
         (words.size_label(incident), words.size_in_words(incident)),
         ("Hosts", words.hosts_in_words(incident)),
@@ -99,36 +98,26 @@ def for_provider(kept: KeptIncident) -> str:
     subject = f"DDoS attack from our network on {target}" if incident.sender else f"DDoS attack on {target}"
     lines = [f"Subject: {subject}{' (ongoing)' * (kept.is_open and not kept.is_unwatched)}", ""]
     for label, text in rows:
-        lines += _wrapped(f"{label}:".ljust(_MARGIN), text)
+        lines += hanging_lines(text, _MAIL_WIDTH, f"{label}:".ljust(_MARGIN))
     if found.rules:
-        lines += ["", *_wrapped("", f"Suggested filter, for traffic to {target}:")]
+        lines += ["", *hanging_lines(f"Suggested filter, for traffic to {target}:", _MAIL_WIDTH)]
         for rule in found.rules:
-            lines += _wrapped("- ", in_words(rule.rule))
-        lines += _wrapped("", f"It matches {wording.effect(found)}.")
+            lines += hanging_lines(in_words(rule.rule), _MAIL_WIDTH, "- ")
+        lines += hanging_lines(f"It matches {wording.effect(found)}.", _MAIL_WIDTH)
         lines += ["", "As a tcpdump expression:", found.bpf]
     else:
-        lines += ["", *_wrapped("", wording.NO_FILTER)]
+        lines += ["", *hanging_lines(wording.NO_FILTER, _MAIL_WIDTH)]
     sample = " A packet sample is available." if kept.has_sample else ""
     return "\n".join([*lines, "", f"Our reference: {incident.id}.{sample}"])
-
-
-def _wrapped(lead: str, text: str) -> list[str]:
-    return textwrap.wrap(
-        printable(text),
-        _MAIL_WIDTH,
-        initial_indent=lead,
-        subsequent_indent=" " * len(lead),
-        break_on_hyphens=False,
-    )
 
 
 def event_line(event: Event) -> str:
     incident = event.incident
     time = incident.detected if event.name == "start" else incident.end
     vectors = " + ".join(vector.name for vector in incident.vectors)
-    facts = [incident.severity, vectors, size_in_words(incident)]
-    if event.name != "start" and not is_brief(incident):
-        facts.append(wording.duration(incident.end - incident.start))
+    facts = [incident.severity, vectors, words.size_in_words(incident)]
+    if event.name != "start" and not words.is_brief(incident):
+        facts.append(words.duration(incident.end - incident.start))
     sender = f" from {incident.sender}" if incident.sender else ""
     lines = [
         f"{wording.moment(time)}Z {_VERBS[event.name]} {network_in_words(incident.target)}{sender}: "
@@ -138,3 +127,17 @@ def event_line(event: Event) -> str:
         lines += [f"  {sentence}" for sentence in incident.evidence[:1]]
         lines += [f"  Filter: {in_words(rule.rule)}" for rule in incident.filter.rules]
     return "\n".join(map(printable, lines))
+
+
+def observation_line(event: ObservationEvent) -> str:
+    seen = event.observation
+    if event.name == "start":
+        time, detail = seen.start, "; ".join(seen.evidence[:1])
+    else:
+        time, detail = seen.end, f"over after {words.duration(seen.end - seen.start)}"
+    target = network_in_words(seen.target)
+    return printable(f"{wording.moment(time)}Z note  {target}: {seen.kind}, {detail} [{seen.id}]")
+
+
+def observation_event_document(event: ObservationEvent) -> dict[str, object]:
+    return {"event": f"observation-{event.name}", **observation_document(event.observation)}

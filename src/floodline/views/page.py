@@ -17,7 +17,7 @@ from floodline.views.text import printable
 
 @cache
 def templates() -> Environment:
-    return Environment(
+    environment = Environment(
         loader=PackageLoader("floodline.views"),
         autoescape=True,
         undefined=StrictUndefined,
@@ -25,23 +25,18 @@ def templates() -> Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
+    environment.globals.update(
+        words=words, charts=charts, printable=printable, in_words=in_words, network_in_words=network_in_words
+    )
+    return environment
 
 
 def write_page(
     template: str, path: Path, *, title: str, headline: str, charted: bool, **names: object
 ) -> None:
     """Fill a template that extends `base.html`. Only a `charted` page carries Plotly's megabytes."""
-    page = (
-        templates()
-        .get_template(template)
-        .render(
-            title=title,
-            headline=headline,
-            plotly_script=get_plotlyjs() if charted else None,
-            printable=printable,
-            **names,
-        )
-    )
+    names |= {"title": title, "headline": headline, "plotly_script": get_plotlyjs() if charted else None}
+    page = templates().get_template(template).render(names)
     with whole_file(path) as draft:
         draft.write_text(page, encoding="utf-8")
 
@@ -49,9 +44,8 @@ def write_page(
 def write_detection_report(detection: Detection, path: Path, title: str, damage: str | None = None) -> None:
     """Write the report. `title` names what was read, and is shown as text whatever it holds."""
     if damage:
-        detection = replace(
-            detection, input=replace(detection.input, notices=[*detection.input.notices, damage])
-        )
+        notices = [*detection.input.notices, damage]
+        detection = replace(detection, input=replace(detection.input, notices=notices))
     write_page(
         "report.html",
         path,
@@ -59,10 +53,6 @@ def write_detection_report(detection: Detection, path: Path, title: str, damage:
         headline=wording.headline(detection),
         charted=bool(detection.incidents),
         detection=detection,
-        incidents=wording.gravest_first(detection.incidents),
+        incidents=wording.most_severe_first(detection.incidents),
         wording=wording,
-        words=words,
-        charts=charts,
-        in_words=in_words,
-        network_in_words=network_in_words,
     )

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 
+from floodline.detection import words
 from floodline.detection.document import timestamp
 from floodline.rules.words import as_dict, network_in_words
 from floodline.store.entries import (
@@ -63,12 +64,12 @@ def rule_list(status: EnforcerStatus, entries: Sequence[Entry], now: float) -> s
         return "\n".join([*lines, "No rules."])
     columns = [
         column("No.", [str(entry.number) for entry in entries], ">"),
-        column("State", [entry.state for entry in entries], "<"),
-        column("Target", [printable(network_in_words(entry.rule.destination)) for entry in entries], "<"),
-        column("Back end", [printable(entry.backend) for entry in entries], "<"),
+        column("State", [entry.state for entry in entries]),
+        column("Target", [printable(network_in_words(entry.rule.destination)) for entry in entries]),
+        column("Back end", [printable(entry.backend) for entry in entries]),
         column("Expires", [time_left(entry, now) for entry in entries], ">"),
         column("Packets", ["" if entry.packets is None else f"{entry.packets:,}" for entry in entries], ">"),
-        column("Incident", [printable(entry.incident or "by hand") for entry in entries], "<"),
+        column("Incident", [printable(entry.incident or "by hand") for entry in entries]),
     ]
     heading, *rows = fitted(columns, 1000)
     lines += ["", heading]
@@ -113,7 +114,7 @@ def time_left(entry: Entry, now: float) -> str:
     if entry.state not in STANDING:
         return ""
     left = round(min(entry.expires, _LAST_MOMENT) - now)
-    return wording.duration(timedelta(seconds=left)) if left > 0 else "overdue"
+    return words.duration(timedelta(seconds=left)) if left > 0 else "overdue"
 
 
 def _time(seconds: float) -> datetime:

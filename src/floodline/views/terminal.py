@@ -8,9 +8,9 @@ from datetime import timedelta
 from typer import style
 
 from floodline.detection import words
-from floodline.detection.results import Detection, Filter, Incident, Severity, Timeline
+from floodline.detection.results import Detection, Filter, Incident, Observation, Severity, Timeline
 from floodline.rules.words import in_words, network_in_words
-from floodline.views import observations, wording
+from floodline.views import wording
 from floodline.views.text import printable
 
 MOST_DETAILED = 3
@@ -21,6 +21,8 @@ _MOST_BARS = 40
 _TONE_COLOURS = {"alarm": "red", "costly": "yellow", "calm": "green"}
 _SEVERITY_COLOURS = {Severity.CRITICAL: "red", Severity.MAJOR: "yellow", Severity.MINOR: None}
 
+MOST_OBSERVATIONS = 10
+
 
 def summary(detection: Detection, width: int = 80) -> str:
     """Lines of at most `width` columns with ANSI styles. Filters stay unbroken, for copying."""
@@ -30,7 +32,7 @@ def summary(detection: Detection, width: int = 80) -> str:
     lines = [style(headline, fg=_TONE_COLOURS[wording.tone(detection)], bold=True) + gap + read]
     lines += [style(line, dim=True) for line in textwrap.wrap(wording.scope(detection), width)]
     if len(incidents) > MOST_DETAILED:
-        incidents = tuple(wording.gravest_first(incidents))
+        incidents = tuple(wording.most_severe_first(incidents))
         lines += ["", *_table(incidents[:_MOST_LISTED], width)]
         if len(incidents) > _MOST_LISTED:
             lines.append(f"and {len(incidents) - _MOST_LISTED:,} more")
@@ -39,8 +41,8 @@ def summary(detection: Detection, width: int = 80) -> str:
         lines += ["", *details(incident, width)]
     if seen := detection.observations:
         # Outages first: they are the rarer, and the operator's own.
-        listed = sorted(seen, key=lambda observation: observation.kind == "scan")[: observations.MOST_LISTED]
-        lines += ["", *observations.observation_list(listed, len(seen), width)]
+        listed = sorted(seen, key=lambda observation: observation.kind == "scan")[:MOST_OBSERVATIONS]
+        lines += ["", *observation_list(listed, len(seen), width)]
         if len(seen) > len(listed):
             lines.append(f"  and {len(seen) - len(listed):,} more in --report and --json")
     if suppressed := textwrap.wrap(wording.suppressions(detection), width):
@@ -51,14 +53,12 @@ def summary(detection: Detection, width: int = 80) -> str:
 def _table(incidents: Sequence[Incident], width: int) -> Iterator[str]:
     one_day = len({incident.start.date() for incident in incidents}) == 1
     columns = [
-        column("Target", [network_in_words(i.target) for i in incidents], "<"),
-        column("Severity", [i.severity for i in incidents], "<"),
-        column("Vector", [wording.main_vector(i) for i in incidents], "<"),
+        column("Target", [network_in_words(i.target) for i in incidents]),
+        column("Severity", [i.severity for i in incidents]),
+        column("Vector", [wording.main_vector(i) for i in incidents]),
         column("Peak", [words.packet_figure(i) for i in incidents], ">"),
-        column(
-            "Start, UTC", [f"{i.start:%H:%M:%S}" if one_day else f"{i.start:%F %R}" for i in incidents], "<"
-        ),
-        column("Lasted", [wording.duration(i.end - i.start) for i in incidents], ">"),
+        column("Start, UTC", [f"{i.start:%H:%M:%S}" if one_day else f"{i.start:%F %R}" for i in incidents]),
+        column("Lasted", [words.duration(i.end - i.start) for i in incidents], ">"),
         column("Bandwidth", [words.volume_figure(i) for i in incidents], ">"),
     ]
     return fitted(columns, width)
@@ -73,28 +73,25 @@ def fitted(columns: list[list[str]], width: int) -> Iterator[str]:
     yield from rows
 
 
-def column(heading: str, cells: list[str], align: str) -> list[str]:
+def column(heading: str, cells: list[str], align: str = "<") -> list[str]:
     width = max(map(len, [heading, *cells]))
     return [f"{cell:{align}{width}}" for cell in [heading, *cells]]
 
 
 def details(incident: Incident, width: int) -> Iterator[str]:
-    vectors = ", ".join(f"{vector.name} {wording.share(vector.share)}" for vector in incident.vectors)
-    lasted, delay = (wording.duration(time - incident.start) for time in (incident.end, incident.detected))
-    sources = ("about " if incident.sources > 1 else "") + wording.counted(incident.sources, "source")
+    lasted, delay = (words.duration(time - incident.start) for time in (incident.end, incident.detected))
+    sources = ("about " if incident.sources > 1 else "") + words.counted(incident.sources, "source")
 
     target = network_in_words(incident.target)
     confidence = f" confidence {wording.share(incident.confidence)}"
     rule = "─" * (width - len(f"{target} {incident.severity} {confidence}"))
     title = style(f"{target} {incident.severity}", fg=_SEVERITY_COLOURS[incident.severity], bold=True)
     yield f"{title} {style(rule + confidence, dim=True)}"
-    yield from _field("Attack", vectors, width, bold=True)
-    yield from _field(
-        "When", f"{wording.moment(incident.start)} UTC for {lasted}, detected after {delay}", width
-    )
-    standing_out = (
-        "" if incident.top_sources else f"; {wording.top_sources(incident)}"
-    )  # else in the evidence
+    yield from _field("Attack", wording.vector_shares(incident), width, bold=True)
+    start = wording.moment(incident.start)
+    yield from _field("When", f"{start} UTC for {lasted}, detected after {delay}", width)
+    # Sources that stand out are named in the evidence.
+    standing_out = "" if incident.top_sources else f"; {wording.top_sources(incident)}"
     size = f"{words.size_in_words(incident)}, from {sources}{standing_out}"
     yield from _field(words.size_label(incident), size, width)
     yield from _field("Hosts", words.hosts_in_words(incident), width)
@@ -117,15 +114,16 @@ def _filter(found: Filter, width: int) -> Iterator[str]:
     yield _label("tcpdump") + style(found.bpf, fg="cyan")
 
 
-def _field(label: str, text: str, width: int, *, bullet: str = "", bold: bool = False) -> Iterator[str]:
-    lines = textwrap.wrap(
-        printable(text),
-        width - _MARGIN,
-        initial_indent=bullet,
-        subsequent_indent=" " * len(bullet),
-        break_on_hyphens=False,
+def hanging_lines(text: str, width: int, lead: str = "") -> list[str]:
+    """Printable lines, which hang under the end of `lead`."""
+    indent = " " * len(lead)
+    return textwrap.wrap(
+        printable(text), width, initial_indent=lead, subsequent_indent=indent, break_on_hyphens=False
     )
-    for place, line in enumerate(lines):
+
+
+def _field(label: str, text: str, width: int, *, bullet: str = "", bold: bool = False) -> Iterator[str]:
+    for place, line in enumerate(hanging_lines(text, width - _MARGIN, bullet)):
         yield _label("" if place else label) + (style(line, bold=True) if bold else line)
 
 
@@ -143,4 +141,19 @@ def _sparkline(timeline: Timeline) -> str:
         style(_BARS[round((attack + other) / top * (len(_BARS) - 1))], fg="red" if attack > other else None)
         for attack, other in peaks
     )
-    return f"{bars} over {wording.duration(timedelta(seconds=len(steps) * timeline.step_seconds))}"
+    return f"{bars} over {words.duration(timedelta(seconds=len(steps) * timeline.step_seconds))}"
+
+
+def observation_list(
+    observations: Sequence[Observation], total: int, width: int, going_on: Sequence[str] = ()
+) -> Iterator[str]:
+    """`going_on` holds the IDs of those that are open."""
+    yield style(f"{words.counted(total, 'observation')}, with no rule or alarm:", bold=True)
+    for observation in observations:
+        is_open = observation.id in going_on
+        lasted = "open" if is_open else f"for {words.duration(observation.end - observation.start)}"
+        target, start = network_in_words(observation.target), wording.moment(observation.start)
+        heading = f"{observation.kind} {target}, {start} UTC, {lasted}"
+        yield from textwrap.wrap(heading, width, initial_indent="  ", subsequent_indent="    ")
+        for sentence in map(printable, observation.evidence):
+            yield from textwrap.wrap(sentence, width, initial_indent="    • ", subsequent_indent="      ")

@@ -1,20 +1,13 @@
 """Numbers, times and results in the words that every view uses."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from datetime import datetime
-from typing import TYPE_CHECKING
 
-from floodline.detection.words import counted as counted
-from floodline.detection.words import duration as duration
-from floodline.detection.words import rate as rate
+from floodline.detection.results import Detection, Effect, Incident
+from floodline.detection.words import counted
+from floodline.traffic.record import InputSummary
 from floodline.views.text import printable
-
-if TYPE_CHECKING:  # the views of learning use these words too, and should not load the detector
-    from floodline.detection.results import Detection, Effect, Incident
-    from floodline.traffic.record import InputSummary
 
 NO_FILTER = "No rule was found that separates this attack from ordinary traffic."
 _SOURCES_NAMED = 3
@@ -61,14 +54,12 @@ def headline(detection: Detection) -> str:
 def _floods(incidents: Sequence[Incident]) -> str:
     if len(incidents) == 1:
         return f"1 {incidents[0].severity} flood"
-    targets = {incident.target for incident in incidents}
-    return (
-        f"{counted(len(incidents), 'flood')} on {counted(len(targets), 'target')}: {by_severity(incidents)}"
-    )
+    targets = counted(len({incident.target for incident in incidents}), "target")
+    return f"{counted(len(incidents), 'flood')} on {targets}: {by_severity(incidents)}"
 
 
 def by_severity(incidents: Iterable[Incident]) -> str:
-    counts = Counter(incident.severity for incident in gravest_first(incidents))
+    counts = Counter(incident.severity for incident in most_severe_first(incidents))
     return ", ".join(f"{count:,} {severity}" for severity, count in counts.items())
 
 
@@ -112,6 +103,10 @@ def main_vector(incident: Incident) -> str:
     return f"{first} +{len(others)}" if others else first
 
 
+def vector_shares(incident: Incident) -> str:
+    return ", ".join(f"{vector.name} {share(vector.share)}" for vector in incident.vectors)
+
+
 def top_sources(incident: Incident) -> str:
     named = [f"{address} sends {share(part)}" for address, part in incident.top_sources[:_SOURCES_NAMED]]
     return ", ".join(named) or "none stands out"
@@ -126,5 +121,5 @@ def effect(of: Effect) -> str:
     return f"{matched}, {share(of.connection_collateral)} of new connections"
 
 
-def gravest_first(incidents: Iterable[Incident]) -> list[Incident]:
+def most_severe_first(incidents: Iterable[Incident]) -> list[Incident]:
     return sorted(incidents, key=lambda incident: (-incident.severity.rank, -incident.peak_pps))

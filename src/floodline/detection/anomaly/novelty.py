@@ -1,6 +1,6 @@
-"""Finding surges unlike anything that the site has shown, beside the judge.
+"""Anomaly detection beside the judge: sustained surges unlike any traffic that the site has shown.
 
-It goes by ticks alone, so batches may be cut anywhere. It changes nothing in the meter: until it
+It depends on ticks alone, so batches may be cut anywhere. It changes nothing in the meter: until it
 reports a lane, the judge sees the same windows as without it.
 """
 
@@ -18,26 +18,26 @@ from floodline.measure.state import EACH_SECOND, HOST, TICKS_A_SECOND
 from floodline.traffic.addresses import Network, contains
 
 _FEWEST_PACKETS, _LEAST_RISE = 200, 5
-_MOST_FRUIT = 1 / 4
+_MOST_ANSWERED = 1 / 4
 _MANY_SOURCES, _LONGEST_MESSAGE = 100, 600
 _LEAST_DISTANCE = 0.6
 _LEAST_HISTORY_SECONDS = 20
 _CONTAMINATION = 1 / 4  # of a surging lane's packets may be its usual ones, to other hosts
-_LEAST_SITE_PPS = 10  # silence teaches nothing
+_LEAST_SITE_PPS = 10  # a nearly idle site has no profile to compare with
 _SUSTAINED_TICKS = 2 * TICKS_A_SECOND
 _LONGEST_PAUSE_TICKS = 3 * TICKS_A_SECOND // 2  # a rising lane has a window each second
-_LONGEST_LULL_TICKS = 8 * TICKS_A_SECOND  # between pulses that count as one surge
+_LONGEST_GAP_TICKS = 8 * TICKS_A_SECOND  # between pulses that count as one surge
 
 _LEARNING_TICKS = 10 * TICKS_A_SECOND
-_WINDOWS_A_TICK, _WINDOWS_A_LESSON = 16, 48
+_WINDOWS_A_TICK, _WINDOWS_AN_UPDATE = 16, 48
 _STEADY, _NOISE_PACKETS = 1.5, 10
 
 
 class _Run(NamedTuple):
-    """A lane's series of fruitless windows."""
+    """A lane's series of unanswered windows."""
 
     began: int
-    ticks: int  # that it has lasted, without its lulls
+    ticks: int  # that it has lasted, without the gaps between pulses
     last_tick: int
 
 
@@ -46,7 +46,7 @@ class Novelty:
         self.profile = Profile()
         self.excused: Mapping[Network, Profile] = {}
         self._runs: dict[int, _Run] = {}  # by lane
-        self._unlearned: list[tuple[NDArray[np.void], NDArray[np.float32], NDArray[np.bool_]]] = []
+        self._queued: list[tuple[NDArray[np.void], NDArray[np.float32], NDArray[np.bool_]]] = []
         self._learning_tick = 0
 
     def excuse(self, false_alarms: Mapping[Network, Profile]) -> None:
@@ -56,10 +56,10 @@ class Novelty:
     def __call__(
         self, meter: Meter, tick: Tick, probabilities: NDArray[np.floating], is_suspected: NDArray[np.bool_]
     ) -> list[Verdict]:
-        """On the windows that show a sustained, novel surge."""
+        """Verdicts on the windows that show a sustained, novel surge."""
         if tick.number >= self._learning_tick:
             self._learn(meter, tick)
-        self._set_aside(tick, is_suspected)
+        self._queue(tick, is_suspected)
         found, windows = [], tick.windows
         has_risen = windows["packets"] >= np.maximum(_LEAST_RISE * windows["usual_pps"], _FEWEST_PACKETS)
         for number in has_risen.nonzero()[0].tolist():
@@ -70,40 +70,41 @@ class Novelty:
                 continue
             verdict = Verdict.on(tick, number, probabilities[number])
             began = self._follow(verdict, tick, is_alerting)
-            if began is None or is_judged or not _is_known_well(meter, verdict):
+            if began is None or is_judged or not _has_baseline(meter, verdict):
                 continue
-            surprise = self.profile.surprise_at(verdict.features)
-            if surprise.distance >= _LEAST_DISTANCE and not self._is_excused(meter, lane, verdict.features):
-                found.append(
-                    verdict._replace(began=verdict.began if is_alerting else began, surprise=surprise)
-                )
+            anomaly = self.profile.anomaly_of(verdict.features)
+            if anomaly.distance >= _LEAST_DISTANCE and not self._is_false_alarm(
+                meter, lane, verdict.features
+            ):
+                began = verdict.began if is_alerting else began
+                found.append(verdict._replace(began=began, anomaly=anomaly))
         return found
 
-    def _is_excused(self, meter: Meter, lane: int, features: NDArray[np.float32]) -> bool:
+    def _is_false_alarm(self, meter: Meter, lane: int, features: NDArray[np.float32]) -> bool:
         """It goes by the range that is hit, since a marked target can be narrower than its lane."""
         if not self.excused or not len(rows := meter.recent_rows(lane)):
             return False
         hit = hit_range(rows, _CONTAMINATION)
         return any(
-            contains(target, hit) and shapes.surprise_at(features).distance < _LEAST_DISTANCE
-            for target, shapes in self.excused.items()
+            contains(target, hit) and marked.anomaly_of(features).distance < _LEAST_DISTANCE
+            for target, marked in self.excused.items()
         )
 
-    def _set_aside(self, tick: Tick, is_suspected: NDArray[np.bool_]) -> None:
-        """Windows wait for the next lesson, since their lanes may yet come under suspicion."""
+    def _queue(self, tick: Tick, is_suspected: NDArray[np.bool_]) -> None:
+        """Hold windows until the profile's next update, since their lanes may yet be suspected."""
         if len(tick.windows) <= _WINDOWS_A_TICK:
-            self._unlearned.append((tick.windows, tick.features, is_suspected))
+            self._queued.append((tick.windows, tick.features, is_suspected))
             return
         step = -(-len(tick.windows) // _WINDOWS_A_TICK)
         some = np.arange(tick.number // _LEARNING_TICKS % step, len(tick.windows), step)
-        self._unlearned.append((tick.windows[some], tick.features[some], is_suspected[some]))
+        self._queued.append((tick.windows[some], tick.features[some], is_suspected[some]))
 
     def _follow(self, verdict: Verdict, tick: Tick, is_alerting: bool) -> int | None:
-        """When the lane's fruitless surge began, once it has lasted."""
+        """When the lane's unanswered surge began, once it has lasted."""
         run = self._runs.pop(verdict.lane, None)
-        if not _bears_no_fruit(verdict):
+        if not _is_unanswered(verdict):
             return None
-        if not run or tick.number - run.last_tick > _LONGEST_LULL_TICKS:
+        if not run or tick.number - run.last_tick > _LONGEST_GAP_TICKS:
             run = _Run(verdict.began, 0, tick.number)
         pause = tick.number - run.last_tick
         ticks = run.ticks + (pause if pause <= _LONGEST_PAUSE_TICKS else 0)
@@ -112,16 +113,13 @@ class Novelty:
 
     def _learn(self, meter: Meter, tick: Tick) -> None:
         """Only from lanes that were steady, and have come under no suspicion since."""
-        unlearned, self._unlearned, self._learning_tick = self._unlearned, [], tick.number + _LEARNING_TICKS
+        queued, self._queued, self._learning_tick = self._queued, [], tick.number + _LEARNING_TICKS
         surged = list(self._runs)
-        self._runs = {
-            lane: run
-            for lane, run in self._runs.items()
-            if tick.number - run.last_tick <= _LONGEST_LULL_TICKS
-        }
-        if not unlearned:
+        oldest = tick.number - _LONGEST_GAP_TICKS
+        self._runs = {lane: run for lane, run in self._runs.items() if run.last_tick >= oldest}
+        if not queued:
             return
-        parts, feature_parts, suspicions = zip(*unlearned, strict=True)
+        parts, feature_parts, suspicions = zip(*queued, strict=True)
         # Joined as bytes: NumPy is slow to join structured types.
         windows = np.frombuffer(b"".join(parts), tick.windows.dtype)
         lanes = windows["lane"]
@@ -130,27 +128,29 @@ class Novelty:
         is_steady = windows["packets"] <= _STEADY * windows["usual_pps"] + _NOISE_PACKETS
         features = np.concatenate(feature_parts)[is_steady & ~is_frozen[lanes]]
         if len(features):
-            self.profile.learn(features[:: -(-len(features) // _WINDOWS_A_LESSON)])
+            self.profile.learn(features[:: -(-len(features) // _WINDOWS_AN_UPDATE)])
 
 
-def _bears_no_fruit(window: Verdict) -> bool:
-    """Being new is no sign of an attack. Short flows that are seen to lead nowhere are, unless they are the
-    small messages of a few hosts. Only an input with every packet can show that."""
+def _is_unanswered(window: Verdict) -> bool:
+    """Being new is no sign of an attack, but short flows that get no answer or send no data are.
+
+    Small messages from a few hosts are exempt. Only an input with every packet can show any of this.
+    """
     feature = window.feature
-    fruit = feature("with_data") if feature("is_syn") else feature("answered")
-    if feature("is_udp") and np.isnan(fruit):  # without the answers: a service has a port
-        fruit = feature("same_destination_port")
+    answered = feature("with_data") if feature("is_syn") else feature("answered")
+    if feature("is_udp") and np.isnan(answered):  # without the answers: a service has a port
+        answered = feature("same_destination_port")
     is_heavy = np.fmax(feature("mean_length"), feature("answer_length")) > _LONGEST_MESSAGE
     return bool(
         feature("sampling") == 1
         and not feature("is_reported")
-        and fruit <= _MOST_FRUIT
-        and feature("short_flows") >= 1 - _MOST_FRUIT
+        and answered <= _MOST_ANSWERED
+        and feature("short_flows") >= 1 - _MOST_ANSWERED
         and (feature("same_source") < 1 / _MANY_SOURCES or is_heavy)
     )
 
 
-def _is_known_well(meter: Meter, verdict: Verdict) -> bool:
+def _has_baseline(meter: Meter, verdict: Verdict) -> bool:
     lanes = meter.lanes
     if lanes["learned_seconds"][verdict.lane] < _LEAST_HISTORY_SECONDS:
         return False

@@ -1,4 +1,4 @@
-"""The shapes that a site's ordinary windows take, and how far a window lies from the nearest."""
+"""A site's ordinary windows as a bounded set of prototypes, and a window's distance from the nearest."""
 
 import io
 from typing import NamedTuple
@@ -41,13 +41,12 @@ _COLUMNS = np.array([FEATURE_NAMES.index(name) for name in _FIELDS])
 _FACTORS = np.array([field.factor for field in _FIELDS.values()], np.float32)
 _IS_AMOUNT = _FACTORS > 0
 
-_MOST_SHAPES = 512
-_ALIKE = 0.3  # a window this near to a shape adds nothing
+_MOST_PROTOTYPES = 512
+_ALIKE = 0.3  # a window this near to a prototype adds nothing
 _STANDS_OUT = 0.25
 _MOST_NAMED = 4
-_SHAPE = np.dtype(
-    [("traffic_class", "u1"), ("values", "f4", len(_FIELDS)), ("version_1", "u1")]
-)  # as it is saved
+# The layout in which prototypes are saved
+_PROTOTYPE = np.dtype([("traffic_class", "u1"), ("values", "f4", len(_FIELDS)), ("version_1", "u1")])
 
 
 class Difference(NamedTuple):
@@ -56,63 +55,63 @@ class Difference(NamedTuple):
     usual: float
 
 
-class Surprise(NamedTuple):
-    """How a window differs from the nearest shape."""
+class Anomaly(NamedTuple):
+    """How a window differs from the nearest prototype."""
 
-    distance: float  # infinite if no shape is known
+    distance: float  # infinite if no prototype is known
     is_new_class: bool
     differences: tuple[Difference, ...]  # largest first
 
 
 class Profile:
     def __init__(self) -> None:
-        self._shapes = np.zeros(0, _SHAPE)  # those met longest ago come first
+        self._prototypes = np.zeros(0, _PROTOTYPE)  # least recently matched first
 
     def __len__(self) -> int:
-        return len(self._shapes)
+        return len(self._prototypes)
 
     def learn(self, features: NDArray[np.float32]) -> None:
-        """Take these windows as ordinary. The work grows with their number times that of the shapes."""
-        fresh = _shapes_of(features)
-        is_near = _distances(fresh, self._shapes) <= _ALIKE
-        kept = [self._shapes[np.argsort(is_near.any(axis=0), kind="stable")]]
+        """Take these windows as ordinary. It compares each with every prototype."""
+        fresh = _prototypes_of(features)
+        is_near = _distances(fresh, self._prototypes) <= _ALIKE
+        kept = [self._prototypes[np.argsort(is_near.any(axis=0), kind="stable")]]
         fresh = fresh[~is_near.any(axis=1)]
         while len(fresh):
             kept.append(fresh[:1])
             fresh = fresh[_distances(fresh[:1], fresh)[0] > _ALIKE]
-        self._shapes = np.concatenate(kept)[-_MOST_SHAPES:]
+        self._prototypes = np.concatenate(kept)[-_MOST_PROTOTYPES:]
 
-    def surprise_at(self, features: NDArray[np.float32]) -> Surprise:
-        if not len(self._shapes):
-            return Surprise(np.inf, True, ())
-        window = _shapes_of(features[None])
-        distances = _distances(window, self._shapes)[0]
-        is_same_class = self._shapes["traffic_class"] == window["traffic_class"]
-        observed, usual = window["values"][0], self._shapes["values"][distances.argmin()]
+    def anomaly_of(self, features: NDArray[np.float32]) -> Anomaly:
+        if not len(self._prototypes):
+            return Anomaly(np.inf, True, ())
+        window = _prototypes_of(features[None])
+        distances = _distances(window, self._prototypes)[0]
+        is_same_class = self._prototypes["traffic_class"] == window["traffic_class"]
+        observed, usual = window["values"][0], self._prototypes["values"][distances.argmin()]
         gaps = np.nan_to_num(np.abs(_scaled(observed) - _scaled(usual)))
         differences = tuple(
             Difference(_FIELDS[_NAMES[place]], float(observed[place]), float(usual[place]))
             for place in np.argsort(-gaps, kind="stable")[:_MOST_NAMED]
             if gaps[place] >= min(_STANDS_OUT, gaps.max())
         )
-        return Surprise(float(distances.min()), not is_same_class.any(), differences)
+        return Anomaly(float(distances.min()), not is_same_class.any(), differences)
 
     def saved(self) -> bytes:
-        np.save(saved := io.BytesIO(), self._shapes, allow_pickle=False)
+        np.save(saved := io.BytesIO(), self._prototypes, allow_pickle=False)
         return saved.getvalue()
 
     def restore(self, saved: bytes) -> None:
-        """Shapes in another layout are left out, and learned again."""
-        shapes = np.load(io.BytesIO(saved), allow_pickle=False)
-        if shapes.dtype == _SHAPE:
-            self._shapes = shapes[-_MOST_SHAPES:]
+        """Prototypes in another layout are left out, and learned again."""
+        prototypes = np.load(io.BytesIO(saved), allow_pickle=False)
+        if prototypes.dtype == _PROTOTYPE:
+            self._prototypes = prototypes[-_MOST_PROTOTYPES:]
 
 
-def _shapes_of(features: NDArray[np.float32]) -> NDArray[np.void]:
-    shapes = np.zeros(len(features), _SHAPE)
-    shapes["traffic_class"] = features[:, :JUDGED_CLASSES].argmax(axis=1)
-    shapes["values"] = features[:, _COLUMNS]
-    return shapes
+def _prototypes_of(features: NDArray[np.float32]) -> NDArray[np.void]:
+    prototypes = np.zeros(len(features), _PROTOTYPE)
+    prototypes["traffic_class"] = features[:, :JUDGED_CLASSES].argmax(axis=1)
+    prototypes["values"] = features[:, _COLUMNS]
+    return prototypes
 
 
 def _scaled(values: NDArray[np.float32]) -> NDArray[np.float32]:
@@ -122,4 +121,5 @@ def _scaled(values: NDArray[np.float32]) -> NDArray[np.float32]:
 def _distances(these: NDArray[np.void], those: NDArray[np.void]) -> NDArray[np.floating]:
     """Euclidean, over the fields that both know. Another class counts as one whole field."""
     squares = np.fmax((_scaled(these["values"])[:, None] - _scaled(those["values"])) ** 2, 0)
-    return np.sqrt(squares.sum(axis=2) + (these["traffic_class"][:, None] != those["traffic_class"]))  # type: ignore[no-any-return]
+    is_other_class = these["traffic_class"][:, None] != those["traffic_class"]
+    return np.asarray(np.sqrt(squares.sum(axis=2) + is_other_class))

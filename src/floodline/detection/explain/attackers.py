@@ -19,7 +19,7 @@ from floodline.traffic.addresses import Address
 
 _HEAVY_ROWS = 4  # a source that is sampled this often is counted by name
 _FAR_LIGHTER = 10  # times below a typical attacker
-_ORDINARY_DOUBT, _STRAY_PACKETS = 3, 20  # far lighter sources may have sent this much more
+_ORDINARY_MARGIN, _EXTRA_PACKETS = 3, 20  # far lighter sources may have sent this much more
 _MOST_BELOW_A_GAP = 0.02  # of the packets
 _MOST_NAMED = 5
 _DEVIATIONS = 2.5
@@ -57,7 +57,7 @@ def _attackers(lane: LaneSources) -> NDArray[np.bool_]:
     middle = int(np.searchsorted(sent, lane.packets / 2))
     typical = packets[order[middle]] if middle < len(order) else max(packets.max(), lane.packets - sent[-1])
     is_far_lighter = packets[order] * _FAR_LIGHTER < typical
-    allowed = _ORDINARY_DOUBT * lane.ordinary_packets + _STRAY_PACKETS * (lane.ordinary_packets > 0)
+    allowed = _ORDINARY_MARGIN * lane.ordinary_packets + _EXTRA_PACKETS * (lane.ordinary_packets > 0)
     # Attackers' rates have no gaps, however skewed they are. Those below one are clients, baseline or not.
     is_below_gap = packets[order] * _FAR_LIGHTER < np.append(packets[order][1:], typical)
     allowed = sent[is_below_gap & (sent < _MOST_BELOW_A_GAP * lane.packets)].max(initial=allowed)

@@ -9,13 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from floodline.detection.explain.attackers import LaneSources, count_attackers, standing_out
-from floodline.detection.explain.evidence import VectorFacts, about_path, explain
+from floodline.detection.explain.evidence import VectorFacts, about_flows, about_path, explain
 from floodline.detection.explain.naming import split_into_vectors
 from floodline.detection.filters.ordinary import OrdinarySample, new_clients
 from floodline.detection.filters.search import find_filter
 from floodline.detection.results import Floors, Incident, Ingress, Severity, Timeline, Vector, Victim
 from floodline.detection.samples import SourceTally, commonest, join_rows, weight_of
-from floodline.detection.scoring.flow_scores import about_flows
 from floodline.detection.tracking.open_incident import Component, OpenIncident
 from floodline.detection.tracking.rates import Peak, Volumes, peak_of
 from floodline.detection.tracking.verdicts import traffic_time
@@ -46,17 +45,17 @@ def describe(
         by_class.setdefault(component.traffic_class, []).append(component)
     volumes = _attack_by_class(incident)
     series = volumes[..., PACKETS]
-    rows = {
-        traffic_class: _sample_of(components, max(float(series[traffic_class].sum()), 1))
-        for traffic_class, components in by_class.items()
-    }
+    rows, usual, peaks, contamination = {}, {}, {}, {}
+    for traffic_class, components in by_class.items():
+        rows[traffic_class] = _sample_of(components, max(float(series[traffic_class].sum()), 1))
+        usual[traffic_class] = _usual_pps(components)
+        peaks[traffic_class] = _peak(volumes[traffic_class], components).pps
+        share = _ordinary_share(series[traffic_class], usual[traffic_class])
+        # A sample of SYNs has lost its real clients, except those with a slow handshake.
+        is_syn = traffic_class == TrafficClass.SYN
+        contamination[traffic_class] = min(share, _MOST_CLIENT_SYNS) if is_syn else share
     parts = split_into_vectors(rows)
     attack = join_rows([part.rows for part in parts])
-    usual = {traffic_class: _usual_pps(components) for traffic_class, components in by_class.items()}
-    peaks = {
-        traffic_class: _peak(volumes[traffic_class], components).pps
-        for traffic_class, components in by_class.items()
-    }
     findings = [
         VectorFacts(
             part,
@@ -70,14 +69,6 @@ def describe(
     ]
     peak, tally = _peak(volumes.sum(axis=0), incident.components), SourceTally.of(attack)
     sources = count_attackers(list(map(_sources_of, incident.components)), tally, incident.seed)
-    contamination = {
-        traffic_class: _ordinary_share(series[traffic_class], usual[traffic_class])
-        for traffic_class in by_class
-    }
-    if (
-        TrafficClass.SYN in contamination
-    ):  # its sample has lost its real clients, except those with a slow handshake
-        contamination[TrafficClass.SYN] = min(contamination[TrafficClass.SYN], _MOST_CLIENT_SYNS)
     ingress, sender = _ingress(attack, ports), _sender(tally, incident.target, protected)
     background = list(incident.background.values())
     if any(part.name == "syn-flood" for part in parts):
@@ -124,9 +115,8 @@ def _vectors(findings: Sequence[VectorFacts]) -> tuple[Vector, ...]:
     shares: dict[str, float] = defaultdict(float)
     for finding in findings:
         shares["unknown" if finding.component.is_unknown else finding.part.name] += finding.share
-    return tuple(
-        Vector(name, round(shares[name], 3)) for name in sorted(shares, key=lambda name: -shares[name])
-    )
+    largest_first = sorted(shares, key=lambda name: -shares[name])
+    return tuple(Vector(name, round(shares[name], 3)) for name in largest_first)
 
 
 def _ingress(attack: Rows, ports: Mapping[int, Port]) -> tuple[Ingress, ...]:
@@ -136,9 +126,8 @@ def _ingress(attack: Rows, ports: Mapping[int, Port]) -> tuple[Ingress, ...]:
 
 
 def _sender(tally: SourceTally, target: Network, protected: Sequence[Network]) -> Address | None:
-    return (
-        None if not protected or any(overlaps(prefix, target) for prefix in protected) else tally.address(0)
-    )
+    is_incoming = not protected or any(overlaps(prefix, target) for prefix in protected)
+    return None if is_incoming else tally.address(0)
 
 
 def _victims(incident: OpenIncident, peak: Peak, severity: Severity, floors: Floors) -> tuple[Victim, ...]:
@@ -154,13 +143,10 @@ def _victims(incident: OpenIncident, peak: Peak, severity: Severity, floors: Flo
 
 def _sources_of(component: Component) -> LaneSources:
     attack = component.attack()[:, PACKETS]
-    usual = component.ordinary_pps * (
-        len(attack) - max(component.began // SECOND - component.first_second, 0)
-    )
+    seconds = len(attack) - max(component.began // SECOND - component.first_second, 0)
+    usual = component.ordinary_pps * seconds
     packets = float(attack.sum()) + usual
-    if (
-        component.traffic_class == TrafficClass.SYN
-    ):  # clients show themselves without a baseline too, by their handshakes
+    if component.traffic_class == TrafficClass.SYN:  # handshakes show the clients even without a baseline
         rows = component.rows()
         completed = weight_of(rows[rows["connection_flags"] & COMPLETED != 0]) / weight_of(rows)
         usual = max(usual, packets * completed * (completed < 1 / 2))
@@ -201,11 +187,8 @@ def _sample_of(components: list[Component], packets: float) -> Rows:
 
 def _usual_pps(components: list[Component]) -> float | None:
     widest = max(component.level for component in components)
-    known = [
-        component.usual_pps
-        for component in components
-        if component.level == widest and component.usual_pps is not None
-    ]
+    usual = (component.usual_pps for component in components if component.level == widest)
+    known = [pps for pps in usual if pps is not None]
     return sum(known) if known else None
 
 
@@ -215,10 +198,8 @@ def _ordinary_share(attack: NDArray[np.float32], usual_pps: float | None) -> flo
 
 
 def _peak(attack: Volumes, components: list[Component]) -> Peak:
-    seconds = (
-        max(component.ended for component in components) - min(component.began for component in components)
-    ) / SECOND
-    return peak_of(attack, seconds, max(component.excess_pps for component in components))
+    span = max(component.ended for component in components) - min(component.began for component in components)
+    return peak_of(attack, span / SECOND, max(component.excess_pps for component in components))
 
 
 def _timeline(incident: OpenIncident, series: NDArray[np.float32]) -> Timeline:

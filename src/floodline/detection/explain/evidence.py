@@ -5,11 +5,12 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from floodline.detection.anomaly.profile import Difference, Surprise
+from floodline.detection.anomaly.profile import Anomaly, Difference
 from floodline.detection.explain.naming import VectorSample
 from floodline.detection.results import Ingress
 from floodline.detection.samples import commonest, weight_of, with_ports
 from floodline.detection.tracking.open_incident import Component
+from floodline.detection.tracking.verdicts import FlowScores
 from floodline.measure.classes import TrafficClass
 from floodline.traffic.addresses import Address, Network
 from floodline.traffic.record import SECOND, TCP, UDP, Rows
@@ -55,10 +56,9 @@ def explain(
         yield _about_vector(finding)
         if question := _about_question(finding):
             yield question
-    if surprise := next(
-        (finding.component.surprise for finding in findings if finding.component.surprise), None
-    ):
-        yield _about_surprise(surprise)
+    anomalies = (finding.component.anomaly for finding in findings)
+    if anomaly := next(filter(None, anomalies), None):
+        yield _about_anomaly(anomaly)
     if findings and (sampling := findings[0].component.sampling) > 1:
         samples = sum(finding.part.packets / finding.component.sampling for finding in findings)
         yield f"The rates are estimates from about {samples:,.0f} samples, of one packet in {sampling:,}"
@@ -100,13 +100,10 @@ def _about_vector(finding: VectorFacts) -> str:
         what = " ".join(_WHAT[name][: 1 + is_shown]).strip()
     if feature("guessed_flags") > 1 / 2 and name in _GUESSED_FROM_SIZE:
         what = f"TCP that looks like {what}, though the records show no flags"
-    usual = (
-        "with no earlier traffic to compare"
-        if finding.usual_pps is None
-        else f"usually {finding.usual_pps:,.0f}"
-        if finding.usual_pps >= 0.5
-        else "usually under 1"
-    )
+    if finding.usual_pps is None:
+        usual = "with no earlier traffic to compare"
+    else:
+        usual = f"usually {finding.usual_pps:,.0f}" if finding.usual_pps >= 0.5 else "usually under 1"
     mean_length = rows["weight"] @ rows["ip_length"] / weight_of(rows)
     seconds = (finding.component.ended - finding.component.began) / SECOND
     amount = (
@@ -121,13 +118,13 @@ def _about_vector(finding: VectorFacts) -> str:
     return sentence
 
 
-def _about_surprise(surprise: Surprise) -> str:
+def _about_anomaly(anomaly: Anomaly) -> str:
     sentence = "It is unlike anything learned here"
-    if surprise.is_new_class:
+    if anomaly.is_new_class:
         sentence += ", where traffic of its kind has never been steady and busy"
-    if surprise.differences:
+    if anomaly.differences:
         sentence += ". Against the nearest ordinary traffic, these stand out: "
-    return sentence + "; ".join(map(_about_difference, surprise.differences))
+    return sentence + "; ".join(map(_about_difference, anomaly.differences))
 
 
 def _about_difference(difference: Difference) -> str:
@@ -164,12 +161,9 @@ def _about_ports(attack: Rows) -> Iterator[str]:
         if weight_of(rows) < _NOTABLE * weight_of(attack):
             continue
         ports, shares = commonest(rows, "destination_port")
-        notable = [
-            f"{port} ({share:.0%})"
-            for port, share in zip(ports[:4], shares, strict=False)
-            if share >= _NOTABLE
-        ]
-        if len(notable) and (len(ports) < len(rows) / 2):
+        largest = zip(ports[:4], shares, strict=False)
+        notable = [f"{port} ({share:.0%})" for port, share in largest if share >= _NOTABLE]
+        if notable and len(ports) < len(rows) / 2:
             yield f"It hits {name} port{'s' * (len(notable) > 1)} {', '.join(notable)}"
         else:
             yield f"It hits {name} ports scattered from {ports.min()} to {ports.max()}"
@@ -181,3 +175,10 @@ def _about_sources(top: Sequence[tuple[Address, float]], sources: int) -> str:
     largest = ", ".join(f"{address} ({share:.{0 if share >= 0.1 else 1}%})" for address, share in top)
     ending = f"the largest {'are' if len(top) > 1 else 'is'} {largest}" if top else "none stands out"
     return f"It comes from about {sources:,} source addresses; {ending}"
+
+
+def about_flows(scores: Sequence[FlowScores]) -> Iterator[str]:
+    if scored := sum(score.scored for score in scores):
+        share = sum(score.flagged for score in scores) / scored
+        alone = "" if any(score.judge_agreed for score in scores) else ", and it alone raised this incident"
+        yield f"The flow model flags {share:.0%} of the flows sampled from it ({scored:,} scored){alone}"

@@ -47,9 +47,8 @@ def split_into_vectors(rows_by_class: Mapping[TrafficClass, Rows]) -> list[Vecto
         if len(rows)
     ]
     by_name: dict[str, list[VectorSample]] = {}
-    for piece in sorted(
-        pieces, key=lambda piece: (piece.traffic_class != TrafficClass.STALL, -piece.packets)
-    ):
+    pieces.sort(key=lambda piece: (piece.traffic_class != TrafficClass.STALL, -piece.packets))
+    for piece in pieces:
         by_name.setdefault(piece.name, []).append(piece)
     parts = [
         VectorSample(name, same[0].traffic_class, join_rows([piece.rows for piece in same]))
@@ -65,16 +64,9 @@ def _name_rows(
         completed = rows["connection_flags"] & COMPLETED != 0
         if weight_of(rows[completed]) < weight_of(rows) / 2:
             return {"syn-flood": rows[~completed]}  # the others are real clients
-        return {
-            next(
-                (
-                    _NAMES[traffic_class]
-                    for traffic_class in (TrafficClass.STALL, TrafficClass.REQUEST)
-                    if traffic_class in attack
-                ),
-                "connection-flood",
-            ): rows
-        }
+        if TrafficClass.STALL in attack:
+            return {"slow-connection": rows}
+        return {"http-flood" if TrafficClass.REQUEST in attack else "connection-flood": rows}
     if traffic_class == TrafficClass.REQUEST and TrafficClass.STALL in attack:
         return {"slow-connection": rows}
     if traffic_class in _NAMES:

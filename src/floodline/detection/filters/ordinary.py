@@ -17,7 +17,7 @@ from floodline.rules.match import matches
 from floodline.rules.rule import Ranges, Rule
 from floodline.traffic.record import SYN, Rows
 
-_CARE_FOR_EACH_CLASS = 0.1  # so that a filter spares the few DNS answers beside a busy web server
+_CLASS_WEIGHT = 0.1  # so that a filter spares the few DNS answers beside a busy web server
 _FEWEST_NEW_CLIENTS = 8  # rows; a few can be mistakes of the flow memory
 
 BARE_SYN_LENGTH = {4: 40, 6: 60}  # no operating system sends a SYN without options
@@ -35,11 +35,7 @@ class OrdinarySample:
         for background in backgrounds:
             rows = background.rows
             pps = rows["weight"] * (background.pps / weight_of(rows))
-            keep = (
-                np.ones(len(rows), bool)
-                if background.is_certain
-                else ~np.isin(rows["protocol"], attack_protocols)
-            )
+            keep = background.is_certain | ~np.isin(rows["protocol"], attack_protocols)
             if attackers:
                 keep &= ~np.isin(rows["source_low"], np.concatenate(attackers))
             samples.append(rows.compress(keep))
@@ -49,10 +45,9 @@ class OrdinarySample:
         self.pps: NDArray[np.float64] = np.concatenate(rates)
         traffic_class = np.concatenate(classes)
         self.connection_pps = self.pps * (traffic_class == TrafficClass.SYN)
-        of_its_class = self.pps / np.maximum(
-            np.bincount(traffic_class, self.pps, CLASSES)[traffic_class], 1e-12
-        )
-        self.cost = _shares(self.pps) + _shares(self.connection_pps) + _CARE_FOR_EACH_CLASS * of_its_class
+        class_pps = np.bincount(traffic_class, self.pps, CLASSES)[traffic_class]
+        of_its_class = self.pps / np.maximum(class_pps, 1e-12)
+        self.cost = _shares(self.pps) + _shares(self.connection_pps) + _CLASS_WEIGHT * of_its_class
 
     def collateral(self, hit: NDArray[np.bool_]) -> tuple[float | None, float | None]:
         """The shares of packets and of new connections that are hit; None where there are none."""
@@ -68,11 +63,8 @@ def new_clients(syns: Rows, peak_pps: float, usual_pps: float | None) -> list[Ba
     rows, usual = syns.compress(syns["connection_flags"] & COMPLETED != 0), usual_pps or 0
     share = weight_of(rows) / weight_of(syns)
     pps = share * (peak_pps + usual) - usual
-    return (
-        [Background(TrafficClass.SYN, pps, rows, True)]
-        if len(rows) >= _FEWEST_NEW_CLIENTS and pps > 0
-        else []
-    )
+    is_significant = len(rows) >= _FEWEST_NEW_CLIENTS and pps > 0
+    return [Background(TrafficClass.SYN, pps, rows, True)] if is_significant else []
 
 
 def _shares(pps: NDArray[np.float64]) -> NDArray[np.float64]:

@@ -58,14 +58,9 @@ _FEWEST_SPARED_ROWS = 3  # unless they are all: any condition spares one or two 
 _MOST_COLLATERAL = 0.01
 _LEAST_LIMIT_PPS = 100
 _STATE_FLAGS = SYN | ACK | RST | FIN
-_CLASSES_LIKE_CLIENTS = (
-    TrafficClass.SYN,
-    TrafficClass.ACK,
-    TrafficClass.ACK_STREAM,
-    TrafficClass.REQUEST,
-    TrafficClass.STALL,
-    TrafficClass.DNS_QUERY,
-)
+_ACK_CLASSES = (TrafficClass.ACK, TrafficClass.ACK_STREAM)
+_REQUEST_CLASSES = (TrafficClass.SYN, TrafficClass.REQUEST, TrafficClass.STALL, TrafficClass.DNS_QUERY)
+_CLASSES_LIKE_CLIENTS = (*_ACK_CLASSES, *_REQUEST_CLASSES)
 _FIELDS = {
     "source_ports": "source_port",
     "destination_ports": "destination_port",
@@ -85,14 +80,16 @@ def find_filter(
 ) -> Filter:
     """`contamination` is the share of each class's sample that is ordinary traffic, and need not be matched.
 
-    The rules use only what the `language` can say.
+    The rules use only what the `language` can express.
     """
     lacking = LACKING[language]
     attack = join_rows([part.rows for part in parts])
     shares = attack["weight"] / weight_of(attack)
     if "icmp_types" not in lacking:
-        parts = [_without_stray_icmp(part, weight_of(attack)) for part in parts]
-    groups = [(part, *group) for part in parts for group in _groups(_reach(target, part), part, language)]
+        parts = [_without_rare_icmp(part, weight_of(attack)) for part in parts]
+    groups = [
+        (part, *group) for part in parts for group in _groups(_destination_of(target, part), part, language)
+    ]
     groups.sort(key=lambda group: -weight_of(group[2]))
     wrappings = _wrappings(attack)
     reachable = np.isin(attack["wrapping"], wrappings)
@@ -101,8 +98,10 @@ def find_filter(
     for part, rule, rows in groups[: 4 * MOST_RULES]:
         keep = 0.995 - contamination[part.traffic_class]
         broad = _tighten(rule, rows, part, keep, lacking)
-        rule = _spare(broad, rows, part, ordinary, _LEAST_KEPT - contamination[part.traffic_class], lacking)
-        broad, rule = _for_the_wire(broad, rows), _for_the_wire(rule, rows)
+        rule = _reduce_collateral(
+            broad, rows, part, ordinary, _LEAST_KEPT - contamination[part.traffic_class], lacking
+        )
+        broad, rule = _with_wire_lengths(broad, rows), _with_wire_lengths(rule, rows)
         if _is_unsafe_to_drop(rule, part.traffic_class, *ordinary.collateral(matches(rule, ordinary.rows))):
             ordinary_pps = float(ordinary.pps @ matches(broad, ordinary.rows))
             rule = replace(broad, limit_pps=max(round(2 * ordinary_pps), _LEAST_LIMIT_PPS))
@@ -121,7 +120,7 @@ def _are_guessed(rows: Rows, guess: int) -> bool:
     return weight_of(rows[rows["known"] & guess != 0]) > _MOST_GUESSED * weight_of(rows)
 
 
-def _for_the_wire(rule: Rule, rows: Rows) -> Rule:
+def _with_wire_lengths(rule: Rule, rows: Rows) -> Rule:
     """Some exporters count a link header or padding in a packet's length, and none says so."""
     if not (rule.lengths and (rows["known"] & REPORTED).any()):
         return rule
@@ -135,8 +134,8 @@ def _for_the_wire(rule: Rule, rows: Rows) -> Rule:
     return replace(rule, lengths=tuple(lengths))
 
 
-def _without_stray_icmp(part: VectorSample, packets: float) -> VectorSample:
-    """Reflection drags along errors of several types. Those few are not worth the loss of all ICMP."""
+def _without_rare_icmp(part: VectorSample, packets: float) -> VectorSample:
+    """Reflection causes a few ICMP errors of several types, which do not justify dropping all ICMP."""
     if part.traffic_class != TrafficClass.ICMP:
         return part
     is_usual = part.rows["icmp_type"] == commonest(part.rows, "icmp_type")[0][0]
@@ -153,7 +152,7 @@ def _wrappings(attack: Rows) -> list[int]:
     return covered(values[shares >= min(0.01, shares[0])].tolist())
 
 
-def _reach(target: Network, part: VectorSample) -> Network:
+def _destination_of(target: Network, part: VectorSample) -> Network:
     """The whole target, unless this vector hits just one host of it."""
     if target.num_addresses == 1:
         return target
@@ -201,24 +200,20 @@ def _tighten(rule: Rule, rows: Rows, part: VectorSample, keep: float, lacking: C
     """Add what the group has in common."""
     is_connected = part.name in CONNECTED_VECTORS
     changes: dict[str, Any] = {}
-    for condition in _conditions_for(rule, rows, lacking):
+    conditions = _conditions_for(rule, rows, lacking)
+    for condition in conditions:
         varies = condition == "ttls" or (condition == "lengths" and rule.fragment == "later")
         if not varies and (values := _few_values(rows, _FIELDS[condition], keep)):
             changes[condition] = values
-    if (
-        "lengths" not in changes
-        and "lengths" in _conditions_for(rule, rows, lacking)
-        and (shortest := _span(rows, "ip_length", keep)[0]) > _LARGE_PACKET
-    ):
+    is_length_open = "lengths" in conditions and "lengths" not in changes
+    if is_length_open and (shortest := _span(rows, "ip_length", keep)[0]) > _LARGE_PACKET:
         changes["lengths"] = ((shortest * 3 // 4, 0xFFFF),)
     sources = _sources(rule, rows, part, _MOST_CONNECTED_SOURCES if is_connected else _MOST_SOURCES)
     if sum(sources.values()) >= keep:
         changes["sources"] = tuple(sources)
         if is_connected:  # their handshakes have to go too
-            ports = changes.get("destination_ports", ())
-            return replace(
-                rule, flags_set=0, flags_clear=0, sources=changes["sources"], destination_ports=ports
-            )
+            changes = {name: changes.get(name, ()) for name in ("sources", "destination_ports")}
+            return replace(rule, flags_set=0, flags_clear=0, **changes)
     return replace(rule, **changes)
 
 
@@ -232,22 +227,17 @@ def _sources(rule: Rule, rows: Rows, part: VectorSample, most: int) -> dict[Netw
 
 
 def _conditions_for(rule: Rule, rows: Rows, lacking: Collection[str]) -> list[str]:
-    return [condition for condition in _known_conditions(rule, rows) if condition not in lacking]
-
-
-def _known_conditions(rule: Rule, rows: Rows) -> list[str]:
-    conditions = ["lengths"] * (not _are_guessed(rows, GUESSED_LENGTH)) + ["ttls"] * bool(
-        (rows["known"] & KNOWN_TTL).all()
-    )
-    if rule.fragment in ("later", "any") or (rows["known"] & KNOWN_PORTS).mean() < _LEAST_KEPT:
-        return conditions
-    if rule.protocol == (ICMP if rule.destination.version == 4 else ICMPV6):
-        conditions.append("icmp_types")
-    if rule.protocol in (TCP, UDP):
-        conditions += ["source_ports", "destination_ports"]
-    if rule.protocol == TCP and not (rows["known"] & REPORTED).any():
-        conditions.append("windows")
-    return conditions
+    """Those that the input shows for these rows, and that the language has."""
+    has_ports = rule.fragment not in ("later", "any") and (rows["known"] & KNOWN_PORTS).mean() >= _LEAST_KEPT
+    is_known = {
+        "lengths": not _are_guessed(rows, GUESSED_LENGTH),
+        "ttls": (rows["known"] & KNOWN_TTL).all(),
+        "icmp_types": has_ports and rule.protocol == (ICMP if rule.destination.version == 4 else ICMPV6),
+        "source_ports": has_ports and rule.protocol in (TCP, UDP),
+        "destination_ports": has_ports and rule.protocol in (TCP, UDP),
+        "windows": has_ports and rule.protocol == TCP and not (rows["known"] & REPORTED).any(),
+    }
+    return [condition for condition, known in is_known.items() if known and condition not in lacking]
 
 
 def _few_values(rows: Rows, field: str, keep: float, most: int = _MOST_VALUES) -> Ranges:
@@ -266,7 +256,7 @@ def _span(rows: Rows, field: str, keep: float) -> tuple[int, int]:
     return int(low), int(high)
 
 
-def _spare(
+def _reduce_collateral(
     rule: Rule,
     rows: Rows,
     part: VectorSample,
@@ -280,7 +270,7 @@ def _spare(
     least_cost = min(cost - _LEAST_SAVING, cost / 2)
     if least_cost <= 0:
         return rule
-    # Of equals the first wins, and what clients do holds beyond the sample.
+    # Complement matches come first and so win ties: they hold for traffic beyond the sample too.
     around = rules_around(rule, ordinary, _conditions_for(rule, rows, lacking))
     choices = [(spared, least_kept - _LOST_AROUND_CLIENTS) for spared in around]
     choices += [(narrower, least_kept) for narrower in _narrower_rules(rule, rows, least_kept, part, lacking)]
@@ -293,10 +283,10 @@ def _spare(
             best, least_cost = narrower, own_cost
     if best is rule:
         return rule
-    # The ordinary rows that are now spared must not excuse the next condition for missing the attack.
+    # The ordinary rows that are now spared no longer count as contamination for the next condition.
     contamination = max(_LEAST_KEPT - least_kept, 0) * float(least_cost / cost)
     least_kept = max(least_kept, _kept(best, rows) * _LEAST_KEPT - contamination)
-    return _spare(best, rows, part, ordinary, least_kept, lacking)
+    return _reduce_collateral(best, rows, part, ordinary, least_kept, lacking)
 
 
 def _kept(rule: Rule, rows: Rows) -> float:
@@ -310,11 +300,9 @@ def _narrower_rules(
     for condition in _conditions_for(rule, rows, lacking):
         field, top = _FIELDS[condition], 0xFF if condition in ("ttls", "icmp_types") else 0xFFFF
         low, high = _span(rows, field, keep)
-        choices: list[Any] = [((low, top),), ((0, high),), ((low, high),)]
-        if len(getattr(rule, condition)) > 1 or any(
-            first == last for first, last in getattr(rule, condition)
-        ):
-            choices = []
+        current = getattr(rule, condition)
+        is_exact = len(current) > 1 or any(first == last for first, last in current)
+        choices: list[Any] = [] if is_exact else [((low, top),), ((0, high),), ((low, high),)]
         for ranges in [*choices, _few_values(rows, field, keep, 2 * _MOST_VALUES)]:
             if ranges:
                 change: dict[str, Any] = {condition: ranges}
@@ -337,4 +325,4 @@ def _is_unsafe_to_drop(
     if traffic_class == TrafficClass.SYN:
         bare = BARE_SYN_LENGTH[rule.destination.version]
         return rule.lengths != ((bare, bare),) and connections is None
-    return packets is None or traffic_class not in (TrafficClass.ACK, TrafficClass.ACK_STREAM)
+    return packets is None or traffic_class not in _ACK_CLASSES

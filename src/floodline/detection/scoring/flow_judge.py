@@ -7,7 +7,7 @@ many, nearly all of the lane, well above its usual rate, and stay so for some se
 import numpy as np
 from numpy.typing import NDArray
 
-from floodline.detection.scoring.flow_scores import FlowScore
+from floodline.detection.tracking.verdicts import FlowScore
 from floodline.errors import InputError
 from floodline.measure.flow_schema import FLOW_FAMILY, FLOW_FEATURE_VERSION, FLOW_FEATURES
 from floodline.measure.flows.meter import FlowMeter
@@ -67,16 +67,12 @@ class FlowJudge:
         """Which windows it takes for an attack. Those `suspected` by the judge are scored as evidence."""
         windows = tick.windows
         # Without a baseline, a busy server whose flows the model dislikes would be a flood.
-        is_surging = windows["packets"] >= np.maximum(
-            _LEAST_RISE * windows["usual_pps"], _LEAST_FLOWS_A_SECOND
-        )
+        surge_pps = np.maximum(_LEAST_RISE * windows["usual_pps"], _LEAST_FLOWS_A_SECOND)
+        is_surging = windows["packets"] >= surge_pps
         if self._second != tick.number // TICKS_A_SECOND:
             self._second, self._room = tick.number // TICKS_A_SECOND, _LANES_A_SECOND
-            self._scores = {
-                lane: score
-                for lane, score in self._scores.items()
-                if tick.number - score.tick <= 2 * TICKS_A_SECOND
-            }
+            oldest = tick.number - 2 * TICKS_A_SECOND
+            self._scores = {lane: score for lane, score in self._scores.items() if score.tick >= oldest}
         lanes = windows["lane"].tolist()
         due = [
             number
@@ -88,8 +84,7 @@ class FlowJudge:
             self._count_until(tick.end - tick.shift)
         for number in due:
             self._score(meter, tick, windows[number], bool(is_surging[number]))
-        streaks = [self._scores[lane].streak if lane in self._scores else 0 for lane in lanes]
-        return np.where(is_surging, streaks, 0) >= _LEAST_SECONDS
+        return np.where(is_surging, list(map(self._streak, lanes)), 0) >= _LEAST_SECONDS
 
     def score_of(self, lane: int) -> FlowScore | None:
         """The latest, if it is recent."""
@@ -109,13 +104,12 @@ class FlowJudge:
         flagged_shares = flagged[of_packet] * weights / weights.sum()
         # A packet stands for a part of its flow, so that a few long flows never count as many.
         flows_a_second = window["packets"] * (flagged_shares / np.maximum(flows.sent, 1)).sum()
-        is_flood = (
-            is_surging and flagged_shares.sum() >= _LEAST_SHARE and flows_a_second >= _LEAST_FLOWS_A_SECOND
-        )
-        streak = self._scores[lane].streak if lane in self._scores else 0
-        self._scores[lane] = FlowScore(
-            tick.number, len(flagged), int(flagged.sum()), streak + 1 if is_flood else 0
-        )
+        is_flagged = flagged_shares.sum() >= _LEAST_SHARE and flows_a_second >= _LEAST_FLOWS_A_SECOND
+        streak = self._streak(lane) + 1 if is_surging and is_flagged else 0
+        self._scores[lane] = FlowScore(tick.number, len(flagged), int(flagged.sum()), streak)
+
+    def _streak(self, lane: int) -> int:
+        return self._scores[lane].streak if lane in self._scores else 0
 
     def _count_until(self, end: int) -> None:
         """Up to the row that closed the tick: the one at which time crossed its end."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Container
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -23,16 +24,14 @@ _FALLEN = 0.35  # of the target's usual traffic
 _MOST_RETRIES = 12  # the SYNs that a client's system sends before it gives up
 _PAUSE = 60 * SECOND
 _MOST_OPEN = 1000
+_PROBES = {TrafficClass.SYN: "SYNs", TrafficClass.ICMP: "ICMP", TrafficClass.UDP: "UDP"}
 
 
 def simpler_causes(tick: Tick) -> dict[int, Reason]:
     """By the window's number."""
-    may_have_one = (feature_column(tick, "same_source") > _FEW_SOURCES) & (
-        feature_column(tick, "short_flows") > 1 / 2
-    )
-    may_have_one |= (feature_column(tick, "others_rise") < _FALLEN) | (
-        feature_column(tick, "expiring") > 1 / 2
-    )
+    column = partial(feature_column, tick)
+    may_have_one = (column("same_source") > _FEW_SOURCES) & (column("short_flows") > 1 / 2)
+    may_have_one |= (column("others_rise") < _FALLEN) | (column("expiring") > 1 / 2)
     verdicts = ((number, Verdict.on(tick, number, 0)) for number in may_have_one.nonzero()[0].tolist())
     return {number: cause for number, verdict in verdicts if (cause := _cause_of(verdict))}
 
@@ -65,15 +64,13 @@ def _is_scan(window: Verdict) -> bool:
         return True
     is_probe = feature("is_syn") and not feature("completed") > 1 / 2
     is_probe = is_probe or feature("is_udp") or feature("is_icmp")
+    same_port = 1 if feature("is_icmp") else feature("same_destination_port")
     return bool(
         is_probe
         and feature("same_source") > _FEW_SOURCES
         and feature("short_flows") > 1 / 2
         and not (feature("from_low_ports") > 1 / 2 and feature("is_udp"))  # a server's answers
-        and np.fmin(
-            feature("same_destination"), feature("same_destination_port") if not feature("is_icmp") else 1
-        )
-        < _SCATTERED
+        and np.fmin(feature("same_destination"), same_port) < _SCATTERED
     )
 
 
@@ -105,9 +102,8 @@ class Observations:
         start, end = traffic_time(window.began, tick.shift), traffic_time(window.ended, tick.shift)
         if known := self._open.get(key):
             earlier, known.seen = known.observation, tick.end
-            known.observation = replace(
-                earlier, target=covering(earlier.target, target), end=max(earlier.end, end)
-            )
+            target, end = covering(earlier.target, target), max(earlier.end, end)
+            known.observation = replace(earlier, target=target, end=end)
         elif cause == Reason.SCAN:
             evidence = _about_scan(window, rows, target, self._meter.traffic_class(window.lane))
             scan = Observation(id_for(target, start, cause), "scan", target, start, end, evidence)
@@ -138,15 +134,12 @@ class Observations:
 def _about_scan(window: Verdict, rows: Rows, target: Network, traffic_class: TrafficClass) -> tuple[str, ...]:
     tally = SourceTally.of(rows)
     who = str(tally.address(0)) + " and others" * bool(tally.shares[0] < 0.9)
-    probes = {TrafficClass.SYN: "SYNs", TrafficClass.ICMP: "ICMP"}.get(
-        traffic_class, "UDP" if traffic_class == TrafficClass.UDP else "small packets"
-    )
+    probes = _PROBES.get(traffic_class, "small packets")
+    where = network_in_words(target)
     if window.feature("expiring") > 1 / 2:
-        return (f"The route to {network_in_words(target)} is traced from {who}, with {probes}",)
+        return (f"The route to {where} is traced from {who}, with {probes}",)
     what = "ports" if target.num_addresses == 1 else "hosts"
-    return (
-        f"The {what} of {network_in_words(target)} are tried one after another from {who}, with {probes}",
-    )
+    return (f"The {what} of {where} are tried one after another from {who}, with {probes}",)
 
 
 def _about_outage(window: Verdict, rows: Rows, target: Network) -> tuple[str, ...]:

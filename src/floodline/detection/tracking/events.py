@@ -37,11 +37,8 @@ class IncidentEvents:
         for absorbed in sorted(self._reported.keys() - {tracked.id for tracked in still_open}):
             events.append(Event("end", self._reported.pop(absorbed).incident))
         due = sorted(filter(self._is_due, still_open), key=lambda tracked: self._reported[tracked.id].at)
-        events += [
-            Event("start", self._report(tracked))
-            for tracked in still_open
-            if tracked.id not in self._reported
-        ]
+        new = [tracked for tracked in still_open if tracked.id not in self._reported]
+        events += [Event("start", self._report(tracked)) for tracked in new]
         # One that has taken over another's hosts cannot wait, or their bans would lapse in between.
         due = [
             tracked
@@ -56,9 +53,8 @@ class IncidentEvents:
         now = self._detector.meter.now
         pause = min(max((now - tracked.detected) // 2, _SOONEST), _LATEST)
         is_reshaped = self._outline(tracked) != reported.outline
-        return now > reported.at and (
-            is_reshaped or (tracked.ended > reported.ended and now - reported.at >= pause)
-        )
+        has_gone_on = tracked.ended > reported.ended and now - reported.at >= pause
+        return now > reported.at and (is_reshaped or has_gone_on)
 
     def _report(self, tracked: OpenIncident) -> Incident:
         incident = self._detector.so_far(tracked)
@@ -72,9 +68,5 @@ class IncidentEvents:
         components = tracked.components
         pps = sum(component.excess_pps for component in components)
         bps = sum(component.excess_pps * component.mean_bits for component in components)
-        return (
-            tracked.target,
-            tracked.absorbed,
-            len({component.traffic_class for component in components}),
-            self._detector.floors.severity_of(pps, bps),
-        )
+        classes = {component.traffic_class for component in components}
+        return tracked.target, tracked.absorbed, len(classes), self._detector.floors.severity_of(pps, bps)

@@ -92,15 +92,14 @@ class OpenIncidents:
     def has_ranges(self) -> bool:
         return bool(self._on_ranges)
 
-    def ranges_meeting(self, target: Network) -> Iterator[OpenIncident]:
+    def ranges_overlapping(self, target: Network) -> Iterator[OpenIncident]:
         return (incident for incident in self._on_ranges if overlaps(incident.target, target))
 
     def are_victims(
         self, high: NDArray[np.uint64], low: NDArray[np.uint64], *, but: Network | None = None
     ) -> NDArray[np.bool_]:
-        found = np.array(
-            [address in self._on_hosts for address in zip(high.tolist(), low.tolist(), strict=True)]
-        )
+        addresses = zip(high.tolist(), low.tolist(), strict=True)
+        found = np.array([address in self._on_hosts for address in addresses])
         for incident in self._on_ranges:
             if incident.target != but:
                 found |= within(high, low, incident.target)
@@ -111,11 +110,8 @@ class OpenIncidents:
         neighbours = self._by_block[_block_of(host)]
         if len(neighbours) < FEWEST_HOSTS:
             return []
-        alike = [
-            neighbour
-            for neighbour in neighbours
-            if neighbour.pps_of(traffic_class) and self._may_cover(host, neighbour.target)
-        ]
+        same_class = (neighbour for neighbour in neighbours if neighbour.pps_of(traffic_class))
+        alike = [incident for incident in same_class if self._may_cover(host, incident.target)]
         typical = median(incident.pps_of(traffic_class) for incident in alike)
         alike = [incident for incident in alike if incident.pps_of(traffic_class) < STANDS_OUT * typical]
         is_dense = 2 * len(alike) >= covering(*(incident.target for incident in alike)).num_addresses
@@ -124,15 +120,12 @@ class OpenIncidents:
     def widen(self, incident: OpenIncident, hit: Network) -> None:
         """Make a prefix's incident cover a range, and take in those that turn out to be the same attack."""
         incident.target = covering(incident.target, hit)
-        while others := [each for each in self._on_ranges if self._is_same_attack(incident, each)]:
+        while others := [other for other in self._on_ranges if self._is_same_attack(incident, other)]:
             for other in others:
                 incident.target = covering(incident.target, other.target)
                 self.join(incident, other)
         for other in [host for host in self._on_hosts.values() if contains(incident.target, host.target)]:
-            if all(
-                incident.reports_for(component.traffic_class, component.peak)
-                for component in other.components
-            ):
+            if all(incident.reports_for(part.traffic_class, part.peak) for part in other.components):
                 self.join(incident, other)
             else:
                 incident.apart.add(other.target.network_address)
@@ -166,10 +159,8 @@ def side_traffic_of(meter: Meter, leader: Component, verdict: Verdict) -> Iterat
     if leader.traffic_class not in _SIDE_CLASSES:
         return
     lanes = meter.lanes_inside(leader.target)
-    is_side = (meter.lanes["level"][lanes] == leader.level) & np.isin(
-        meter.lanes["traffic_class"][lanes], _SIDE_CLASSES[leader.traffic_class]
-    )
-    for index in lanes[is_side].tolist():
+    is_side = np.isin(meter.lanes["traffic_class"][lanes], _SIDE_CLASSES[leader.traffic_class])
+    for index in lanes[is_side & (meter.lanes["level"][lanes] == leader.level)].tolist():
         lane, first, until = meter.lanes[index], verdict.began // SECOND, verdict.ended // SECOND + 1
         packets = int(lane["packets"])
         if lane["is_reported"] or lane["sampling"] > 1:

@@ -10,9 +10,8 @@ from numpy.typing import NDArray
 
 from floodline.detection.results import Severity
 from floodline.detection.samples import join_rows
-from floodline.detection.scoring.flow_scores import FlowScores
 from floodline.detection.tracking.rates import Peak, Volumes, beyond_usual, peak_of
-from floodline.detection.tracking.verdicts import Verdict, id_for, traffic_time
+from floodline.detection.tracking.verdicts import FlowScores, Verdict, id_for, traffic_time
 from floodline.measure.classes import CLASSES, JUDGED_CLASSES, TrafficClass
 from floodline.measure.meter import Meter, Tick
 from floodline.measure.samples import kept_names, pps_when_drawn
@@ -49,7 +48,7 @@ class Component:
         self.peak, self.confidence, self.delay = verdict, 0.0, 0
         self.snapshots: list[Rows] = []
         self.is_live, self.flow_scores = True, FlowScores()
-        self.surprise, self.is_unknown = verdict.surprise, True
+        self.anomaly, self.is_unknown = verdict.anomaly, True
         self.first_second = _first_second(meter, self.began)
         self.history = np.zeros((0, len(VOLUME)), np.float32)
         self.sources, self.names = meter.source_sketch(self.lane), kept_names(meter.names(self.lane))
@@ -67,13 +66,12 @@ class Component:
             last = self.ended // SECOND
             self._last_second = meter.volumes(np.array([self.lane]), last, last + 1)[0, 0]
         self.confidence = max(self.confidence, verdict.probability)
-        self.is_unknown &= verdict.surprise is not None
+        self.is_unknown &= verdict.anomaly is not None
         if verdict.packets > self.peak.packets:
             self.peak = verdict
         if self._verdicts % self._snapshot_every == 0:
-            rows = meter.recent_rows(
-                self.lane, verdict.began - TICK * bool(lane["is_reported"]), self._rows_taken
-            )
+            since = verdict.began - TICK * bool(lane["is_reported"])
+            rows = meter.recent_rows(self.lane, since, self._rows_taken)
             self.snapshots.append(rows if len(rows) or self.snapshots else meter.recent_rows(self.lane))
             if len(self.snapshots) > _MOST_SNAPSHOTS:  # thin them evenly over the whole attack
                 del self.snapshots[1::2]
@@ -104,11 +102,8 @@ class Component:
     def counts_in(self, narrower: "Component") -> bool:
         """Whether the packets of a narrower lane are all in this one."""
         is_small = narrower.latest.packets <= _SMALL_PART * self.latest.packets
-        return (
-            self.traffic_class == narrower.traffic_class
-            and is_small
-            and contains(self.target, narrower.target)
-        )
+        is_same_class = self.traffic_class == narrower.traffic_class
+        return is_same_class and is_small and contains(self.target, narrower.target)
 
     @property
     def ordinary_pps(self) -> float:
@@ -134,9 +129,8 @@ def _onset(meter: Meter, verdict: Verdict) -> int:
     seconds = int(np.cumprod(np.convolve(earlier, np.ones(width) / width)[width - 1 :] > bar).sum())
     if not seconds:
         return verdict.began
-    return (
-        (second - seconds) * SECOND if is_reported else max((second - seconds) * SECOND, meter.observed_from)
-    )
+    began = (second - seconds) * SECOND
+    return began if is_reported else max(began, meter.observed_from)
 
 
 def _is_slow_ramp(meter: Meter, verdict: Verdict, began: int) -> bool:
@@ -211,29 +205,25 @@ class OpenIncident:
     def live_components(self) -> Iterator[Component]:
         return (component for component in self.components if component.is_live)
 
+    def components_of(self, traffic_class: TrafficClass) -> list[Component]:
+        return [component for component in self.components if component.traffic_class == traffic_class]
+
     def pps_of(self, traffic_class: TrafficClass) -> float:
-        return sum(
-            component.excess_pps for component in self.components if component.traffic_class == traffic_class
-        )
+        return sum(component.excess_pps for component in self.components_of(traffic_class))
 
     def counts(self, traffic_class: TrafficClass, target: Network) -> bool:
         """Whether a wider lane of this incident holds a target's traffic of a class."""
         return any(
-            component.traffic_class == traffic_class
-            and component.target != target
-            and contains(component.target, target)
-            for component in self.live_components()
+            component.is_live and component.target != target and contains(component.target, target)
+            for component in self.components_of(traffic_class)
         )
 
     def reports_for(self, traffic_class: TrafficClass, verdict: Verdict) -> bool:
         """Whether a host of the prefix is hit like the others, or too lightly to be told apart from them."""
-        if not (
-            alike := [component for component in self.components if component.traffic_class == traffic_class]
-        ):
+        if not (alike := self.components_of(traffic_class)):
             return False
-        typical = [
-            median([component.latest.packets for component in alike if component.level == HOST] or [0])
-        ]
+        on_hosts = [component.latest.packets for component in alike if component.level == HOST]
+        typical = [median(on_hosts or [0])]
         for prefix in (component for component in alike if component.level != HOST):
             share = max(prefix.latest.feature("same_destination"), 1 / self.target.num_addresses)
             typical.append(prefix.latest.packets * share)
@@ -252,10 +242,7 @@ class OpenIncident:
         self.apart |= other.apart
         if other.target.num_addresses == 1:
             self.apart.discard(other.target.network_address)
-            peaks = [
-                peak_of(component.attack(), (component.ended - component.began) / SECOND)
-                for component in other.components
-            ]
+            peaks = [peak_of(part.attack(), (part.ended - part.began) / SECOND) for part in other.components]
             self._note_host(other.target.network_address, max(peaks))
         self.absorbed += 1
         self.detected = min(self.detected, other.detected)
@@ -289,12 +276,8 @@ class OpenIncident:
                 self.background[lane] = seen
 
     def _read_hosts(self, meter: Meter, lanes: NDArray[np.intp], until: int) -> None:
-        lanes = lanes[
-            np.isin(
-                meter.lanes["traffic_class"][lanes],
-                [component.traffic_class for component in self.components],
-            )
-        ]
+        attacked = [component.traffic_class for component in self.components]
+        lanes = lanes[np.isin(meter.lanes["traffic_class"][lanes], attacked)]
         lately = meter.lanes["slow_packets"][lanes] / meter.lanes["sampling"][lanes]
         lanes = lanes[(lately >= _HARD_HIT_SAMPLES) & (meter.lanes["slow_packets"][lanes] >= _HARD_HIT_PPS)]
         first = max(self.began // SECOND, until - HISTORY_SECONDS)
@@ -327,11 +310,8 @@ def _background_of(meter: Meter, index: int, began: int) -> Background | None:
         # Without a baseline, the rows' weights still tell the rate at which they were drawn.
         sampled_pps = 0.0 if usual_pps else pps_when_drawn(before)
         rows, pps, is_certain = before, max(usual_pps, sampled_pps, len(before) / _LEAD_IN_SECONDS), True
-    return (
-        Background(traffic_class, pps, rows, is_certain)
-        if len(rows) and traffic_class != TrafficClass.ABORTED
-        else None
-    )
+    is_usable = len(rows) and traffic_class != TrafficClass.ABORTED
+    return Background(traffic_class, pps, rows, is_certain) if is_usable else None
 
 
 def _calm_rows(meter: Meter, index: int) -> Rows:

@@ -24,10 +24,8 @@ from floodline.measure.meter import Meter
 from floodline.measure.state import EACH_SECOND, EACH_TICK, LANE_WAYS, TICKS_A_SECOND, UNWATCHED
 
 GOING_ON = 1 / 2  # of the threshold: enough to be pending, and to go on alerting
-SURE_TICKS, BORDERLINE_TICKS = (
-    2,
-    8,
-)  # the ticks that the test takes if the judge is sure, and at the threshold
+SURE_TICKS = 2  # that the test takes if the judge is sure
+BORDERLINE_TICKS = 8  # that it takes at the threshold
 
 _LONGEST_RUN = 30
 _ENOUGH_LOG_ODDS = 4

@@ -60,7 +60,7 @@ class Tracker:
     def go_on(self, verdict: Verdict, threshold: float) -> None:
         component, incident = self.states.alerting[verdict.lane]
         if verdict.probability < threshold:  # a weak suspicion does not make it a known attack
-            verdict = verdict._replace(surprise=component.surprise)
+            verdict = verdict._replace(anomaly=component.anomaly)
         component.note(self._meter, verdict)
         self._add_side_traffic(component, incident, verdict)
         if component.level != HOST and not contains(incident.target, component.target):  # it may be moving
@@ -92,16 +92,11 @@ class Tracker:
         level = self._meter.lanes[verdict.lane]["level"]
         if level != HOST and (level == REGION or _hosts_hit(verdict) < MANY_HOSTS):
             to_each = verdict.excess_pps / _hosts_hit(verdict)
-            may_have_verdict = to_each >= max(
-                _OWN_VERDICT_PPS, _OWN_VERDICT_SAMPLES * verdict.feature("sampling")
-            )
-            return _TICKS_FOR_HOSTS if may_have_verdict else BORDERLINE_TICKS
+            enough_pps = max(_OWN_VERDICT_PPS, _OWN_VERDICT_SAMPLES * verdict.feature("sampling"))
+            return _TICKS_FOR_HOSTS if to_each >= enough_pps else BORDERLINE_TICKS
         # The record of a flow's other direction may come in a later datagram.
-        return (
-            TICKS_A_SECOND
-            if verdict.feature("is_reported") and verdict.feature("sampling") == 1
-            else SURE_TICKS
-        )
+        is_unsampled_export = verdict.feature("is_reported") and verdict.feature("sampling") == 1
+        return TICKS_A_SECOND if is_unsampled_export else SURE_TICKS
 
     def _precedence_of(self, verdict: Verdict) -> tuple[bool, int]:
         """What may be a victim's replies comes last, when the victims are known."""
@@ -116,9 +111,8 @@ class Tracker:
         rows = meter.recent_rows(verdict.lane, verdict.began - TICK)
         if not len(rows):
             rows = meter.recent_rows(verdict.lane)
-        if traffic_class in _REPLY_CLASSES and is_mostly(
-            rows, incidents.are_victims(rows["source_high"], rows["source_low"])
-        ):
+        sources = rows["source_high"], rows["source_low"]
+        if traffic_class in _REPLY_CLASSES and is_mostly(rows, incidents.are_victims(*sources)):
             return Reason.REPLIES
         incident = incidents.on_host(target) if level == HOST else None
         if level != HOST:
@@ -168,7 +162,7 @@ class Tracker:
             return False
         return any(
             group.counts(traffic_class, target) and (not is_host or group.reports_for(traffic_class, verdict))
-            for group in self.incidents.ranges_meeting(target)
+            for group in self.incidents.ranges_overlapping(target)
         )
 
     def _is_left_to_hosts(self, verdict: Verdict, rows: Rows, hit: Network) -> bool:

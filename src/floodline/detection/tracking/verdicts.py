@@ -1,13 +1,14 @@
-"""A window that was taken for an attack, and names for its features."""
+"""What the judge, the anomaly score and a flow model say of a lane, and the time and ID that reports use."""
 
 import hashlib
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from floodline.detection.anomaly.profile import Surprise
+from floodline.detection.anomaly.profile import Anomaly
 from floodline.measure.meter import Tick
 from floodline.measure.schema import FEATURE_NAMES
 from floodline.traffic.addresses import Network
@@ -31,7 +32,7 @@ class Verdict(NamedTuple):
     least_rise: float
     features: NDArray[np.float32]
     probability: float
-    surprise: Surprise | None = None  # if the novelty score raised it, and not the judge
+    anomaly: Anomaly | None = None  # if the novelty score raised it, and not the judge
 
     @classmethod
     def on(cls, tick: Tick, number: int, probability: float) -> "Verdict":
@@ -56,3 +57,29 @@ def traffic_time(time: int, shift: int) -> datetime:
 
 def id_for(target: Network, start: datetime, kind: str = "") -> str:
     return hashlib.sha256(f"{kind}{target} {start}".encode()).hexdigest()[:12]
+
+
+class FlowScore(NamedTuple):
+    """One scoring of a lane's sampled flows."""
+
+    tick: int
+    scored: int
+    flagged: int
+    streak: int  # scorings in a row, up to this one, that looked like a flood
+
+
+@dataclass(slots=True)
+class FlowScores:
+    """A lane's scores while it was part of an incident."""
+
+    scored: int = 0
+    flagged: int = 0
+    judge_agreed: bool = False
+    latest: FlowScore | None = None
+
+    def add(self, score: FlowScore | None, judge_agrees: bool) -> None:
+        self.judge_agreed |= judge_agrees
+        if score and score != self.latest:
+            self.scored += score.scored
+            self.flagged += score.flagged
+            self.latest = score

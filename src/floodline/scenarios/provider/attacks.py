@@ -8,16 +8,16 @@ import numpy as np
 
 from floodline.errors import InputError
 from floodline.scenarios.catalogue import ATTACKS, VOLUMETRIC
-from floodline.scenarios.packets import Numbers, put
+from floodline.scenarios.packets import Numbers, put, sent_to
 from floodline.scenarios.plan import SHAPES, Knobs, Plan
 from floodline.scenarios.provider.network import INTERFACES, UPLINKS, Demand, Topology
 from floodline.scenarios.scene import Label, check_choice, check_range
-from floodline.traffic.addresses import Network, contains, network_of, overlaps, parse_network, within
+from floodline.traffic.addresses import Network, contains, network_of, overlaps, parse_network
 from floodline.traffic.record import Rows
 
 _DRAWN_VECTORS = (*VOLUMETRIC, "amplification", "dns-query-flood", "gre-flood", "protocol-flood")
-VECTORS = tuple(name for name in ATTACKS if name in _DRAWN_VECTORS or name.endswith("-amplification"))
-VICTIMS = ("idle", "busy", "carpet")
+FLOOD_VECTORS = tuple(name for name in ATTACKS if name in _DRAWN_VECTORS or name.endswith("-amplification"))
+_TARGET_KINDS = ("idle", "busy", "carpet")
 _MOST_SAMPLES = 5_000_000  # of one flood, which is built in memory
 _FASTEST = 3e7  # packets a second of a drawn flood
 _TRIES = 200
@@ -27,8 +27,8 @@ _TRIES = 200
 class Flood:
     """Whatever is left open is drawn."""
 
-    vector: str | None = None  # one of VECTORS
-    target: str | Network | None = None  # one of VICTIMS, an address or a prefix
+    vector: str | None = None  # one of FLOOD_VECTORS
+    target: str | Network | None = None  # one of _TARGET_KINDS, an address or a prefix
     samples_per_second: float | None = None  # once the ramp is over
     start: float | None = None
     seconds: float | None = None
@@ -55,7 +55,7 @@ class PlannedFlood:
     shape: str
 
     def samples(self, topology: Topology) -> tuple[Rows, Numbers, list[FloodLabel]]:
-        """Its drafts and the victim's in time order, the `ingress` of each, and each pulse's label."""
+        """Its packets and the victim's in time order, the `ingress` of each, and each pulse's label."""
         rng = np.random.default_rng(self.seed)
         sampling = np.array([router.sampling for router in topology.routers])
         shares = np.array([router.share * (router.appears <= self.start) for router in topology.routers])
@@ -66,10 +66,9 @@ class PlannedFlood:
         knobs["pps"] = self.samples_per_second * one_in
         scene = ATTACKS[self.vector].scene(Plan(rng, self.target, knobs, one_in=one_in)).delayed(self.start)
         rows = put(scene.rows, content_length=0)  # ordinary samples have none, so it would give them away
-        is_inbound = within(rows["destination_high"], rows["destination_low"], self.target)
-        path = np.where(is_inbound, rows["source_low"], rows["destination_low"]) * np.uint64(
-            0x9E3779B97F4A7C15
-        )
+        is_inbound = sent_to(rows, self.target)
+        peer = np.where(is_inbound, rows["source_low"], rows["destination_low"])
+        path = peer * np.uint64(0x9E3779B97F4A7C15)
         router = np.searchsorted(np.cumsum(shares)[:-1], (path >> np.uint64(40)) / (1 << 24), side="right")
         uplink = (path >> np.uint64(20)).astype(np.int64) % UPLINKS
         ingress = 1 + router * INTERFACES + np.where(is_inbound, uplink, UPLINKS)
@@ -88,21 +87,18 @@ def planned(
         start = seconds * plan.rng.uniform(0.25, 0.85) if flood.start is None else flood.start
         check_range("a flood's start", start, 0, float(np.nextafter(seconds, -inf)))
         length = plan.scale(15, 240) if flood.seconds is None else flood.seconds
-        rate = (
-            plan.scale(min(10, fastest), min(2000, fastest))
-            if flood.samples_per_second is None
-            else flood.samples_per_second
-        )
+        if (rate := flood.samples_per_second) is None:
+            rate = plan.scale(min(10, fastest), min(2000, fastest))
         check_range("a flood's seconds", length, 1e-3, inf)
         length = min(length, seconds - start)
         check_range("a flood's samples a second", rate, 1e-3, _MOST_SAMPLES // max(length, 1))
         ramp = plan.pick(0, 0, length * plan.scale(0.01, 0.3)) if flood.ramp is None else flood.ramp
         check_range("a flood's ramp", ramp, 0, inf)
         vector = flood.vector or plan.pick(*_DRAWN_VECTORS)
-        check_choice("vector", vector, VECTORS)
+        check_choice("vector", vector, FLOOD_VECTORS)
         check_choice("shape", flood.shape, SHAPES)
         victim = flood.target or plan.pick("idle", "idle", "busy", "busy", "carpet")
-        if victim in VICTIMS:
+        if victim in _TARGET_KINDS:
             for attempt in range(_TRIES):
                 target = _victim(plan, str(victim), topology, demand, attempt)
                 if not any(overlaps(target, other.target) for other in found):
@@ -125,8 +121,7 @@ def _victim(plan: Plan, kind: str, topology: Topology, demand: Demand, attempt: 
     address = network_of(high[host], low[host], 0)
     if kind != "carpet":
         return address
-    room = next(
-        prefix.max_prefixlen - prefix.prefixlen for prefix in topology.site if contains(prefix, address)
-    )
+    prefix = next(prefix for prefix in topology.site if contains(prefix, address))
+    room = prefix.max_prefixlen - prefix.prefixlen
     bits = plan.pick(64, 72, 80) if address.version == 6 else min(plan.pick(6, 8, 8, 8, 10, 12, 16), room)
     return ip_network((address.network_address, address.max_prefixlen - bits), strict=False)

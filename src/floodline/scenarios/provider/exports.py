@@ -70,10 +70,10 @@ def sflow_datagrams(provider: Provider) -> Iterator[Datagram]:
     sent: Counter[str] = Counter()
     sampled: Counter[int] = Counter()
     rates = provider.rates.tolist()
-    for drafts, ingresses, end in provider.drafts():
+    for packets, ingresses, end in provider.packets():
         waiting: dict[str, list[tuple[int, bytes]]] = {}
-        times = (EPOCH + (drafts["time"] * SECOND).astype(np.int64)).tolist()
-        for time, ingress, (frame, length) in zip(times, ingresses.tolist(), frames(drafts), strict=True):
+        times = (EPOCH + (packets["time"] * SECOND).astype(np.int64)).tolist()
+        for time, ingress, (frame, length) in zip(times, ingresses.tolist(), frames(packets), strict=True):
             exporter, interface = provider.ports[ingress]
             sampled[ingress] += 1
             sample = _flow_sample(sampled[ingress], interface or 0, rates[ingress], frame, length)
@@ -99,11 +99,11 @@ def _flow_sample(number: int, interface: int, rate: int, frame: bytes, length: i
 
 
 def _grouped(samples: list[tuple[int, bytes]]) -> Iterator[tuple[int, list[bytes]]]:
-    for turn, members in groupby(samples, lambda sample: sample[0] // _SAMPLE_WAIT):
+    for interval, members in groupby(samples, lambda sample: sample[0] // _SAMPLE_WAIT):
         together = list(members)
         for first in range(0, len(together), _SAMPLES_AT_ONCE):
             group = together[first : first + _SAMPLES_AT_ONCE]
-            time = group[-1][0] if len(group) == _SAMPLES_AT_ONCE else (turn + 1) * _SAMPLE_WAIT
+            time = group[-1][0] if len(group) == _SAMPLES_AT_ONCE else (interval + 1) * _SAMPLE_WAIT
             yield time, [sample for _, sample in group]
 
 

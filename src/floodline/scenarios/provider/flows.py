@@ -5,9 +5,9 @@ from math import inf
 
 import numpy as np
 
-from floodline.scenarios.packets import DRAFT, Numbers, Times, put
-from floodline.scenarios.provider.drafting import FLOW, as_table, draft_samples
+from floodline.scenarios.packets import SCENE_PACKET, Numbers, Times, put
 from floodline.scenarios.provider.network import Demand, Load, Topology
+from floodline.scenarios.provider.packets import SAMPLED_FLOW, as_table, make_packets
 from floodline.traffic.record import Rows, joined
 
 _CLASSES = 24  # of flow, by length and speed, for each load and router at a time
@@ -22,10 +22,10 @@ class OrdinaryFlows:
         self._topology, self._demand, self._rng, self._now = topology, demand, rng, now
         self._services = as_table([load.service for load in demand.loads])
         self._salt = rng.integers(1 << 63, dtype=np.uint64)
-        self._flows = joined([np.zeros(0, FLOW), *self._begun(-inf, now)])
+        self._flows = joined([np.zeros(0, SAMPLED_FLOW), *self._begun(-inf, now)])
 
     def until(self, end: float, *, both_ways: bool) -> tuple[Rows, Numbers]:
-        """The next samples, as drafts in no order, and the `ingress` of each."""
+        """The next samples, as packets in no order, and the `ingress` of each."""
         flows = joined([self._flows, *self._begun(self._now, end)])
         flow, progress, times = self._sample(flows, self._now, end)
         is_kept = np.ones(len(flow), bool)
@@ -33,21 +33,14 @@ class OrdinaryFlows:
             if outage.start < end and outage.end > self._now:
                 is_hit = (flows["host"] == outage.host) & ~self._services["is_failing"][flows["load"]]
                 is_kept &= ~(is_hit[flow] & (times >= outage.start) & (times < outage.end))
-        drafts, ingress = np.zeros(len(flow), DRAFT), np.zeros(len(flow), np.int64)
-        count = draft_samples(
-            flows,
-            self._services,
-            *self._topology.addresses,
-            flow[is_kept],
-            progress[is_kept],
-            times[is_kept],
-            self._salt,
-            both_ways,
-            drafts,
-            ingress,
+        packets, ingress = np.zeros(len(flow), SCENE_PACKET), np.zeros(len(flow), np.int64)
+        samples = flow[is_kept], progress[is_kept], times[is_kept]
+        high, low = self._topology.addresses
+        count = make_packets(
+            flows, self._services, high, low, *samples, self._salt, both_ways, packets, ingress
         )
         self._flows, self._now = flows.compress(flows["start"] + flows["seconds"] > end), end
-        return drafts[:count], ingress[:count]
+        return packets[:count], ingress[:count]
 
     def _sample(self, flows: Rows, start: float, end: float) -> tuple[Numbers, Times, Times]:
         """Each sample's flow, how far that has come, and its time."""
@@ -57,9 +50,8 @@ class OrdinaryFlows:
             """In seconds that the flow would have needed at its mean rate."""
             periods = np.maximum(time - began, 0) / period
             whole = np.floor(periods)
-            return np.asarray(
-                np.minimum((whole + np.minimum((periods - whole) / duty, 1)) * period, flows["seconds"])
-            )
+            sending = whole + np.minimum((periods - whole) / duty, 1)
+            return np.asarray(np.minimum(sending * period, flows["seconds"]))
 
         before, after = done(start), done(end)
         firsts, since = np.flatnonzero((before <= first) & (first < after)), np.maximum(before, first)
@@ -96,9 +88,8 @@ class OrdinaryFlows:
     def _arrivals(self, number: int, load: Load, start: float, end: float) -> Rows:
         rng, routers = self._rng, self._topology.routers
         router = np.repeat(np.arange(len(routers)) if load.router is None else load.router, _CLASSES)
-        share = (
-            np.array([router.share if load.router is None else 1 for router in routers])[router] / _CLASSES
-        )
+        shares = np.array([router.share if load.router is None else 1 for router in routers])
+        share = shares[router] / _CLASSES
         strata = (np.arange(len(router)) % _CLASSES + rng.random(len(router))) / _CLASSES
         seconds = _between(load.service.seconds, strata)
         pps = _between(load.service.pps, rng.random(len(router)))
@@ -128,7 +119,7 @@ class OrdinaryFlows:
     def _new(self, number: int, load: Load, count: int) -> Rows:
         rng, is_bursty = self._rng, load.service.duty[0] < 1
         return put(
-            np.zeros(count, FLOW),
+            np.zeros(count, SAMPLED_FLOW),
             load=number,
             key=rng.integers(1 << 63, size=count),
             host=load.hosts[np.searchsorted(load.shares, rng.random(count))],

@@ -87,7 +87,7 @@ class Demand:
     ) -> None:
         self._plan, self._topology, self._pps, self._quic = plan, topology, pps, quic
         self._peak, self._swing = plan.rng.uniform(0, DAY), plan.rng.uniform(0.15, 0.75)
-        self._unrest = plan.scale(0.01, 0.12)
+        self._variation = plan.scale(0.01, 0.12)
         self.loads: list[Load] = []
         self.outages: list[Outage] = []
         self.host_pps = np.zeros(topology.hosts)  # inbound, on average
@@ -98,22 +98,19 @@ class Demand:
         self._web = self._add_servers(pps * served)
         everywhere = np.arange(len(topology.addresses[0]))
         noise = min(0.02 * pps, len(everywhere) * plan.scale(0.02, 0.5))
-        for service, share in (
-            (services.PROBES, 0.7),
-            (services.UDP_PROBES, 0.15),
-            (services.BACKSCATTER, 0.15),
-        ):
+        for service, share in services.NOISE:
             self.loads.append(self._load(service, everywhere, noise * share))
         self._add_events(seconds, events)
 
     def level(self, load: int, times: Times) -> Times:
         """The share of a load's usual rate at these times."""
-        each = self.loads[load]
-        if each.start > -inf:
-            return np.asarray(np.clip((times - each.start) / max(each.ramp, 1e-9), 0, 1) * (times < each.end))
+        event = self.loads[load]
+        if event.start > -inf:
+            risen = np.clip((times - event.start) / max(event.ramp, 1e-9), 0, 1)
+            return np.asarray(risen * (times < event.end))
         daily = 1 + self._swing * np.cos((times - self._peak) * (2 * pi / DAY))
         waves = np.sin(times / (5 + load % 7 * 4) + load) + np.sin(times / (47 + load % 11 * 19) + 2 * load)
-        return np.asarray(daily * (1 + self._unrest * waves))
+        return np.asarray(daily * (1 + self._variation * waves))
 
     def _load(self, service: Service, hosts: Numbers, inbound: float, weights: Times | None = None) -> Load:
         inward = 1 - service.server_share if service.is_served else service.server_share
@@ -161,7 +158,7 @@ class Demand:
 
     def _add_events(self, seconds: float, hourly: float) -> None:
         plan = self._plan
-        kinds = (*[self._elephant] * 5, self._job, self._crowd, self._release, self._outage, self._scan)
+        kinds = (*[self._elephant] * 5, self._job, self._flash_crowd, self._release, self._outage, self._scan)
         span = seconds + _LONGEST_EVENT
         for start in plan.rng.uniform(-_LONGEST_EVENT, seconds, plan.rng.poisson(hourly * span / HOUR)):
             self.loads += plan.pick(*kinds)(float(start))
@@ -198,7 +195,7 @@ class Demand:
         load = self._load(service, self._one_of(self._servers, busy=False), plan.scale(200, 10_000))
         yield replace(load, start=start, end=start + plan.scale(5, 300))
 
-    def _crowd(self, start: float) -> Iterator[Load]:
+    def _flash_crowd(self, start: float) -> Iterator[Load]:
         plan = self._plan
         host = self._one_of(self._web, busy=plan.chance(0.6))
         pps = min(max(self.host_pps[host[0]] * plan.scale(2, 20), plan.scale(500, 20_000)), 300_000)
@@ -219,7 +216,7 @@ class Demand:
         plan = self._plan
         host, end = self._one_of(self._web, busy=True), start + plan.scale(5, 600)
         self.outages.append(Outage(int(host[0]), start, end))
-        service = plan.pick(services.RETRIES, services.REFUSED)
+        service = plan.pick(services.RETRIES, services.REFUSED_RETRIES)
         load = self._load(service, host, self.host_pps[host[0]] * plan.scale(0.05, 0.5))
         yield replace(load, start=start, end=end)
 

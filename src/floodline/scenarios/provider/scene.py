@@ -10,12 +10,12 @@ import numpy as np
 
 from floodline.scenarios.catalogue import target_of
 from floodline.scenarios.files import START
-from floodline.scenarios.packets import Numbers, Times, join_drafts
+from floodline.scenarios.packets import Numbers, Times, join_packets
 from floodline.scenarios.plan import Plan
 from floodline.scenarios.provider.attacks import Flood, FloodLabel, PlannedFlood, planned
-from floodline.scenarios.provider.drafting import decode_drafts
 from floodline.scenarios.provider.flows import OrdinaryFlows
 from floodline.scenarios.provider.network import INTERFACES, Demand, Router, Topology
+from floodline.scenarios.provider.packets import decode_packets
 from floodline.scenarios.scene import MAX_SECONDS, check_range
 from floodline.traffic.addresses import Network
 from floodline.traffic.lenses import Exporter, FlowCache
@@ -33,7 +33,7 @@ _SIZE, _ROUTERS, _ADDRESSES, _DEMAND, _FLOODS, _PACKETS = range(6)  # each has i
 
 
 class Chunk(NamedTuple):
-    drafts: Rows  # in time order
+    packets: Rows  # in time order
     ingress: Numbers
     end: float
 
@@ -52,27 +52,27 @@ class Provider:
     ipv6: float = None  # type: ignore[assignment]  # the share of hosts
     quic: float = None  # type: ignore[assignment]  # the share of subscribers' web traffic
     events: float = None  # type: ignore[assignment]  # an hour: downloads, jobs, crowds, outages and scans
-    late: bool = None  # type: ignore[assignment]  # the last of several routers is not heard at first
+    late: bool = None  # type: ignore[assignment]  # the last of several routers exports nothing at first
     floods: int | Sequence[Flood] = None  # type: ignore[assignment]
     marks_floods: bool = False  # by adding FLOOD_MARK to the `ingress` of their rows, for exact labels
 
     def __post_init__(self) -> None:
         check_range("seed", self.seed, 0, 2**64)
         plan = self._plan(_SIZE)
-        self._settle("hosts", plan.count(10, 200_000), 2, MOST_HOSTS)
-        self._settle("seconds", round(plan.scale(120, 600)), 1, MAX_SECONDS)
-        self._settle("pps", plan.scale(8, 80) * 20_000**0.35 * self.hosts**0.65, 1, 1e10)
-        self._settle("directions", plan.pick(1, 2), 1, 2)
-        self._settle("ipv6", plan.pick(0, 0, plan.rng.uniform(0.02, 0.5)), 0, 1)
-        self._settle("quic", plan.rng.uniform(0, 0.5), 0, 1)
-        self._settle("late", plan.chance(0.2), 0, 1)
-        self._settle("floods", plan.pick(0, plan.count(1, 8), plan.count(1, 8)), 0, MOST_FLOODS)
+        self._set_default("hosts", plan.count(10, 200_000), 2, MOST_HOSTS)
+        self._set_default("seconds", round(plan.scale(120, 600)), 1, MAX_SECONDS)
+        self._set_default("pps", plan.scale(8, 80) * 20_000**0.35 * self.hosts**0.65, 1, 1e10)
+        self._set_default("directions", plan.pick(1, 2), 1, 2)
+        self._set_default("ipv6", plan.pick(0, 0, plan.rng.uniform(0.02, 0.5)), 0, 1)
+        self._set_default("quic", plan.rng.uniform(0, 0.5), 0, 1)
+        self._set_default("late", plan.chance(0.2), 0, 1)
+        self._set_default("floods", plan.pick(0, plan.count(1, 8), plan.count(1, 8)), 0, MOST_FLOODS)
         fewest, most = _DRAWN_SAMPLES
         rates = [rate for rate in _RATES if fewest <= self.pps / rate <= most]
         rates = rates or [_RATES[0 if self.pps / _RATES[0] < fewest else -1]]
         mixed = tuple(plan.pick(*rates) for _ in range(plan.count(2, 4)))
-        self._settle("sampling", plan.pick(mixed[0], mixed[0], mixed), 1, 1 << 24)
-        self._settle("events", plan.scale(10, 120), 0, _MOST_EVENTS)
+        self._set_default("sampling", plan.pick(mixed[0], mixed[0], mixed), 1, 1 << 24)
+        self._set_default("events", plan.scale(10, 120), 0, _MOST_EVENTS)
         check_range("the number of sampling rates", np.size(self.sampling), 1, MOST_ROUTERS)
         for rate in np.ravel(self.sampling):
             check_range("sampling", rate, 1, 1 << 24)
@@ -86,12 +86,8 @@ class Provider:
     @cached_property
     def routers(self) -> tuple[Router, ...]:
         plan = self._plan(_ROUTERS)
-        count = plan.pick(1, 1, 2, 3, 4)
-        rates = (
-            self.sampling
-            if isinstance(self.sampling, Sequence)
-            else [self.sampling] * max(count, 1 + self.late)
-        )
+        count = max(plan.pick(1, 1, 2, 3, 4), 1 + self.late)
+        rates = self.sampling if isinstance(self.sampling, Sequence) else [self.sampling] * count
         shares, appears = plan.rng.dirichlet(np.full(len(rates), 3)), np.zeros(len(rates))
         appears[-1] = round(self.seconds * plan.rng.uniform(0.2, 0.7)) * (self.late and len(rates) > 1)
         return tuple(map(Router, rates, shares.tolist(), appears.tolist()))
@@ -109,28 +105,30 @@ class Provider:
 
     def samples(self) -> Iterator[Batch]:
         """As sFlow gives them, but without the packets' bytes."""
-        for chunk in self.drafts():
-            if len(chunk.drafts):
+        for chunk in self.packets():
+            if len(chunk.packets):
                 yield Batch(self._rows(chunk), _NO_BYTES)
 
     def records(self, exporter: Exporter) -> Iterator[Rows]:
         """The flow records that arrive during the scene, from routers that were running long before it."""
         start = -exporter.active_seconds - exporter.inactive_seconds - exporter.flush_seconds
         cache = FlowCache(exporter, busy_since=EPOCH + int(start * SECOND))
-        heard_from = EPOCH + (self._appears * SECOND).astype(np.int64)
+        exporting_from = EPOCH + (self._appears * SECOND).astype(np.int64)
         for chunk in self._chunks(start):
             flows = cache.feed(self._rows(chunk), EPOCH + int(chunk.end * SECOND))
-            if len(flows := flows.compress(flows["arrival"] >= heard_from[flows["ingress"] % FLOOD_MARK])):
+            if len(
+                flows := flows.compress(flows["arrival"] >= exporting_from[flows["ingress"] % FLOOD_MARK])
+            ):
                 yield flows
 
-    def drafts(self) -> Iterator[Chunk]:
+    def packets(self) -> Iterator[Chunk]:
         """The samples, as packets that can be written."""
-        for drafts, ingress, end in self._chunks(0):
-            is_heard = drafts["time"] >= self._appears[ingress]
-            if is_heard.all():
-                yield Chunk(drafts, ingress, end)
+        for packets, ingress, end in self._chunks(0):
+            is_exported = packets["time"] >= self._appears[ingress]
+            if is_exported.all():
+                yield Chunk(packets, ingress, end)
             else:
-                yield Chunk(drafts.compress(is_heard), ingress[is_heard], end)
+                yield Chunk(packets.compress(is_exported), ingress[is_exported], end)
 
     @cached_property
     def rates(self) -> Numbers:
@@ -151,20 +149,19 @@ class Provider:
                 due = due[(ingress[due] % INTERFACES != 0) | (self.directions == 2)]
                 parts.append((rows.take(due), ingress[due]))
             under_way = [flood for flood in under_way if len(flood[0]) and flood[0]["time"][-1] >= end]
-            drafts = join_drafts([rows for rows, _ in parts]) if len(parts) > 1 else parts[0][0]
-            order = np.argsort(drafts["time"].copy())
-            yield Chunk(
-                drafts.take(order), np.concatenate([interfaces for _, interfaces in parts])[order], end
-            )
+            packets = join_packets([rows for rows, _ in parts]) if len(parts) > 1 else parts[0][0]
+            order = np.argsort(packets["time"].copy())
+            ingress = np.concatenate([interfaces for _, interfaces in parts])
+            yield Chunk(packets.take(order), ingress[order], end)
 
     def _rows(self, chunk: Chunk) -> Rows:
-        rows = np.zeros(len(chunk.drafts), RECORD)
-        decode_drafts(chunk.drafts, chunk.ingress, self.rates, EPOCH, rows)
+        rows = np.zeros(len(chunk.packets), RECORD)
+        decode_packets(chunk.packets, chunk.ingress, self.rates, EPOCH, rows)
         if self.marks_floods:
-            rows["ingress"][chunk.drafts["is_attack"]] += FLOOD_MARK
+            rows["ingress"][chunk.packets["is_attack"]] += FLOOD_MARK
         return rows
 
-    def _settle(self, name: str, drawn: object, lowest: float, highest: float) -> None:
+    def _set_default(self, name: str, drawn: object, lowest: float, highest: float) -> None:
         if getattr(self, name) is None:
             object.__setattr__(self, name, drawn)
         if not isinstance(value := getattr(self, name), Sequence):

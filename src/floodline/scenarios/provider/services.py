@@ -78,9 +78,9 @@ QUIC_PAGES, QUIC_DOWNLOADS, QUIC_VIDEO = (
         (VIDEO, _QUIC_FULL, 0.88),
     )
 )
-UPLOADS = replace(DOWNLOADS, from_server=_ACKS, from_client=_FULL, server_share=0.33, pps=(100, 10_000))
-QUIC_UPLOADS = replace(UPLOADS, protocol=UDP, ports=(443,), from_server=_QUIC_ACKS, from_client=_QUIC_FULL)
-KEEP_ALIVES = replace(
+_UPLOADS = replace(DOWNLOADS, from_server=_ACKS, from_client=_FULL, server_share=0.33, pps=(100, 10_000))
+_QUIC_UPLOADS = replace(_UPLOADS, protocol=UDP, ports=(443,), from_server=_QUIC_ACKS, from_client=_QUIC_FULL)
+_KEEP_ALIVES = replace(
     PAGES,
     ports=(443, 443, 5223, 5228, 8883, 993),
     from_server=Sizes(2, 300, empty=0.5),
@@ -88,8 +88,8 @@ KEEP_ALIVES = replace(
     pps=(0.05, 5),
     seconds=(200, 3000),
 )
-SPEED_TESTS = replace(DOWNLOADS, ports=(8080, 443, 5201), pps=(5000, 90_000), seconds=(8, 15))
-VOICE = Service(
+_SPEED_TESTS = replace(DOWNLOADS, ports=(8080, 443, 5201), pps=(5000, 90_000), seconds=(8, 15))
+_VOICE = Service(
     ports=(3478, 3480, 8801, 19305, 0),
     from_server=Sizes(40, 172, 0.8, 0.4),
     from_client=Sizes(40, 172, 0.8, 0.4),
@@ -97,9 +97,11 @@ VOICE = Service(
     seconds=(30, 2400),
     peers=(20, 3000),
 )
-MEETINGS = replace(VOICE, from_server=Sizes(80, 1200, 0.6, 0.8), from_client=Sizes(60, 1200), pps=(200, 1200))
-GAMES = replace(
-    VOICE,
+_MEETINGS = replace(
+    _VOICE, from_server=Sizes(80, 1200, 0.6, 0.8), from_client=Sizes(60, 1200), pps=(200, 1200)
+)
+_GAMES = replace(
+    _VOICE,
     ports=(27015, 7777, 3074, 19132, 9000, 30120, 0, 0),
     from_server=Sizes(40, 1100),
     from_client=Sizes(20, 200, 0.4, 0.2),
@@ -115,8 +117,8 @@ SWARM = Service(
     seconds=(5, 900),
     peers=(1e4, 2e6),
 )
-TCP_SWARM = replace(SWARM, protocol=TCP, client_port=None, from_server=_REPLIES, from_client=_REQUESTS)
-DHT = replace(
+_TCP_SWARM = replace(SWARM, protocol=TCP, client_port=None, from_server=_REPLIES, from_client=_REQUESTS)
+_DHT = replace(
     SWARM,
     from_server=Sizes(50, 450),
     from_client=Sizes(60, 110),
@@ -124,12 +126,12 @@ DHT = replace(
     pps=(20, 20),
     seconds=(0.1, 0.1),
 )
-LOOKUPS = Service(ports=(53,), from_server=_SMALL_ANSWERS, from_client=Sizes(28, 70), peers=(2, 30))
-RECURSION = replace(LOOKUPS, from_server=Sizes(60, 1232), server_share=0.48, peers=(2000, 100_000))
-SIGNED_RECURSION = replace(RECURSION, from_server=Sizes(500, 3000))
-TIME = Service(ports=(123,), from_server=Sizes(48, 48), from_client=Sizes(48, 48), peers=(20, 4000))
-PINGS = Service(protocol=ICMP, from_server=Sizes(32, 56, 1), from_client=Sizes(32, 56, 1), peers=(5, 3000))
-TUNNEL = Service(
+_LOOKUPS = Service(ports=(53,), from_server=_SMALL_ANSWERS, from_client=Sizes(28, 70), peers=(2, 30))
+RECURSION = replace(_LOOKUPS, from_server=Sizes(60, 1232), server_share=0.48, peers=(2000, 100_000))
+_SIGNED_RECURSION = replace(RECURSION, from_server=Sizes(500, 3000))
+_NTP = Service(ports=(123,), from_server=Sizes(48, 48), from_client=Sizes(48, 48), peers=(20, 4000))
+_PINGS = Service(protocol=ICMP, from_server=Sizes(32, 56, 1), from_client=Sizes(32, 56, 1), peers=(5, 3000))
+_TUNNEL = Service(
     ports=(4500, 4500, 1194, 51820, 443, 1701),
     from_server=_MIXED,
     from_client=Sizes(64, 1420, 0.2),
@@ -138,13 +140,13 @@ TUNNEL = Service(
     seconds=(5, 2400),
     peers=(10, 2000),
 )
-_BETWEEN_SITES = TUNNEL.served(
+_BETWEEN_SITES = _TUNNEL.served(
     from_client=_MIXED, server_share=0.45, pps=(200, 30_000), peers=(1, 12), has_own_peers=True, client_port=0
 )
-IPSEC = replace(_BETWEEN_SITES, protocol=_ESP)
-GRE_TUNNEL = replace(_BETWEEN_SITES, protocol=GRE)
-NAT_TRAVERSAL = replace(_BETWEEN_SITES, ports=(4500,), client_port=4500, from_client=Sizes(80, 1560, 0.5))
-OWN_TUNNEL = replace(_BETWEEN_SITES, is_served=False, from_server=Sizes(80, 1540, 0.6), server_share=0.7)
+_IPSEC = replace(_BETWEEN_SITES, protocol=_ESP)
+_GRE_TUNNEL = replace(_BETWEEN_SITES, protocol=GRE)
+_NAT_TRAVERSAL = replace(_BETWEEN_SITES, ports=(4500,), client_port=4500, from_client=Sizes(80, 1560, 0.5))
+_OWN_TUNNEL = replace(_BETWEEN_SITES, is_served=False, from_server=Sizes(80, 1540, 0.6), server_share=0.7)
 POLLS = Service(
     ports=(161,),
     from_server=Sizes(50, 1400),
@@ -154,7 +156,7 @@ POLLS = Service(
     peers=(5, 3000),
     has_own_peers=True,
 )
-SYSLOG = Service(
+_SYSLOG = Service(
     ports=(514, 514, 162, 8125),
     is_served=True,
     client_port=0,
@@ -166,13 +168,13 @@ SYSLOG = Service(
     peers=(2, 500),
     has_own_peers=True,
 )
-FLOW_EXPORTS = replace(SYSLOG, ports=(2055, 4739, 6343), from_client=Sizes(300, 1464, 0.7), peers=(1, 40))
-MEDIA = replace(
-    FLOW_EXPORTS, ports=(5004, 0), from_client=Sizes(1316, 1328, 1), pps=(300, 3000), seconds=(300, 3000)
+_FLOW_EXPORTS = replace(_SYSLOG, ports=(2055, 4739, 6343), from_client=Sizes(300, 1464, 0.7), peers=(1, 40))
+_MEDIA = replace(
+    _FLOW_EXPORTS, ports=(5004, 0), from_client=Sizes(1316, 1328, 1), pps=(300, 3000), seconds=(300, 3000)
 )
 API_CALLS = PAGES.served(from_server=Sizes(60, 1400, empty=0.4), pps=(20, 200), seconds=(0.5, 1.5))
-MAIL = PAGES.served(ports=(25, 25, 587, 993), from_server=_REQUESTS, from_client=_REPLIES, server_share=0.45)
-SIP = Service(
+_MAIL = PAGES.served(ports=(25, 25, 587, 993), from_server=_REQUESTS, from_client=_REPLIES, server_share=0.45)
+_SIP = Service(
     ports=(5060,),
     client_port=5060,
     from_server=Sizes(300, 900),
@@ -191,7 +193,7 @@ RETRIES = Service(
     seconds=(4, 15),
     flags=(SYN, RST | ACK),
 )
-REFUSED = replace(RETRIES, server_share=0.5, pps=(2, 4), seconds=(1, 2))
+REFUSED_RETRIES = replace(RETRIES, server_share=0.5, pps=(2, 4), seconds=(1, 2))
 PROBES = replace(
     RETRIES,
     ports=(23, 22, 445, 80, 443, 3389, 8080, 1433, 5555, 0, 0),
@@ -204,49 +206,50 @@ PROBES = replace(
 UDP_PROBES = replace(
     PROBES, protocol=UDP, ports=(53, 123, 161, 1900, 5060, 0), from_client=Sizes(8, 400), server_share=0
 )
-BACKSCATTER = replace(PROBES, ports=(80, 443, 22), is_served=False, client_port=None, server_share=0.95)
-BACKSCATTER = replace(BACKSCATTER, flags=(RST, SYN | ACK), peers=(3, 300))
+_BACKSCATTER = replace(PROBES, ports=(80, 443, 22), is_served=False, client_port=None, server_share=0.95)
+_BACKSCATTER = replace(_BACKSCATTER, flags=(RST, SYN | ACK), peers=(3, 300))
+NOISE = ((PROBES, 0.7), (UDP_PROBES, 0.15), (_BACKSCATTER, 0.15))  # each with its share
 
 # Each with its usual share of a subscriber's packets, and the share of subscribers who use it.
 SUBSCRIBERS = (
-    (UPLOADS, 5, 0.5),
-    (KEEP_ALIVES, 1.5, 1),
-    (SPEED_TESTS, 1, 1),
-    (VOICE, 2, 0.5),
-    (MEETINGS, 4, 0.3),
-    (GAMES, 4, 0.2),
+    (_UPLOADS, 5, 0.5),
+    (_KEEP_ALIVES, 1.5, 1),
+    (_SPEED_TESTS, 1, 1),
+    (_VOICE, 2, 0.5),
+    (_MEETINGS, 4, 0.3),
+    (_GAMES, 4, 0.2),
     (SWARM, 2.5, 0.03),
-    (TCP_SWARM, 1.5, 0.03),
-    (DHT, 0.3, 0.03),
-    (LOOKUPS, 0.7, 1),
-    (TIME, 0.03, 1),
-    (PINGS, 0.1, 0.2),
-    (TUNNEL, 4, 0.1),
+    (_TCP_SWARM, 1.5, 0.03),
+    (_DHT, 0.3, 0.03),
+    (_LOOKUPS, 0.7, 1),
+    (_NTP, 0.03, 1),
+    (_PINGS, 0.1, 0.2),
+    (_TUNNEL, 4, 0.1),
 )
 # Each over TCP and over QUIC, with the share of both.
 WEB = ((PAGES, QUIC_PAGES, 18), (DOWNLOADS, QUIC_DOWNLOADS, 20), (VIDEO, QUIC_VIDEO, 35))
 
-WEB_SERVER = ((PAGES.served(), 4.0), (API_CALLS, 2.0), (DOWNLOADS.served(), 3.0), (QUIC_PAGES.served(), 1.0))
+_WEB_SERVER = ((PAGES.served(), 4.0), (API_CALLS, 2.0), (DOWNLOADS.served(), 3.0), (QUIC_PAGES.served(), 1.0))
 # Each kind of server, with its usual share of all servers' packets, and what it does.
 SERVERS: tuple[tuple[float, tuple[tuple[Service, float], ...]], ...] = (
-    (30, WEB_SERVER),
+    (30, _WEB_SERVER),
     (15, ((VIDEO.served(), 2), (QUIC_VIDEO.served(), 1), (DOWNLOADS, 0.3))),
-    (8, ((UPLOADS.served(ports=(443, 443, 22, 873, 1935)), 5), (QUIC_UPLOADS.served(), 1))),
+    (8, ((_UPLOADS.served(ports=(443, 443, 22, 873, 1935)), 5), (_QUIC_UPLOADS.served(), 1))),
     (3, ((API_CALLS.served(peers=(2, 60), has_own_peers=True), 1),)),  # behind proxies
     (3, ((replace(API_CALLS, is_served=False), 1),)),  # crawlers
-    (3, ((LOOKUPS.served(), 1),)),
-    (3, ((RECURSION, 1), (SIGNED_RECURSION, 0.03))),
-    (1.5, ((TIME.served(), 3), (TIME.served(client_port=123), 1))),
-    (2, ((MAIL, 1),)),
-    (6, ((GAMES.served(), 1),)),
-    (3, ((VOICE.served(), 1), (MEETINGS.served(), 1), (SIP, 0.05))),
-    (5, ((TUNNEL.served(), 1),)),
-    *((2, ((service, 1),)) for service in (IPSEC, GRE_TUNNEL, NAT_TRAVERSAL, OWN_TUNNEL)),
-    (1, ((POLLS, 3), (PINGS, 1))),
-    *((0.7, ((service, 1),)) for service in (SYSLOG, FLOW_EXPORTS, MEDIA)),
+    (3, ((_LOOKUPS.served(), 1),)),
+    (3, ((RECURSION, 1), (_SIGNED_RECURSION, 0.03))),
+    (1.5, ((_NTP.served(), 3), (_NTP.served(client_port=123), 1))),
+    (2, ((_MAIL, 1),)),
+    (6, ((_GAMES.served(), 1),)),
+    (3, ((_VOICE.served(), 1), (_MEETINGS.served(), 1), (_SIP, 0.05))),
+    (5, ((_TUNNEL.served(), 1),)),
+    *((2, ((service, 1),)) for service in (_IPSEC, _GRE_TUNNEL, _NAT_TRAVERSAL, _OWN_TUNNEL)),
+    (1, ((POLLS, 3), (_PINGS, 1))),
+    *((0.7, ((service, 1),)) for service in (_SYSLOG, _FLOW_EXPORTS, _MEDIA)),
 )
 ELEPHANTS = (
-    *(DOWNLOADS, DOWNLOADS, QUIC_DOWNLOADS, QUIC_DOWNLOADS, SPEED_TESTS, UPLOADS, QUIC_UPLOADS),
-    *(UPLOADS.served(ports=(22, 873, 443, 2049, 5201, 0)), DOWNLOADS.served(), QUIC_DOWNLOADS.served()),
-    *(TUNNEL, IPSEC, GRE_TUNNEL, NAT_TRAVERSAL, OWN_TUNNEL),
+    *(DOWNLOADS, DOWNLOADS, QUIC_DOWNLOADS, QUIC_DOWNLOADS, _SPEED_TESTS, _UPLOADS, _QUIC_UPLOADS),
+    *(_UPLOADS.served(ports=(22, 873, 443, 2049, 5201, 0)), DOWNLOADS.served(), QUIC_DOWNLOADS.served()),
+    *(_TUNNEL, _IPSEC, _GRE_TUNNEL, _NAT_TRAVERSAL, _OWN_TUNNEL),
 )

@@ -8,23 +8,15 @@ from typing import Any, NamedTuple
 
 from floodline.learn.methods.registry import BASELINES
 from floodline.learn.results import Assessment, Comparison, LearningResult, Outcome
-from floodline.views.figure import BLUE, GREY, RED, Figure, colour, figure, literal
+from floodline.views.charts import BLUE, GREY, RED, Figure, colour, figure, literal
 from floodline.views.learning import wording
 from floodline.views.page import write_page
 
 _Settings = dict[str, Any]
 
-_HUES = (
-    BLUE,
-    RED,
-    "38, 166, 105",
-    "232, 150, 20",
-    "152, 102, 220",
-    "20, 176, 190",
-    "226, 96, 176",
-    "150, 160, 30",
-    "166, 112, 76",
-)
+_GREEN, _AMBER, _VIOLET, _TEAL = "38, 166, 105", "232, 150, 20", "152, 102, 220", "20, 176, 190"
+_PINK, _OLIVE, _BROWN = "226, 96, 176", "150, 160, 30", "166, 112, 76"
+_HUES = (BLUE, RED, _GREEN, _AMBER, _VIOLET, _TEAL, _PINK, _OLIVE, _BROWN)
 _PERCENT = {"tickformat": ".4~%", "hoverformat": ".3%"}
 
 
@@ -46,22 +38,18 @@ def outcome_charts(outcome: Outcome) -> list[Chart]:
 
 def score_charts(outcomes: Sequence[Outcome]) -> list[Chart]:
     """ROC and precision-recall, where there are such curves. A dot marks each threshold."""
-    lines = cycle(
-        {"color": colour(hue), "dash": dash} for dash, hue in product(("solid", "dash", "dashdot"), _HUES)
-    )
+    styles = product(("solid", "dash", "dashdot"), _HUES)
+    lines = cycle({"color": colour(hue), "dash": dash} for dash, hue in styles)
     baseline_lines = cycle({"color": colour(GREY), "dash": dash} for dash in ("dot", "longdash"))
     curves = [
-        _Curve(
-            outcome.method, outcome.assessment, next(baseline_lines if outcome.method in BASELINES else lines)
-        )
+        _Curve(outcome.method, assessment, next(baseline_lines if outcome.method in BASELINES else lines))
         for outcome in outcomes
-        if outcome.assessment
+        if (assessment := outcome.assessment)
     ]
     charts = []
     if roc := [curve for curve in curves if curve.assessment.roc]:
-        charts.append(
-            Chart("ROC", "a dot marks the threshold; false positives on a logarithmic scale", _roc(roc))
-        )
+        caption = "a dot marks the threshold; false positives on a logarithmic scale"
+        charts.append(Chart("ROC", caption, _roc(roc)))
     if precise := [curve for curve in curves if curve.assessment.precision_recall]:
         charts.append(Chart("Precision and recall", "a dot marks the threshold", _precision_recall(precise)))
     if len(roc) > 1:
@@ -71,7 +59,7 @@ def score_charts(outcomes: Sequence[Outcome]) -> list[Chart]:
 
 
 def _roc(curves: Sequence[_Curve], *, misses: bool = False) -> Figure:
-    """With `misses`, the attacks missed in place of those found, which parts curves that hug 100%."""
+    """With `misses`, the attacks missed in place of those found, which separates curves near 100%."""
     traces = []
     for curve in curves:
         metrics = curve.assessment.metrics
@@ -126,22 +114,18 @@ def _traces(
 def _learning_charts(outcome: Outcome) -> list[Chart]:
     rounds, sizes = outcome.rounds, outcome.sizes
     by_round = _axis("Round", {"tickformat": ",d", "dtick": 1} if len(rounds) < 10 else {})
-    by_size = _axis(
-        "Training rows", {"type": "log", "tickformat": ".2~s", "tickvals": [s.rows for s in sizes]}
-    )
+    ticks = [size.rows for size in sizes]
+    by_size = _axis("Training rows", {"type": "log", "tickformat": ".2~s", "tickvals": ticks})
     loss, accuracy = _axis("Loss", {"rangemode": "tozero"}), _axis("Accuracy", _PERCENT)
     losses = [(r.number, r.loss, r.validation_loss) for r in rounds]
     accuracies = [(r.number, r.accuracy, r.validation_accuracy) for r in rounds]
     growth = [(s.rows, s.accuracy, s.validation_accuracy) for s in sizes]
     overfitting = "a widening gap means overfitting"
+    more_rows = "more rows help while validation still rises"
     charts = [
         Chart("Loss by round", overfitting, _learning(losses, by_round, loss)),
         Chart("Accuracy by round", overfitting, _learning(accuracies, by_round, accuracy)),
-        Chart(
-            "Accuracy by training size",
-            "more rows help while validation still rises",
-            _learning(growth, by_size, accuracy),
-        ),
+        Chart("Accuracy by training size", more_rows, _learning(growth, by_size, accuracy)),
     ]
     return [chart for chart in charts if chart.figure["data"]]
 

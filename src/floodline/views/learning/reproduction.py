@@ -11,7 +11,7 @@ from rich.text import Text
 from floodline.learn.evaluation.reproductions.results import OURS, PAPER, Reproduction, Score, VariantResult
 from floodline.learn.methods.registry import BASELINES
 from floodline.learn.results import Outcome, Search
-from floodline.views.figure import BLUE, GREY, RED, colour, figure, literal
+from floodline.views.charts import BLUE, GREY, RED, colour, figure, literal
 from floodline.views.learning import wording
 from floodline.views.learning.document import outcome_document, plain
 from floodline.views.learning.report import Chart, outcome_charts, score_charts
@@ -66,9 +66,8 @@ def _interval(metric: str, score: Score) -> str:
 
 
 def _headline(reproduction: Reproduction) -> str:
-    failed = sum(
-        any(run.outcome.failure for run in finding.runs.values()) for finding in reproduction.findings
-    )
+    runs = (finding.runs.values() for finding in reproduction.findings)
+    failed = sum(any(run.outcome.failure for run in of_variant) for of_variant in runs)
     return f"The experiment of paper {reproduction.paper}" + (f"; {failed} failed" if failed else "")
 
 
@@ -207,9 +206,8 @@ def _search(search: Search) -> Chart:
     errors = [trial.error for trial in search.trials]
     trace = {"mode": "markers", "marker": {"size": 8, "color": colour(BLUE)}, "x0": 1, "y": errors}
     chart = figure([trace], {"tickformat": ",d"}, {"tickformat": ".4~%", "rangemode": "tozero"})
-    return Chart(
-        "Validation error by trial", f"the {search.name} search, from the method's own settings", chart
-    )
+    caption = f"the {search.name} search, from the method's own settings"
+    return Chart("Validation error by trial", caption, chart)
 
 
 def _dots(name: str, points: list[tuple[str, float]], marker: dict[str, Any]) -> dict[str, Any]:
@@ -233,9 +231,8 @@ def _heatmap(findings: list[VariantResult], metrics: tuple[str, ...]) -> Chart:
         "colorscale": [[0, colour(BLUE, 0.03)], [1, colour(BLUE, 0.3)]],
         "showscale": False,
     }
-    chart = figure(
-        [trace] if scored else [], {"showgrid": False}, {"autorange": "reversed", "showgrid": False}
-    )
+    traces = [trace] if scored else []
+    chart = figure(traces, {"showgrid": False}, {"autorange": "reversed", "showgrid": False})
     return Chart("Models by metric", "under the paper's split", chart)
 
 

@@ -64,11 +64,8 @@ def _metrics(assessment: Assessment) -> Table:
     table = score_table("Metric", ["Score"])
     table.add_column("95% interval", style="dim", overflow="fold")
     for name, heading in wording.METRIC_NAMES.items():
-        table.add_row(
-            heading,
-            _text(wording.metric(assessment, name), "bold"),
-            wording.metric_interval(assessment, name),
-        )
+        score = _text(wording.metric(assessment, name), "bold")
+        table.add_row(heading, score, wording.metric_interval(assessment, name))
     for heading, text in wording.further_scores(assessment):
         table.add_row(heading, _text(text, "bold"))
     return table
@@ -83,12 +80,8 @@ def _labels(assessment: Assessment) -> Table:
         table.add_column("Most often mistaken for", overflow="fold")
     for row in wording.label_rows(assessment):
         verdicts = [f"{count:,}" for count in row.judged_as.values()] if whole else [_mistakes(row)]
-        table.add_row(
-            _text(row.label),
-            f"{row.rows:,}",
-            _text(wording.percent(row.recall), "bold yellow" if row.weak else "bold"),
-            *map(_text, verdicts),
-        )
+        recall = _text(wording.percent(row.recall), "bold yellow" if row.weak else "bold")
+        table.add_row(_text(row.label), f"{row.rows:,}", recall, *map(_text, verdicts))
     return table
 
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from datetime import timedelta
 from typing import NamedTuple
 
+from floodline.detection.words import counted, duration, rate
 from floodline.learn.methods.registry import BASELINES
 from floodline.learn.results import Assessment, Comparison, Data, LearningResult, Outcome, Search, Training
-from floodline.views.wording import counted, duration, rate
 
 _WEAK_RECALL = 0.9
 

@@ -1,4 +1,4 @@
-"""A sample of a flow as a packet. Whatever must stay the same for a flow or a peer comes from a hash."""
+"""Kernels that turn a flow's samples into packets. What is fixed for a flow or a peer comes from a hash."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -49,7 +49,7 @@ from floodline.traffic.record import (
     Rows,
 )
 
-FLOW = np.dtype(
+SAMPLED_FLOW = np.dtype(
     [
         ("key", "u8"),
         ("start", "f8"),
@@ -124,7 +124,7 @@ def _chance(key: Any, salt: Any) -> float:
 
 
 @kernel
-def draft_samples(
+def make_packets(
     flows: Rows,
     services: Rows,
     highs: NDArray[np.uint64],
@@ -134,10 +134,10 @@ def draft_samples(
     times: Times,
     salt: np.uint64,
     both_ways: bool,
-    drafts: Rows,
+    packets: Rows,
     ingress: Numbers,
 ) -> int:
-    """Write a draft for each of the `sampled` flows' packets that is seen. Returns how many."""
+    """Write each sampled packet that goes in a visible direction to `packets`. Returns how many."""
     count = 0
     for index in range(len(sampled)):
         flow: Row = flows[sampled[index]]
@@ -159,7 +159,7 @@ def draft_samples(
             address = _OCTETS[network % len(_OCTETS)] << 24 | network >> 20 & 0xFFFF00 | 1 + peer % 254
             peer_high, peer_low = np.uint64(0), np.uint64(IPV4_MARK << 32 | address)
 
-        row: Row = drafts[count]
+        row: Row = packets[count]
         server, client = (host, peer) if service.is_served else (peer, host)
         server_port, client_port = _ports(flow, service, server, client, packet)
         row.time, row.protocol = times[index], service.protocol
@@ -265,32 +265,29 @@ def _datagram(row: Row, size: int, room: int, packet: int) -> None:
 
 
 @kernel
-def decode_drafts(drafts: Rows, ingress: Numbers, sampling: Numbers, epoch: int, rows: Rows) -> None:
-    """The rows that reading these drafts from sFlow would give, but without their bytes."""
-    for index in range(len(drafts)):
-        draft: Row = drafts[index]
+def decode_packets(packets: Rows, ingress: Numbers, sampling: Numbers, epoch: int, rows: Rows) -> None:
+    """The rows that reading these packets from sFlow would give, but without their bytes."""
+    for index in range(len(packets)):
+        sample: Row = packets[index]
         row: Row = rows[index]
-        row.time = epoch + np.int64(draft.time * 1e9)
-        row.source_high, row.source_low = draft.source_high, draft.source_low
-        row.destination_high, row.destination_low = draft.destination_high, draft.destination_low
+        row.time = epoch + np.int64(sample.time * 1e9)
+        row.source_high, row.source_low = sample.source_high, sample.source_low
+        row.destination_high, row.destination_low = sample.destination_high, sample.destination_low
         row.ingress, row.packets, row.link = ingress[index], sampling[ingress[index]], TO_ONE_STATION
-        row.protocol, row.ttl, row.payload_length = draft.protocol, draft.ttl, draft.payload_length
+        row.protocol, row.ttl, row.payload_length = sample.protocol, sample.ttl, sample.payload_length
         known = KNOWN_TTL | KNOWN_PAYLOAD_LENGTH | (SAMPLED if row.packets > 1 else 0)
-        headers = (
-            IPV6_HEADER + (FRAGMENT_HEADER if draft.fragment_field else 0)
-            if draft.source_high
-            else IPV4_HEADER
-        )
-        if draft.fragment_field & FRAGMENT_OFFSET:
+        ipv6_headers = IPV6_HEADER + (FRAGMENT_HEADER if sample.fragment_field else 0)
+        headers = ipv6_headers if sample.source_high else IPV4_HEADER
+        if sample.fragment_field & FRAGMENT_OFFSET:
             row.fragment = LATER_FRAGMENT
         else:
-            row.fragment = FIRST_FRAGMENT if draft.fragment_field else 0
-            if draft.protocol in (TCP, UDP, ICMP, ICMPV6):
-                row.source_port, row.destination_port = draft.source_port, draft.destination_port
-                row.icmp_type, row.icmp_code = draft.icmp_type, draft.icmp_code
-                row.tcp_flags = draft.tcp_flags
-                row.window = draft.window
-                row.quoted_protocol = draft.quoted_protocol
-                known |= KNOWN_PORTS | (KNOWN_FLAGS if draft.protocol == TCP else 0)
-                headers += TCP_HEADER + draft.options_length if draft.protocol == TCP else UDP_HEADER
-        row.known, row.payload_start, row.ip_length = known, headers, headers + draft.payload_length
+            row.fragment = FIRST_FRAGMENT if sample.fragment_field else 0
+            if sample.protocol in (TCP, UDP, ICMP, ICMPV6):
+                row.source_port, row.destination_port = sample.source_port, sample.destination_port
+                row.icmp_type, row.icmp_code = sample.icmp_type, sample.icmp_code
+                row.tcp_flags = sample.tcp_flags
+                row.window = sample.window
+                row.quoted_protocol = sample.quoted_protocol
+                known |= KNOWN_PORTS | (KNOWN_FLAGS if sample.protocol == TCP else 0)
+                headers += TCP_HEADER + sample.options_length if sample.protocol == TCP else UDP_HEADER
+        row.known, row.payload_start, row.ip_length = known, headers, headers + sample.payload_length

@@ -1,16 +1,17 @@
-"""`floodline watch` and `demo`"""
+"""The long-running commands `floodline watch`, `demo` and `enforce`, and `init` for their settings."""
 
 import json
 import logging
-import os
+import shlex
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+from typer import Argument, Option
 
 import floodline
-from floodline.cli.options import JudgeModel
+from floodline.cli.options import JudgeModel, State
 from floodline.cli.streams import stop_and_reload, write_unbuffered
 from floodline.cli.terminal import note
 
@@ -45,38 +46,35 @@ class _EventOutput:
 
 def watch(
     interface: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="Capture on this interface; can be repeated.")
+        list[str] | None, Option(metavar="NAME", help="Capture on this interface; can be repeated.")
     ] = None,
     listen: Annotated[
         list[str] | None,
-        typer.Option(metavar="HOST:PORT", help="Collect NetFlow, IPFIX and sFlow here; can be repeated."),
+        Option(metavar="HOST:PORT", help="Collect NetFlow, IPFIX and sFlow here; can be repeated."),
     ] = None,
     goflow2: Annotated[
-        bool, typer.Option("--goflow2", help="Read goflow2's JSON lines from standard input.")
+        bool, Option("--goflow2", help="Read goflow2's JSON lines from standard input.")
     ] = False,
     protect: Annotated[
         list[str] | None,
-        typer.Option(
+        Option(
             metavar="CIDR", help="A prefix of yours; can be repeated. Default: the interface's addresses."
         ),
     ] = None,
     config: Annotated[
-        Path | None, typer.Option(metavar="FILE.toml", help="Settings, as 'floodline init' writes them.")
+        Path | None, Option(metavar="FILE.toml", help="Settings, as 'floodline init' writes them.")
     ] = None,
     state: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Where incidents and baselines are kept.")
+        Path | None, Option(metavar="DIR", help="Where incidents and baselines are kept.")
     ] = None,
     model: JudgeModel = None,
-    metrics: Annotated[
-        str | None, typer.Option(metavar="HOST:PORT", help="Serve Prometheus metrics here.")
-    ] = None,
+    metrics: Annotated[str | None, Option(metavar="HOST:PORT", help="Serve Prometheus metrics here.")] = None,
     console: Annotated[
-        str | None,
-        typer.Option(metavar="HOST:PORT", help="Serve the console here. A port alone means loopback."),
+        str | None, Option(metavar="HOST:PORT", help="Serve the console here. A port alone means loopback.")
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print each event as one line of JSON.")] = False,
+    as_json: Annotated[bool, Option("--json", help="Print each event as one line of JSON.")] = False,
     observations: Annotated[
-        bool, typer.Option("--observations", help="With --json, also print scans, outages and the like.")
+        bool, Option("--observations", help="With --json, also print scans, outages and the like.")
     ] = False,
 ) -> None:
     """Report floods on a live network.
@@ -91,19 +89,15 @@ def watch(
       goflow2 | floodline watch --goflow2 --protect 192.0.2.0/24
       floodline watch --config /etc/floodline/floodline.toml --json
     """
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     stop, reload = stop_and_reload()
     output = _EventOutput()
+    from floodline.detection.document import event_document
+    from floodline.views.incidents import event_line, observation_event_document, observation_line
 
     def show(event: "Event") -> None:
-        from floodline.detection.document import event_document
-        from floodline.views.incidents import event_line
-
         output.write(f"{json.dumps(event_document(event)) if as_json else event_line(event)}\n")
 
     def show_observation(event: "ObservationEvent") -> None:
-        from floodline.views.observations import observation_event_document, observation_line
-
         if not as_json:
             output.write(f"{observation_line(event)}\n")
         elif observations:  # a program that reads the lines may take each for an incident
@@ -129,8 +123,7 @@ def watch(
 
 def demo(
     console: Annotated[
-        str | None,
-        typer.Option(metavar="HOST:PORT", help="Where to listen. Default: a free port on loopback."),
+        str | None, Option(metavar="HOST:PORT", help="Where to listen. Default: a free port on loopback.")
     ] = None,
 ) -> None:
     """Play a simulated attack into the console, until Ctrl-C.
@@ -140,10 +133,42 @@ def demo(
     stop, _ = stop_and_reload(hangup_stops=True)
     # The enforcer would advise commands for a state that only the console knows.
     logging.getLogger("floodline.enforcer.service").disabled = True
-    floodline.demo(
-        console=console,
-        on_ready=lambda url: typer.echo(
-            f"Open {url}\nA simulated flood begins in a few seconds. Ctrl-C ends the demo."
-        ),
-        stop=stop,
-    )
+    hint = "A simulated flood begins in a few seconds. Ctrl-C ends the demo."
+    floodline.demo(console=console, on_ready=lambda url: typer.echo(f"Open {url}\n{hint}"), stop=stop)
+
+
+def init(
+    file: Annotated[Path, Argument(metavar="FILE", help="The file to write.")] = Path("floodline.toml"),
+) -> None:
+    """Write a commented settings file for 'watch'.
+
+    It holds every setting, and never replaces a file that exists.
+    """
+    floodline.init(file)
+    note(f"Wrote {file}. Edit it, then run: floodline watch --config {shlex.quote(str(file))}")
+
+
+def enforce(
+    config: Annotated[Path, Option(metavar="FILE.toml", help="The settings that the sensor has too.")],
+    state: State = None,
+    withdraw_routes: Annotated[
+        bool, Option("--withdraw-routes", help="Only withdraw the BGP routes that a killed enforcer left.")
+    ] = False,
+) -> None:
+    """Turn the incidents that 'watch' finds into rules.
+
+    The rules go to a firewall, a router or a switch.
+    It is a dry run until the settings have mitigation.enabled = true.
+    SIGHUP reloads the settings, and SIGTERM or Ctrl-C stops it.
+
+    \b
+    Example:
+      floodline enforce --config /etc/floodline/floodline.toml
+    """
+    if withdraw_routes:
+        from floodline.enforcer import emergency
+
+        emergency.withdraw_routes(config)
+        return
+    stop, reload = stop_and_reload()
+    floodline.enforce(config, state=state, stop=stop, reload=reload)
