@@ -8,7 +8,7 @@ from floodline.detection.results import Event, ObservationEvent
 from floodline.rules.words import in_words, network_in_words
 from floodline.store.store import History, KeptIncident, Observed
 from floodline.views import wording
-from floodline.views.terminal import column, details, fitted, observation_list, hanging_lines
+from floodline.views.terminal import column, details, fitted, hanging_lines, observation_list
 from floodline.views.text import printable
 
 _MAIL_WIDTH = 72
