@@ -144,7 +144,7 @@ def test_records_made_in_parts_are_those_made_at_once(folder, monkeypatch):
     monkeypatch.setattr(lenses, "_ROWS_AT_A_TIME", 5000)
     batches = list(Traffic([folder / "flood.pcap"]).batches(InputSummary()))
     at_once = as_batch(exported(joined([batch.rows for batch in batches]), Exporter())).rows
-    in_parts = joined([batch.rows for batch in lenses.exported(batches)])
+    in_parts = joined([batch.rows for batch in lenses.exported_batches(batches)])
     assert (np.diff(in_parts["time"]) >= 0).all()
     assert sorted(in_parts.tolist()) == sorted(at_once.tolist())
 

@@ -88,7 +88,7 @@ HANDSHAKE = [(IN, 0, SYN, 0), (OUT, 0.01, SYN | ACK, 0), (IN, 0.02, ACK, 0)]
         ),
     ],
 )
-def test_packets_are_sorted_by_what_their_flow_has_done(protocol, ports, packets, expected):
+def test_packets_are_classified_by_what_their_flow_has_done(protocol, ports, packets, expected):
     net = Net()
     rows = [
         getattr(net, way)([time], 1, 1, protocol, ports, size, flags) for way, time, flags, size in packets
@@ -175,7 +175,7 @@ def test_watching_a_lane_changes_no_feature():
     np.testing.assert_array_equal([plain[key] for key in both], [watched[key] for key in both])
 
 
-def test_a_flood_earns_a_lane_among_a_million_hosts_and_loses_no_packets():
+def test_a_flood_gets_a_lane_among_a_million_hosts_and_loses_no_packets():
     net, meter = Net(), Meter()
     noise = net.udp_flood(100_000, 0, 3, lambda times: net.any_of(1 << 20, times, 1 << 20))
     counts = [

@@ -109,7 +109,9 @@ def test_a_connections_record_counts_its_one_syn_apart():
     list(windows_of(records(net.visits(100, 0, 10, 1)), meter))
     lanes, now = meter.lanes_inside(net.prefix(1)), meter.now // SECOND
     counted = dict(
-        zip(map(meter.kind, lanes), meter.history(lanes, now - 100, now + 1).sum(axis=1), strict=True)
+        zip(
+            map(meter.traffic_class, lanes), meter.history(lanes, now - 100, now + 1).sum(axis=1), strict=True
+        )
     )
     assert counted == pytest.approx({TrafficClass.SYN: 1000, TrafficClass.REQUEST: 3000}, rel=0.01)
 

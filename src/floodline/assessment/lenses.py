@@ -9,14 +9,13 @@ import numpy as np
 from floodline.errors import InputError
 from floodline.traffic import lenses
 from floodline.traffic.addresses import Network, within
-from floodline.traffic.record import RECORD, Batch, copy_of, joined
+from floodline.traffic.record import END_OF_TIME, RECORD, Batch, copy_of, joined
 from floodline.traffic.reports import as_batch
 
 USUAL_LENSES = ("whole", "inbound", "sampled", "records", "sampled-records", "midway")
 
 _USUAL_ONE_IN = 100
-_ROWS_AT_A_TIME = 1 << 18  # each turn of the flow cache costs as much as it holds
-_END_OF_TIME = np.iinfo(np.int64).max
+_ROWS_AT_A_TIME = 1 << 18  # each call of the flow cache takes time for all that it holds
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,14 +64,6 @@ def inbound_batches(batches: Iterable[Batch], site: Sequence[Network]) -> Iterat
         yield Batch(rows.compress(lenses.going_to(rows, site) | ~is_sent), batch.data)
 
 
-def sampled_batches(batches: Iterable[Batch], one_in: int, rng: np.random.Generator) -> Iterator[Batch]:
-    return (Batch(lenses.sampled(batch.rows, one_in, rng), batch.data) for batch in batches)
-
-
-def batches_since(batches: Iterable[Batch], time: int) -> Iterator[Batch]:
-    return (Batch(batch.rows.compress(batch.rows["time"] >= time), batch.data) for batch in batches)
-
-
 def exported_batches(batches: Iterable[Batch]) -> Iterator[Batch]:
     cache, waiting, until = lenses.FlowCache(lenses.Exporter()), [np.zeros(0, RECORD)], 0
     for batch in batches:
@@ -81,4 +72,4 @@ def exported_batches(batches: Iterable[Batch]) -> Iterator[Batch]:
             rows, waiting = joined(waiting), waiting[:1]
             until = max(until, int(rows["time"][-1]))
             yield as_batch(cache.feed(rows, until))
-    yield as_batch(cache.feed(joined(waiting), _END_OF_TIME))
+    yield as_batch(cache.feed(joined(waiting), END_OF_TIME))

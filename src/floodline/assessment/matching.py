@@ -10,7 +10,7 @@ from floodline.detection.results import Incident
 from floodline.detection.vectors import vector_family
 from floodline.traffic.addresses import Network, contains, overlaps
 
-_SLACK_SECONDS = 2  # labels are not exact, and flow records are booked by the second
+_SLACK_SECONDS = 2  # labels are not exact, and flow records are counted by the second
 _SLACK_BITS = 2  # a spread attack need not reach the edges of its prefix
 
 
@@ -33,14 +33,11 @@ class Expected:
 
     def explains(self, incident: Incident) -> bool:
         """An alarm that was raised before the flood, or for other traffic around it, stays false."""
+        is_inside = contains(self.flood.target, incident.target)
         return (
             self.overlaps(incident)
             and incident.detected.timestamp() >= self.start - _SLACK_SECONDS
-            and (
-                contains(self.flood.target, incident.target)
-                or self.is_on_target(incident)
-                or self.is_in(incident)
-            )
+            and (is_inside or self.is_on_target(incident) or self.is_named_by(incident))
         )
 
     def is_on_target(self, incident: Incident) -> bool:
@@ -49,11 +46,11 @@ class Expected:
             return named == target
         return abs(named.prefixlen - target.prefixlen) <= _SLACK_BITS
 
-    def is_called(self, vector: str) -> bool:
+    def has_vector(self, vector: str) -> bool:
         return not self.flood.vectors or bool({vector, vector_family(vector)} & {*self.flood.vectors})
 
-    def is_in(self, incident: Incident) -> bool:
-        return any(self.is_called(vector.name) for vector in incident.vectors)
+    def is_named_by(self, incident: Incident) -> bool:
+        return any(self.has_vector(vector.name) for vector in incident.vectors)
 
 
 def match(
@@ -74,14 +71,11 @@ def match(
 
 
 def _finding(one: Expected, expected: Sequence[Expected], true: Sequence[Incident], since: float) -> Finding:
-    candidates = [
-        (_outcome(one, expected, incident), incident) for incident in true if one.overlaps(incident)
-    ]
+    candidates = [(_outcome(one, expected, incident), incident) for incident in filter(one.overlaps, true)]
     if not candidates:
         return Finding(one.flood, "missed", None, None, one.samples)
-    outcome, incident = min(
-        candidates, key=lambda pair: (get_args(FloodOutcome).index(pair[0]), pair[1].detected)
-    )
+    rank = get_args(FloodOutcome).index
+    outcome, incident = min(candidates, key=lambda pair: (rank(pair[0]), pair[1].detected))
     detected = incident.detected.timestamp()
     start = max(one.start, since, one.first_packet or detected)
     return Finding(one.flood, outcome, incident, round(max(detected - start, 0), 3), one.samples)
@@ -92,5 +86,5 @@ def _outcome(one: Expected, expected: Sequence[Expected], incident: Incident) ->
     if not one.is_on_target(incident):
         return "wrong-target"
     main = incident.vectors[0].name if incident.vectors else "unknown"
-    is_main_labelled = any(flood.overlaps(incident) and flood.is_called(main) for flood in expected)
-    return "found" if is_main_labelled and one.is_in(incident) else "wrong-vector"
+    is_main_labelled = any(flood.overlaps(incident) and flood.has_vector(main) for flood in expected)
+    return "found" if is_main_labelled and one.is_named_by(incident) else "wrong-vector"

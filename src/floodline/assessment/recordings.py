@@ -99,10 +99,8 @@ def _floods(listed_in: Path, row: Mapping[str, str], above: Recording | None) ->
         raise InputError(f"the vector {row['vector']!r} has no target")
     names_only_targets = not {"vector", "labels", "floods"} & row.keys()
     if row.get("target") and (row.get("vector") or names_only_targets):
-        vectors = _vectors(row.get("vector", ""))
-        yield LabelledFlood(
-            parse_network(row["target"]), vectors, onset_second=onset, pps=_number(row, "pps")
-        )
+        vectors, network = _vectors(row.get("vector", "")), parse_network(row["target"])
+        yield LabelledFlood(network, vectors, onset_second=onset, pps=_number(row, "pps"))
     if row.get("floods", "").lower() == _AS_ABOVE:
         if above is None:
             raise InputError(f"the floods are {_AS_ABOVE!r}, but there is no row above")

@@ -26,7 +26,7 @@ from floodline.errors import InputError
 from floodline.measure.state import NO_OUTGOING, OUTGOING_ON_UPLINK
 from floodline.offline.inputs import Traffic
 from floodline.traffic.addresses import Network, network_of
-from floodline.traffic.lenses import going_to
+from floodline.traffic.lenses import going_to, sampled
 from floodline.traffic.record import RECORD, REPORT_STEP, REPORTED, SECOND, Batch, InputSummary, Rows, joined
 
 AnyJudge: TypeAlias = Judge | Callable[[], Judge]
@@ -52,7 +52,7 @@ class Assessor:
             chosen = [lens for lens in chosen if lens.keeps_every_packet]
         trials: list[RecordingTrial] = []
         unread: list[str] = []
-        for done, result in enumerate(_mapped(partial(self._trials, chosen), recordings, jobs), 1):
+        for done, result in enumerate(_map_in_processes(partial(self._trials, chosen), recordings, jobs), 1):
             if isinstance(result, str):
                 unread.append(result)
             else:
@@ -64,16 +64,15 @@ class Assessor:
                 "no lens that was asked for suits these recordings: sampling and flow records are made "
                 "from captures of every packet, and a flow model can judge neither"
             )
-        assessment = JudgeAssessment(
-            tuple(trials), tuple(lens.name for lens in self.lenses), self.seed, tuple(unread)
-        )
+        names = tuple(lens.name for lens in self.lenses)
+        assessment = JudgeAssessment(tuple(trials), names, self.seed, tuple(unread))
         if unread:
             raise UnreadRecordingsError(assessment)
         return assessment
 
     def _trials(self, chosen: Sequence[Lens], recording: Recording) -> list[RecordingTrial] | str:
         """Or why the recording cannot be read."""
-        survey = cache(lambda: _some_rows(_open_traffic(recording).batches(InputSummary())))
+        survey = cache(lambda: _sample_rows(_open_traffic(recording).batches(InputSummary())))
         try:
             is_whole = _open_traffic(recording).has_every_packet
             return [
@@ -89,38 +88,36 @@ class Assessor:
         start = 0
         if lens.midway and len(times := np.sort(survey()["time"])):
             start = int(times[int(len(times) * for_start.uniform(*_MIDWAY))])
-        tally = _Tally(recording, start)
-        shown: Iterable[Batch] = map(tally.as_recorded, traffic.batches(InputSummary()))
+        counts = _Counts(recording, start)
+        shown: Iterable[Batch] = map(counts.as_recorded, traffic.batches(InputSummary()))
         if lens.inbound:
-            shown = lenses.inbound_batches(
-                shown, recording.protect or recording.targets or _busiest(survey())
-            )
+            site = recording.protect or recording.targets or _busiest(survey())
+            shown = lenses.inbound_batches(shown, site)
         if lens.one_in > 1:
-            shown = lenses.sampled_batches(shown, lens.one_in, for_sample)
+            shown = (Batch(sampled(batch.rows, lens.one_in, for_sample), batch.data) for batch in shown)
         if lens.records:
             shown = lenses.exported_batches(shown)
         if lens.midway:
-            shown = lenses.batches_since(shown, start)
-        judge, flow_judge = (
-            judges_for(self.model, has_every_packet=traffic.has_every_packet)
-            if self.judge is None
-            else (_made(self.judge), None)
-        )
+            shown = (Batch(batch.rows.compress(batch.rows["time"] >= start), batch.data) for batch in shown)
+        if self.judge is None:
+            judge, flow_judge = judges_for(self.model, has_every_packet=traffic.has_every_packet)
+        else:
+            judge, flow_judge = _as_judge(self.judge), None
         detector = Detector(
             judge,
             flow_judge=flow_judge,
             novelty=Novelty() if self.novelty else None,
-            observer=tally.as_judged,
+            observer=counts.as_judged,
             protect=recording.protect,
             outgoing=OUTGOING_ON_UPLINK if recording.outgoing else NO_OUTGOING,
             ports=traffic.ports,
         )
         incidents: list[Incident] = []
         for batch in shown:
-            incidents += detector.feed(tally.as_shown(batch))
+            incidents += detector.feed(counts.as_shown(batch))
         incidents += detector.finish()
-        findings, false = match(tally.expected, incidents, recording.ignore, start / SECOND)
-        return RecordingTrial(recording, lens.name, tally.seconds, tally.windows, findings, false)
+        findings, false = match(counts.expected, incidents, recording.ignore, start / SECOND)
+        return RecordingTrial(recording, lens.name, counts.seconds, counts.windows, findings, false)
 
 
 def _open_traffic(recording: Recording) -> Traffic:
@@ -129,7 +126,7 @@ def _open_traffic(recording: Recording) -> Traffic:
     return Traffic([recording.path], exports=recording.exports, sampling=recording.sampling)
 
 
-class _Tally:
+class _Counts:
     """Counts what passes, before the lens and after it."""
 
     def __init__(self, recording: Recording, start: int) -> None:
@@ -179,7 +176,7 @@ def _rows_of(expected: Expected, rows: Rows) -> Rows:
     return rows.compress(going_to(rows, [expected.flood.target]))
 
 
-def _some_rows(batches: Iterable[Batch]) -> Rows:
+def _sample_rows(batches: Iterable[Batch]) -> Rows:
     """A bounded number, evenly spaced."""
     kept, stride, seen = np.zeros(0, RECORD), 1, 0
     for batch in batches:
@@ -197,12 +194,12 @@ def _busiest(rows: Rows) -> list[Network]:
     return [network_of(high, low, 0) for high, low in hosts[counts.argsort(kind="stable")[-1:]].tolist()]
 
 
-def _made(judge: AnyJudge) -> Judge:
-    is_maker = isinstance(judge, type) or not hasattr(judge, "threshold")
-    return cast(Callable[[], Judge], judge)() if is_maker else cast(Judge, judge)
+def _as_judge(judge: AnyJudge) -> Judge:
+    is_factory = isinstance(judge, type) or not hasattr(judge, "threshold")
+    return cast(Callable[[], Judge], judge)() if is_factory else cast(Judge, judge)
 
 
-def _mapped(
+def _map_in_processes(
     work: Callable[[Recording], list[RecordingTrial] | str], recordings: Sequence[Recording], jobs: int
 ) -> Iterator[list[RecordingTrial] | str]:
     if min(jobs, len(recordings)) == 1:

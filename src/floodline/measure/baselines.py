@@ -1,4 +1,4 @@
-"""A lane's usual rate. It lags, gives surges little weight, and no verdict changes it."""
+"""A lane's baseline: its usual rate. It lags, gives surges little weight, and no verdict changes it."""
 
 from floodline.compiled import inlined, subroutine
 from floodline.measure.history import oldest_second, packets_between
@@ -16,7 +16,7 @@ _MEMORY_SECONDS = 1800
 _RISING = 1.5
 
 # A second beyond this counts as only this much, and for a part of a second. A ramp then outruns the
-# baseline instead of teaching it, and a flood takes many hours to become usual.
+# baseline instead of raising it, and a flood takes many hours to become usual.
 _LARGEST_STEP, _LARGEST_STEP_PPS, _LARGEST_STEP_ROWS = 2.0, 10.0, 3.0
 _WEIGHT_OF_A_SURGE = 1 / 8
 

@@ -41,7 +41,7 @@ from floodline.traffic.record import (
     Row,
     Rows,
 )
-from floodline.traffic.services import AMPLIFIERS, DNS_PORT, WEB_PORTS
+from floodline.traffic.services import DNS_PORT, ECHO_REQUEST, ECHO_REQUEST_V6, IS_AMPLIFIER_PORT, IS_WEB_PORT
 
 _YOUNG_FLOW_PACKETS = 8
 _STALL_TICKS = 15
@@ -52,10 +52,6 @@ _FRAGMENTS_FOLLOW_WITHIN_TICKS = 100
 _RANDOM_STEP = np.uint64(6364136223846793005)  # Knuth's linear congruential generator
 _USUAL_REQUEST = 400  # bytes; a flow record does not say how many it holds
 _LARGEST_REQUEST = 1200  # full segments are an upload
-_ECHO_REQUEST, _ECHO_REQUEST_V6 = 8, 128
-
-IS_AMPLIFIER_PORT = np.isin(np.arange(1 << 16), list(AMPLIFIERS))
-IS_WEB_PORT = np.isin(np.arange(1 << 16), WEB_PORTS)
 
 
 @subroutine
@@ -104,7 +100,7 @@ def classify_run(memory: ClassifierTables, clock: Row, rows: Rows, count: int, p
             _take_outgoing(memory, row, packet, protected, clock.outgoing)
         if row.tunnel_depth and row.kind != CARRIER:
             clock.inner_flow, clock.inner_destination = packet.flow, packet.destination
-            clock.inner_is_familiar = _was_delivered_to(memory, row, seed) or repeats
+            clock.inner_is_known = _was_delivered_to(memory, row, seed) or repeats
             if number + 1 < len(rows) and _go_to_one_host(row, rows[number + 1]):
                 packet.packets = 0  # the carrier counts there
 
@@ -112,8 +108,8 @@ def classify_run(memory: ClassifierTables, clock: Row, rows: Rows, count: int, p
 @inlined
 def _take_outgoing(memory: ClassifierTables, row: Row, packet: Row, protected: Rows, outgoing: int) -> None:
     if packet.packets:
-        note_incoming(memory.ways, row, protected)
-    elif is_outgoing(memory.ways, row, protected, outgoing) and packet.traffic_class < JUDGED_CLASSES:
+        note_incoming(memory.directions, row, protected)
+    elif is_outgoing(memory.directions, row, protected, outgoing) and packet.traffic_class < JUDGED_CLASSES:
         packet.packets = row.packets * is_one_host(row.destination_high, row.destination_low, row.link)
 
 
@@ -137,7 +133,7 @@ def _note_client(memory: ClassifierTables, row: Row, packet: Row, tick: int) -> 
 @inlined
 def _classify_carrier(clock: Row, packet: Row) -> None:
     """A tunnel that delivers somewhere is not itself the flood, whatever it carries."""
-    delivers = clock.inner_is_familiar and clock.inner_destination != packet.destination
+    delivers = clock.inner_is_known and clock.inner_destination != packet.destination
     packet.traffic_class = TrafficClass.SESSION.value if delivers else TrafficClass.TUNNEL.value
     packet.flow = clock.inner_flow
 
@@ -180,7 +176,7 @@ def _classify_packet(row: Row, entry: Row, flow: Hash, tick: int) -> TrafficClas
     elif row.protocol == TCP and row.known & KNOWN_FLAGS:
         traffic_class = _classify_segment(row, entry, flow, tick)
     else:
-        _spend_answer(entry, flow)
+        _expire_answer(entry, flow)
         traffic_class = _classify_datagram(row, entry.flags[other_side_of(flow)], _is_young(row, entry, flow))
         entry.flags[side] |= REFUSED if row.quoted_protocol else HAS_SENT
     entry.packets[side] = min(entry.packets[side] + 1 + row.repeats, 255)
@@ -195,7 +191,7 @@ def _is_young(row: Row, entry: Row, flow: Hash) -> bool:
 
 
 @inlined
-def _spend_answer(entry: Row, flow: Hash) -> None:
+def _expire_answer(entry: Row, flow: Hash) -> None:
     """One answer from the victim must not make a whole flood count as answered."""
     side = np.int64(side_of(flow))
     if entry.streak & 1 != side:
@@ -219,7 +215,7 @@ def _classify_datagram(row: Row, target_flags: int, is_young: bool) -> TrafficCl
         if to_dns:
             return TrafficClass.DNS_QUERY
     elif row.protocol == ICMP or row.protocol == ICMPV6:
-        ping = row.icmp_type == (_ECHO_REQUEST if row.protocol == ICMP else _ECHO_REQUEST_V6)
+        ping = row.icmp_type == (ECHO_REQUEST if row.protocol == ICMP else ECHO_REQUEST_V6)
         return TrafficClass.SESSION if asked and not ping else TrafficClass.ICMP
     if asked:
         return TrafficClass.SESSION

@@ -157,11 +157,8 @@ def _surging_pps(tables: LaneTables, index: int, row: Row) -> float:
         last = seconds_of(row, lane.tick)[1]
         pps = max(volume_in(tables, index, last, PACKETS), volume_in(tables, index, last - 1, PACKETS))
     least = _HEAVY_RISE * lane.usual_pps + max(_HEAVY_PPS, _HEAVY_SAMPLES * sampling_of(row))
-    return (
-        float(lane.packets)
-        if lane.traffic_class < JUDGED_CLASSES and has_baseline(lane) and pps > least
-        else 0.0
-    )
+    is_surging = lane.traffic_class < JUDGED_CLASSES and has_baseline(lane) and pps > least
+    return float(lane.packets) if is_surging else 0.0
 
 
 @inlined

@@ -135,7 +135,7 @@ def _find_stretch(tables: LaneTables, index: int, window: Row, last: int, usual:
 def _find_busy_seconds(
     tables: LaneTables, index: int, window: Row, first: int, last: int, usual: float
 ) -> None:
-    """The surge may go on past its busiest second, in the seconds that the same records told of."""
+    """The surge may go on past its busiest second, in the seconds that the same records covered."""
     lane: Row = tables.lanes[index]
     bar = usual + (window.packets - usual) * _PART_OF_THE_SURGE
     for second in range(last + 1, lately_reported(lane)[1] + 1):

@@ -10,21 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from floodline.compiled import inlined, subroutine
+from floodline.measure import flow_memory
 from floodline.measure.baselines import has_baseline
 from floodline.measure.classes import CLASSES, JUDGED_CLASSES, TrafficClass
-from floodline.measure.classification import IS_WEB_PORT
 from floodline.measure.estimates import WINDOW, busy_ticks, is_partial
-from floodline.measure.flow_memory import (
-    CLOSED,
-    COMPLETED,
-    HAS_SENT,
-    REFUSED,
-    SENT_DATA,
-    age_of,
-    find_flow,
-    other_side_of,
-    side_of,
-)
+from floodline.measure.flow_memory import age_of, find_flow, other_side_of, side_of
 from floodline.measure.hashing import address_hash, combine
 from floodline.measure.history import packets_between
 from floodline.measure.lanes import find_lane, lane_key, slow_packets_at
@@ -32,25 +22,16 @@ from floodline.measure.samples import NAME_UNKNOWN, NOT_A_NAME
 from floodline.measure.schema import FEATURE_NAMES
 from floodline.measure.state import HOST, LANES, RECENT_ROWS, TICK, TICKS_A_SECOND, LaneTables
 from floodline.measure.targets import is_ipv4, prefix_at
-from floodline.traffic.record import (
-    GUESSED_FLAGS,
-    KNOWN_PAYLOAD_LENGTH,
-    KNOWN_PORTS,
-    KNOWN_TTL,
-    SECOND,
-    TCP,
-    UDP,
-    Row,
-    Rows,
-)
-from floodline.traffic.services import COMMON_PROTOCOLS, SESSION_PORTS
+from floodline.traffic import record
+from floodline.traffic.record import SECOND, Row, Rows
+from floodline.traffic.services import COMMON_PROTOCOLS, IPV6_EXTRA, IS_WEB_PORT, SESSION_PORTS
 
 FEATURE_ROW = np.dtype([(name, "f4") for name in FEATURE_NAMES])
 
 _FEWEST_ROWS = 24  # a slow lane's sample reaches further back to find this many
 _LONGEST_REACH = 10 * SECOND
 _SHORTEST_SPAN = SECOND // 50
-_IPV6_EXTRA_LENGTH = 20
+
 _LOW_PORTS = 1024
 _FEW_REQUESTS = 8
 _FEW_SAMPLES = 5
@@ -178,15 +159,17 @@ def _describe_flows(
             features.flow_seconds += weight * min(age_of(entry, tick) / TICKS_A_SECOND, 30)
         row.connection_flags = own
         reverse_seen |= target != 0
-        features.answered += weight * (target & HAS_SENT != 0)
-        features.refused += weight * (target & REFUSED != 0)
-        features.served += weight * (target & SENT_DATA != 0)
-        features.completed += weight * (own & COMPLETED != 0)
-        features.with_data += weight * (own & SENT_DATA != 0)
-        features.closed += weight * ((own | target) & CLOSED != 0)
+        features.answered += weight * (target & flow_memory.HAS_SENT != 0)
+        features.refused += weight * (target & flow_memory.REFUSED != 0)
+        features.served += weight * (target & flow_memory.SENT_DATA != 0)
+        features.completed += weight * (own & flow_memory.COMPLETED != 0)
+        features.with_data += weight * (own & flow_memory.SENT_DATA != 0)
+        features.closed += weight * ((own | target) & flow_memory.CLOSED != 0)
         features.short_flows += weight * (packets <= 2)
         features.flow_packets += weight * np.log2(packets)
-        was_answered = own & COMPLETED if row.protocol == TCP else target & HAS_SENT
+        was_answered = (
+            own & flow_memory.COMPLETED if row.protocol == record.TCP else target & flow_memory.HAS_SENT
+        )
         features.fruitless_packets += weight * features.packets * (was_answered == 0)
     return reverse_seen
 
@@ -210,7 +193,7 @@ def _describe_clients(
 
 @inlined
 def _describe_target(tables: LaneTables, lane: Row, clock: Row, window: Row, features: Row) -> bool:
-    """The target's other lanes. Returns whether the input holds its own packets, so that silence tells."""
+    """The target's other lanes. Returns whether the input shows what the target sends at all."""
     target, reverse_seen = address_hash(lane.high, lane.low, clock.seed), bool(lane.reverse_seen)
     alike = others = two_way = others_now = others_usual = 0.0
     for traffic_class in range(CLASSES):
@@ -248,7 +231,7 @@ def _is_tcp(traffic_class: int) -> bool:
 
 @inlined
 def _has_ports(row: Row) -> bool:
-    return bool(row.known & KNOWN_PORTS and (row.protocol == TCP or row.protocol == UDP))
+    return bool(row.known & record.KNOWN_PORTS and (row.protocol == record.TCP or row.protocol == record.UDP))
 
 
 @inlined
@@ -259,17 +242,17 @@ def _describe_packets(sample: Rows, weights: NDArray[np.float64], features: Row)
         if weight == 0:
             continue
         row: Row = sample[place]
-        length = row.ip_length - (0 if is_ipv4(row.source_high, row.source_low) else _IPV6_EXTRA_LENGTH)
+        length = row.ip_length - (0 if is_ipv4(row.source_high, row.source_low) else IPV6_EXTRA)
         mean += weight * length
         mean_square += weight * length * length
         features.fragments += weight * (row.fragment != 0)
         features.full_size += weight * (length >= _FULL_SIZE)
-        features.guessed_flags += weight * (row.known & GUESSED_FLAGS != 0)
-        features.expiring += weight * (row.known & KNOWN_TTL != 0 and 0 < row.ttl <= _EXPIRING_TTL)
+        features.guessed_flags += weight * (row.known & record.GUESSED_FLAGS != 0)
+        features.expiring += weight * (row.known & record.KNOWN_TTL != 0 and 0 < row.ttl <= _EXPIRING_TTL)
         features.rare_protocols += weight * _IS_RARE_PROTOCOL[row.protocol]
         with_names += weight * (row.name != NAME_UNKNOWN)
         features.not_dns += weight * (row.name == NOT_A_NAME)
-        if row.known & KNOWN_PAYLOAD_LENGTH and not row.fragment:
+        if row.known & record.KNOWN_PAYLOAD_LENGTH and not row.fragment:
             with_payload_length += weight
             features.header_length += weight * (length - row.payload_length)
             features.without_payload += weight * (row.payload_length == 0)
@@ -309,9 +292,8 @@ def _value_of(row: Row, field: int) -> np.uint64:
     if field == _FLOW:
         return np.uint64(row.flow)
     if field == _DESTINATION or field > _NARROWER_TARGET:
-        high, low = prefix_at(
-            row.destination_high, row.destination_low, max(field - _NARROWER_TARGET - 1, HOST)
-        )
+        level = max(field - _NARROWER_TARGET - 1, HOST)
+        high, low = prefix_at(row.destination_high, row.destination_low, level)
         return address_hash(high, low, _SKIPPED) | np.uint64(1)
     if field == _LENGTH:
         return np.uint64(row.ip_length + 1)

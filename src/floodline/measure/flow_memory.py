@@ -1,6 +1,6 @@
 """What each side of recent flows has done, in a table of fixed size.
 
-A new flow replaces the least established of its bucket. Flows that got going outrank single packets,
+A new flow replaces the least established of its bucket. Established flows outrank single packets,
 so a spoofed flood churns through its own entries and leaves real conversations alone.
 """
 
@@ -20,7 +20,7 @@ CLOSED = 32
 REFUSED = 64  # sent a reset or an ICMP error
 ACCEPTED = 128  # sent a SYN-ACK
 
-FLOW = np.dtype(
+FLOW_ENTRY = np.dtype(
     [
         ("tag", "u4"),
         ("seen", "u4"),  # a tick, compared modulo 2**32
@@ -93,11 +93,11 @@ def remember_flow(flows: Rows, flow: Hash, tick: int) -> Row:
         return flows[np.uint64(place)]
     stalest, most_idle = bucket_of(flow), -_ESTABLISHED_HEAD_START_TICKS - 1
     for way in range(WAYS):
-        rival: Row = flows[bucket_of(flow) + np.uint64(way)]
-        established = ((rival.flags[0] | rival.flags[1]) & COMPLETED != 0) | (
-            rival.packets[0] + rival.packets[1] > 3
+        other: Row = flows[bucket_of(flow) + np.uint64(way)]
+        established = ((other.flags[0] | other.flags[1]) & COMPLETED != 0) | (
+            other.packets[0] + other.packets[1] > 3
         )
-        idle = ticks_since(rival.seen, tick) - established * _ESTABLISHED_HEAD_START_TICKS
+        idle = ticks_since(other.seen, tick) - established * _ESTABLISHED_HEAD_START_TICKS
         stalest = bucket_of(flow) + np.uint64(way) if idle > most_idle else stalest
         most_idle = max(idle, most_idle)
     entry: Row = flows[stalest]

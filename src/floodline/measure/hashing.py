@@ -22,10 +22,14 @@ def address_hash(high: Hash, low: Hash, seed: Hash) -> Hash:
 
 
 @inlined
+def with_port(address: Hash, port: int) -> Hash:
+    return address + np.uint64(port) * _ODD_A
+
+
+@inlined
 def flow_hash(row: Row, source: Hash, destination: Hash) -> Hash:
     """The same for both directions of a flow, but for the lowest bit, which says who sent the row."""
-    sender = source + np.uint64(row.source_port) * _ODD_A
-    receiver = destination + np.uint64(row.destination_port) * _ODD_A
+    sender, receiver = with_port(source, row.source_port), with_port(destination, row.destination_port)
     protocol = row.quoted_protocol if row.quoted_protocol else row.protocol
     either_way = combine(min(sender, receiver), max(sender, receiver) + np.uint64(protocol))
     return (either_way & ~np.uint64(1)) | np.uint64(sender < receiver)

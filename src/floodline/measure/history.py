@@ -70,7 +70,7 @@ def forget_reported(lane: Row, seconds: int) -> None:
 
 @inlined
 def lately_reported(lane: Row) -> tuple[int, int]:
-    """The first and last second that the latest records told of. Without any, the first is the later."""
+    """The first and last second that the latest records covered. Without any, the first is the later."""
     reported = lane.reported
     first = min(reported[_THIS_SECOND, FIRST], reported[_LAST_SECOND, FIRST])
     return max(first, oldest_second(lane)), max(reported[_THIS_SECOND, LAST], reported[_LAST_SECOND, LAST])

@@ -72,7 +72,7 @@ def count_candidate(tables: LaneTables, key: Hash, level: int, packets: int, row
     if tables.keys[_first_way(key, level) + np.uint64(LANE_WAYS - 1)] == 0:
         candidate.since, candidate.rows, candidate.packets = tick, rows, packets
         return True
-    # Rivals for a counter cancel each other, so scattered traffic never adds up.
+    # Keys that share a counter cancel each other, so scattered traffic never adds up.
     tag = np.uint16(key >> np.uint64(48))
     if candidate.tag != tag or ticks_waited(candidate, tick) > _SLOW_TICKS:
         if candidate.tag != tag and candidate.rows > rows:
@@ -125,12 +125,12 @@ def admit(tables: LaneTables, clock: Row, key: Hash, level: int, traffic_class: 
     first = int(np.int64(_first_way(key, level)))
     weakest, least = -1, np.inf
     for index in range(first, first + LANE_WAYS):
-        rival: Row = tables.lanes[index]
+        other: Row = tables.lanes[index]
         if tables.keys[index] == 0:
             _reset(tables, clock, index, key, 0.0)
             return index
-        strength = _recent_pps(rival, clock.tick) * _importance(rival.traffic_class)
-        if rival.watch == UNWATCHED and strength < least:
+        strength = _recent_pps(other, clock.tick) * _importance(other.traffic_class)
+        if other.watch == UNWATCHED and strength < least:
             weakest, least = index, strength
     candidate = candidate_for(tables, key, level)
     packets = candidate.packets
@@ -159,11 +159,8 @@ def _reset(tables: LaneTables, clock: Row, index: int, key: Hash, usual_pps: flo
         lane.ticks[place] = 0
     for second in range(HISTORY_SECONDS):
         clear_second(tables, index, second)
-    for name in range(
-        NAMES_KEPT
-        if lane.traffic_class == TrafficClass.DNS_QUERY or lane.traffic_class == TrafficClass.SERVICE
-        else 0
-    ):
+    has_names = lane.traffic_class == TrafficClass.DNS_QUERY or lane.traffic_class == TrafficClass.SERVICE
+    for name in range(NAMES_KEPT if has_names else 0):
         tables.names[index, name, 0] = 0
     _forget_sources(tables, index)
     start_baseline(lane, clock.observed_from // SECOND + 1, usual_pps)

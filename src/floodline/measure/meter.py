@@ -12,11 +12,11 @@ from floodline.measure.features import new_window_buffers
 from floodline.measure.sources import Sketch
 from floodline.measure.ticking import LONGEST_SILENCE, advance, restore_baselines
 from floodline.traffic.addresses import Network, network_of, within
-from floodline.traffic.record import RECORD, Batch, Port, Rows
+from floodline.traffic.record import END_OF_TIME, RECORD, Batch, Port, Rows
 
 NEVER = 1 << 40  # as a tick
 _FEWEST_HOSTS = 4  # a lane with a larger share of its prefix has an attack of its own
-_END_OF_TIME = np.iinfo(np.int64).max - (1 << 60)
+_LAST_TIME = END_OF_TIME - (1 << 60)  # with room for the clock's shift
 
 
 class Tick(NamedTuple):
@@ -33,7 +33,7 @@ class Tick(NamedTuple):
 
 
 class Meter:
-    """Times that it gives are its own: they never go back, and long silences are closed up."""
+    """It keeps a clock of its own, which never goes back and shortens long silences."""
 
     def __init__(
         self, *, protect: Sequence[Network] = (), ports: Mapping[int, Port] | None = None, seed: int = 0
@@ -49,7 +49,7 @@ class Meter:
         self._clock["wake_tick"] = NEVER
         self._tables = state.new_lane_tables()
         self._buffers = new_window_buffers()
-        self._memory = state.new_flow_tables()
+        self._memory = state.new_classifier_tables()
         self.protect(protect)
         self.lanes = self._tables.lanes.view()
         self.lanes.flags.writeable = False
@@ -78,20 +78,18 @@ class Meter:
     def _number_exporters(self) -> None:
         ports = list(self.ports.items())
         for ingress, port in ports:
-            self._tables.exporter_of[ingress] = self._exporters.setdefault(
-                port.exporter, len(self._exporters) + 1
-            )
+            number = self._exporters.setdefault(port.exporter, len(self._exporters) + 1)
+            self._tables.exporter_of[ingress] = number
         self._known_ports = len(ports)
 
     def delays(self) -> dict[str, float]:
         """By exporter, the seconds from a flow's first packet until its slower records come."""
-        return {
-            name: float(self._tables.exporters[number]["delay"]) for name, number in self._exporters.items()
-        }
+        delays = self._tables.exporters["delay"]
+        return {name: float(delays[number]) for name, number in self._exporters.items()}
 
     def finish(self) -> Iterator[Tick]:
-        """Close the last tick, and those that the lanes being followed still need."""
-        return self.wait_until(_END_OF_TIME)
+        """Close the last tick, and those that the watched lanes still need."""
+        return self.wait_until(_LAST_TIME)
 
     def wait_until(self, time: int) -> Iterator[Tick]:
         """Let the traffic's time pass without rows."""

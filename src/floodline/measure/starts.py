@@ -1,4 +1,4 @@
-"""A start is not a rise. When the input itself grows, baselines that are older than that begin again."""
+"""Restarts baselines when the input itself grows, as by a new exporter, which is no rise in traffic."""
 
 import numpy as np
 

@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from floodline.measure.classes import CLASSES
-from floodline.measure.flow_memory import BUCKETS, FLOW, WAYS
+from floodline.measure.flow_memory import BUCKETS, FLOW_ENTRY, WAYS
 from floodline.traffic.addresses import Network, halves
-from floodline.traffic.record import SECOND, Rows
+from floodline.traffic.record import ADDRESS_FIELDS, SECOND, Rows
 
 TICKS_A_SECOND = 10
 TICK = SECOND // TICKS_A_SECOND
@@ -79,7 +79,7 @@ LANE = np.dtype(
         ("learning_from", "i8"),  # the first second that its input was seen whole; 0 if that is long ago
         ("next_second_to_learn", "i8"),
         ("least_usual_pps", "f8"),  # what it may have had unnoticed, before it was admitted
-        # The first and last second that flow records told of, for those of this second and the last.
+        # The first and last second that flow records covered, for those of this second and the last.
         ("reported", "i8", (2, 2)),
         ("delay", "f4"),  # of its latest record's exporter
         ("host_bits", "u1"),
@@ -92,10 +92,7 @@ LANE = np.dtype(
 SAMPLE = np.dtype(
     [
         ("time", "i8"),
-        ("source_high", "u8"),
-        ("source_low", "u8"),
-        ("destination_high", "u8"),
-        ("destination_low", "u8"),
+        *ADDRESS_FIELDS,
         ("flow", "u8"),
         ("weight", "f4"),  # how many packets the row stands for; zero in an unused row
         ("ip_length", "u2"),
@@ -133,14 +130,14 @@ CLOCK = np.dtype(
         ("late_since", "i8"),
         ("late_rows", "i8"),
         ("observed_from", "i8"),
-        ("reported_second", "i8"),  # the latest that the open tick's flow records told of; else 0
-        ("wake_tick", "i8"),  # the caller wants to hear when this tick has closed
+        ("reported_second", "i8"),  # the latest that the open tick's flow records covered; else 0
+        ("wake_tick", "i8"),  # the caller wants to be told when this tick has closed
         ("awake", "i8"),  # how many lanes the open tick has touched
         ("screened", "i8"),
         ("target_packets", "i8"),  # all so far whose destination can be a target
         ("inner_flow", "u8"),  # of the last row, for the carrier that may follow it
         ("inner_destination", "u8"),
-        ("inner_is_familiar", "?"),
+        ("inner_is_known", "?"),
     ],
     align=True,
 )
@@ -184,7 +181,7 @@ INGRESSES = 1 << 16
 
 # Which floods from the protected prefixes are judged
 NO_OUTGOING = 0
-OUTGOING = 1  # with a forged source too, where it comes by a way that the prefixes' own packets take
+OUTGOING = 1  # with a forged source too, where it comes by a path that the prefixes' own packets take
 OUTGOING_ON_UPLINK = 2  # and by any link that brings them nothing
 
 
@@ -207,7 +204,7 @@ class ClassifierTables(NamedTuple):
     flows: Rows
     first_fragments: Rows
     tunnelled_blocks: NDArray[np.uint32]  # tags of the blocks that tunnels last delivered to
-    ways: NDArray[np.uint8]  # by ingress and by link sender: which way traffic was seen to go
+    directions: NDArray[np.uint8]  # in which traffic was seen to go, by ingress and by link sender
     run: Rows
 
 
@@ -228,12 +225,12 @@ def new_lane_tables() -> LaneTables:
     )
 
 
-def new_flow_tables() -> ClassifierTables:
+def new_classifier_tables() -> ClassifierTables:
     return ClassifierTables(
-        flows=on_cache_lines(BUCKETS * WAYS, FLOW),
+        flows=on_cache_lines(BUCKETS * WAYS, FLOW_ENTRY),
         first_fragments=np.zeros(FIRST_FRAGMENTS, FRAGMENTED_PAIR),
         tunnelled_blocks=np.zeros(TUNNELLED_BLOCKS, np.uint32),
-        ways=np.zeros((2, INGRESSES), np.uint8),
+        directions=np.zeros((2, INGRESSES), np.uint8),
         run=on_cache_lines(RUN_ROWS, CLASSIFIED),
     )
 

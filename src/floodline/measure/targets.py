@@ -77,21 +77,20 @@ def _place_of(high: Hash, low: Hash, protected: Rows) -> int:
 
 
 @inlined
-def note_incoming(ways: NDArray[np.uint8], row: Row, protected: Rows) -> None:
+def note_incoming(directions: NDArray[np.uint8], row: Row, protected: Rows) -> None:
     """Of a row to a protected address."""
     if _place_of(row.source_high, row.source_low, protected) < 0:
-        ways[_BY_INGRESS, row.ingress] |= _INWARD
-        ways[_BY_LINK, row.link >> 1] |= _INWARD
+        directions[_BY_INGRESS, row.ingress] |= _INWARD
+        directions[_BY_LINK, row.link >> 1] |= _INWARD
 
 
 @inlined
-def is_outgoing(ways: NDArray[np.uint8], row: Row, protected: Rows, outgoing: int) -> bool:
-    """Of a row to another address. If its source is forged, only the way that it takes can tell."""
-    table, way = (
-        (_BY_LINK, np.int64(row.link >> 1)) if row.link >> 1 else (_BY_INGRESS, np.int64(row.ingress))
-    )
+def is_outgoing(directions: NDArray[np.uint8], row: Row, protected: Rows, outgoing: int) -> bool:
+    """Of a row to another address. With a forged source, only its link or ingress shows the direction."""
+    sender = np.int64(row.link >> 1)
+    table, path = (_BY_LINK, sender) if sender else (_BY_INGRESS, np.int64(row.ingress))
     if _place_of(row.source_high, row.source_low, protected) >= 0:
-        ways[table, way] |= _OUTWARD
+        directions[table, path] |= _OUTWARD
         return True
-    is_on_uplink = outgoing == OUTGOING_ON_UPLINK and table == _BY_LINK
-    return bool(way and (ways[table, way] == _OUTWARD or (is_on_uplink and not ways[table, way])))
+    seen, is_on_uplink = directions[table, path], outgoing == OUTGOING_ON_UPLINK and table == _BY_LINK
+    return bool(path and (seen == _OUTWARD or (is_on_uplink and not seen)))

@@ -35,7 +35,7 @@ _LEVELS = len(LEVELS)
 _LATE = SECOND  # rows out of order by less than this simply count in the open tick
 _NEW_RECORDING = 60 * SECOND  # a step back by more than this starts another recording
 _NEW_RECORDING_ROWS = 16  # too few to pass the screen at the wrong time
-LONGEST_SILENCE = 600 * SECOND  # after this, traffic is met as at the start of the input
+LONGEST_SILENCE = 600 * SECOND  # after this, traffic is treated as at the start of the input
 
 _FEWEST_PACKETS, _FEWEST_SLOW_PACKETS = 20, 50
 _FEWEST_SAMPLES = 10
@@ -63,7 +63,7 @@ def advance(
     done = 0
     while True:
         time = rows[done]["time"] if done < len(rows) else until
-        if done == len(rows) and (until == 0 or not (clock.is_open or _has_followers(tables, clock))):
+        if done == len(rows) and (until == 0 or not (clock.is_open or _has_watched_lanes(tables, clock))):
             return -1
         if not clock.is_open:
             _open_tick(tables, clock, time + clock.shift)
@@ -121,22 +121,22 @@ def _time_stepped_back(clock: Row, time: int) -> bool:
 
 
 @inlined
-def _is_followed(lane: Row) -> bool:
+def _is_watched(lane: Row) -> bool:
     return bool(lane.watch == EACH_TICK or (lane.watch == EACH_SECOND and lane.packets))
 
 
 @inlined
-def _has_followers(tables: LaneTables, clock: Row) -> bool:
+def _has_watched_lanes(tables: LaneTables, clock: Row) -> bool:
     for place in range(clock.awake):  # noqa: SIM110 (Numba has no generator expressions)
-        if _is_followed(tables.lanes[tables.awake[place]]):
+        if _is_watched(tables.lanes[tables.awake[place]]):
             return True
     return False
 
 
 @subroutine
 def _open_tick(tables: LaneTables, clock: Row, time: int) -> None:
-    """Skip idle ticks, unless a lane that the detector follows still has packets to be judged."""
-    if _has_followers(tables, clock):
+    """Skip idle ticks, unless a lane that the detector watches still has packets to be judged."""
+    if _has_watched_lanes(tables, clock):
         clock.tick += 1
     else:
         overlong = time - clock.tick * TICK - LONGEST_SILENCE
@@ -148,7 +148,7 @@ def _open_tick(tables: LaneTables, clock: Row, time: int) -> None:
     clock.tick_shift = clock.shift
     were_awake, clock.awake, clock.is_open = clock.awake, 0, True
     for place in range(were_awake):
-        if _is_followed(tables.lanes[tables.awake[place]]):
+        if _is_watched(tables.lanes[tables.awake[place]]):
             wake(tables, clock, tables.awake[place])
 
 

@@ -16,23 +16,19 @@ from floodline.detection.vectors import vector_family
 from floodline.measure.flow_schema import FLOW_FEATURES
 from floodline.measure.flows.meter import EndedFlows, FlowMeter
 from floodline.measure.schema import LABEL_COLUMN, ORDINARY_LABEL
-from floodline.offline.inputs import read_traffic
 from floodline.offline.spreading import from_captures
 from floodline.read_ahead import Progress, read_ahead
 from floodline.tables.labels import AttackLabel
 from floodline.tabular.write import check_table, write_table
 from floodline.traffic.addresses import IPV4_MARK, within
+from floodline.traffic.captures import read_captures
 from floodline.traffic.record import ICMP, ICMPV6, MICROSECOND, TCP, UDP, InputSummary, Rows
 from floodline.traffic.services import AMPLIFIERS, DNS_PORT
 
 log = logging.getLogger(__name__)
 
-WHOLE_NUMBERS = tuple(
-    name
-    for name in FLOW_FEATURES
-    if not re.search("mean|std|variance|pps|per_second|ratio$|bulk|subflow", name)
-)
-
+_FRACTIONAL = re.compile("mean|std|variance|pps|per_second|ratio$|bulk|subflow")
+WHOLE_NUMBERS = tuple(name for name in FLOW_FEATURES if not _FRACTIONAL.search(name))
 _PLACES = {name: place for place, name in enumerate(FLOW_FEATURES)}
 
 _TCP, _UDP = pl.col("protocol") == TCP, pl.col("protocol") == UDP
@@ -118,7 +114,7 @@ def _metered(
     paths: Sequence[Path], summary: InputSummary, progress: Progress | None
 ) -> Generator[EndedFlows, None, None]:
     meter = FlowMeter()
-    for batch in read_traffic(paths, summary, progress=progress):
+    for batch in read_ahead(read_captures(paths, summary, progress=progress)):
         yield from meter.feed(batch)
     yield from meter.finish()
     if meter.evicted:
@@ -152,11 +148,9 @@ def _as_text(high: NDArray[np.uint64], low: NDArray[np.uint64]) -> pl.Series:
     text = pl.select(pl.concat_str(halves, separator=".")).to_series()
     ipv6 = np.flatnonzero((high != 0) | (low >> 32 != IPV4_MARK))
     packed = np.column_stack([high[ipv6], low[ipv6]]).astype(">u8").view("V16").ravel().tolist()
-    return (
-        text.scatter(ipv6, [socket.inet_ntop(socket.AF_INET6, address) for address in packed])
-        if packed
-        else text
-    )
+    if not packed:
+        return text
+    return text.scatter(ipv6, [socket.inet_ntop(socket.AF_INET6, address) for address in packed])
 
 
 def label_flows(frame: pl.DataFrame, keys: Rows, attacks: Sequence[AttackLabel]) -> pl.Series:
@@ -169,9 +163,8 @@ def label_flows(frame: pl.DataFrame, keys: Rows, attacks: Sequence[AttackLabel])
             continue
         to_target = during & within(keys["destination_high"], keys["destination_low"], attack.target)
         is_doubtful |= to_target | (during & within(keys["source_high"], keys["source_low"], attack.target))
-        fits = (
-            to_target & ~is_attack & frame.select(_FORMS[vector_family(attack.vector)]).to_series().to_numpy()
-        )
+        has_form = frame.select(_FORMS[vector_family(attack.vector)]).to_series().to_numpy()
+        fits = to_target & ~is_attack & has_form
         labels.scatter(np.flatnonzero(fits), attack.vector)
         is_attack |= fits
     is_doubtful &= ~is_attack & frame.select(_UNANSWERED).to_series().to_numpy()

@@ -14,16 +14,15 @@ from typing import TYPE_CHECKING
 from floodline.errors import InputError
 from floodline.read_ahead import Progress, read_ahead
 from floodline.traffic.captures import read_captures
-from floodline.traffic.headers import starts_a_capture
-from floodline.traffic.record import SAMPLED, UDP, Batch, InputSummary, Port, Row, copy_of
+from floodline.traffic.headers import MAGIC_BYTES, starts_a_capture
+from floodline.traffic.record import MAX_SAMPLING, SAMPLED, UDP, Batch, InputSummary, Port, Row, copy_of
 from floodline.traffic.sources import STANDARD_INPUT, StreamError, open_source
 
 if TYPE_CHECKING:
     from floodline.traffic.exports.decoder import ExportDecoder
 
-_MAX_SAMPLING = 1 << 24
 
-_HEAD, _PAUSE = 12, 0.01  # the bytes that tell a capture; seconds to wait for more of them
+_PAUSE_SECONDS = 0.01  # while a pipe has too few bytes to recognise
 _COMPRESSED = (b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"BZh")
 _LOOK_EVERY, _LOOKS = 64, 32  # batches; rows of such a batch
 _EXPORT_HEAD = struct.Struct("!HHI12xHH")
@@ -38,8 +37,8 @@ class Traffic:
 
     def __init__(self, paths: Sequence[Path], *, exports: bool = False, sampling: int = 1) -> None:
         """`sampling` says that the input holds one packet in that many, unless an exporter says otherwise."""
-        if not 1 <= sampling <= _MAX_SAMPLING:
-            raise InputError(f"the sampling rate must be between 1 and {_MAX_SAMPLING:,}, not {sampling}")
+        if not 1 <= sampling <= MAX_SAMPLING:
+            raise InputError(f"the sampling rate must be between 1 and {MAX_SAMPLING:,}, not {sampling}")
         self.paths, self.sampling, self._decoder = paths, sampling, None
         self.are_logs = not exports and _are_logs(paths)
         self.has_every_packet = sampling == 1 and not (exports or self.are_logs)
@@ -58,13 +57,13 @@ class Traffic:
     def batches(self, summary: InputSummary, progress: Progress | None = None) -> Iterator[Batch]:
         if self._decoder:
             return read_ahead(self._exports(self._decoder, summary, progress))
-        return (
-            read_ahead(self._logs(summary, progress)) if self.are_logs else self._packets(summary, progress)
-        )
+        if self.are_logs:
+            return read_ahead(self._logs(summary, progress))
+        return self._packets(summary, progress)
 
     def _packets(self, summary: InputSummary, progress: Progress | None) -> Iterator[Batch]:
         lead = 0  # of export datagrams over other packets, among those looked at
-        for number, batch in enumerate(read_traffic(self.paths, summary, progress=progress)):
+        for number, batch in enumerate(read_ahead(read_captures(self.paths, summary, progress=progress))):
             if number % _LOOK_EVERY == 0:
                 looked_at = batch.rows[:: len(batch.rows) // _LOOKS + 1]
                 lead += sum(1 if _is_export(row, batch) else -1 for row in looked_at)
@@ -98,13 +97,6 @@ class Traffic:
             yield as_batch(flows)
 
 
-def read_traffic(
-    paths: Sequence[Path], summary: InputSummary, *, progress: Progress | None = None
-) -> Iterator[Batch]:
-    """The packets of captures."""
-    return read_ahead(read_captures(paths, summary, progress=progress))
-
-
 def _are_logs(paths: Sequence[Path]) -> bool:
     kinds = {path: _holds_packets(path) for path in paths}
     captures, others = ([path for path, kind in kinds.items() if kind is wanted] for wanted in (True, False))
@@ -124,7 +116,7 @@ def _holds_packets(path: Path) -> bool | None:
     """None where there is nothing to go by. A named pipe can be read only once, so it counts as a capture."""
     if str(path) == STANDARD_INPUT:
         head = _start_of_standard_input()
-        return len(head) < _HEAD or starts_a_capture(head) or head.startswith(_COMPRESSED)
+        return len(head) < MAGIC_BYTES or starts_a_capture(head) or head.startswith(_COMPRESSED)
     if path.is_dir():
         files = [*filter(Path.is_file, path.rglob("*"))]
         return any(map(_holds_packets, files)) if files else None
@@ -132,7 +124,7 @@ def _holds_packets(path: Path) -> bool | None:
         return path.exists() or None
     try:
         with open_source(str(path)) as source:
-            return starts_a_capture(source.window[:_HEAD].tobytes()) if source.advance(0) else None
+            return starts_a_capture(source.window[:MAGIC_BYTES].tobytes()) if source.advance(0) else None
     except (StreamError, InputError):  # its reader will say what is wrong
         return None
 
@@ -142,7 +134,7 @@ def _start_of_standard_input() -> bytes:
     try:
         mode = os.fstat(0).st_mode
         if stat.S_ISREG(mode):
-            return os.pread(0, _HEAD, os.lseek(0, 0, os.SEEK_CUR))
+            return os.pread(0, MAGIC_BYTES, os.lseek(0, 0, os.SEEK_CUR))
     except OSError:  # its reader will say what is wrong
         return b""
     if not (stat.S_ISFIFO(mode) and sys.platform == "linux"):
@@ -153,11 +145,11 @@ def _start_of_standard_input() -> bytes:
     with os.fdopen(output, "rb", buffering=0) as copied, os.fdopen(copy, "wb"):
         while True:
             has_ended = any(events & select.POLLHUP for _, events in waiting.poll())
-            count = tee(0, copy, ctypes.c_size_t(_HEAD), 0)
+            count = tee(0, copy, ctypes.c_size_t(MAGIC_BYTES), 0)
             head = copied.read(count) if count > 0 else b""
-            if count in (-1, _HEAD) or has_ended:
+            if count in (-1, MAGIC_BYTES) or has_ended:
                 return head
-            time.sleep(_PAUSE)
+            time.sleep(_PAUSE_SECONDS)
 
 
 def _is_export(row: Row, batch: Batch) -> bool:

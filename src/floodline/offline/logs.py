@@ -15,20 +15,20 @@ import polars as pl
 
 from floodline.errors import InputError, raise_together
 from floodline.offline.table_records import read_table
-from floodline.read_ahead import read_ahead
+from floodline.read_ahead import Progress, read_ahead
 from floodline.tables.flow_table import open_flow_table
 from floodline.tables.recognise import NoFlowTableError
 from floodline.tabular.blocks import SAMPLE_BYTES
 from floodline.tabular.files import TableFile
-from floodline.traffic.logs.format import MARKED_BYTES, UNREADABLE, Reading
-from floodline.traffic.logs.formats import FORMATS, UNUSABLE
+from floodline.traffic.logs.format import SIGNATURE_BYTES, UNREADABLE, Reading
+from floodline.traffic.logs.formats import KNOWN_FORMATS, UNUSABLE
 from floodline.traffic.logs.records import flow_records
 from floodline.traffic.record import InputSummary, Rows
 from floodline.traffic.sources import STANDARD_INPUT, name_of
 
 LogReader: TypeAlias = Callable[[Reading], Iterator[pl.DataFrame | Rows]]
 
-_SOUND_LINE = (
+_VALID_LINE = (
     "a line needs addresses, ports, counts as plain numbers, and a time such as 2024-05-15T14:50:40Z "
     "or in full seconds since 1970"
 )
@@ -37,7 +37,7 @@ _SOUND_LINE = (
 def read_logs(
     paths: Sequence[Path],
     summary: InputSummary,
-    progress: Callable[[int, int | None], None] | None = None,
+    progress: Progress | None = None,
     reading: Reading | None = None,
 ) -> Iterator[Rows]:
     """In the files' order. `summary.frames` counts the packets in the records, before any sampling rate.
@@ -77,10 +77,7 @@ def _spooled(cleanup: ExitStack) -> TableFile:
 
 
 def _read(
-    parts: Sequence[TableFile],
-    summary: InputSummary,
-    progress: Callable[[int, int | None], None] | None,
-    reading: Reading,
+    parts: Sequence[TableFile], summary: InputSummary, progress: Progress | None, reading: Reading
 ) -> Iterator[Rows]:
     faults: list[InputError] = []
     readers = _find_readers(parts, summary.notices, faults)
@@ -101,7 +98,7 @@ def _read(
         summary.skipped = dict(Counter(summary.skipped) + skipped)
         if skipped[UNREADABLE]:
             summary.notices.append(
-                f"{part}: {skipped[UNREADABLE]:,} of its lines could not be read: {_SOUND_LINE}"
+                f"{part}: {skipped[UNREADABLE]:,} of its lines could not be read: {_VALID_LINE}"
             )
         elif is_whole and summary.records == before:
             summary.notices.append(f"{part}: holds no flows")
@@ -158,19 +155,19 @@ def holds_flows(path: Path) -> bool:
 
 
 def _reader_of(part: TableFile, *, among_others: bool) -> LogReader:
-    head = part.head(MARKED_BYTES)
-    for known in FORMATS:
-        if re.search(known.mark, head):
-            if among_others and not re.search(known.mark_of_flows, head):
+    head = part.head(SIGNATURE_BYTES)
+    for known in KNOWN_FORMATS:
+        if re.search(known.signature, head):
+            if among_others and not re.search(known.flow_signature, head):
                 raise NoFlowTableError(f"{part}: not {known.name}")
             return partial(known.read, part)
-    for mark, name, advice in UNUSABLE:
-        if re.search(mark, head):
+    for signature, name, advice in UNUSABLE:
+        if re.search(signature, head):
             raise NoFlowTableError(f"{part}: {name}, which Floodline cannot read; {advice}")
     try:
         return partial(read_table, open_flow_table([part.path]))
     except NoFlowTableError:
-        names = ", ".join(dict.fromkeys(known.name for known in FORMATS))
+        names = ", ".join(dict.fromkeys(known.name for known in KNOWN_FORMATS))
         raise NoFlowTableError(
             f"{part}: not a pcap or pcapng capture, {names} or a flow table of a known layout; "
             f"it begins with {head.decode(errors='replace')[:24]!r}"

@@ -1,7 +1,7 @@
 """Writes a saved model's verdict on each row of a table, or on each flow of a capture."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from functools import partial
 from itertools import chain
@@ -22,13 +22,12 @@ from floodline.model.file import Model, load_model
 from floodline.model.predictor import attack_probability, predicted_classes
 from floodline.model.preparation import Values
 from floodline.offline.spreading import Frames, OpenFrames, from_captures, spread
-from floodline.read_ahead import read_ahead
+from floodline.read_ahead import Progress, read_ahead
 from floodline.tables.flow_table import Reader
 from floodline.tabular.files import is_table, table_files
 from floodline.tabular.write import check_table, write_table
 
-_Progress = Callable[[int, int | None], None]
-
+_Batches = Iterator[tuple[pl.DataFrame, Values]]  # rows as they were read, and as the model takes them
 _REASONS = 3
 _LEAST_ATTRIBUTION = 0.01  # in log-odds
 
@@ -41,7 +40,7 @@ def score_rows(
     why: bool,
     per_file: bool,
     cluster: str | None,
-    progress: _Progress | None,
+    progress: Progress | None,
 ) -> Scoring:
     start, loaded = perf_counter(), load_model(model)
     are_tables = {is_table(path) for path in paths}
@@ -71,7 +70,7 @@ def score_rows(
 
 
 def _of_captures(
-    model: Model | Path, why: bool, paths: Sequence[Path], notes: list[str], progress: _Progress | None
+    model: Model | Path, why: bool, paths: Sequence[Path], notes: list[str], progress: Progress | None
 ) -> Frames:
     """A worker is given the model's path, as a loaded one cannot be sent."""
     loaded = load_model(model) if isinstance(model, Path) else model
@@ -88,9 +87,8 @@ def _of_tables_on(
     # The layout is settled here, from all the files, so that a column means the same to every worker.
     readers = flow_table_for(model, [path.absolute() for path in paths]).readers(model.manifest.columns)
     faults = Counter[str]()
-    yield from spread(
-        partial(_of_table, model.path.absolute(), why), readers, Counter, faults.update, cluster
-    )
+    work = partial(_of_table, model.path.absolute(), why)
+    yield from spread(work, readers, Counter, faults.update, cluster)
     notes += _fault_notes(faults)
 
 
@@ -99,14 +97,14 @@ def _of_table(model: Path, why: bool, read: Reader, faults: Counter[str]) -> Fra
     return _scored(loaded, _one_by_one(read(faults), loaded.manifest.columns), why)
 
 
-def _scored(model: Model, rows: Iterable[tuple[pl.DataFrame, Values]], why: bool) -> OpenFrames:
+def _scored(model: Model, rows: _Batches, why: bool) -> OpenFrames:
     return (_verdicts(model, batch, values, why) for batch, values in rows)
 
 
 def _rows(
-    model: Model, paths: Sequence[Path], are_tables: bool, notes: list[str], progress: _Progress | None
-) -> Iterator[tuple[pl.DataFrame, Values]]:
-    """Batches as they were read, and as the model takes them. There is at least one."""
+    model: Model, paths: Sequence[Path], are_tables: bool, notes: list[str], progress: Progress | None
+) -> _Batches:
+    """There is at least one batch."""
     columns = model.manifest.columns
     if model.manifest.table == WINDOWS:
         if not are_tables:
@@ -124,15 +122,13 @@ def _rows(
     yield from _one_by_one(batches, columns)
 
 
-def _one_by_one(batches: Frames, columns: Sequence[str]) -> Iterator[tuple[pl.DataFrame, Values]]:
+def _one_by_one(batches: Frames, columns: Sequence[str]) -> _Batches:
     first = next(batches, pl.DataFrame(schema=dict.fromkeys(columns, pl.Float32)))
     for batch in chain([first], batches):
         yield batch, values_of(batch, columns)
 
 
-def _in_sequence(
-    model: Model, rows: pl.DataFrame, previous: Indexes
-) -> Iterator[tuple[pl.DataFrame, Values]]:
+def _in_sequence(model: Model, rows: pl.DataFrame, previous: Indexes) -> _Batches:
     values = values_of(rows, model.manifest.columns)
     for some in in_batches(rows.height):
         yield rows[some], sequences(values, previous, some, model.manifest.sequence_length)
@@ -149,9 +145,7 @@ def _fault_notes(faults: Mapping[str, int]) -> list[str]:
     return [f"{fault}: {count:,}" for fault, count in faults.items() if count]
 
 
-def _flows(
-    model: Model, paths: Sequence[Path], notes: list[str], progress: _Progress | None
-) -> Iterator[pl.DataFrame]:
+def _flows(model: Model, paths: Sequence[Path], notes: list[str], progress: Progress | None) -> Frames:
     from floodline.detection.scoring.flow_judge import check_measurable
     from floodline.offline.flows import flow_frames
     from floodline.traffic.record import InputSummary
@@ -173,9 +167,8 @@ def _verdicts(model: Model, batch: pl.DataFrame, values: Values, why: bool) -> p
     if why:
         flagged = np.flatnonzero(classes)
         reasons = _reasons(model, batch[flagged], values[flagged])
-        columns.append(
-            pl.repeat(None, batch.height, dtype=pl.String, eager=True).scatter(flagged, reasons).alias("why")
-        )
+        blank = pl.repeat(None, batch.height, dtype=pl.String, eager=True)
+        columns.append(blank.scatter(flagged, reasons).alias("why"))
     is_capture = set(FLOW_KEY_COLUMNS) <= set(batch.columns)
     keys = batch.select(*FLOW_KEY_COLUMNS, pl.col("protocol").cast(pl.Int32)) if is_capture else ()
     return pl.DataFrame([*keys, *columns])

@@ -8,19 +8,9 @@ from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
 
+from floodline import scenarios
 from floodline.errors import InputError
-from floodline.scenarios import (
-    START,
-    Flood,
-    Knobs,
-    Label,
-    Provider,
-    Scene,
-    load_recording,
-    overlay,
-    stage,
-    write,
-)
+from floodline.scenarios import START, Flood, Knobs, Label, Provider, Scene
 from floodline.scenarios.catalogue import NAMES, PROVIDER, target_of
 from floodline.scenarios.files import check_outputs, labelled_capture, labels_beside
 from floodline.scenarios.provider.exports import ipfix_datagrams, sflow_datagrams, write_datagrams
@@ -80,7 +70,8 @@ class Request:
             raise InputError(
                 f"{self.name}: no packet is left to write; start earlier, sample less or raise the rate"
             )
-        return Simulation(self.path, write(scene, self.path), len(scene), START, scene.seconds, scene.labels)
+        labels_path = scenarios.write(scene, self.path)
+        return Simulation(self.path, labels_path, len(scene), START, scene.seconds, scene.labels)
 
     def _scene(self) -> Scene:
         name, target, background, delay = self.name, self.target, self.background, self.delay
@@ -98,10 +89,11 @@ class Request:
             background = () if beneath and background is None else background
             # The delay is in the written file's time, which runs `speed` times as fast as the scenario's.
             lead, knobs = delay and delay * self.speed, self.knobs
-            scene = stage(
+            scene = scenarios.stage(
                 name, seed=self.seed, target=aim, ipv6=self.ipv6, background=background, delay=lead, **knobs
             )
-        return overlay(scene.at_speed(self.speed).delayed(delay if recorded and delay else 0), *beneath)
+        scene = scene.at_speed(self.speed).delayed(delay if recorded and delay else 0)
+        return scenarios.overlay(scene, *beneath)
 
     def _provider(self) -> Provider:
         knobs, floods = self.knobs, self.floods
@@ -141,7 +133,7 @@ def _recording(path: Path, address: Network | None, salt: int) -> Scene:
 
     labels = read_labels(labels_beside(path)) if path.is_file() and labels_beside(path).is_file() else []
     summary = InputSummary()
-    scene = load_recording(path, map(astuple, labels), summary)
+    scene = scenarios.load_recording(path, map(astuple, labels), summary)
     for notice in summary.notices:
         log.warning("%s", notice)
     return scene.moved(address, salt) if address else scene

@@ -1,4 +1,4 @@
-"""What `flows` and `score` share: an archive cut into jobs, whose frames come back in order."""
+"""Splits the input of `flows` or `score` into jobs, runs them here or on a cluster, and keeps their order."""
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from functools import partial

@@ -1,4 +1,4 @@
-"""Flow tables that have addresses and times."""
+"""Reads a flow table that has addresses and times as flow records, so that `detect` can judge it."""
 
 from collections.abc import Iterator
 
@@ -25,8 +25,9 @@ from floodline.traffic.record import (
     SYN,
     TCP,
 )
+from floodline.traffic.services import DATAGRAM_HEADER, IPV4_HEADER, IPV6_HEADER, TCP_HEADER
 
-_TCP_HEADERS = (20, 60)
+_LONGEST_TCP_HEADER = 60
 _ALL_GUESSED = {f"{side}_guessed": pl.lit(GUESSED_FLAGS | GUESSED_LENGTH) for side in SIDES}
 
 
@@ -52,15 +53,19 @@ def read_table(table: FlowTable, reading: Reading) -> Iterator[pl.DataFrame]:
 def _cic(table: FlowTable) -> dict[str, pl.Expr]:
     columns = {"duration": col("duration").fill_null(0) * MICROSECOND, "protocol": col("protocol")}
     columns |= {name: col(name) for name in ("icmp_type", "icmp_code") if table.has(name)}
-    ip_header = pl.when(col("source").str.contains(":", literal=True)).then(40).otherwise(20)
+    ip_header = (
+        pl.when(col("source").str.contains(":", literal=True)).then(IPV6_HEADER).otherwise(IPV4_HEADER)
+    )
     for side in SIDES:
         packets, stated = col(f"{side}_packets"), _or_zero(table, f"{side}_header_bytes")
         headers = (
             pl.when(col("protocol") != TCP)
-            .then(8 * packets)
-            .when((stated / packets).is_between(*_TCP_HEADERS))  # some releases have garbage here
+            .then(DATAGRAM_HEADER * packets)
+            .when(
+                (stated / packets).is_between(TCP_HEADER, _LONGEST_TCP_HEADER)
+            )  # some releases have garbage
             .then(stated)
-            .otherwise(_TCP_HEADERS[0] * packets)
+            .otherwise(TCP_HEADER * packets)
         )
         columns[f"{side}_packets"] = packets
         columns[f"{side}_bytes"] = col(f"{side}_bytes") + headers + ip_header * packets

@@ -15,23 +15,16 @@ from floodline.tables.labels import AttackLabel
 from floodline.traffic.addresses import Network, overlaps
 from floodline.traffic.record import MICROSECOND, SECOND, Batch
 
-_TCP_CONTROL = {
-    TrafficClass.SYN,
-    TrafficClass.SYN_ACK,
-    TrafficClass.ACK,
-    TrafficClass.ACK_STREAM,
-    TrafficClass.RST_FIN,
-}
+_TCP_CONTROL = {TrafficClass[name] for name in ("SYN", "SYN_ACK", "ACK", "ACK_STREAM", "RST_FIN")}
 _GUESSED_FLAGS = FEATURE_NAMES.index("guessed_flags")
 
-_ECHO = 2 * SECOND  # an attack stays in the window for a while after its end
+_AFTERMATH = 2 * SECOND  # an attack stays in the window for a while after its end
 _BASELINE_TAKES = 5 * SECOND
 _FEWEST_PACKETS_OF_A_PART = 100  # a host's small share of a spread attack is no flood by itself
 
 # Fewer packets in a second, as at the foot of a ramp, are no flood yet and look like much that is ordinary.
-_FEWEST_PACKETS = {TrafficClass.STALL: 0, TrafficClass.REQUEST: 300} | dict.fromkeys(
-    (TrafficClass.SYN, TrafficClass.SYN_ACK), 50
-)
+_FEWEST_PACKETS = {TrafficClass.STALL: 0, TrafficClass.REQUEST: 300}
+_FEWEST_PACKETS |= dict.fromkeys((TrafficClass.SYN, TrafficClass.SYN_ACK), 50)
 _FEWEST_PACKETS |= dict.fromkeys((TrafficClass.SERVICE, TrafficClass.FRAGMENT, TrafficClass.TUNNEL), 20)
 _FEWEST_OTHER_PACKETS = 200
 
@@ -50,7 +43,7 @@ class Labeller:
 
     def __call__(self, meter: Meter, tick: Tick) -> list[str | None]:
         began, ended = (tick.windows[name] - tick.shift for name in ("began", "ended"))
-        first, last = began.min(initial=tick.end) - _ECHO, ended.max(initial=0)
+        first, last = began.min(initial=tick.end) - _AFTERMATH, ended.max(initial=0)
         current = [label for label in self._labels if label.start <= last and first <= label.end]
         return [
             self._label(meter, tick, number, current) if current else ORDINARY_LABEL
@@ -64,16 +57,17 @@ class Labeller:
         began, ended = window["began"] - tick.shift, window["ended"] - tick.shift
         found: str | None = ORDINARY_LABEL
         for label in labels:
-            if not (overlaps(label.target, target) and label.start <= ended and began <= label.end + _ECHO):
+            if not (
+                overlaps(label.target, target) and label.start <= ended and began <= label.end + _AFTERMATH
+            ):
                 continue
             main, side = _CLASSES[vector_family(label.vector)]
             if has_guessed_flags and main <= _TCP_CONTROL:
                 main = _TCP_CONTROL
             is_usual_known = label.start + tick.shift >= meter.observed_from + _BASELINE_TAKES
             usual_pps = window["usual_pps"] if is_usual_known else np.nan
-            is_risen = has_risen(
-                window["packets"], self._usual_pps.setdefault((label, target, traffic_class), usual_pps)
-            )
+            usual_pps = self._usual_pps.setdefault((label, target, traffic_class), usual_pps)
+            is_risen = has_risen(window["packets"], usual_pps)
             if traffic_class in main or (traffic_class in side and is_risen):
                 found = None
             if (
@@ -100,8 +94,8 @@ def _is_dwarfed(meter: Meter, tick: Tick, lane: int, target: Network, classes: s
     if len(classes) == 1:
         return False
     lanes, own = meter.lanes[meter.lanes_inside(target)], meter.lanes[lane]
-    rivals = np.isin(lanes["traffic_class"], list(classes)) & (lanes["tick"] > tick.number - TICKS_A_SECOND)
-    return bool(own["packets"] < lanes["packets"][rivals].max(initial=0) / 5)
+    alike = np.isin(lanes["traffic_class"], list(classes)) & (lanes["tick"] > tick.number - TICKS_A_SECOND)
+    return bool(own["packets"] < lanes["packets"][alike].max(initial=0) / 5)
 
 
 class WindowCollector:
@@ -138,11 +132,9 @@ class WindowCollector:
     def take(self, scene: str) -> pl.DataFrame:
         schema = {"target": pl.String, "kind": pl.String, "time": pl.Int64, LABEL_COLUMN: pl.String}
         rows = pl.DataFrame(self._rows, schema, orient="row")
-        features = pl.from_numpy(np.concatenate(self._features), list(FEATURE_NAMES), orient="row").fill_nan(
-            None
-        )
+        features = pl.from_numpy(np.concatenate(self._features), list(FEATURE_NAMES), orient="row")
         del self._rows[:], self._features[1:]
-        return rows.hstack(features).select(
+        return rows.hstack(features.fill_nan(None)).select(
             pl.lit(scene).alias("scene"),
             "target",
             "kind",

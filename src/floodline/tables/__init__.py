@@ -1,1 +1,1 @@
-"""Tables on disk: labels, window tables, and writing CSV and Parquet."""
+"""Tables with a known meaning: flow tables of each dialect, window tables, and labels files."""

@@ -5,27 +5,13 @@ from collections.abc import Collection
 
 from floodline.measure.schema import ORDINARY_LABEL
 from floodline.tabular.cells import UNKNOWN
+from floodline.tabular.header import words
 
-ATTACK = "attack"  # of no stated kind
+UNNAMED_ATTACK = "attack"  # of no stated kind
 
-_ORDINARY = frozenset(
-    [
-        "benign",
-        "benigntraffic",
-        "benign-traffic",
-        "benign-final",
-        "normal",
-        "normal-traffic",
-        "legitimate",
-        "legit",
-        "ordinary",
-        "non-attack",
-        "no-attack",
-        "not-attack",
-        "0",
-        "false",
-        "no",
-    ]
+_ORDINARY = words(
+    """benign benigntraffic benign-traffic benign-final normal normal-traffic legitimate legit ordinary
+    non-attack no-attack not-attack 0 false no"""
 )
 _PLACEHOLDERS = ("needmanuallabel", "no-label", "unlabeled", "unlabelled")
 _RESPELLINGS = (
@@ -39,24 +25,9 @@ _RESPELLINGS = (
     (r"^infilteration$", "infiltration"),
     (r"^botnet$", "bot"),
     (r"^backdoors$", "backdoor"),
-    (r"^(1|true|yes)$", ATTACK),
+    (r"^(1|true|yes)$", UNNAMED_ATTACK),
 )
-DDOS_2019_ATTACKS = [
-    "chargen",
-    "dns",
-    "ldap",
-    "mssql",
-    "netbios",
-    "ntp",
-    "portmap",
-    "snmp",
-    "ssdp",
-    "syn",
-    "tftp",
-    "udp",
-    "udp-lag",
-    "webddos",
-]
+DDOS_2019_ATTACKS = words("chargen dns ldap mssql netbios ntp portmap snmp ssdp syn tftp udp udp-lag webddos")
 _DENIAL = re.compile(r"(^|-)(d?dos|drdos|mirai|slowloris|amplification|reflection)(-|$)|flood")
 
 # The classes of CICIoT2023, whose files are named after them.

@@ -12,7 +12,7 @@ import polars as pl
 
 from floodline.errors import InputError
 from floodline.measure.schema import ORDINARY_LABEL
-from floodline.tables.attack_names import ATTACK, label_name
+from floodline.tables.attack_names import UNNAMED_ATTACK, label_name
 from floodline.tables.dialects.dialect import IDENTIFIES, LABEL, Dialect, spellings
 from floodline.tabular.blocks import RowBlocks
 from floodline.tabular.cells import as_number, clean_text
@@ -130,7 +130,7 @@ def _dialect(kept: Sequence[str], texts: Collection[str], left_out: dict[str, st
 def _check_labels(rows: RowBlocks, label: str | None, values: set[str], benign: Sequence[str]) -> None:
     if len(values) > MAX_CATEGORIES:
         raise InputError(f"{rows.part}: {label} has over {MAX_CATEGORIES} values, too many for a label")
-    is_flag = {label_name(value) for value in values} <= {ORDINARY_LABEL, ATTACK, None}
+    is_flag = {label_name(value) for value in values} <= {ORDINARY_LABEL, UNNAMED_ATTACK, None}
     if is_flag and not benign and _NAMES_ORDINARY.fullmatch(key(label or "")):
         raise InputError(
             f"{rows.part}: by its name, {label} is true for ordinary traffic, where most labels are true "

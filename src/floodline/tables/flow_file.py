@@ -8,7 +8,7 @@ import polars as pl
 
 from floodline.errors import InputError
 from floodline.measure.schema import ORDINARY_LABEL
-from floodline.tables.attack_names import ATTACK, label_name, label_of_file
+from floodline.tables.attack_names import UNNAMED_ATTACK, label_name, label_of_file
 from floodline.tables.dialects.dialect import ADDRESSES, KIND, LABEL, PORTS, TIME, Dialect, Repair
 from floodline.tabular.blocks import RowBlocks
 from floodline.tabular.cells import as_number, clean_text
@@ -33,7 +33,7 @@ class FlowFile:
         # The columns of the file behind each column that can be supplied, and those that it lacks.
         self._needs = {name: {cell} for name, cell in self._cells.items() if cell not in self.label_columns}
         self.repairs: list[Repair] = []
-        missing = [repair for repair in dialect.stand_ins if not self._needs.keys() >= repair.columns.keys()]
+        missing = [repair for repair in dialect.fallbacks if not self._needs.keys() >= repair.columns.keys()]
         for repair in (*missing, *self._reading(), *dialect.repairs):
             self._add(repair)
 
@@ -103,12 +103,12 @@ class FlowFile:
 
     def _reading(self) -> list[Repair]:
         readings = self.dialect.readings
-        roots = {name for reading in readings for name in reading.is_absurd.meta.root_names()}
+        roots = {name for reading in readings for name in reading.is_impossible.meta.root_names()}
         there = sorted(roots.intersection(self.rows.names))
         if len(readings) < 2 or not there:
             return [reading.repair for reading in readings[:1]]
         sample = self.rows.sample(there, ()).with_columns(pl.lit(0).alias(name) for name in roots - {*there})
-        return [min(readings, key=lambda reading: sample.select(reading.is_absurd.sum()).item()).repair]
+        return [min(readings, key=lambda reading: sample.select(reading.is_impossible.sum()).item()).repair]
 
     @cached_property
     def _time(self) -> pl.Expr | None:
@@ -145,4 +145,4 @@ class FlowFile:
         if not kinds:
             return label
         kind = pl.when(kinds[0] != ORDINARY_LABEL).then(kinds[0]).otherwise(label)
-        return pl.when(label == ATTACK).then(kind).otherwise(pl.coalesce(label, kinds[0]))
+        return pl.when(label == UNNAMED_ATTACK).then(kind).otherwise(pl.coalesce(label, kinds[0]))

@@ -139,11 +139,8 @@ def open_flow_table(
         for rows, dialect in found
         if dialect and rows.header and not rows.header.line
     ]
-    own = (
-        survey([rows for rows, _ in found], label, benign, expect, expect_texts)
-        if CUSTOM in families
-        else None
-    )
+    tables = [rows for rows, _ in found]
+    own = survey(tables, label, benign, expect, expect_texts) if CUSTOM in families else None
     parts = [FlowFile(rows, dialect, label, benign) for rows, known in found if (dialect := known or own)]
     return FlowTable(parts, keep, drop, notes)
 

@@ -22,7 +22,7 @@ from floodline.measure.schema import (
 from floodline.tabular.cells import PLACE, Cells, scan_cells
 from floodline.tabular.files import table_files
 
-SCENE, TIME, _VERSION = "scene", "time", "feature_version"
+SCENE, _TIME, _VERSION = "scene", "time", "feature_version"
 FILE = "#file"  # a row's file, by its place among those read
 _LANE = (SCENE, "target", "kind")
 _REMEDY = "write the table with `floodline windows CAPTURE --labels FILE`"
@@ -56,10 +56,7 @@ def features_of(version: int) -> tuple[Feature, ...]:
 
 def is_window_table(path: Path) -> bool:
     """Whether this file, or a file in this folder, is a table that `floodline windows` wrote."""
-    scans = (
-        scan_cells(file, (*ROW_COLUMNS, LABEL_COLUMN)) for file in table_files([path]) if _is_plain(file)
-    )
-    return any(cells and {SCENE, _VERSION} <= set(cells.names) for cells in scans)
+    return any(map(_scan_if_windows, filter(_is_plain, table_files([path]))))
 
 
 def _is_plain(path: Path) -> bool:
@@ -77,27 +74,30 @@ def read_windows(paths: Iterable[Path]) -> WindowTable:
         _read_rows(cells, names).with_columns(pl.lit(number).alias(FILE))
         for number, cells in enumerate(scans)
     )
-    time = pl.col(TIME).str.replace(" ", "T").str.replace(r"(Z|\+00:?00)$", "")
+    time = pl.col(_TIME).str.replace(" ", "T").str.replace(r"(Z|\+00:?00)$", "")
     keys = rows.drop(names).with_columns(time.str.to_datetime("%Y-%m-%dT%H:%M:%S%.f", strict=False))
     previous = previous_rows(keys, _LANE, timedelta(seconds=SEQUENCE_GAP_SECONDS))
-    return WindowTable(
-        tuple(files), rows.select(names).to_numpy(order="c"), keys, previous, features, versions
-    )
+    values = rows.select(names).to_numpy(order="c")
+    return WindowTable(tuple(files), values, keys, previous, features, versions)
 
 
 def previous_rows(rows: pl.DataFrame, owners: Sequence[str], gap: timedelta) -> NDArray[np.intp]:
     """For each row, the last one before it in time with the same owners, or -1."""
-    ordered = rows.select(*owners, TIME).with_row_index("row").sort(*owners, TIME, "row")
-    follows = pl.all_horizontal(pl.col(owners) == pl.col(owners).shift(), pl.col(TIME).diff() <= gap)
+    ordered = rows.select(*owners, _TIME).with_row_index("row").sort(*owners, _TIME, "row")
+    follows = pl.all_horizontal(pl.col(owners) == pl.col(owners).shift(), pl.col(_TIME).diff() <= gap)
     found = ordered.select(
         "row", previous=pl.when(follows).then(pl.col("row").cast(pl.Int64).shift()).otherwise(-1)
     )
     return found.sort("row")["previous"].to_numpy()
 
 
-def _scan_file(path: Path) -> Cells:
+def _scan_if_windows(path: Path) -> Cells | None:
     cells = scan_cells(path, (*ROW_COLUMNS, LABEL_COLUMN))
-    if cells is None or not {SCENE, _VERSION} <= set(cells.names):
+    return cells if cells and {SCENE, _VERSION} <= set(cells.names) else None
+
+
+def _scan_file(path: Path) -> Cells:
+    if not (cells := _scan_if_windows(path)):
         raise InputError(
             f"{path}: not a window table in Parquet or UTF-8 CSV, with the columns {SCENE} and {_VERSION}; "
             f"{_REMEDY}"
@@ -108,7 +108,7 @@ def _scan_file(path: Path) -> Cells:
 def _read_rows(cells: Cells, names: Sequence[str]) -> pl.DataFrame:
     if LABEL_COLUMN not in cells.names:
         raise InputError(f"{cells.path}: the table has no {LABEL_COLUMN} column; {_REMEDY}")
-    rows = cells.read(texts=(*_LANE, TIME, LABEL_COLUMN), numbers=(_VERSION, *names))
+    rows = cells.read(texts=(*_LANE, _TIME, LABEL_COLUMN), numbers=(_VERSION, *names))
     rows = rows.with_columns(pl.col(LABEL_COLUMN).str.to_lowercase())
     for name in (SCENE, _VERSION):
         if (empty := rows.filter(pl.col(name).is_null())).height:
@@ -120,9 +120,8 @@ def _read_rows(cells: Cells, names: Sequence[str]) -> pl.DataFrame:
 def _version_of(cells: Cells) -> int:
     """The oldest among the rows. A table without rows goes by its columns."""
     versions = cells.read(texts=(), numbers=(_VERSION,))
-    unknown = versions.filter(
-        ~pl.col(_VERSION).is_in([float(version + 1) for version in range(FEATURE_VERSION)])
-    )
+    known = [float(version + 1) for version in range(FEATURE_VERSION)]
+    unknown = versions.filter(~pl.col(_VERSION).is_in(known))
     if unknown.height:
         raise cells.error(
             unknown[PLACE][0],

@@ -101,11 +101,8 @@ def _finite(frame: pl.DataFrame, numbers: Sequence[str], faults: Counter[str]) -
 
 class _Csv:
     def __init__(self, rows: RowBlocks, header: Header, types: dict[str, pl.DataType], faults: Counter[str]):
-        self.part = rows.part
-        self.names = rows.names
-        self.header = header
-        self.types = types
-        self.faults = faults
+        self.part, self.names, self.header = rows.part, rows.names, header
+        self.types, self.faults = types, faults
         self.end, self.separator = header.line_end.encode(), header.separator.encode()
         self.places = sorted(self.names.index(name) for name in types)
         self.width = max(at for at, name in enumerate(header.names) if name) + 1
@@ -186,18 +183,15 @@ class _Csv:
     def _parse(self, block: bytes, separators: int, types: dict[str, pl.DataType]) -> pl.DataFrame | None:
         """None unless each row has its cells and each cell its type."""
         try:
-            frame = (
-                pl.scan_csv(
-                    block,
-                    has_header=False,
-                    separator=self.header.separator,
-                    eol_char=self.header.line_end,
-                    schema={name: types.get(name, pl.String()) for name in self.names},
-                    encoding="utf8-lossy",
-                )
-                .select(self.names[at] for at in self.places)
-                .collect()
+            rows = pl.scan_csv(
+                block,
+                has_header=False,
+                separator=self.header.separator,
+                eol_char=self.header.line_end,
+                schema={name: types.get(name, pl.String()) for name in self.names},
+                encoding="utf8-lossy",
             )
+            frame = rows.select(self.names[at] for at in self.places).collect()
         except READ_ERRORS:
             return None
         return frame if separators == frame.height * (len(self.names) - 1) else None

@@ -80,6 +80,11 @@ def read_rows(
         raise InputError(f"{path}, line {header.line + rows.line_num}: {error}") from None
 
 
+def words(text: str) -> list[str]:
+    """A long list of names, written as running text."""
+    return text.split()
+
+
 def key(name: str) -> str:
     """`Flow Bytes/s` and `flow_bytes_s` are one column."""
     return re.sub(r"[\W_]", "", name.lower())

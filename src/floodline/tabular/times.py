@@ -7,7 +7,7 @@ import polars as pl
 
 from floodline.errors import InputError
 
-SECOND = 10**9
+_SECOND = 10**9
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _LATEST = 2**63 - 1  # in the year 2262
 
@@ -22,7 +22,7 @@ def parse_time(text: str) -> int:
     """ISO 8601, in UTC unless it names an offset, or seconds since the epoch."""
     seconds = _SECONDS.fullmatch(text)
     if seconds and not _BARE_DATE.fullmatch(text):
-        time = int(seconds["whole"]) * SECOND + _nanoseconds(seconds["fraction"] or "")
+        time = int(seconds["whole"]) * _SECOND + _nanoseconds(seconds["fraction"] or "")
     else:
         time = _calendar_time(text)
     if not 0 <= time <= _LATEST:
@@ -42,7 +42,7 @@ def _calendar_time(text: str) -> int:
     if "T" not in spelled:
         raise InputError(f"{text!r} has no time of day; {_ADVICE}")
     elapsed = moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH
-    return elapsed // timedelta(seconds=1) * SECOND + _nanoseconds(fraction[2] if fraction else "")
+    return elapsed // timedelta(seconds=1) * _SECOND + _nanoseconds(fraction[2] if fraction else "")
 
 
 def _nanoseconds(fraction: str) -> int:

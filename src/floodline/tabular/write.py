@@ -67,7 +67,11 @@ def _write_csv(chunks: Iterator[pl.DataFrame], draft: Path) -> int:
 
 
 def _write_parquet(chunks: Iterator[pl.DataFrame], draft: Path) -> int:
-    """Polars cannot append to a Parquet file, so the chunks wait on disk and are then streamed into one."""
+    """Polars cannot append to a Parquet file, so the chunks wait on disk and are then streamed into one.
+
+    Its sink could take them directly, in as little memory, but would make them in a thread of its own.
+    Ctrl-C then waits for the next chunk: with a source that stalled for 8 s, it took 8.5 s instead of 0.3 s.
+    """
     rows, sizes = 0, []
     with TemporaryFile(dir=draft.parent) as parts:  # it has no name, so even a killed run leaves none
         for chunk in chunks:

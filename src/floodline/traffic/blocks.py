@@ -22,18 +22,8 @@ _OLD_PACKET_BLOCK, _SIMPLE_PACKET_BLOCK, _PACKET_BLOCK = 2, 3, 6
 EMPTY_BLOCK = 12  # a type, and the length before and after the body
 
 # What is found at a place in the file. The kernel stops at all but the first two.
-(
-    _FRAME,
-    _UNUSED,
-    BATCH_FULL,
-    NEEDS_MORE,
-    HEADER,
-    HUGE_FRAME,
-    BAD_LENGTH,
-    UNEQUAL_LENGTHS,
-    OVERRUN,
-    NO_INTERFACE,
-) = range(10)
+_FRAME, _UNUSED, BATCH_FULL, NEEDS_MORE, HEADER = range(5)
+HUGE_FRAME, BAD_LENGTH, UNEQUAL_LENGTHS, OVERRUN, BAD_INTERFACE = range(5, 10)  # kinds of damage
 
 SECTION = np.dtype(
     [
@@ -136,7 +126,7 @@ def _block(data: Bytes, at: int, section: Row, interfaces: Rows, last_time: int)
     if block_type == _OLD_PACKET_BLOCK:
         number = big16(data, at + 8, len(data)) if section.big_endian else little16(data, at + 8, len(data))
     if number >= len(interfaces):
-        return NO_INTERFACE, 0, 0, 0, 0, 0, 0
+        return BAD_INTERFACE, 0, 0, 0, 0, 0, 0
     interface: Row = interfaces[np.uint64(number)]
     if simple:
         start, wire, time = at + 12, _word(data, at + 8, section), last_time

@@ -19,7 +19,7 @@ _DAMAGE = {
     blocks.BAD_LENGTH: f"a block's length is impossible, or above {blocks.MAX_BLOCK >> 20} MiB",
     blocks.UNEQUAL_LENGTHS: "the lengths before and after a block differ",
     blocks.OVERRUN: "a packet is longer than its block",
-    blocks.NO_INTERFACE: "a packet names an interface that was not described",
+    blocks.BAD_INTERFACE: "a packet names an interface that was not described",
 }
 
 
@@ -100,8 +100,7 @@ class CaptureFile:
     def _count_skipped(self, skipped: NDArray[np.int64]) -> None:
         self._unknown_link_frames += int(skipped[UNKNOWN_LINK])
         for reason, count in zip(SKIP_REASONS, skipped.tolist(), strict=True):
-            if count:
-                self._summary.skipped[reason] = self._summary.skipped.get(reason, 0) + count
+            self._summary.skip(reason, count)
         skipped.fill(0)
 
     def _note_what_was_missed(self, source: ByteSource) -> None:

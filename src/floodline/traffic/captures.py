@@ -3,20 +3,21 @@
 import os
 import stat
 import time
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 
 from floodline.errors import InputError, raise_together
+from floodline.read_ahead import Progress
 from floodline.traffic.blocks import LATEST_TIME
 from floodline.traffic.capture_file import CaptureFile, NotACaptureError
-from floodline.traffic.merge import Timed, merge_by_time
+from floodline.traffic.merge import PendingCapture, merge_by_time
 from floodline.traffic.record import Batch, InputSummary
 from floodline.traffic.sources import STANDARD_INPUT, name_of
 
-_PROGRESS_INTERVAL = 0.25  # seconds
+_PROGRESS_SECONDS = 0.25
 _NAMES_SHOWN = 3
 _ROWS_OF_ALL_CAPTURES, _SMALL_BATCH = 1 << 18, 2048  # captures that overlap each hold a batch
 _WITHOUT_ROWS = LATEST_TIME + 1  # such a capture is read last, for its counts, notices or damage
@@ -34,7 +35,7 @@ def read_captures(
     summary: InputSummary,
     *,
     batch_size: int = 16384,
-    progress: Callable[[int, int | None], None] | None = None,
+    progress: Progress | None = None,
 ) -> Generator[Batch, None, None]:
     """Read pcap and pcapng files, folders and pipes, compressed or not. `-` is standard input.
 
@@ -49,13 +50,13 @@ def read_captures(
         raise InputError("no capture was given")
     records_before, notices_before = summary.records, len(summary.notices)
     found = find_captures(paths, summary.notices)
-    meter = _Meter(found, progress)
+    counter = _ByteCounter(found, progress)
     batch_size = min(batch_size, max(_ROWS_OF_ALL_CAPTURES // max(len(found), 1), _SMALL_BATCH))
     faults: list[InputError] = []
 
     def up_to_a_fault(path: str) -> Generator[Batch, None, None]:
         try:
-            yield from CaptureFile(path, summary, meter.add).batches(batch_size)
+            yield from CaptureFile(path, summary, counter.add).batches(batch_size)
         except InputError as error:
             faults.append(type(error)(str(error)))  # without the traceback, which holds the buffers
 
@@ -64,8 +65,8 @@ def read_captures(
         if len(readers) == 1:
             yield from readers[0]
         else:
-            yield from merge_by_time(list(map(_timed, found, readers)), batch_size)
-    meter.report()
+            yield from merge_by_time(list(map(_pending, found, readers)), batch_size)
+    counter.report()
     raise_together(faults)
     if summary.records == records_before:
         raise InputError(_why_nothing(paths, summary, summary.notices[notices_before:]))
@@ -100,9 +101,9 @@ def find_captures(paths: list[str], notices: list[str]) -> list[_Input]:
             except NotACaptureError:
                 others.append(os.path.relpath(member, path))
         if others:
-            notices.append(f"{path}: passed over what is not a capture: {_some(others)}")
+            notices.append(f"{path}: passed over what is not a capture: {_first_few(others)}")
     if repeated:
-        notices.append(f"read once, though given more than once: {_some(repeated)}")
+        notices.append(f"read once, though given more than once: {_first_few(repeated)}")
     return list(found.values())
 
 
@@ -136,11 +137,11 @@ def _first_time(batch: Batch | None) -> int:
     return int(batch.rows["time"][0]) if batch else _WITHOUT_ROWS
 
 
-def _timed(capture: _Input, batches: Iterator[Batch]) -> Timed:
+def _pending(capture: _Input, batches: Iterator[Batch]) -> PendingCapture:
     if capture.start is not None:
-        return Timed(capture.start, capture.path, batches)
+        return PendingCapture(capture.start, capture.path, batches)
     first = next(batches, None)
-    return Timed(_first_time(first), name_of(capture.path), chain([first] if first else [], batches))
+    return PendingCapture(_first_time(first), name_of(capture.path), chain([first] if first else [], batches))
 
 
 def _why_nothing(paths: list[str], summary: InputSummary, notices: list[str]) -> str:
@@ -150,18 +151,18 @@ def _why_nothing(paths: list[str], summary: InputSummary, notices: list[str]) ->
     verdict = (
         f"no packet could be decoded (frames skipped: {reasons})" if summary.frames else "no packets found"
     )
-    return "\n".join([f"{_some([name_of(path) for path in paths])}: {verdict}", *notices[:_NAMES_SHOWN]])
+    return "\n".join([f"{_first_few([name_of(path) for path in paths])}: {verdict}", *notices[:_NAMES_SHOWN]])
 
 
-def _some(names: list[str]) -> str:
+def _first_few(names: list[str]) -> str:
     more = len(names) - _NAMES_SHOWN
     return ", ".join(names[:_NAMES_SHOWN]) + (f" and {more:,} more" if more > 0 else "")
 
 
-class _Meter:
+class _ByteCounter:
     """Adds up the bytes read, and passes them on a few times a second."""
 
-    def __init__(self, inputs: list[_Input], progress: Callable[[int, int | None], None] | None) -> None:
+    def __init__(self, inputs: list[_Input], progress: Progress | None) -> None:
         sizes = [capture.size for capture in inputs if capture.size is not None]
         self._total = sum(sizes) if len(sizes) == len(inputs) else None
         self._progress = progress
@@ -174,6 +175,6 @@ class _Meter:
             self.report()
 
     def report(self) -> None:
-        self._next_report = time.monotonic() + _PROGRESS_INTERVAL
+        self._next_report = time.monotonic() + _PROGRESS_SECONDS
         if self._progress:
             self._progress(self._done, self._total)

@@ -8,6 +8,7 @@ from floodline.traffic.blocks import EMPTY_BLOCK, INTERFACE, LATEST_TIME, MAX_BL
 from floodline.traffic.record import SECOND, Bytes
 
 MAX_INTERFACES = 65_536
+MAGIC_BYTES = 12  # enough to recognise a capture
 
 _PCAP_HEADER = 24
 # By magic number: ticks per second and the size of a record's header. The last is Kuznetzov's variant.
@@ -23,7 +24,7 @@ class HeaderError(Exception):
 
 
 def starts_a_capture(head: bytes) -> bool:
-    """Whether the first 12 bytes of a file, or all that it has, are those of a capture."""
+    """Whether the first MAGIC_BYTES of a file, or all that it has, are those of a capture."""
     if head[:4] == _PCAPNG_MAGIC:
         return len(head) < EMPTY_BLOCK or head[8:12] in _PCAPNG_ORDERS
     return head[:4] in _PCAP_MAGICS
@@ -58,9 +59,8 @@ class CaptureLayout:
         ticks_per_second, record_header = _PCAP_KINDS[magic]
         self._start_section(order, record_header)
         self.section["pcap_signature"] = struct.unpack_from(">q", data.data)
-        self._add_interface(
-            link & 0xFFFF, snap_length, ticks_per_second, 0
-        )  # the upper bits describe the FCS
+        link &= 0xFFFF  # the upper bits describe the FCS
+        self._add_interface(link, snap_length, ticks_per_second, 0)
         return _PCAP_HEADER
 
     def _read_section(self, data: Bytes) -> int:

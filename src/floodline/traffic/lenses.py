@@ -7,31 +7,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from floodline.compiled import folded_product, inlined, kernel
+from floodline.traffic import record
 from floodline.traffic.addresses import Network, within
-from floodline.traffic.record import (
-    CARRIER,
-    FIN,
-    FLOW_RECORD,
-    KNOWN_FLAGS,
-    KNOWN_PORTS,
-    LATER_FRAGMENT,
-    RST,
-    SAMPLED,
-    SECOND,
-    TCP,
-    UDP,
-    Row,
-    Rows,
-)
+from floodline.traffic.record import SECOND, Row, Rows
+from floodline.traffic.services import ETHERNET_HEADER
 
-_ADDRESSES = ("source_high", "source_low", "destination_high", "destination_low")
 _ODD = np.uint64(0x9E3779B97F4A7C15)
-_PADDED_LENGTH, _ETHERNET_HEADER = 46, 14
+_PADDED_LENGTH = 46
 _NEVER = 1 << 62
 # A flow in a router's cache. `arrival` is when it will be reported, unless another packet comes.
 _ENTRY = np.dtype(
     [
-        *((name, "u8") for name in ("key", *_ADDRESSES)),
+        ("key", "u8"),
+        *record.ADDRESS_FIELDS,
         *((name, "i8") for name in ("first", "last", "deadline", "arrival", "packets", "bytes")),
         ("sampling", "u4"),
         *((name, "u2") for name in ("source_port", "destination_port", "ingress")),
@@ -43,7 +31,7 @@ _ENTRY = np.dtype(
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Exporter:
-    """A router's flow cache, with its habits."""
+    """A router's flow cache, and how it is configured."""
 
     active_seconds: float = 60
     inactive_seconds: float = 15
@@ -67,7 +55,7 @@ def inbound(rows: Rows, site: Sequence[Network], answers_seen: float = 0) -> Row
 def sampled(rows: Rows, one_in: int, rng: np.random.Generator) -> Rows:
     rows = rows.compress(rng.integers(one_in, size=len(rows)) == 0)
     rows["packets"] *= one_in
-    rows["known"] |= SAMPLED
+    rows["known"] |= record.SAMPLED
     return rows
 
 
@@ -92,12 +80,14 @@ class FlowCache:
         slots = np.full(2 << len(entries).bit_length(), -1, np.int32)
         timeouts = exporter.active_seconds, exporter.inactive_seconds, exporter.flush_seconds
         active, inactive, flush = (max(int(timeout * SECOND), 1) for timeout in timeouts)
-        habits = active, inactive, flush, self._busy_since, exporter.counts_link_layer
-        entries = entries[: _count(np.require(rows, requirements=["C", "W"]), entries, held, slots, *habits)]
+        settings = active, inactive, flush, self._busy_since, exporter.counts_link_layer
+        entries = entries[
+            : _count(np.require(rows, requirements=["C", "W"]), entries, held, slots, *settings)
+        ]
         is_due = entries["arrival"] < until
         self._open, due = entries.compress(~is_due), np.flatnonzero(is_due)
         due = due[np.lexsort((entries["last"][due], entries["arrival"][due]))]
-        flows = np.zeros(len(due), FLOW_RECORD)
+        flows = np.zeros(len(due), record.FLOW_RECORD)
         _report(entries, due, ("all", "first", "none").index(exporter.flags), flows)
         return flows
 
@@ -138,7 +128,7 @@ def _count(
         row: Row = rows[index]
         if row.tunnel_depth:
             continue
-        has_ports = row.protocol in (TCP, UDP)
+        has_ports = row.protocol in (record.TCP, record.UDP)
         source_port = np.int64(row.source_port) * has_ports
         destination_port = np.int64(row.destination_port) * has_ports
         key = _key(row, source_port, destination_port)  # type: ignore[arg-type]
@@ -152,17 +142,19 @@ def _count(
             new.source_port, new.destination_port, new.ingress = source_port, destination_port, row.ingress
             new.protocol, new.icmp_type, new.icmp_code = row.protocol, row.icmp_type, row.icmp_code
             new.sampling, new.first_flags = row.packets, row.tcp_flags
-            is_later = row.fragment == LATER_FRAGMENT and row.protocol != UDP
-            new.is_opaque = is_later or (row.kind == CARRIER and not has_ports)
+            is_later = row.fragment == record.LATER_FRAGMENT and row.protocol != record.UDP
+            new.is_opaque = is_later or (row.kind == record.CARRIER and not has_ports)
             earlier = busy_since + np.int64(key % np.uint64(active))
             new.deadline = earlier if earlier > row.time else row.time + active
         entry: Row = entries[slots[slot]]
         length = int(row.ip_length)
-        entry.bytes += max(length, _PADDED_LENGTH) + _ETHERNET_HEADER if counts_link_layer else length
+        entry.bytes += max(length, _PADDED_LENGTH) + ETHERNET_HEADER if counts_link_layer else length
         entry.packets = entry.packets + 1
         entry.last = row.time
         entry.tcp_flags = entry.tcp_flags | row.tcp_flags
-        expiry = min(entry.deadline, row.time + (0 if entry.tcp_flags & (FIN | RST) else inactive))
+        expiry = min(
+            entry.deadline, row.time + (0 if entry.tcp_flags & (record.FIN | record.RST) else inactive)
+        )
         entry.arrival = (max(expiry, row.time) // flush + 1) * flush
     return count
 
@@ -182,4 +174,6 @@ def _report(entries: Rows, due: NDArray[np.intp], flags: int, flows: Rows) -> No
         flow.ingress, flow.protocol = entry.ingress, entry.protocol
         flow.icmp_type, flow.icmp_code = entry.icmp_type, entry.icmp_code
         flow.tcp_flags = (entry.tcp_flags, entry.first_flags, np.uint8(0))[flags]
-        flow.known = (0 if entry.is_opaque else KNOWN_PORTS) | (KNOWN_FLAGS if flow.tcp_flags else 0)
+        flow.known = (0 if entry.is_opaque else record.KNOWN_PORTS) | (
+            record.KNOWN_FLAGS if flow.tcp_flags else 0
+        )

@@ -5,6 +5,7 @@ A function that looks for a position gives, where there is none, a negative reas
 
 from floodline.compiled import inlined, subroutine
 from floodline.traffic.record import MPLS_LABEL, PPPOE_SESSION, VLAN_TAG, Bytes
+from floodline.traffic.services import ETHERNET_HEADER
 from floodline.traffic.wire import big16, big32, byte, little16
 
 # Why a frame gives no row. Being negative, they index an array of counts from its end.
@@ -12,14 +13,15 @@ _NOT_IP, CUT_SHORT, BAD_IP_HEADER, TOO_MANY_TAGS, UNKNOWN_LINK = range(-5, 0)
 SKIP_REASONS = ("not-ip", "cut-short", "bad-ip-header", "too-many-tags", "unknown-link-type")
 
 MAX_TAGS = 32
-ETHERNET_HEADER = 14
+
 
 # Link types, as pcap and pcapng number them. 12 and 14 are raw IP as older systems wrote it.
 LINK_ETHERNET, LINK_CISCO_HDLC, LINK_COOKED, LINK_COOKED_V2 = 1, 104, 113, 276
 LINK_PFLOG, LINK_NFLOG = 117, 239
 LINKS_LOOPBACK = (0, 108)
 LINKS_PPP = (9, 50)
-LINKS_RAW = (12, 14, 101, 228, 229)
+LINK_RAW = 101
+LINKS_RAW = (12, 14, LINK_RAW, 228, 229)
 
 # EtherTypes. GRE's numbers for Ethernet and PPP let one loop follow links and tunnels alike.
 IPV4 = 0x0800

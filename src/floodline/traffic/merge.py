@@ -14,15 +14,13 @@ from numpy.typing import NDArray
 
 from floodline.errors import InputError
 from floodline.traffic.frames import MAX_TUNNEL_DEPTH
-from floodline.traffic.record import CARRIER, RECORD, Batch
+from floodline.traffic.record import CARRIER, Batch, joined
 
 MAX_OVERLAPPING = 500  # each holds a file descriptor, and many systems allow 1,024
 
-_OPAQUE_ROW = np.dtype((np.void, RECORD.itemsize))  # NumPy copies these whole, and records field by field
-
 
 @dataclass(frozen=True, slots=True)
-class Timed:
+class PendingCapture:
     """A capture that is not being read yet, and the time of its first row."""
 
     start: int
@@ -30,7 +28,7 @@ class Timed:
     batches: Iterator[Batch]
 
 
-class _Reading:
+class _OpenCapture:
     def __init__(self, batches: Iterator[Batch]) -> None:
         self.batches = batches
         self.due: NDArray[np.int64] = np.empty(0, np.int64)  # of the rows that are left of the batch
@@ -48,9 +46,9 @@ class _Reading:
         return Batch(rows, self._batch.data), due
 
 
-def merge_by_time(captures: Sequence[Timed], batch_size: int) -> Iterator[Batch]:
+def merge_by_time(captures: Sequence[PendingCapture], batch_size: int) -> Iterator[Batch]:
     waiting = deque(sorted(captures, key=lambda capture: capture.start))
-    reading: list[_Reading] = []
+    reading: list[_OpenCapture] = []
     while (reading := [capture for capture in reading if capture.has_rows()]) or waiting:
         if waiting and all(waiting[0].start < capture.due[0] for capture in reading):
             if len(reading) == MAX_OVERLAPPING:
@@ -58,7 +56,7 @@ def merge_by_time(captures: Sequence[Timed], batch_size: int) -> Iterator[Batch]
                     f"{waiting[0].name}: more than {MAX_OVERLAPPING} captures overlap in time; "
                     "join them with mergecap first"
                 )
-            reading.append(_Reading(waiting.popleft().batches))
+            reading.append(_OpenCapture(waiting.popleft().batches))
             continue
         # Rows are safe to hand out until a batch runs out or another capture starts.
         ends = [int(capture.due[-1]) for capture in reading] + ([waiting[0].start] if waiting else [])
@@ -74,17 +72,17 @@ def merge_by_time(captures: Sequence[Timed], batch_size: int) -> Iterator[Batch]
 
 def _interleave(parts: list[tuple[Batch, NDArray[np.int64]]]) -> Batch:
     order = np.concatenate([due for _, due in parts]).argsort(kind="stable")
-    joined = np.concatenate([batch.rows.view(_OPAQUE_ROW) for batch, _ in parts])
+    rows = joined([batch.rows for batch, _ in parts])
     pieces, row_count, byte_count = [], 0, 0
     for batch, _ in parts:
-        offsets = joined[row_count : row_count + len(batch.rows)].view(RECORD)["offset"]
+        offsets = rows["offset"][row_count : row_count + len(batch.rows)]
         first, last = offsets.min(), offsets[-1] + batch.rows["captured"][-1]
         pieces.append(batch.data[first:last])
         offsets += byte_count - first
         row_count, byte_count = row_count + len(offsets), byte_count + last - first
     data = np.concatenate(pieces)
     data.flags.writeable = False
-    return Batch(joined.take(order).view(RECORD), data)
+    return Batch(rows.take(order), data)
 
 
 def _split(batch: Batch, batch_size: int) -> Iterator[Batch]:

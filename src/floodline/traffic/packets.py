@@ -25,12 +25,20 @@ from floodline.traffic.record import (
     Bytes,
     Row,
 )
+from floodline.traffic.services import (
+    DATAGRAM_HEADER,
+    ECHOES,
+    ECHOES_V6,
+    IPV4_HEADER,
+    IPV6_HEADER,
+    TCP_HEADER,
+)
 from floodline.traffic.wire import big16, big32, big64, byte
 
 DECODED = 0
 MAX_EXTENSION_HEADERS = 16
 
-_IPV4_HEADER, _IPV6_HEADER, _TCP_HEADER, _UDP_HEADER, _ICMP_HEADER = 20, 40, 20, 8, 8
+
 _MORE_FRAGMENTS, _FRAGMENT_OFFSET = 0x2000, 0x1FFF
 _EXTENSION_BITS = sum(1 << header for header in EXTENSION_HEADERS)
 _PADDED_LENGTH = 50  # what Ethernet pads the shortest packet to, with its checksum
@@ -42,14 +50,14 @@ def decode_ip(data: Bytes, at: int, end: int, wire_end: int, row: Row) -> int:
 
     The captured bytes stop at `end`; uncut, they would have stopped at `wire_end`.
     """
-    if at + _IPV4_HEADER > end:
+    if at + IPV4_HEADER > end:
         return CUT_SHORT
     version = byte(data, at, end) >> 4
     if version == 4:
         # Segmentation offload and BIG TCP leave the length at zero.
         length = big16(data, at + 2, end) or wire_end - at
         transport, protocol, fragment = ipv4_contents(data, at, end)
-        if not _IPV4_HEADER <= transport - at <= length:
+        if not IPV4_HEADER <= transport - at <= length:
             return BAD_IP_HEADER
         row.ttl = byte(data, at + 8, end)
         row.source_high = row.destination_high = row.wrapping = 0
@@ -57,10 +65,10 @@ def decode_ip(data: Bytes, at: int, end: int, wire_end: int, row: Row) -> int:
         row.destination_low = IPV4_MARK << 32 | big32(data, at + 16, end)
         end = min(end, at + length)
     elif version == 6:
-        if at + _IPV6_HEADER > end:
+        if at + IPV6_HEADER > end:
             return CUT_SHORT
-        length = _IPV6_HEADER + big16(data, at + 4, end)
-        if length == _IPV6_HEADER and wire_end - at > _PADDED_LENGTH:
+        length = IPV6_HEADER + big16(data, at + 4, end)
+        if length == IPV6_HEADER and wire_end - at > _PADDED_LENGTH:
             length = wire_end - at
         row.ttl = byte(data, at + 7, end)
         row.source_high, row.source_low = big64(data, at + 8, end), big64(data, at + 16, end)
@@ -100,7 +108,7 @@ def ipv4_contents(data: Bytes, at: int, end: int) -> tuple[int, int, int]:
 def ipv6_contents(data: Bytes, at: int, end: int) -> tuple[int, int, int]:
     """The same for IPv6. A chain that is cut or too long ends at an extension header."""
     protocol, fragment = byte(data, at + 6, end), UNFRAGMENTED
-    at += _IPV6_HEADER
+    at += IPV6_HEADER
     headers = 0
     while _is_extension(protocol) and at + 8 <= end and headers < MAX_EXTENSION_HEADERS:
         size = 8 + byte(data, at + 1, end) * 8
@@ -117,8 +125,8 @@ def ipv6_contents(data: Bytes, at: int, end: int) -> tuple[int, int, int]:
 @inlined
 def _is_extended(data: Bytes, at: int, end: int) -> bool:
     following = byte(data, at + 6, end)
-    if following == FRAGMENT_HEADER and at + _IPV6_HEADER < end:
-        following = byte(data, at + _IPV6_HEADER, end)
+    if following == FRAGMENT_HEADER and at + IPV6_HEADER < end:
+        following = byte(data, at + IPV6_HEADER, end)
     return _is_extension(following)
 
 
@@ -134,16 +142,16 @@ def _decode_transport(data: Bytes, at: int, end: int, protocol: int, row: Row) -
     if protocol in (TCP, UDP):
         row.source_port, row.destination_port = _ports(data, at, end)
         if protocol == UDP:
-            return _UDP_HEADER, known | KNOWN_PAYLOAD_LENGTH
+            return DATAGRAM_HEADER, known | KNOWN_PAYLOAD_LENGTH
         if at + 16 > end:
             return 0, known
         row.tcp_flags, row.window = byte(data, at + 13, end), big16(data, at + 14, end)
-        header = max((byte(data, at + 12, end) >> 4) * 4, _TCP_HEADER)
+        header = max((byte(data, at + 12, end) >> 4) * 4, TCP_HEADER)
         return header, known | KNOWN_FLAGS | KNOWN_PAYLOAD_LENGTH
     if protocol in (ICMP, ICMPV6):
         if known:
             _decode_icmp(data, at, end, protocol, row)
-        return _ICMP_HEADER, known | KNOWN_PAYLOAD_LENGTH
+        return DATAGRAM_HEADER, known | KNOWN_PAYLOAD_LENGTH
     return 0, KNOWN_PAYLOAD_LENGTH
 
 
@@ -152,7 +160,7 @@ def _decode_icmp(data: Bytes, at: int, end: int, protocol: int, row: Row) -> Non
     icmp_type = byte(data, at, end)
     row.icmp_type, row.icmp_code = icmp_type, byte(data, at + 1, end)
     if icmp_type in (3, 4, 5, 11, 12) if protocol == ICMP else 1 <= icmp_type <= 4:  # an error
-        quoted = at + _ICMP_HEADER
+        quoted = at + DATAGRAM_HEADER
         if byte(data, quoted, end) >> 4 != (4 if protocol == ICMP else 6):
             return
         if protocol == ICMP:
@@ -160,14 +168,12 @@ def _decode_icmp(data: Bytes, at: int, end: int, protocol: int, row: Row) -> Non
         else:
             at, protocol, fragment = ipv6_contents(data, quoted, end)
         row.quoted_protocol = protocol
-        if fragment == LATER_FRAGMENT or at < quoted + _IPV4_HEADER:
+        if fragment == LATER_FRAGMENT or at < quoted + IPV4_HEADER:
             return
         if protocol in (TCP, UDP):
             row.destination_port, row.source_port = _ports(data, at, end)
         icmp_type = byte(data, at, end)
-    if (protocol == ICMP and icmp_type in (0, 8)) or (
-        protocol == ICMPV6 and icmp_type in (128, 129)
-    ):  # an echo
+    if (protocol == ICMP and icmp_type in ECHOES) or (protocol == ICMPV6 and icmp_type in ECHOES_V6):
         row.source_port = row.destination_port = big16(data, at + 4, end)
 
 

@@ -13,6 +13,9 @@ Bytes: TypeAlias = NDArray[np.uint8]
 
 # Traffic's times are whole nanoseconds. Other units appear only where a format prescribes them.
 MICROSECOND, MILLISECOND, SECOND = 1000, 1_000_000, 1_000_000_000
+END_OF_TIME = np.iinfo(np.int64).max
+
+MAX_SAMPLING = 1 << 24  # the highest sampling rate that any input may have
 
 # IP protocols
 ICMP, TCP, UDP, GRE, ICMPV6 = 1, 6, 17, 47, 58
@@ -44,16 +47,17 @@ TO_ONE_STATION = 1  # the frame went to a unicast address. The other bits tell i
 REPORT_STEP = SECOND // 10  # the unit of `age` and `duration`
 
 # `wrapping`: what lies between the link header and the outermost IP header. Counts stop at 7.
-# The top bit is `extensions.IPV6_EXTENDED`.
 VLAN_TAG, MPLS_LABEL, PPPOE_SESSION = 1, 8, 64
+IPV6_EXTENDED = 128  # the row's own packet has extension headers beyond one fragment header
+
+# An address is a 128-bit number in two halves. IPv4 is mapped into ::ffff:0:0/96.
+ADDRESS_NAMES = ("source_high", "source_low", "destination_high", "destination_low")
+ADDRESS_FIELDS = [(name, "u8") for name in ADDRESS_NAMES]
 
 RECORD = np.dtype(
     [
         ("time", "i8"),  # nanoseconds since the epoch
-        ("source_high", "u8"),  # addresses are 128-bit numbers; IPv4 is mapped into ::ffff:0:0/96
-        ("source_low", "u8"),
-        ("destination_high", "u8"),
-        ("destination_low", "u8"),
+        *ADDRESS_FIELDS,
         ("offset", "i8"),  # where this row's IP header starts in the batch's data
         ("captured", "u4"),  # bytes of the IP packet that are there, without link padding
         ("packets", "u4"),  # how many packets the row stands for
@@ -90,8 +94,6 @@ FRAGMENT_HEADER = 44
 OPTION_HEADERS = (0, 43, 60)  # hop-by-hop, routing and destination options, which state their own length
 EXTENSION_HEADERS = (*OPTION_HEADERS, FRAGMENT_HEADER)
 
-# A bit of the record's `wrapping`: the row's own packet has extension headers beyond one fragment header.
-IPV6_EXTENDED = 128
 
 # One direction of a flow, as a router or a log reports it. `reports` turns these into rows.
 # Fields that the traffic record also has mean the same here.
@@ -100,10 +102,7 @@ FLOW_RECORD = np.dtype(
         ("arrival", "i8"),  # when the report came, by our clock, in nanoseconds since the epoch
         ("age", "i8"),  # from the flow's last packet to the report, by the reporter's clock; 0 if unknown
         ("duration", "i8"),  # from its first packet to its last; never negative
-        ("source_high", "u8"),
-        ("source_low", "u8"),
-        ("destination_high", "u8"),
-        ("destination_low", "u8"),
+        *ADDRESS_FIELDS,
         ("packets", "i8"),  # as reported, before `sampling` is applied
         ("bytes", "i8"),  # of the IP packets; likewise
         ("sampling", "u4"),  # the reporter saw one packet in this many
@@ -145,6 +144,10 @@ class InputSummary:
     records: int = 0
     skipped: dict[str, int] = field(default_factory=dict)  # frames that gave no row, by reason
     notices: list[str] = field(default_factory=list)
+
+    def skip(self, reason: str, count: int) -> None:
+        if count:
+            self.skipped[reason] = self.skipped.get(reason, 0) + count
 
 
 def copy_of(rows: Rows) -> Rows:

@@ -12,49 +12,49 @@ import numpy as np
 from numpy.typing import NDArray
 
 from floodline.errors import InputError
-from floodline.traffic.record import ACK, FIN, FLOW_RECORD, GUESSED_LENGTH, RST, SECOND, SYN, Rows, joined
+from floodline.traffic import record
+from floodline.traffic.record import SECOND, Rows, joined
 
 _RUN, _BLOCK, _BLOCKS_AT_A_TIME = 1 << 18, 512, 64
 _PIECE, _MOST_PIECES = 60 * SECOND, 1440
 _FLOWS_CUT_AT_A_TIME, _FEW_LONG_FLOWS = 256, 0.1
-_END_OF_TIME = np.iinfo(np.int64).max
 
 
 def in_order(reports: Iterable[Rows]) -> Iterator[Rows]:
-    """All are read first, as the last record may tell of the first second. A fault in them is raised last."""
+    """All are read first, as the last record may cover the first second. A fault in them is raised last."""
     fault = None
     try:
         with TemporaryFile() as file:
-            runs, opening = _Runs(file), _Opening()
+            sorter, log_start = _ExternalSort(file), _LogStart()
             try:
                 for flows in reports:
-                    opening.note(flows)
+                    log_start.note(flows)
                     for pieces in _cut(flows):
-                        runs.add(pieces)
+                        sorter.add(pieces)
             except InputError as error:
                 fault = error
-            yield from map(opening.held_back, runs.merged())
+            yield from map(log_start.delayed, sorter.merged())
     except OSError as error:
         raise InputError(f"cannot sort the flows in {gettempdir()}: {error.strerror}; set TMPDIR") from error
     if fault:
         raise fault
 
 
-class _Opening:
+class _LogStart:
     """A log that was rotated begins with its first record, although a few long flows reach back further.
 
     Played on their own, those would make the time before look quiet, and the log's start a rise.
     """
 
     def __init__(self) -> None:
-        self._first, self._flows, self._long_flows = _END_OF_TIME, 0, 0
+        self._first, self._flows, self._long_flows = record.END_OF_TIME, 0, 0
 
     def note(self, flows: Rows) -> None:
         self._first = int(flows["arrival"].min(initial=self._first))
         self._flows += len(flows)
         self._long_flows += int(np.count_nonzero(_piece_counts(flows) > 1))
 
-    def held_back(self, pieces: Rows) -> Rows:
+    def delayed(self, pieces: Rows) -> Rows:
         """Those from before the first record come with it, as late reports."""
         if self._long_flows < _FEW_LONG_FLOWS * self._flows:
             wait = (self._first - pieces["arrival"]).clip(0)
@@ -83,19 +83,19 @@ def _pieces(flows: Rows, counts: NDArray[np.int64]) -> Rows:
     pieces, count = flows.repeat(kept), counts.repeat(kept)
     later = np.arange(len(pieces)) - (kept.cumsum() - kept).repeat(kept)  # the pieces that follow each
     length, spare = np.divmod(pieces["bytes"], pieces["packets"])
-    pieces["known"][spare != 0] |= GUESSED_LENGTH
+    pieces["known"][spare != 0] |= record.GUESSED_LENGTH
     pieces["duration"] //= count
     pieces["arrival"] -= later * pieces["duration"]
     pieces["packets"] = pieces["packets"] // count + (later < pieces["packets"] % count)
     pieces["bytes"] = pieces["packets"] * length
-    is_connection = pieces["tcp_flags"] & ACK != 0
-    pieces["tcp_flags"][is_connection & (later < count - 1)] &= ~np.uint8(SYN)
-    pieces["tcp_flags"][is_connection & (later > 0)] &= ~np.uint8(FIN | RST)
+    is_connection = pieces["tcp_flags"] & record.ACK != 0
+    pieces["tcp_flags"][is_connection & (later < count - 1)] &= ~np.uint8(record.SYN)
+    pieces["tcp_flags"][is_connection & (later > 0)] &= ~np.uint8(record.FIN | record.RST)
     return pieces
 
 
-class _Runs:
-    """Sorts in bounded memory: sorted runs go to a file, and come back a block at a time."""
+class _ExternalSort:
+    """Sorts in bounded memory: sorted sorter go to a file, and come back a block at a time."""
 
     def __init__(self, spill: IO[bytes]) -> None:
         self._spill = spill
@@ -111,11 +111,11 @@ class _Runs:
 
     def merged(self) -> Iterator[Rows]:
         self._write_run()
-        blocks, rest = sorted(self._blocks), np.zeros(0, FLOW_RECORD)
+        blocks, rest = sorted(self._blocks), np.zeros(0, record.FLOW_RECORD)
         for first in range(0, len(blocks), _BLOCKS_AT_A_TIME):
             after = first + _BLOCKS_AT_A_TIME
             flows = _sorted([rest, *(self._read(place, size) for _, place, size in blocks[first:after])])
-            unread = blocks[after][0] if after < len(blocks) else _END_OF_TIME
+            unread = blocks[after][0] if after < len(blocks) else record.END_OF_TIME
             ready = flows["arrival"].searchsorted(unread, "right")
             rest = flows[ready:]
             yield flows[:ready]
@@ -130,9 +130,9 @@ class _Runs:
 
     def _read(self, place: int, size: int) -> Rows:
         self._spill.seek(place)
-        return np.frombuffer(self._spill.read(size), FLOW_RECORD)
+        return np.frombuffer(self._spill.read(size), record.FLOW_RECORD)
 
 
 def _sorted(parts: list[Rows]) -> Rows:
-    flows = joined([np.zeros(0, FLOW_RECORD), *parts])
+    flows = joined([np.zeros(0, record.FLOW_RECORD), *parts])
     return flows.take(flows["arrival"].argsort(kind="stable"))

@@ -1,4 +1,4 @@
-"""Flow records as rows. A record stays a record: one row, with the span that it covers.
+"""Flow records as rows. A record is not expanded into packets: it is one row, with its time span.
 
 Only what a record proves gets a second row: the SYN that opened a connection, and the later fragments
 of datagrams that were counted whole. What it leaves open is guessed, and marked as a guess.
@@ -7,6 +7,7 @@ of datagrams that were counted whole. What it leaves open is guessed, and marked
 import numpy as np
 
 from floodline.compiled import inlined, kernel
+from floodline.traffic import services
 from floodline.traffic.addresses import IPV4_MARK
 from floodline.traffic.record import (
     ACK,
@@ -38,16 +39,15 @@ from floodline.traffic.record import (
     Rows,
     joined,
 )
-from floodline.traffic.services import AMPLIFIERS, WEB_PORTS
+from floodline.traffic.services import DATAGRAM_HEADER, ETHERNET_MTU, IPV4_HEADER, IPV6_HEADER, TCP_HEADER
 
 LONGEST_SPAN = 120 * SECOND  # of a longer flow only the end counts, at the flow's mean rate
 
-_PORTS = np.arange(1 << 16)
-_IS_SERVICE_PORT = (_PORTS < 1024) | np.isin(_PORTS, [*AMPLIFIERS, *WEB_PORTS])
+_IS_SERVICE_PORT = (np.arange(1 << 16) < 1024) | services.IS_AMPLIFIER_PORT | services.IS_WEB_PORT
 _NO_BYTES = np.frombuffer(b"", np.uint8)
 
-_TCP_HEADER, _DATAGRAM_HEADER, _USUAL_SYN_OPTIONS, _MOST_OPTIONS = 20, 8, 20, 42  # with a link header
-_MTU, _LINK_HEADERS = 1500, 22
+_USUAL_SYN_OPTIONS, _MOST_OPTIONS = 20, 42  # with a link header
+_LINK_HEADERS = 22
 _LEAST_FRAMES = (60, 64, 68)  # of Ethernet: alone, with its checksum, and with a tag too
 _MOST_PACKETS, _MOST_PACKETS_A_ROW, _LONGEST_PACKET, _MOST_STEPS = 1 << 36, 0xFFFFFFFF, 0xFFFF, 0xFFFF
 _FEW_PACKETS, _MOST_SYN_RETRIES, _HANDSHAKE_PACKETS = 16, 7, 3
@@ -78,8 +78,8 @@ def _write_rows(flows: Rows, rows: Rows) -> int:
         _copy(flow, row)
         count += 1
         if flow.protocol == TCP and not row.fragment:
-            count += _settle_segments(flow, row, rows, count)
-        elif flow.protocol == UDP and row.ip_length > _MTU + _LINK_HEADERS and not row.fragment:
+            count += _infer_tcp_flags(flow, row, rows, count)
+        elif flow.protocol == UDP and row.ip_length > ETHERNET_MTU + _LINK_HEADERS and not row.fragment:
             rows[count] = row
             _split_datagrams(row, rows[count])
             count += 1
@@ -90,7 +90,11 @@ def _write_rows(flows: Rows, rows: Rows) -> int:
 
 @inlined
 def _ip_header(flow: Row) -> int:
-    return 20 if flow.source_high == 0 and flow.source_low >> np.uint64(32) == IPV4_MARK else 40
+    return (
+        IPV4_HEADER
+        if flow.source_high == 0 and flow.source_low >> np.uint64(32) == IPV4_MARK
+        else IPV6_HEADER
+    )
 
 
 @inlined
@@ -116,17 +120,17 @@ def _copy(flow: Row, row: Row) -> None:
         if flow.protocol == UDP and flow.known & KNOWN_PORTS:  # as exporters report later fragments
             row.fragment = LATER_FRAGMENT
         row.known &= ~KNOWN_PORTS
-    headers = _ip_header(flow) + (_TCP_HEADER if flow.protocol == TCP else 0)
+    headers = _ip_header(flow) + (TCP_HEADER if flow.protocol == TCP else 0)
     row.ip_length = min(max(flow.bytes // packets, headers), _LONGEST_PACKET)
     if row.ip_length * packets != flow.bytes:
         row.known |= GUESSED_LENGTH
     if (flow.protocol == UDP or flow.protocol == ICMP or flow.protocol == ICMPV6) and not row.fragment:
-        headers += _DATAGRAM_HEADER
+        headers += DATAGRAM_HEADER
     row.payload_length = max(row.ip_length - headers, 0)
 
 
 @inlined
-def _settle_segments(flow: Row, row: Row, rows: Rows, count: int) -> int:
+def _infer_tcp_flags(flow: Row, row: Row, rows: Rows, count: int) -> int:
     """Say what a TCP flow was, from the OR of its flags. Returns how many rows it added after `row`."""
     flags, is_alike = flow.tcp_flags, not row.known & GUESSED_LENGTH
     has_data = row.payload_length > (0 if flags & PSH else _MOST_OPTIONS)
@@ -170,7 +174,7 @@ def _is_server(flow: Row) -> bool:
 @inlined
 def _split_opening(opening: Row, rest: Row, sampling: int, ip_header: int) -> None:
     """From two copies of a connection's row."""
-    length = min(ip_header + _TCP_HEADER + _USUAL_SYN_OPTIONS, rest.ip_length)
+    length = min(ip_header + TCP_HEADER + _USUAL_SYN_OPTIONS, rest.ip_length)
     rest.ip_length += (rest.ip_length - length) // max(rest.repeats, 1)
     rest.packets, rest.repeats = max(rest.packets - sampling, 1), max(rest.repeats - 1, 0)
     opening.kind, opening.tcp_flags, opening.packets, opening.repeats = PACKET, SYN, sampling, 0
@@ -183,14 +187,14 @@ def _split_opening(opening: Row, rest: Row, sampling: int, ip_header: int) -> No
 @inlined
 def _split_datagrams(first: Row, later: Row) -> None:
     """From two copies of a row whose datagrams are too long to have come in one piece."""
-    beyond = first.ip_length - _MTU
-    pieces = -(-beyond // (_MTU - 20))
+    beyond = first.ip_length - ETHERNET_MTU
+    pieces = -(-beyond // (ETHERNET_MTU - IPV4_HEADER))
     first.fragment = FIRST_FRAGMENT
-    first.ip_length = _MTU
+    first.ip_length = ETHERNET_MTU
     first.payload_length = first.payload_length - beyond
     later.fragment, later.source_port, later.destination_port = LATER_FRAGMENT, 0, 0
     later.payload_length = beyond // pieces
-    later.ip_length = later.payload_length + 20
+    later.ip_length = later.payload_length + IPV4_HEADER
     later.packets = min(later.packets * pieces, _MOST_PACKETS_A_ROW)
     later.repeats = min((later.repeats + 1) * pieces - 1, 0xFFFF)
     first.known |= GUESSED_LENGTH

@@ -4,7 +4,6 @@ import numpy as np
 
 from floodline.compiled import inlined, subroutine
 from floodline.traffic.links import (
-    ETHERNET_HEADER,
     LINK_COOKED,
     LINK_COOKED_V2,
     LINK_ETHERNET,
@@ -13,6 +12,7 @@ from floodline.traffic.links import (
     nflog_attribute,
 )
 from floodline.traffic.record import TO_ONE_STATION, Bytes
+from floodline.traffic.services import ETHERNET_HEADER
 from floodline.traffic.wire import big16, big32, big64, byte
 
 # Linux's device types (linux/if_arp.h) and packet types (linux/if_packet.h), in cooked headers and live.

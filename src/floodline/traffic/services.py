@@ -1,4 +1,15 @@
-"""Well-known ports and protocols. They name and sort traffic; none of them makes it an attack."""
+"""Well-known protocols, header lengths and ports. They classify traffic; none of them makes it an attack."""
+
+import numpy as np
+
+# In bytes, without options. UDP and ICMP have headers of the same length.
+ETHERNET_HEADER, IPV4_HEADER, IPV6_HEADER, TCP_HEADER, DATAGRAM_HEADER = 14, 20, 40, 20, 8
+IPV6_EXTRA = IPV6_HEADER - IPV4_HEADER
+ETHERNET_MTU = 1500
+
+IPV4_IN_IP, IPV6_IN_IP = IP_IN_IP = 4, 41  # IP protocols
+ECHO_REQUEST, ECHO_REPLY = ECHOES = 8, 0  # ICMP types
+ECHO_REQUEST_V6, ECHO_REPLY_V6 = ECHOES_V6 = 128, 129
 
 # ICMP, IGMP, IP in IP, TCP, UDP, IPv6 in IP, GRE, ESP, AH, ICMPv6, EIGRP, OSPF, EtherIP, PIM, VRRP, L2TP,
 # SCTP and MPLS in IP.
@@ -51,3 +62,7 @@ AMPLIFIERS = {
     37810: "dhdiscover",
     47808: "bacnet",
 }
+
+# The same by port number, for kernels and arrays
+IS_AMPLIFIER_PORT = np.isin(np.arange(1 << 16), list(AMPLIFIERS))
+IS_WEB_PORT = np.isin(np.arange(1 << 16), WEB_PORTS)

@@ -16,7 +16,7 @@ import numpy as np
 from xopen import xopen
 
 from floodline.errors import InputError
-from floodline.traffic.headers import starts_a_capture
+from floodline.traffic.headers import MAGIC_BYTES, starts_a_capture
 from floodline.traffic.record import Bytes
 
 STANDARD_INPUT = "-"
@@ -26,7 +26,7 @@ STREAM_STEP = 1 << 20
 _MAX_PACKING_RATIO = 5000  # offloaded segments full of zeros pack about 2,500 to 1
 _ANY_RATIO = 64 << 20  # so much may be unpacked from however little
 _READ_SIZE = 128 << 10  # the most that a damaged stream loses before the damage
-_HEAD = 12
+
 _GZIP_MAGIC = b"\x1f\x8b"
 
 
@@ -62,15 +62,14 @@ def open_source(path: str, file_step: int = SMALLEST_FILE_STEP) -> Iterator[Byte
     """`file_step` is how many bytes of a plain capture file are read at a time."""
     with ExitStack() as stack:
         try:
-            file = stack.enter_context(
-                io.FileIO(0, closefd=False) if path == STANDARD_INPUT else io.FileIO(path)
-            )
+            file = io.FileIO(0, closefd=False) if path == STANDARD_INPUT else io.FileIO(path)
+            stack.enter_context(file)
             if file.isatty():
                 raise InputError(f"{name_of(path)}: is a terminal; pipe a capture in, or name a file")
             status = os.fstat(file.fileno())
             is_whole_file = stat.S_ISREG(status.st_mode) and file.tell() == 0
             head = b""
-            while len(head) < _HEAD and (more := file.read(_HEAD - len(head))):
+            while len(head) < MAGIC_BYTES and (more := file.read(MAGIC_BYTES - len(head))):
                 head += more
             source: ByteSource
             if is_whole_file and starts_a_capture(head):
@@ -135,9 +134,8 @@ class _Streamed(ByteSource):
         self._file = _Replayed(head, rest)
         plain = cast(BinaryIO, io.BufferedReader(self._file))
         # The faster gzip readers that xopen prefers drop all that they decoded in a read that meets a cut.
-        stream = (
-            gzip.GzipFile(fileobj=plain) if head.startswith(_GZIP_MAGIC) else xopen(plain, "rb", threads=0)
-        )
+        is_gzip = head.startswith(_GZIP_MAGIC)
+        stream = gzip.GzipFile(fileobj=plain) if is_gzip else xopen(plain, "rb", threads=0)
         self.compressed = stream is not plain
         self._stream = stack.enter_context(cast(io.BufferedIOBase, stream))
         self._fault: Exception | None = None

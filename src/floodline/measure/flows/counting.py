@@ -7,7 +7,7 @@ from floodline.compiled import inlined
 from floodline.measure.flows.state import MICROSECONDS
 from floodline.traffic.record import KNOWN_FLAGS, Row
 
-UNKNOWN = -1
+NO_VALUE = -1
 
 _PAUSE = MICROSECONDS  # a longer gap ends a subflow and a bulk
 _IDLE = 5 * MICROSECONDS
@@ -29,7 +29,7 @@ def count_packet(flow: Row, side: Row, direction: int, row: Row, time: int, head
     if side.packets:
         _add(side.gaps, time - side.last, side.packets == 1)
     else:
-        side.first_window = signed(row.window) if row.known & KNOWN_FLAGS else UNKNOWN
+        side.first_window = signed(row.window) if row.known & KNOWN_FLAGS else NO_VALUE
     length = signed(row.payload_length)
     _add(side.lengths, length, side.packets == 0)
     side.packets += 1

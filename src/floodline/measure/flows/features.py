@@ -8,7 +8,7 @@ import numpy as np
 
 from floodline.compiled import inlined, subroutine
 from floodline.measure.flow_schema import FLAG_NAMES, FLOW_FEATURES
-from floodline.measure.flows.counting import UNKNOWN, signed
+from floodline.measure.flows.counting import NO_VALUE, signed
 from floodline.measure.flows.state import BACKWARD, FORWARD, MICROSECONDS, FlowSlots
 from floodline.traffic.record import Row
 
@@ -29,7 +29,7 @@ _SERIES = {f"{name}_mean": (name, _STATISTICS) for name in ("length", "iat", "ac
 _OF_SIDE = _record([name.removeprefix("fwd_") for name in FLOW_FEATURES if name.startswith("fwd_")], _SERIES)
 
 # A row of the matrix of features, with names for the kernels to write to
-FEATURES = _record(
+FEATURE_FIELDS = _record(
     list(FLOW_FEATURES),
     {
         **_SERIES,
@@ -103,4 +103,4 @@ def _rate(amount: int, duration: int) -> float:
 
 @inlined
 def _if_known(value: int) -> float:
-    return np.nan if value == UNKNOWN else float(value)
+    return np.nan if value == NO_VALUE else float(value)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from floodline.measure.flow_schema import FLOW_FEATURES
-from floodline.measure.flows.features import FEATURES
+from floodline.measure.flows.features import FEATURE_FIELDS
 from floodline.measure.flows.state import KEY, NO_FLOW, new_flow_table
 from floodline.measure.flows.table import ADDRESSED, address_rows, count_rows, look_up, retire_flows
 from floodline.traffic.record import Batch, Rows
@@ -18,9 +18,7 @@ _FLOWS_AT_A_TIME = 1 << 14
 
 class EndedFlows(NamedTuple):
     keys: Rows
-    features: NDArray[
-        np.float64
-    ]  # a row for each flow and a column for each of FLOW_FEATURES; NaN is unknown
+    features: NDArray[np.float64]  # by flow and FLOW_FEATURES; NaN is unknown
 
 
 class FlowsSoFar(NamedTuple):
@@ -40,7 +38,7 @@ class FlowMeter:
         self._table = new_flow_table(capacity)
         self._ring = self._table.ring[0]
         room = _FLOWS_AT_A_TIME if keeps_ended else 0
-        self._keys, self._features = np.zeros(room, KEY), np.zeros(room, FEATURES)
+        self._keys, self._features = np.zeros(room, KEY), np.zeros(room, FEATURE_FIELDS)
 
     def feed(self, batch: Batch) -> Iterator[EndedFlows]:
         """Take the next rows. Ended flows are held back until there are enough of them."""
@@ -68,7 +66,7 @@ class FlowMeter:
     def flows_of(self, rows: Rows) -> FlowsSoFar:
         """`rows` need only addresses, ports and a protocol."""
         places, sent = np.zeros((2, len(rows)), np.int64)
-        features = np.zeros(len(rows), FEATURES)
+        features = np.zeros(len(rows), FEATURE_FIELDS)
         look_up(self._table, rows, places, sent, features)
         found = places != NO_FLOW
         return FlowsSoFar(found, places[found], sent[found], _as_matrix(features)[found])

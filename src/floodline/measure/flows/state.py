@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from floodline.measure.flow_schema import FLAG_NAMES
 from floodline.measure.state import on_cache_lines
-from floodline.traffic.record import Bytes, Rows
+from floodline.traffic.record import ADDRESS_FIELDS, Bytes, Rows
 
 MICROSECONDS = 1_000_000  # in a second
 TIMEOUT = 120 * MICROSECONDS
@@ -25,23 +25,17 @@ _BUCKETS_A_FLOW = 4
 # A series of numbers. Whoever holds it knows how many they are.
 TALLY = np.dtype([("total", "i8"), ("squares", "f8"), ("least", "u4"), ("most", "u4")], align=True)
 
-_ENDS = [
-    ("source_high", "u8"),
-    ("source_low", "u8"),
-    ("destination_high", "u8"),
-    ("destination_low", "u8"),
-    ("source_port", "u2"),
-    ("destination_port", "u2"),
-]
+_ENDS = [*ADDRESS_FIELDS, ("source_port", "u2"), ("destination_port", "u2")]
+
 KEY = np.dtype([("start", "i8"), *_ENDS], align=True)
 
-FLOW = np.dtype(
+FLOW_STATE = np.dtype(
     [
         *_ENDS,
         ("protocol", "u1"),
         ("first_flags", "u1"),
-        ("is_listed", "?"),  # in its bucket's chain; if not, a later flow has taken over its key
-        ("is_busy", "?"),  # it has had a packet since it began, or since it was last spared
+        ("is_linked", "?"),  # in its bucket's chain; if not, a later flow has taken over its key
+        ("is_busy", "?"),  # it has had a packet since it began, or since its last second chance
         ("start", "i8"),
         ("next", "u4"),  # in the chain
         ("bucket", "u4"),
@@ -118,7 +112,7 @@ def new_flow_table(capacity: int) -> FlowSlots:
     ring = np.zeros(1, RING)
     # No result depends on the seed. It is secret so that nobody can send flows that share a chain.
     ring["seed"], ring["oldest"] = secrets.randbits(64), 1
-    flows, sides = on_cache_lines(capacity + 1, FLOW), on_cache_lines(2 * (capacity + 1), SIDE)
+    flows, sides = on_cache_lines(capacity + 1, FLOW_STATE), on_cache_lines(2 * (capacity + 1), SIDE)
     return FlowSlots(
         ring=ring,
         buckets=np.zeros(_BUCKETS_A_FLOW << (capacity - 1).bit_length(), np.uint32),

@@ -1,4 +1,4 @@
-"""Finding a packet's flow, starting flows, and retiring them by timer or for want of room.
+"""Finding a packet's flow, starting flows, and retiring them by timer or for lack of room.
 
 Every decision rests on the rows so far and their own times, so batches may be cut anywhere.
 """
@@ -7,20 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from floodline.compiled import inlined, kernel, prefetch, subroutine
-from floodline.measure.flows.counting import UNKNOWN, count_packet
+from floodline.measure.flows import state
+from floodline.measure.flows.counting import NO_VALUE, count_packet
 from floodline.measure.flows.features import FIN_BIT, RST_BIT, describe_flow
 from floodline.measure.flows.packets import as_first_fragment, header_length, microseconds_of
-from floodline.measure.flows.state import (
-    BACKWARD,
-    CACHE_LINE,
-    FLOW,
-    FORWARD,
-    NO_FLOW,
-    SIDE,
-    TIMEOUT,
-    FlowSlots,
-)
-from floodline.measure.hashing import address_hash, combine
+from floodline.measure.flows.state import BACKWARD, FORWARD, NO_FLOW, TIMEOUT, FlowSlots
+from floodline.measure.hashing import address_hash, combine, with_port
 from floodline.traffic.record import ACK, CARRIER, FIN, ICMP, ICMPV6, KNOWN_PORTS, RST, SYN, Bytes, Row, Rows
 
 # A row's place in the flows, as far as it can be told without them
@@ -29,10 +21,10 @@ ADDRESSED = np.dtype(
 )
 
 _LOOK_AHEAD = 8  # rows; their flows are on their way from memory meanwhile
-_FLOW_LINES, _SIDE_LINES = FLOW.itemsize // CACHE_LINE, SIDE.itemsize // CACHE_LINE
+_FLOW_LINES = state.FLOW_STATE.itemsize // state.CACHE_LINE
+_SIDE_LINES = state.SIDE.itemsize // state.CACHE_LINE
 _BUSY_FLOW_LINES = 2  # the rest is touched only after a long gap
 _ROWS_TO_TRUST_A_TIME = 16  # so that one stray timestamp does not end every flow
-_PORT_STEP = np.uint64(0x9E3779B97F4A7C15)
 
 
 @kernel
@@ -101,9 +93,9 @@ def look_up(
 
 @inlined
 def _bucket_of(table: FlowSlots, row: Row, ports: Row, seed: np.uint64) -> np.uint32:
-    sender = address_hash(row.source_high, row.source_low, seed) + np.uint64(ports.source_port) * _PORT_STEP
-    receiver = address_hash(row.destination_high, row.destination_low, seed)
-    receiver += np.uint64(ports.destination_port) * _PORT_STEP
+    sender = with_port(address_hash(row.source_high, row.source_low, seed), ports.source_port)
+    destination = address_hash(row.destination_high, row.destination_low, seed)
+    receiver = with_port(destination, ports.destination_port)
     either_way = combine(min(sender, receiver), max(sender, receiver) + np.uint64(row.protocol))
     return np.uint32(either_way & np.uint64(len(table.buckets) - 1))
 
@@ -177,7 +169,7 @@ def _reopens(table: FlowSlots, place: int, row: Row) -> bool:
 def _is_open(table: FlowSlots, place: int, time: int) -> bool:
     flow: Row = table.flows[place]
     is_closed = _sides_that_sent(table, place, FIN_BIT) == 2 or _sides_that_sent(table, place, RST_BIT) > 0
-    return bool(flow.is_listed and not is_closed and not _is_over(flow, time))
+    return bool(flow.is_linked and not is_closed and not _is_over(flow, time))
 
 
 @inlined
@@ -195,9 +187,9 @@ def _start_flow(table: FlowSlots, earlier: int, row: Row, packet: Row, keys: Row
     """Returns its place. `earlier` is that of the flow that had its key."""
     ring: Row = table.ring[0]
     time = microseconds_of(row)
-    _unlist(table, earlier)
+    _unlink(table, earlier)
     if ring.flows == len(table.flows) - 1:
-        # Flows in use go round again, so that a spoofed flood evicts itself and spares conversations.
+        # Busy flows get a second chance, so that a spoofed flood evicts only its own flows.
         while table.flows[ring.oldest]["is_busy"] and _is_open(table, ring.oldest, time):
             table.flows[ring.oldest]["is_busy"] = False
             ring.oldest = _place_after(table, ring.oldest, 1)
@@ -211,10 +203,10 @@ def _start_flow(table: FlowSlots, earlier: int, row: Row, packet: Row, keys: Row
     flow: Row = table.flows[place]
     _copy_ends(row, packet, flow)
     flow.protocol, flow.first_flags, flow.start = row.protocol, row.tcp_flags, time
-    flow.icmp_type = flow.icmp_code = UNKNOWN
+    flow.icmp_type = flow.icmp_code = NO_VALUE
     if (row.protocol == ICMP or row.protocol == ICMPV6) and row.known & KNOWN_PORTS:
         flow.icmp_type, flow.icmp_code = row.icmp_type, row.icmp_code
-    flow.bucket, flow.next, flow.is_listed = packet.bucket, table.buckets[packet.bucket], True
+    flow.bucket, flow.next, flow.is_linked = packet.bucket, table.buckets[packet.bucket], True
     table.buckets[packet.bucket] = place
     return place
 
@@ -227,11 +219,11 @@ def _copy_ends(addresses: Row, ports: Row, to: Row) -> None:
 
 
 @inlined
-def _unlist(table: FlowSlots, place: int) -> None:
+def _unlink(table: FlowSlots, place: int) -> None:
     flow: Row = table.flows[place]
-    if not flow.is_listed:
+    if not flow.is_linked:
         return
-    flow.is_listed = False
+    flow.is_linked = False
     before = table.buckets[flow.bucket]
     if before == place:
         table.buckets[flow.bucket] = flow.next
@@ -257,7 +249,7 @@ def _retire_oldest(table: FlowSlots, keys: Rows, features: Rows) -> None:
     flow: Row = table.flows[ring.oldest]
     soon = min(ring.oldest + _LOOK_AHEAD, len(table.flows) - 1)
     prefetch(table.buckets, np.int64(table.flows[soon]["bucket"]))
-    _unlist(table, ring.oldest)
+    _unlink(table, ring.oldest)
     if len(keys):
         key: Row = keys[ring.retired]
         key.start = flow.start

@@ -11,10 +11,11 @@ from floodline.measure.flow_schema import FLAG_NAMES, FLOW_FAMILY, FLOW_FEATURES
 from floodline.tables.dialects.cic_names import COLUMNS, HEADER_2017
 from floodline.tables.dialects.dialect import IDENTIFIES, LABEL, CellReading, Dialect, Repair
 from floodline.tabular.header import key
+from floodline.traffic.record import TCP, UDP
 
 _SIDES = ("fwd", "bwd")
-_TCP, _UDP = 6, 17
-_IS_TCP = col("protocol") == _TCP
+
+_IS_TCP = col("protocol") == TCP
 
 # One list for all dialects, so that a model trained on one scores the others, and captures.
 _LEFT_OUT = {
@@ -65,9 +66,9 @@ _PROTOCOL = Repair(
     "The protocol is missing: a flow with a window is taken for TCP, and another with payload for UDP.",
     {
         "protocol": pl.when(col("fwd_first_window") >= 0)
-        .then(_TCP)
+        .then(TCP)
         .when(col("length_max") > 0)
-        .then(_UDP)
+        .then(UDP)
         .otherwise(0)
         .cast(pl.Float32)
     },
@@ -155,7 +156,7 @@ _LEGACY = Dialect(
     core=_NUMBERS,
     numbers=_NUMBERS,
     left_out=_LEFT_OUT,
-    stand_ins=(_PROTOCOL,),
+    fallbacks=(_PROTOCOL,),
     repairs=(_PADDING, _IMPOSSIBLE, _TOTALS, _LENGTHS),
     readings=(_FLAGS_2017, _FLAGS_2019, _FLAG_COUNTS),
     watched=("pps", "bytes_per_second"),
@@ -179,13 +180,15 @@ CIC_DIALECTS = (
         columns=COLUMNS,
         core=_NUMBERS,
         numbers=[name for name in FLOW_FEATURES if name != "cwr_count" and "subflow" not in name],
-        is_marked=_is_python,
+        has_signature=_is_python,
         left_out=dict.fromkeys(COLUMNS.values(), "repeats another column"),
     ),
-    replace(_V4, name="CICFlowMeter, corrected", is_marked=_any_of("fwd rst flags", "attempted category")),
-    replace(_V4, name="CICFlowMeter 4", is_marked=_any_of("total fwd packet", "cwr flag count")),
-    replace(_2019, name="CIC-DDoS2019", is_marked=_any_of("inbound", "simillarhttp")),
-    replace(_2019, name="CIC, cleaned release", is_marked=_any_of("fwd packets length total")),
-    replace(_LEGACY, name="CSE-CIC-IDS2018", is_marked=_any_of("tot fwd pkts", "pkt len max")),
+    replace(
+        _V4, name="CICFlowMeter, corrected", has_signature=_any_of("fwd rst flags", "attempted category")
+    ),
+    replace(_V4, name="CICFlowMeter 4", has_signature=_any_of("total fwd packet", "cwr flag count")),
+    replace(_2019, name="CIC-DDoS2019", has_signature=_any_of("inbound", "simillarhttp")),
+    replace(_2019, name="CIC, cleaned release", has_signature=_any_of("fwd packets length total")),
+    replace(_LEGACY, name="CSE-CIC-IDS2018", has_signature=_any_of("tot fwd pkts", "pkt len max")),
     replace(_LEGACY, bare_header=HEADER_2017),
 )

@@ -2,6 +2,7 @@
 
 from floodline.measure.flow_schema import FLAG_NAMES
 from floodline.tables.dialects.dialect import spellings
+from floodline.tabular.header import words
 
 _STATISTICS = ("mean", "std", "max", "min")
 
@@ -52,84 +53,16 @@ COLUMNS = spellings(
 )
 
 # The MachineLearningCVE files of CICIDS2017.
-HEADER_2017 = [
-    "destination_port",
-    "duration",
-    "fwd_packets",
-    "bwd_packets",
-    "fwd_bytes",
-    "bwd_bytes",
-    "fwd_length_max",
-    "fwd_length_min",
-    "fwd_length_mean",
-    "fwd_length_std",
-    "bwd_length_max",
-    "bwd_length_min",
-    "bwd_length_mean",
-    "bwd_length_std",
-    "bytes_per_second",
-    "pps",
-    "iat_mean",
-    "iat_std",
-    "iat_max",
-    "iat_min",
-    "fwd_iat_total",
-    "fwd_iat_mean",
-    "fwd_iat_std",
-    "fwd_iat_max",
-    "fwd_iat_min",
-    "bwd_iat_total",
-    "bwd_iat_mean",
-    "bwd_iat_std",
-    "bwd_iat_max",
-    "bwd_iat_min",
-    "fwd_psh_count",
-    "bwd_psh_count",
-    "fwd_urg_count",
-    "bwd_urg_count",
-    "fwd_header_bytes",
-    "bwd_header_bytes",
-    "fwd_pps",
-    "bwd_pps",
-    "length_min",
-    "length_max",
-    "length_mean",
-    "length_std",
-    "length_variance",
-    "fin_count",
-    "syn_count",
-    "rst_count",
-    "psh_count",
-    "ack_count",
-    "urg_count",
-    "cwr_count",
-    "ece_count",
-    "down_up_ratio",
-    "average_size",
-    "fwd_segment_mean",
-    "bwd_segment_mean",
-    "fwd_header_bytes",
-    "fwd_bulk_bytes",
-    "fwd_bulk_packets",
-    "fwd_bulk_rate",
-    "bwd_bulk_bytes",
-    "bwd_bulk_packets",
-    "bwd_bulk_rate",
-    "fwd_subflow_packets",
-    "fwd_subflow_bytes",
-    "bwd_subflow_packets",
-    "bwd_subflow_bytes",
-    "fwd_first_window",
-    "bwd_first_window",
-    "fwd_data_packets",
-    "fwd_header_min",
-    "active_mean",
-    "active_std",
-    "active_max",
-    "active_min",
-    "idle_mean",
-    "idle_std",
-    "idle_max",
-    "idle_min",
-    "label",
-]
+HEADER_2017 = words(
+    """destination_port duration fwd_packets bwd_packets fwd_bytes bwd_bytes fwd_length_max fwd_length_min
+    fwd_length_mean fwd_length_std bwd_length_max bwd_length_min bwd_length_mean bwd_length_std
+    bytes_per_second pps iat_mean iat_std iat_max iat_min fwd_iat_total fwd_iat_mean fwd_iat_std fwd_iat_max
+    fwd_iat_min bwd_iat_total bwd_iat_mean bwd_iat_std bwd_iat_max bwd_iat_min fwd_psh_count bwd_psh_count
+    fwd_urg_count bwd_urg_count fwd_header_bytes bwd_header_bytes fwd_pps bwd_pps length_min length_max
+    length_mean length_std length_variance fin_count syn_count rst_count psh_count ack_count urg_count
+    cwr_count ece_count down_up_ratio average_size fwd_segment_mean bwd_segment_mean fwd_header_bytes
+    fwd_bulk_bytes fwd_bulk_packets fwd_bulk_rate bwd_bulk_bytes bwd_bulk_packets bwd_bulk_rate
+    fwd_subflow_packets fwd_subflow_bytes bwd_subflow_packets bwd_subflow_bytes fwd_first_window
+    bwd_first_window fwd_data_packets fwd_header_min active_mean active_std active_max active_min idle_mean
+    idle_std idle_max idle_min label"""
+)

@@ -15,10 +15,6 @@ ADDRESSES, PORTS = ("source", "destination"), ("source_port", "destination_port"
 IDENTIFIES = "identifies the row or the test bed, not the kind of traffic"
 
 
-def words(text: str) -> tuple[str, ...]:
-    return tuple(text.split())
-
-
 def spellings(table: str) -> dict[str, str]:
     """From entries of `name: spelling, spelling`, each on a line or ended by a semicolon."""
     entries = ([*map(str.strip, re.split("[:,]", entry))] for entry in re.split("[;\n]", table))
@@ -34,7 +30,7 @@ class CellReading(NamedTuple):
     """One of several things that the same header may mean."""
 
     repair: Repair
-    is_absurd: pl.Expr  # true for a row that cannot be, were this reading right
+    is_impossible: pl.Expr  # true for a row that cannot be, were this reading right
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,11 +41,11 @@ class Dialect:
     core: Sequence[str]  # more than half of these must be there
     numbers: Sequence[str]  # the default features
     texts: Sequence[str] = ()
-    is_marked: Callable[[list[str]], bool] = lambda keys: True  # tells it from others of that core
+    has_signature: Callable[[list[str]], bool] = lambda keys: True  # tells it from others of that core
     left_out: Mapping[str, str] = field(default_factory=dict)
-    stand_ins: Sequence[Repair] = ()  # for files that lack those columns
+    fallbacks: Sequence[Repair] = ()  # for files that lack those columns
     repairs: Sequence[Repair] = ()
-    readings: Sequence[CellReading] = ()  # the least absurd is taken, or else the first
+    readings: Sequence[CellReading] = ()  # the one with the fewest impossible rows, or else the first
     watched: Sequence[str] = ()  # replaced by a repair, but read all the same to count infinities
     bare_header: Sequence[str] = ()  # of files that are published without one
     is_labelled_by_name: bool = False
@@ -58,4 +54,4 @@ class Dialect:
     def fits(self, names: Sequence[str]) -> bool:
         keys = [*map(key, names)]
         found = {self.columns.get(spelling) for spelling in keys}.intersection(self.core)
-        return 2 * len(found) > len(self.core) and self.is_marked(keys)
+        return 2 * len(found) > len(self.core) and self.has_signature(keys)

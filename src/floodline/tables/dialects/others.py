@@ -6,6 +6,7 @@ import polars as pl
 from polars import col
 
 from floodline.tables.dialects.dialect import IDENTIFIES, Dialect, Repair, spellings
+from floodline.tabular.header import words
 
 _TTL = "tells which machines of the test bed sent it, and so follows the label"
 
@@ -37,7 +38,7 @@ _UNSW = replace(
         | dict.fromkeys(("id", "ltime", "stcpb", "dtcpb"), IDENTIFIES),
     ),
     texts=("proto", "service", "state"),
-    stand_ins=(
+    fallbacks=(
         Repair(
             "The rate is worked out as in the official training and test files.",
             {
@@ -53,57 +54,13 @@ _UNSW = replace(
             {name: col(name).fill_null(0) for name in ("ct_flw_http_mthd", "is_ftp_login", "ct_ftp_cmd")},
         ),
     ),
-    bare_header=[
-        "source",
-        "source_port",
-        "destination",
-        "destination_port",
-        "proto",
-        "state",
-        "dur",
-        "sbytes",
-        "dbytes",
-        "sttl",
-        "dttl",
-        "sloss",
-        "dloss",
-        "service",
-        "sload",
-        "dload",
-        "spkts",
-        "dpkts",
-        "swin",
-        "dwin",
-        "stcpb",
-        "dtcpb",
-        "smean",
-        "dmean",
-        "trans_depth",
-        "response_body_len",
-        "sjit",
-        "djit",
-        "time",
-        "ltime",
-        "sinpkt",
-        "dinpkt",
-        "tcprtt",
-        "synack",
-        "ackdat",
-        "is_sm_ips_ports",
-        "ct_state_ttl",
-        "ct_flw_http_mthd",
-        "is_ftp_login",
-        "ct_ftp_cmd",
-        "ct_srv_src",
-        "ct_srv_dst",
-        "ct_dst_ltm",
-        "ct_src_ltm",
-        "ct_src_dport_ltm",
-        "ct_dst_sport_ltm",
-        "ct_dst_src_ltm",
-        "attack_kind",
-        "label",
-    ],
+    bare_header=words(
+        """source source_port destination destination_port proto state dur sbytes dbytes sttl dttl sloss dloss
+        service sload dload spkts dpkts swin dwin stcpb dtcpb smean dmean trans_depth response_body_len sjit
+        djit time ltime sinpkt dinpkt tcprtt synack ackdat is_sm_ips_ports ct_state_ttl ct_flw_http_mthd
+        is_ftp_login ct_ftp_cmd ct_srv_src ct_srv_dst ct_dst_ltm ct_src_ltm ct_src_dport_ltm ct_dst_sport_ltm
+        ct_dst_src_ltm attack_kind label"""
+    ),
 )
 
 _IOT_FEATURES = """protocol_type rate fin_flag_number syn_flag_number rst_flag_number psh_flag_number
@@ -159,7 +116,7 @@ _NF = replace(
 
 OTHER_DIALECTS = (
     _UNSW,
-    replace(_IOT_46, is_marked=lambda keys: "covariance" in keys, is_labelled_by_name=True),
+    replace(_IOT_46, has_signature=lambda keys: "covariance" in keys, is_labelled_by_name=True),
     replace(_IOT_39, is_labelled_by_name=True),
     _NF,
 )

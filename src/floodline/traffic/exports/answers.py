@@ -6,11 +6,11 @@ So what looks like a flood without its other direction waits a moment. It still 
 import numpy as np
 
 from floodline.traffic.record import ACK, FLOW_RECORD, GUESSED_LENGTH, SECOND, SYN, UDP, Rows, joined
-from floodline.traffic.services import AMPLIFIERS
+from floodline.traffic.services import IS_AMPLIFIER_PORT
 
 WAIT = SECOND
 
-_IS_AMPLIFIER_PORT = np.isin(np.arange(1 << 16), list(AMPLIFIERS))
+
 _HEAVY_PACKETS = 100
 
 
@@ -31,7 +31,7 @@ class WaitingAnswers:
     def _set_aside(self, flows: Rows) -> Rows:
         """Both directions of a heavy UDP flow look like floods, so one packet of each goes ahead."""
         is_unsampled, is_udp = flows["sampling"] == 1, flows["protocol"] == UDP
-        is_answer = (is_udp & _IS_AMPLIFIER_PORT[flows["source_port"]]) | (flows["tcp_flags"] == SYN | ACK)
+        is_answer = (is_udp & IS_AMPLIFIER_PORT[flows["source_port"]]) | (flows["tcp_flags"] == SYN | ACK)
         waits = is_unsampled & (is_answer | (is_udp & (flows["source_port"] == 0)))  # or later fragments
         is_heavy = is_unsampled & is_udp & ~waits & (flows["packets"] >= _HEAVY_PACKETS)
         if not (waits | is_heavy).any():

@@ -1,7 +1,7 @@
 """What a report adds to the earlier reports of its flow.
 
 Some exporters keep a flow's start from one report to the next, some count from that start, and a
-firewall repeats at a flow's teardown what its updates have told. All times here are milliseconds.
+firewall repeats at a flow's teardown what its updates have reported. All times here are milliseconds.
 """
 
 import numpy as np
@@ -25,7 +25,7 @@ _FORGOTTEN, _OVERDUE = 3_700_000, 330_000
 def added_span(
     earlier: Rows, values: NDArray[np.int64], template: Row, key: int, now: int, start: int, duration: int
 ) -> int:
-    """The span that the record in hand adds, or REPEATED. Running totals in `values` become increases.
+    """The span that the current record adds, or REPEATED. Running totals in `values` become increases.
 
     `start` is on the exporter's clock, or NO_START. `now` is the arrival.
     """
@@ -50,7 +50,7 @@ def added_span(
     step = silence if start == NO_START else duration - entry.duration
     if is_same and step >= _FLUSH_JITTER:
         span = step
-    elif is_same:  # a short timeout, or else a twin that the router tells apart by a field of its own
+    elif is_same:  # a short timeout, or else a second flow that differs only in a field that is not read
         span = max(step, int(entry.span * min(size / max(entry.size, 1), 1.0)), SHORTEST_TIMEOUT)
         span = min(span, duration)
     entry.span = step if is_same and step >= SHORTEST_TIMEOUT else span
@@ -61,7 +61,7 @@ def added_span(
 
 @inlined
 def _place_of(earlier: Rows, key: int, now: int) -> int:
-    """The flow's own place, or else that of the lightest rival: the heavy flows decide a rate."""
+    """The flow's own place, or else that of the smallest flow there: the heavy flows decide a rate."""
     first = key & (len(earlier) - EARLIER_WAYS)
     lightest, least = first, 1 << 62
     for place in range(first, first + EARLIER_WAYS):

@@ -3,25 +3,38 @@
 from floodline.compiled import inlined, kernel, prefetch, subroutine
 from floodline.traffic.addresses import IPV4_MARK
 from floodline.traffic.exports.elements import Role
-from floodline.traffic.exports.holding import IPFIX_HEADER, NETFLOW9_HEADER, hold
 from floodline.traffic.exports.rates import netflow5_rate
 from floodline.traffic.exports.records import read_records
-from floodline.traffic.exports.sequence import UNKNOWN, count_losses, greet
-from floodline.traffic.exports.sessions import choose_session, find_template, join_session
+from floodline.traffic.exports.sessions import (
+    UNCOUNTED,
+    choose_session,
+    count_losses,
+    find_template,
+    join_session,
+    note_arrival,
+)
 from floodline.traffic.exports.sflow import read_samples
 from floodline.traffic.exports.state import (
-    HOLD,
     IPFIX,
+    MAX_HOLD,
     NETFLOW5,
     NETFLOW5_RECORD,
     NETFLOW9,
     SFLOW,
     Count,
     DecoderState,
-    Sign,
+    Fault,
 )
-from floodline.traffic.exports.tables import enter_exporter, enter_stream, mixed, notice
-from floodline.traffic.exports.templates import FIRST_TEMPLATE, has, read_templates, states_rate
+from floodline.traffic.exports.tables import count_fault, enter_exporter, enter_stream, hash_pair
+from floodline.traffic.exports.templates import (
+    FIRST_TEMPLATE,
+    IPFIX_HEADER,
+    NETFLOW9_HEADER,
+    has,
+    hold,
+    read_templates,
+    states_rate,
+)
 from floodline.traffic.frames import FRAME_ROWS
 from floodline.traffic.record import Bytes, Row, Rows
 from floodline.traffic.wire import big16, big32, big64
@@ -43,10 +56,8 @@ def read_datagrams(state: DecoderState, data: Bytes, datagrams: Rows, flows: Row
             prefetch(state.claims, index)
     for index in range(len(datagrams)):
         datagram: Row = datagrams[index]
-        if (
-            min(len(flows) - run.flows, len(samples) - run.samples)
-            < datagram.length // SHORTEST_ROW + FRAME_ROWS
-        ):
+        room = min(len(flows) - run.flows, len(samples) - run.samples)
+        if room < datagram.length // SHORTEST_ROW + FRAME_ROWS:
             return index
         if not run.retrying:
             run.now = datagram.time
@@ -79,11 +90,11 @@ def _read_datagram(state: DecoderState, data: Bytes, at: int, end: int, flows: R
         return
     if not run.retrying:
         join_session(state, is_new)
-        greet(state)
+        note_arrival(state)
     records = 0
     if version == SFLOW:
         if not read_samples(state, data, body, stop, big32(data, body - 4, stop), samples):
-            notice(state, Count.MALFORMED_SAMPLE.value, Sign.MALFORMED.value)
+            count_fault(state, Count.MALFORMED_SAMPLE.value, Fault.MALFORMED.value)
     elif version == NETFLOW5:
         run.header_rate = netflow5_rate(state.streams[run.stream], data, body, stop)
         records = read_records(state, state.templates[-1], data, body, stop, flows, samples)
@@ -102,7 +113,7 @@ def _read_header(run: Row, data: Bytes, at: int, end: int) -> tuple[int, int, in
         address = 16 if family == _AGENT_IPV6 else 4 if family == _AGENT_IPV4 else 0
         at += 8 + address
         # Two senders may name the same agent, and an agent's parts each have their own numbering.
-        domain = mixed(big64(data, at - 8, end) ^ run.low, big32(data, at, end)) & 0xFFFFFFFF
+        domain = hash_pair(big64(data, at - 8, end) ^ run.low, big32(data, at, end)) & 0xFFFFFFFF
         _name_agent(run, data, at - address, address, end)
         body, sequence, run.uptime = at + 16, big32(data, at + 4, end), big32(data, at + 8, end)
         end = end if family <= _AGENT_IPV6 else at
@@ -136,18 +147,18 @@ def _name_agent(run: Row, data: Bytes, at: int, size: int, end: int) -> None:
 
 @inlined
 def _read_sets(state: DecoderState, data: Bytes, at: int, end: int, flows: Rows, samples: Rows) -> int:
-    """Returns how many data records they held, or UNKNOWN."""
+    """Returns how many data records they held, or UNCOUNTED."""
     run: Row = state.run[0]
     records, is_whole = 0, True
     template_set = 2 if run.version == IPFIX else 0  # the next number is for options templates
     while big32(data, at, end):  # some exporters pad the datagram with zeros
         number, stop = big16(data, at, end), at + big16(data, at + 2, end)
         if not at + 4 <= stop <= end:
-            notice(state, Count.MALFORMED_SET.value, Sign.MALFORMED.value)
-            return UNKNOWN
+            count_fault(state, Count.MALFORMED_SET.value, Fault.MALFORMED.value)
+            return UNCOUNTED
         if number in (template_set, template_set + 1):
             if not read_templates(state, data, at + 4, stop, number - template_set):
-                notice(state, Count.MALFORMED_TEMPLATE.value, Sign.MALFORMED.value)
+                count_fault(state, Count.MALFORMED_TEMPLATE.value, Fault.MALFORMED.value)
         elif number >= FIRST_TEMPLATE:
             slot = find_template(state, number)
             template: Row = state.templates[slot]
@@ -158,13 +169,13 @@ def _read_sets(state: DecoderState, data: Bytes, at: int, end: int, flows: Rows,
                 state.template_keys[slot]["used"] = run.time
                 if not template.is_options:
                     stream: Row = state.streams[run.stream]
-                    stream.data_turn = stream.last_turn
+                    stream.data_number = stream.last_number
                 records += read_records(state, template, data, at + 4, stop, flows, samples)
             else:
-                notice(state, Count.SETS_WITHOUT_TEMPLATE.value, Sign.NO_TEMPLATE.value)
+                count_fault(state, Count.SETS_WITHOUT_TEMPLATE.value, Fault.NO_TEMPLATE.value)
                 is_whole = False
         at = stop
-    return records if is_whole else UNKNOWN
+    return records if is_whole else UNCOUNTED
 
 
 @inlined
@@ -172,7 +183,7 @@ def _awaits_rate(state: DecoderState, template: Row) -> bool:
     """Whether a new exporter has shown that it samples, and has yet to say at what rate."""
     run: Row = state.run[0]
     exporter: Row = state.exporters[run.exporter]
-    if exporter.given_rate or exporter.rate_kinds or run.now >= exporter.first + HOLD:
+    if exporter.given_rate or exporter.rate_kinds or run.now >= exporter.first + MAX_HOLD:
         return False
     is_promised = exporter.promises_rate != 0 or has(template, Role.SAMPLER.value)
     return is_promised and not template.is_options and not states_rate(template)

@@ -9,23 +9,25 @@ import numpy as np
 
 from floodline.errors import InputError
 from floodline.health import Health
+from floodline.traffic import record
 from floodline.traffic.exports.datagrams import SHORTEST_ROW, read_datagrams
 from floodline.traffic.exports.elements import NETFLOW5_FIELDS
 from floodline.traffic.exports.saving import from_json, signed_halves, to_json
-from floodline.traffic.exports.state import DATAGRAM, GIVEN_RATE, HOLD, MAX_RATE, NEVER, Count, new_state
+from floodline.traffic.exports.state import DATAGRAM, GIVEN_RATE, MAX_HOLD, NEVER, Count, new_state
 from floodline.traffic.exports.tables import forget_idle
 from floodline.traffic.exports.templates import lay_out_netflow5
 from floodline.traffic.exports.troubles import RECENT, exporter_of, troubles_of
 from floodline.traffic.frames import FRAME_ROWS
-from floodline.traffic.record import FLOW_RECORD, RECORD, SECOND, Batch, Bytes, Port, Rows, copy_of, joined
+from floodline.traffic.record import SECOND, Batch, Bytes, Port, Rows, copy_of, joined
 
 log = logging.getLogger(__name__)
 
 NO_DATA = np.frombuffer(b"", np.uint8)
 NO_DATAGRAMS = np.zeros(0, DATAGRAM)
 
-_USUAL_RECORD = 40  # bytes. Shorter ones only take another turn
+_USUAL_RECORD = 40  # bytes. Shorter ones only need another call
 _IDLE, _SWEEP_PAUSE = 3600 * SECOND, 60 * SECOND
+_TOO_MANY_EXPORTERS = "There are more exporters than there is room for, and new ones are ignored"
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,8 +50,8 @@ class ExportDecoder:
         lay_out_netflow5(self._state, np.frombuffer(np.array(NETFLOW5_FIELDS, ">u2").tobytes(), np.uint8))
 
     def set_sampling(self, sampling: Mapping[str, int], default_sampling: int) -> None:
-        if not all(1 <= rate <= MAX_RATE for rate in (*sampling.values(), default_sampling)):
-            raise InputError(f"a sampling rate must be from 1 to {MAX_RATE:,}")
+        if not all(1 <= rate <= record.MAX_SAMPLING for rate in (*sampling.values(), default_sampling)):
+            raise InputError(f"a sampling rate must be from 1 to {record.MAX_SAMPLING:,}")
         try:
             given = [(*signed_halves(address), rate) for address, rate in sampling.items()]
         except ValueError as error:
@@ -80,9 +82,9 @@ class ExportDecoder:
         return self._gathered(data, parts)
 
     def finish(self) -> Decoded:
-        """At the end of a file: what still waits. From here on, `health` tells of the whole file."""
+        """At the end of a file: what still waits. From here on, `health` covers the whole file."""
         parts: list[tuple[Rows, Rows]] = []
-        self._retry(NEVER + HOLD, self._now, parts)
+        self._retry(NEVER + MAX_HOLD, self._now, parts)
         self._has_finished = True
         return self._gathered(NO_DATA, parts)
 
@@ -90,7 +92,7 @@ class ExportDecoder:
         lengths = datagrams["length"]
         room = int(lengths.sum()) // _USUAL_RECORD + int(lengths.max(initial=0)) // SHORTEST_ROW + FRAME_ROWS
         while True:
-            flows, samples = np.empty(room, FLOW_RECORD), np.empty(room, RECORD)
+            flows, samples = np.empty(room, record.FLOW_RECORD), np.empty(room, record.RECORD)
             datagrams = datagrams[read_datagrams(self._state, data, datagrams, flows, samples) :]
             flows, samples = flows[: self._run["flows"]], samples[: self._run["samples"]]
             if not len(datagrams):
@@ -111,7 +113,7 @@ class ExportDecoder:
         run["retrying"] = 0
         for flows, samples in parts[first:]:
             # What gathered over the wait must not count as one moment's traffic.
-            waits = (now - flows["arrival"]).clip(0, HOLD)
+            waits = (now - flows["arrival"]).clip(0, MAX_HOLD)
             flows["duration"] = np.maximum(flows["duration"], waits.max(initial=0))
             flows["age"] += waits
             flows["arrival"] = now
@@ -134,10 +136,10 @@ class ExportDecoder:
         return Decoded(Batch(samples, data), flows)
 
     def exporters(self) -> list[str]:
-        """The addresses of those that it has heard, and of their relays."""
-        heard = self._state.exporters["last"] > 0
-        senders = self._state.exporters[heard][["sender_high", "sender_low"]].tolist()
-        keys = [*self._state.exporter_keys[heard], *({"high": high, "low": low} for high, low in senders)]
+        """The addresses of those that have sent datagrams, and of their relays."""
+        is_seen = self._state.exporters["last"] > 0
+        senders = self._state.exporters[is_seen][["sender_high", "sender_low"]].tolist()
+        keys = [*self._state.exporter_keys[is_seen], *({"high": high, "low": low} for high, low in senders)]
         return list(dict.fromkeys(map(exporter_of, keys)))
 
     def counts(self) -> dict[str, int]:
@@ -147,9 +149,7 @@ class ExportDecoder:
         since = 0 if self._has_finished else max(self._now - RECENT, 0)
         troubles = troubles_of(self._state, self._now, since)
         if self._refused_at > since and not any(key.startswith("over-limit") for key in troubles):
-            troubles["over-limit"] = (
-                "There are more exporters than there is room for, and new ones are ignored"
-            )
+            troubles["over-limit"] = _TOO_MANY_EXPORTERS
         return Health(self.counts(), troubles)
 
     def saved(self) -> bytes:

@@ -1,12 +1,13 @@
 """Captures of export datagrams. Each arrives when it was captured."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 
 import numpy as np
 
 from floodline.errors import InputError, raise_together
+from floodline.read_ahead import Progress
 from floodline.traffic.captures import read_captures
 from floodline.traffic.exports.answers import WaitingAnswers
 from floodline.traffic.exports.decoder import Decoded, ExportDecoder
@@ -21,7 +22,7 @@ def read_exports(
     paths: Sequence[str | os.PathLike[str]],
     summary: InputSummary,
     decoder: ExportDecoder,
-    progress: Callable[[int, int | None], None] | None = None,
+    progress: Progress | None = None,
 ) -> Iterator[Decoded]:
     """`summary.records` counts flow records and packet samples. `decoder.health()` then has the notices.
 
@@ -48,7 +49,7 @@ def read_exports(
     yield counted(decoder.finish(), NEVER)
     counts = {name: count - before[name] for name, count in decoder.counts().items()}
     for name, reason in _REASONS.items():
-        _skip(summary, reason, counts[name])
+        summary.skip(reason, counts[name])
     if repeats := counts["duplicate_records"]:
         summary.records += repeats
         summary.notices.append(f"{repeats:,} records repeat traffic that another reports, and were left out")
@@ -65,19 +66,12 @@ def _datagrams_of(batch: Batch, summary: InputSummary) -> Rows:
     is_udp = is_packet & (rows["protocol"] == UDP)
     is_single = is_udp & (rows["fragment"] == UNFRAGMENTED)
     is_whole = is_single & (rows["captured"] == rows["ip_length"])
-    _skip(summary, "not-udp", int((is_packet & ~is_udp).sum()))
-    _skip(summary, "fragment", int((is_udp & ~is_single).sum()))
-    _skip(summary, "cut-short", int((is_single & ~is_whole).sum()))
+    summary.skip("not-udp", int((is_packet & ~is_udp).sum()))
+    summary.skip("fragment", int((is_udp & ~is_single).sum()))
+    summary.skip("cut-short", int((is_single & ~is_whole).sum()))
     rows = rows[is_whole]
     datagrams = np.empty(len(rows), DATAGRAM)
-    datagrams["time"] = rows["time"]
-    datagrams["high"] = rows["source_high"]
-    datagrams["low"] = rows["source_low"]
+    datagrams[["time", "high", "low"]] = rows[["time", "source_high", "source_low"]]
     datagrams["offset"], datagrams["length"] = rows["offset"] + rows["payload_start"], rows["payload_length"]
     datagrams["ports"] = rows["source_port"].astype(np.int64) << 16 | rows["destination_port"]
     return datagrams
-
-
-def _skip(summary: InputSummary, reason: str, count: int) -> None:
-    if count:
-        summary.skipped[reason] = summary.skipped.get(reason, 0) + count

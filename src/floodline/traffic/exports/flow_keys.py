@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from floodline.compiled import inlined, subroutine
+from floodline.traffic import services
 from floodline.traffic.addresses import IPV4_MARK
 from floodline.traffic.exports.elements import INNER, Role
 from floodline.traffic.exports.templates import has
@@ -20,14 +21,11 @@ from floodline.traffic.record import (
     UNFRAGMENTED,
     Row,
 )
+from floodline.traffic.services import DATAGRAM_HEADER, IP_IN_IP, IPV4_HEADER, IPV6_HEADER
 
 FieldValues = NDArray[np.int64]
 
-IPV4_HEADER, IPV6_HEADER = 20, 40
-
-_IPV4_IN_IP, _IPV6_IN_IP = 4, 41
-_GRE_HEADER, _UDP_HEADER = 4, 8
-_ECHO, _ECHO_REPLY, _ECHO6, _ECHO6_REPLY = 8, 0, 128, 129
+_GRE_HEADER = 4
 _PRIVATE = ((0x0A000000, 8), (0xAC100000, 12), (0xC0A80000, 16), (0x64400000, 10))  # RFC 1918 and RFC 6598
 
 
@@ -44,7 +42,7 @@ def open_tunnel(values: FieldValues, template: Row) -> tuple[int, bool]:
         _take_inner(values, template, Role.SOURCE_IPV4.value, Role.PROTOCOL.value)
     elif has_both and values[Role.INNER_PROTOCOL.value]:
         is_later = (template.run[ipv4], template.offset[ipv4]) > (template.run[ipv6], template.offset[ipv6])
-        is_inner_ipv4 = protocol == _IPV4_IN_IP or (protocol != _IPV6_IN_IP and is_later)
+        is_inner_ipv4 = protocol == services.IPV4_IN_IP or (protocol != services.IPV6_IN_IP and is_later)
         is_outer_ipv4 = not is_inner_ipv4
     else:
         return 0, True
@@ -52,8 +50,8 @@ def open_tunnel(values: FieldValues, template: Row) -> tuple[int, bool]:
     values[Role.TTL.value] = 0
     if not is_inner_ipv4:
         values[Role.SOURCE_IPV4.value] = values[ipv4] = 0
-    between = _GRE_HEADER if protocol == GRE else _UDP_HEADER if protocol == UDP else 0
-    return (IPV4_HEADER if is_outer_ipv4 else IPV6_HEADER) + between, protocol in (_IPV4_IN_IP, _IPV6_IN_IP)
+    between = _GRE_HEADER if protocol == GRE else DATAGRAM_HEADER if protocol == UDP else 0
+    return (IPV4_HEADER if is_outer_ipv4 else IPV6_HEADER) + between, protocol in IP_IN_IP
 
 
 @inlined
@@ -145,11 +143,12 @@ def _is_private(address: int) -> bool:
 
 
 @subroutine
-def turn_round(flow: Row, flags: int) -> None:
+def reverse_flow(flow: Row, flags: int) -> None:
     flow.source_high, flow.destination_high = flow.destination_high, flow.source_high
     flow.source_low, flow.destination_low = flow.destination_low, flow.source_low
     flow.source_port, flow.destination_port = flow.destination_port, flow.source_port
     flow.ttl, flow.tcp_flags = 0, flags if flow.protocol == TCP else 0
     flow.known = flow.known & KNOWN_PORTS | (KNOWN_FLAGS if flow.tcp_flags else 0)
-    if flow.icmp_type == (_ECHO6 if flow.protocol == ICMPV6 else _ECHO):
-        flow.icmp_type = _ECHO6_REPLY if flow.protocol == ICMPV6 else _ECHO_REPLY
+    request, reply = services.ECHOES_V6 if flow.protocol == ICMPV6 else services.ECHOES
+    if flow.icmp_type == request:
+        flow.icmp_type = reply

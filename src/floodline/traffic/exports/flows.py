@@ -1,18 +1,19 @@
-"""The data record in hand, as one flow record for each direction that it counts."""
+"""The current data record, as one flow record for each direction that it counts."""
 
 from floodline.compiled import inlined
+from floodline.traffic import services
 from floodline.traffic.exports.admission import EGRESS, HAIRPIN, INGRESS, accept_record, record_hash
 from floodline.traffic.exports.continuation import REPEATED, SHORTEST_TIMEOUT, added_span
 from floodline.traffic.exports.elements import FLOW_DELETED, FLOW_DENIED, FLOW_UPDATED, Counting, Role
-from floodline.traffic.exports.flow_keys import IPV4_HEADER, IPV6_HEADER, open_tunnel, read_key, turn_round
+from floodline.traffic.exports.flow_keys import open_tunnel, read_key, reverse_flow
 from floodline.traffic.exports.rates import rate_to_use
-from floodline.traffic.exports.state import Count, DecoderState, Sign
-from floodline.traffic.exports.tables import mixed, notice
+from floodline.traffic.exports.state import Count, DecoderState, Fault
+from floodline.traffic.exports.tables import count_fault, hash_pair
 from floodline.traffic.exports.templates import counting_of, has
 from floodline.traffic.exports.times import times_of
 from floodline.traffic.record import GUESSED_LENGTH, ICMP, ICMPV6, MILLISECOND, TCP, UDP, Row, Rows
+from floodline.traffic.services import DATAGRAM_HEADER, ETHERNET_HEADER, IPV4_HEADER, IPV6_HEADER, TCP_HEADER
 
-_FULL_PACKET, _ETHERNET_HEADER, _TCP_HEADER, _DATAGRAM_HEADER = 1500, 14, 20, 8
 _MOST_PACKETS, _MOST_BYTES = 1 << 38, 1 << 50
 
 
@@ -32,7 +33,7 @@ def read_flow(state: DecoderState, template: Row, stated: int, flows: Rows) -> N
     all_packets = values[Role.PACKETS.value] | values[Role.REVERSE_PACKETS.value]
     all_bytes = values[Role.BYTES.value] | values[Role.REVERSE_BYTES.value]
     if not (0 <= all_packets < _MOST_PACKETS and 0 <= all_bytes < _MOST_BYTES):
-        notice(state, Count.MALFORMED_RECORD.value, Sign.MALFORMED.value)
+        count_fault(state, Count.MALFORMED_RECORD.value, Fault.MALFORMED.value)
         return
     counting = counting_of(template, Role.BYTES.value)
     # A flow that was denied, or that ended with no payload, still had its first packet.
@@ -54,20 +55,19 @@ def read_flow(state: DecoderState, template: Row, stated: int, flows: Rows) -> N
     start, duration, age, least = times_of(state, template, is_bare or all_packets == 1)
     if duration >= SHORTEST_TIMEOUT or event in (FLOW_UPDATED, FLOW_DELETED):
         reporter = run.stream << 35 | (interface & 0xFFFFFFFF) << 2 | side
-        key = mixed(record_hash(flow) ^ (flow.icmp_type << 8 | flow.icmp_code), reporter)
+        key = hash_pair(record_hash(flow) ^ (flow.icmp_type << 8 | flow.icmp_code), reporter)
         duration = added_span(state.earlier, values, template, key, run.time // MILLISECOND, start, duration)
         if duration == REPEATED:
             state.counts[Count.REPEATED_TEARDOWNS.value] += 1
             return
     rate = rate_to_use(state, stated)
     packets, size = values[Role.PACKETS.value] + is_bare, values[Role.BYTES.value]
-    for is_reverse in range(
-        2 if values[Role.REVERSE_PACKETS.value] | values[Role.REVERSE_BYTES.value] else 1
-    ):
+    has_reverse = values[Role.REVERSE_PACKETS.value] | values[Role.REVERSE_BYTES.value]
+    for is_reverse in range(2 if has_reverse else 1):
         if is_reverse:
             flows[run.flows] = flow
             flow = flows[run.flows]
-            turn_round(flow, values[Role.REVERSE_FLAGS.value] & 0xFF)
+            reverse_flow(flow, values[Role.REVERSE_FLAGS.value] & 0xFF)
             packets, size = values[Role.REVERSE_PACKETS.value], values[Role.REVERSE_BYTES.value]
             interface, side = values[Role.OUTPUT.value], INGRESS
         if not packets | size:
@@ -90,12 +90,12 @@ def _set_counts(flow: Row, packets: int, size: int, counting: int, around: int) 
     headers = IPV6_HEADER if flow.destination_high else IPV4_HEADER
     if not flow.fragment:
         is_datagram = flow.protocol in (UDP, ICMP, ICMPV6)
-        headers += _TCP_HEADER if flow.protocol == TCP else _DATAGRAM_HEADER if is_datagram else 0
-    missing = -around - (_ETHERNET_HEADER if counting == Counting.FRAMES.value else 0)
+        headers += TCP_HEADER if flow.protocol == TCP else DATAGRAM_HEADER if is_datagram else 0
+    missing = -around - (ETHERNET_HEADER if counting == Counting.FRAMES.value else 0)
     if counting == Counting.PAYLOAD.value or not size:
         missing = headers
         flow.known |= GUESSED_LENGTH if flow.protocol == TCP or counting != Counting.PAYLOAD.value else 0
     if not packets:  # some firewalls count bytes alone. The fewest packets that hold them raise no alarm
-        packets = -(-size // (_FULL_PACKET - missing))
+        packets = -(-size // (services.ETHERNET_MTU - missing))
         flow.known |= GUESSED_LENGTH
     flow.packets, flow.bytes = packets, max(size + packets * missing, 0)

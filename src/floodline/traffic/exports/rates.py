@@ -2,11 +2,10 @@
 
 from floodline.compiled import inlined, subroutine
 from floodline.traffic.exports.elements import Role
-from floodline.traffic.exports.holding import note_learning
-from floodline.traffic.exports.state import MAX_RATE, NETFLOW5_RECORD, RATES, Count, DecoderState, Sign
-from floodline.traffic.exports.tables import find, notice, place, show
-from floodline.traffic.exports.templates import has
-from floodline.traffic.record import ACK, FIN, SYN, TCP, Bytes, Row
+from floodline.traffic.exports.state import NETFLOW5_RECORD, RATES, Count, DecoderState, Fault
+from floodline.traffic.exports.tables import count_fault, find, note_fault, place
+from floodline.traffic.exports.templates import has, note_learning
+from floodline.traffic.record import ACK, FIN, MAX_SAMPLING, SYN, TCP, Bytes, Row
 from floodline.traffic.wire import big16, big32, byte
 
 # What a rate was stated for, narrowest first. LATEST is the last stated, whatever for.
@@ -19,17 +18,17 @@ _PACKETS_AT, _FLAGS_AT, _PROTOCOL_AT = 16, 37, 38  # in a NetFlow v5 record
 
 @inlined
 def stated_rate(state: DecoderState, template: Row) -> int:
-    """The rate in the record in hand, or 0."""
+    """The rate in the current record, or 0."""
     values = state.values
     rate, taken = values[Role.RATE.value], values[Role.TAKEN.value]
-    if MAX_RATE <= rate < 1 << 32 and not rate & 0xFFFF:  # RouterOS 6 sends the low byte first
+    if MAX_SAMPLING <= rate < 1 << 32 and not rate & 0xFFFF:  # RouterOS 6 sends the low byte first
         rate = rate >> 24 | (rate >> 8 & 0xFF00)
-        show(state, Sign.SWAPPED_RATE.value)
+        note_fault(state, Fault.SWAPPED_RATE.value)
     if not rate and taken > 0:
         population, passed = values[Role.POPULATION.value], values[Role.PASSED.value]
         is_alone = not population and not has(template, Role.PASSED.value)  # then it is meant as the rate
         rate = taken if is_alone else ((population or taken + passed) + taken // 2) // taken
-    return int(rate) if 0 < rate <= MAX_RATE else 0
+    return int(rate) if 0 < rate <= MAX_SAMPLING else 0
 
 
 @subroutine
@@ -64,10 +63,10 @@ def learn_options(state: DecoderState, template: Row) -> None:
     elif state.values[Role.INPUT.value]:
         kind, number = _INTERFACE, state.values[Role.INPUT.value]
     # Some routers state their rates in one domain and use them in others.
-    for turn in range(4):
-        if turn == 2:
+    for step in range(4):
+        if step == 2:
             kind, number = LATEST, 0
-        slot = place(state, state.rates, RATES, kind << KIND_SHIFT | (run.scope if turn & 1 else 0), number)
+        slot = place(state, state.rates, RATES, kind << KIND_SHIFT | (run.scope if step & 1 else 0), number)
         if slot >= 0:
             key: Row = state.rates[slot]
             if not key.value:
@@ -82,9 +81,8 @@ def learned_rate(state: DecoderState, sampler: int, interface: int) -> int:
     exporter: Row = state.exporters[run.exporter]
     for kind in range(LATEST + 1):
         # Another sampler's rate says nothing of this one's.
-        if not exporter.rate_kinds & 1 << kind or (
-            kind == LATEST and sampler and exporter.rate_kinds & 1 << SAMPLER
-        ):
+        is_of_another = kind == LATEST and sampler != 0 and exporter.rate_kinds & 1 << SAMPLER != 0
+        if is_of_another or not exporter.rate_kinds & 1 << kind:
             continue
         number = sampler if kind == SAMPLER else interface if kind == _INTERFACE else 0
         for scope in (run.scope, 0):
@@ -103,7 +101,7 @@ def rate_to_use(state: DecoderState, stated: int) -> int:
     exporter: Row = state.exporters[run.exporter]
     if exporter.given_rate:
         return int(exporter.given_rate)
-    if 0 < stated <= MAX_RATE:
+    if 0 < stated <= MAX_SAMPLING:
         return stated
-    notice(state, Count.RECORDS_WITHOUT_RATE.value, Sign.NO_RATE.value)
+    count_fault(state, Count.RECORDS_WITHOUT_RATE.value, Fault.NO_RATE.value)
     return int(run.default_rate)

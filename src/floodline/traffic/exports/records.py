@@ -6,11 +6,11 @@ from floodline.compiled import inlined, subroutine
 from floodline.traffic.exports.elements import IP_SECTION, ROLES, Role
 from floodline.traffic.exports.flows import observed_direction, read_flow
 from floodline.traffic.exports.rates import learn_options, learned_rate, stated_rate
-from floodline.traffic.exports.samples import LINK_RAW, decode_sample, keep_sample
-from floodline.traffic.exports.state import Count, DecoderState, Sign
-from floodline.traffic.exports.tables import notice
+from floodline.traffic.exports.sflow import decode_sample, keep_sample
+from floodline.traffic.exports.state import Count, DecoderState, Fault
+from floodline.traffic.exports.tables import count_fault
 from floodline.traffic.exports.templates import VARIABLE, has
-from floodline.traffic.links import LINK_ETHERNET
+from floodline.traffic.links import LINK_ETHERNET, LINK_RAW
 from floodline.traffic.record import Bytes, Row, Rows
 from floodline.traffic.wire import big16, big64, byte
 
@@ -37,14 +37,13 @@ def read_records(
         starts[template.variables] = at
         at += template.runs[template.variables]
         if at > end:
-            notice(state, Count.MALFORMED_RECORD.value, Sign.MALFORMED.value)
+            count_fault(state, Count.MALFORMED_RECORD.value, Fault.MALFORMED.value)
             break
         records += 1
         for index in range(template.numbers):
             role = template.roles[index]
-            values[role] = _number(
-                data, starts[template.run[role]] + template.offset[role], template.size[role]
-            )
+            field_at = starts[template.run[role]] + template.offset[role]
+            values[role] = _number(data, field_at, template.size[role])
         if template.is_options:
             learn_options(state, template)
             continue

@@ -11,7 +11,6 @@ from floodline.traffic.exports.elements import INNER, ROLE_OF, Role
 from floodline.traffic.exports.rates import KIND_SHIFT, LATEST
 from floodline.traffic.exports.state import (
     LIVE,
-    MAX_RATE,
     MAX_SESSIONS,
     MAX_VARIABLE_FIELDS,
     RATES,
@@ -23,9 +22,12 @@ from floodline.traffic.exports.state import (
 from floodline.traffic.exports.tables import place_saved
 from floodline.traffic.exports.templates import VARIABLE
 from floodline.traffic.exports.troubles import RECENT, exporter_of
-from floodline.traffic.record import Row, Rows
+from floodline.traffic.record import MAX_SAMPLING, Row, Rows
 
 _VERSION = 1
+# The least and most bytes of the fields that are not plain numbers
+_SIZES: dict[int, tuple[int, int]] = dict.fromkeys(range(Role.SOURCE_HIGH, Role.DESTINATION_LOW + 1), (8, 8))
+_SIZES |= {Role.SOURCE_IPV4: (4, 4), Role.DESTINATION_IPV4: (4, 4), Role.FRAME: (1, VARIABLE)}
 
 
 def signed_halves(address: str) -> list[int]:
@@ -64,9 +66,8 @@ def _key_document(key: Row) -> dict[str, Any]:
 
 
 def _template_document(template: Row) -> dict[str, Any]:
-    fields = zip(
-        Role, *(template[name].tolist() for name in ("element", "run", "offset", "size")), strict=True
-    )
+    columns = (template[name].tolist() for name in ("element", "run", "offset", "size"))
+    fields = zip(Role, *columns, strict=True)
     return {
         "options": bool(template["is_options"]),
         "runs": template["runs"][: template["variables"] + 1].tolist(),
@@ -84,7 +85,7 @@ def from_json(state: DecoderState, saved: bytes) -> None:
         rates = [(_key(saved), int(saved["rate"])) for saved in document["rates"]]
     except (LookupError, TypeError, AttributeError, OverflowError, RecursionError) as error:
         raise ValueError(f"damaged: {error!r}") from error
-    if not all(0 < rate <= MAX_RATE and 0 <= key[2] >> KIND_SHIFT <= LATEST for key, rate in rates):
+    if not all(0 < rate <= MAX_SAMPLING and 0 <= key[2] >> KIND_SHIFT <= LATEST for key, rate in rates):
         raise ValueError("a sampling rate is impossible")
     for key, template in templates:
         if (slot := _place(state, state.template_keys, TEMPLATES, key)) >= 0:
@@ -117,11 +118,7 @@ def _template(document: dict[str, Any]) -> Row:
             fits = run < len(runs) - 1 and offset == runs[run]
         else:
             outer = role - INNER if Role.INNER_SOURCE_IPV4 <= role <= Role.INNER_FLAGS else role
-            is_ipv4 = outer in (Role.SOURCE_IPV4, Role.DESTINATION_IPV4)
-            is_half = Role.SOURCE_HIGH <= outer <= Role.DESTINATION_LOW
-            least, most = (
-                (4, 4) if is_ipv4 else (8, 8) if is_half else (1, VARIABLE if role == Role.FRAME else 8)
-            )
+            least, most = _SIZES.get(outer, (1, 8))
             fits = least <= size <= most and offset + size <= runs[run]
         if not fits or element < 0 or not ROLE_OF[element]:
             raise ValueError(f"a template's field {name} is impossible")

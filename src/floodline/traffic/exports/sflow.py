@@ -1,25 +1,19 @@
-"""The samples of an sFlow version 5 datagram (sflow.org/sflow_version_5.txt)."""
+"""The samples of an sFlow version 5 datagram (sflow.org/sflow_version_5.txt).
+
+IPFIX's packet reports also go through `decode_sample` and `keep_sample`.
+"""
 
 from floodline.compiled import inlined, subroutine
+from floodline.traffic import record
 from floodline.traffic.addresses import IPV4_MARK
-from floodline.traffic.exports.admission import EGRESS, INGRESS, NO_INTERFACE
-from floodline.traffic.exports.samples import LINK_RAW, decode_sample, keep_sample
-from floodline.traffic.exports.state import MAX_RATE, Count, DecoderState, Sign
-from floodline.traffic.exports.tables import mixed, show
+from floodline.traffic.exports.admission import AS_SAMPLE, EGRESS, INGRESS, NO_INTERFACE, accept_record
+from floodline.traffic.exports.rates import rate_to_use
+from floodline.traffic.exports.state import Count, DecoderState, Fault
+from floodline.traffic.exports.tables import hash_pair, note_fault
 from floodline.traffic.exports.times import wrapped
-from floodline.traffic.links import LINK_ETHERNET
-from floodline.traffic.record import (
-    ICMP,
-    ICMPV6,
-    KNOWN_FLAGS,
-    KNOWN_PORTS,
-    SECOND,
-    TCP,
-    UDP,
-    Bytes,
-    Row,
-    Rows,
-)
+from floodline.traffic.frames import decode_frame
+from floodline.traffic.links import LINK_ETHERNET, LINK_RAW
+from floodline.traffic.record import SECOND, Bytes, Row, Rows
 from floodline.traffic.wire import big32, big64
 
 _FLOW_SAMPLE, _EXPANDED_FLOW_SAMPLE = 1, 3
@@ -34,15 +28,15 @@ _REORDERED, _MOST_DROPS, _POOL_NOISE, _SHARED_BY = 64, 100_000, 16, 8  # samples
 @subroutine
 def read_samples(state: DecoderState, data: Bytes, at: int, end: int, count: int, samples: Rows) -> bool:
     """False if one is malformed. Counter samples and unknown kinds are passed over by their length."""
-    is_sound = True
+    is_valid = True
     for _ in range(count):
         kind, stop = big32(data, at, end), at + 8 + big32(data, at + 4, end)
         if stop > end:
             return False
         if kind in (_FLOW_SAMPLE, _EXPANDED_FLOW_SAMPLE):
-            is_sound &= _read_flow_sample(state, data, at + 8, stop, kind == _EXPANDED_FLOW_SAMPLE, samples)
+            is_valid &= _read_flow_sample(state, data, at + 8, stop, kind == _EXPANDED_FLOW_SAMPLE, samples)
         at = stop
-    return is_sound
+    return is_valid
 
 
 @inlined
@@ -82,9 +76,8 @@ def _read_flow_sample(
         rows = 1
     side = EGRESS if source != 0 and source == output and source != interface else INGRESS
     dropped = _share_of_drops(state, source, sequence, rate, counters >> 32, counters)
-    keep_sample(
-        state, samples, rows, rate, interface if 0 < interface < _INTERNAL else NO_INTERFACE, side, dropped
-    )
+    interface = interface if 0 < interface < _INTERNAL else NO_INTERFACE
+    keep_sample(state, samples, rows, rate, interface, side, dropped)
     return True
 
 
@@ -95,13 +88,13 @@ def _share_of_drops(state: DecoderState, source: int, sequence: int, rate: int, 
     Some agents share one count of drops among their sources, so the source's pool must bear them out.
     """
     run: Row = state.run[0]
-    key = mixed(mixed(run.stream, source), 0)
+    key = hash_pair(hash_pair(run.stream, source), 0)
     last: Row = state.samplers[key & (len(state.samplers) - 1)]
     samples, new_drops = wrapped(sequence - last.sequence), wrapped(drops - last.drops)
     is_known = last.key == key and run.time < last.time + _DROPS_ARE_RECENT
     if is_known and -_REORDERED <= samples <= 0:
         return 0
-    if is_known and samples > 0 and new_drops >= 0 and rate <= MAX_RATE:
+    if is_known and samples > 0 and new_drops >= 0 and rate <= record.MAX_SAMPLING:
         dropped, passed = int(min(new_drops / samples, _MOST_DROPS) * rate), (pool - last.pool) & 0xFFFFFFFF
         is_measured = passed not in (0, samples * rate)  # else the agent keeps no pool, or works it out
         last.dropped += dropped
@@ -114,7 +107,7 @@ def _share_of_drops(state: DecoderState, source: int, sequence: int, rate: int, 
     share = last.dropped // _SHARED_BY
     if not share:
         return 0
-    show(state, Sign.AGENT_DROPS.value)
+    note_fault(state, Fault.AGENT_DROPS.value)
     last.dropped -= share
     share = max(min(share, last.unsampled), 0)
     last.unsampled -= share
@@ -135,12 +128,44 @@ def _read_fields(state: DecoderState, data: Bytes, at: int, end: int, is_ipv6: b
         row.source_low = IPV4_MARK << 32 | big32(data, at + 8, end)
         row.destination_low = IPV4_MARK << 32 | big32(data, at + 12, end)
     at += 40 if is_ipv6 else 16
-    if row.protocol in (TCP, UDP):
+    if row.protocol in (record.TCP, record.UDP):
         row.source_port, row.destination_port = big32(data, at, end), big32(data, at + 4, end)
-        row.known = KNOWN_PORTS
-    elif row.protocol in (ICMP, ICMPV6):  # agents put the type and code in the ports' place
+        row.known = record.KNOWN_PORTS
+    elif row.protocol in (record.ICMP, record.ICMPV6):  # agents put the type and code in the ports' place
         row.icmp_type, row.icmp_code = big32(data, at, end), big32(data, at + 4, end)
-        row.known = KNOWN_PORTS
-    if row.protocol == TCP:
+        row.known = record.KNOWN_PORTS
+    if row.protocol == record.TCP:
         row.tcp_flags = big32(data, at + 8, end)
-        row.known |= KNOWN_FLAGS
+        row.known |= record.KNOWN_FLAGS
+
+
+@subroutine
+def decode_sample(
+    state: DecoderState, data: Bytes, at: int, end: int, length: int, link: int, samples: Rows
+) -> int:
+    """Write the next rows from the start of a frame of `length` bytes. Returns how many."""
+    run: Row = state.run[0]
+    return max(decode_frame(data, at, end, max(at + length, end), link, run.time, samples, run.samples), 0)
+
+
+@subroutine
+def keep_sample(
+    state: DecoderState, samples: Rows, rows: int, stated: int, interface: int, side: int, dropped: int
+) -> None:
+    """Count the rows that were just written. They also stand for `dropped` packets."""
+    run: Row = state.run[0]
+    if not rows:
+        state.counts[Count.SAMPLES_WITHOUT_IP.value] += 1
+        return
+    outermost: Row = samples[run.samples + rows - 1]
+    rate = rate_to_use(state, stated)
+    weight = accept_record(state, outermost, interface, side, rate, 1, 0, AS_SAMPLE)
+    rate = min(rate + dropped, record.MAX_SAMPLING) * weight
+    if not rate:
+        return
+    for index in range(run.samples, run.samples + rows):
+        row: Row = samples[index]
+        row.packets, row.ingress = rate, outermost.ingress
+        row.known |= record.SAMPLED if rate > 1 else 0
+    run.samples += rows
+    state.counts[Count.PACKET_SAMPLES.value] += 1

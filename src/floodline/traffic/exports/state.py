@@ -14,14 +14,14 @@ SFLOW, NETFLOW5, NETFLOW9, IPFIX = 0, 5, 9, 10  # a datagram's first two bytes
 NETFLOW5_RECORD = 48
 
 MAX_EXPORTERS, MAX_STREAMS, MAX_TEMPLATES, MAX_RATES, MAX_PORTS = 2048, 4096, 16384, 16384, 32768
-STREAMS, TEMPLATES, RATES, PORTS = range(4)
+STREAMS, TEMPLATES, RATES, INTERFACES = range(4)
 SHARES = 8  # one exporter may fill this part of each of these four tables
 MAX_SESSIONS, SESSION_SHIFT = 16, 36  # a scope is a session, a version and a domain, from the top
 MAX_VARIABLE_FIELDS = 63
 COUNTERS, EARLIER_WAYS = 4, 4
-MAX_RATE = 1 << 24
+
 MAX_THINNING = 128
-HOLD = 10 * SECOND  # how long data waits for its template or its sampling rate
+MAX_HOLD = 10 * SECOND  # how long data waits for its template or its sampling rate
 NEVER = 1 << 62
 
 _HELD_SETS, _HELD_BYTES, _CLAIMS = 4096, 3 << 20, 1 << 17
@@ -54,8 +54,8 @@ class Count(IntEnum):
     MALFORMED_SAMPLE = auto()
 
 
-class Sign(IntEnum):
-    """Of wrong telemetry."""
+class Fault(IntEnum):
+    """What can be wrong with an exporter's telemetry."""
 
     NO_RATE = 0
     SWAPPED_RATE = auto()
@@ -85,7 +85,7 @@ UNUSED, LIVE, FREED = range(3)
 
 _KEY = np.dtype(
     [
-        *_numbers("high", "low", "scope", "number"),  # an exporter's address, and what of its it names
+        *_numbers("high", "low", "scope", "number"),  # an exporter's address, and one of its entries
         ("used", "i8"),  # when last; for a port, when it last reported traffic as it came in
         ("value", "i4"),  # a rate, or a port's ingress number
         ("owner", "i2"),  # the exporter's slot
@@ -105,17 +105,17 @@ _EXPORTER = np.dtype(
         ("skew", "i8"),  # seconds that its clock was ahead, when last wrong
         ("received", "i8"),  # datagrams, lately
         ("lost", "i8"),
-        ("rival", "i8"),  # the slot of the exporter whose traffic it last repeated
+        ("duplicate_of", "i8"),  # the slot of the exporter whose traffic it last repeated
         ("taken", "i8", (4,)),  # slots, by table
-        ("signs", "i8", (len(Sign),)),  # when each was last seen, or 0
+        ("faults", "i8", (len(Fault),)),  # when each was last seen, or 0
     ]
 )
 
 # One exporter's datagrams of one session, version and domain.
 STREAM = np.dtype(
     [
-        *_numbers("heard", "sequence", "uptime", "ports"),
-        *_numbers("first_turn", "last_turn", "data_turn"),  # in the count of all datagrams
+        *_numbers("is_seen", "sequence", "uptime", "ports"),
+        *_numbers("first_number", "last_number", "data_number"),  # counting all datagrams
         ("is_superseded", "i8"),  # by a restart
         ("shown", "i8"),  # the `known` bits that its records have had
         ("outer_address", "i8"),  # of its NAT, when last seen
@@ -152,7 +152,7 @@ CLAIM = np.dtype(
     [
         *((name, "i4") for name in ("tag", "reporter", "until", "start", "end")),
         ("ingress", "u2"),
-        ("is_weighed", "u2"),
+        ("is_compared", "u2"),
     ]
 )
 
@@ -172,13 +172,14 @@ LEAD = np.dtype(_numbers("key", "ingress", "rate", "margin", "recent", "epoch"))
 # An sFlow data source's counters in its last sample, and the packets that its drops and its pool add.
 SAMPLER_COUNTS = np.dtype(_numbers("key", "time", "sequence", "pool", "drops", "dropped", "unsampled"))
 
+# The decoder's settings, its progress, and the header of the current datagram
 RUN = np.dtype(
     _numbers(
         *("seed", "random", "default_rate", "thinning", "ingresses"),
         "wall_offset",  # added to a datagram's time, it gives the wall clock's
         *("flows", "samples"),  # rows written
         *("held", "held_bytes", "retry_at", "retrying", "has_learned", "now"),
-        # Of the datagram in hand. `start` is its offset, and `clock` and `uptime` are milliseconds.
+        # Of the current datagram. `start` is its offset, and `clock` and `uptime` are milliseconds.
         *("time", "high", "low", "start", "exporter", "stream", "version", "scope", "clock", "uptime"),
         *("header_rate", "sender_high", "sender_low", "ports"),
     )
@@ -205,7 +206,7 @@ class DecoderState(NamedTuple):
     samplers: Rows
     held: Rows
     held_data: Bytes
-    values: NDArray[np.int64]  # of the record in hand, by role
+    values: NDArray[np.int64]  # of the current record, by role
     run_starts: NDArray[np.int64]
     blank: Rows
 

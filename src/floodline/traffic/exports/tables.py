@@ -1,13 +1,13 @@
-"""Finding an exporter's things in the fixed tables. A full table refuses; it never evicts what is in use."""
+"""The decoder's hash tables, of fixed size. A full table refuses new keys, and evicts none in use."""
 
 import numpy as np
 
 from floodline.compiled import folded_product, inlined, kernel, subroutine
 from floodline.traffic.exports.state import (
     FREED,
+    INTERFACES,
     LIVE,
     MAX_EXPORTERS,
-    PORTS,
     RATES,
     SHARES,
     STREAMS,
@@ -15,7 +15,7 @@ from floodline.traffic.exports.state import (
     UNUSED,
     Count,
     DecoderState,
-    Sign,
+    Fault,
 )
 from floodline.traffic.record import Row, Rows
 
@@ -24,14 +24,14 @@ _ODD = 0x1E3779B97F4A7C15
 
 
 @inlined
-def mixed(first: int, second: int) -> int:
+def hash_pair(first: int, second: int) -> int:
     return int(np.int64(folded_product(np.uint64(first), np.uint64(second ^ _ODD))))
 
 
 @inlined
 def probe(keys: Rows, run: Row, scope: int, number: int) -> int:
-    """The slot of a key of the exporter in hand, or else a slot that is not LIVE, or else -1."""
-    start = mixed(mixed(run.low ^ run.seed, run.high ^ run.seed) ^ number, scope ^ run.seed)
+    """The slot of a key of the current exporter, or else a slot that is not LIVE, or else -1."""
+    start = hash_pair(hash_pair(run.low ^ run.seed, run.high ^ run.seed) ^ number, scope ^ run.seed)
     free = -1
     for step in range(_PROBES):
         slot = (start + step) & (len(keys) - 1)
@@ -70,7 +70,7 @@ def place(state: DecoderState, keys: Rows, table: int, scope: int, number: int) 
         return slot
     exporter: Row = state.exporters[run.exporter]
     if slot < 0 or exporter.taken[table] >= len(keys) // SHARES:
-        notice(state, Count.OVER_LIMIT.value, Sign.OVER_LIMIT.value)
+        count_fault(state, Count.OVER_LIMIT.value, Fault.OVER_LIMIT.value)
         return -1
     exporter.taken[table] += 1
     _occupy(keys, slot, run, scope, number)
@@ -79,7 +79,7 @@ def place(state: DecoderState, keys: Rows, table: int, scope: int, number: int) 
 
 @subroutine
 def enter_exporter(state: DecoderState) -> bool:
-    """Find the exporter of the datagram in hand. False if there is no room for it."""
+    """Find the exporter of the current datagram. False if there is no room for it."""
     run: Row = state.run[0]
     run.exporter = slot = probe(state.exporter_keys, run, 0, 0)
     if slot < 0:
@@ -115,16 +115,16 @@ def enter_stream(state: DecoderState) -> bool:
 
 
 @inlined
-def show(state: DecoderState, sign: int) -> None:
+def note_fault(state: DecoderState, fault: int) -> None:
     run: Row = state.run[0]
     exporter: Row = state.exporters[run.exporter]
-    exporter.signs[sign] = max(run.time, 1)
+    exporter.faults[fault] = max(run.time, 1)
 
 
 @inlined
-def notice(state: DecoderState, count: int, sign: int) -> None:
+def count_fault(state: DecoderState, count: int, fault: int) -> None:
     state.counts[count] += 1
-    show(state, sign)
+    note_fault(state, fault)
 
 
 @kernel
@@ -147,12 +147,7 @@ def forget_idle(state: DecoderState, before: int) -> None:
         idle = (keys["state"] == LIVE) & (keys["used"] < before)
         contents[idle] = np.zeros((), contents.dtype)
         keys["state"][idle] = FREED
-    tables = {
-        STREAMS: state.stream_keys,
-        TEMPLATES: state.template_keys,
-        RATES: state.rates,
-        PORTS: state.ports,
-    }
-    for table, keys in tables.items():
+    keys_by_table = state.stream_keys, state.template_keys, state.rates, state.ports
+    for table, keys in zip((STREAMS, TEMPLATES, RATES, INTERFACES), keys_by_table, strict=True):
         owners = keys["owner"][keys["state"] == LIVE]
         state.exporters["taken"][:, table] = np.bincount(owners, minlength=MAX_EXPORTERS)

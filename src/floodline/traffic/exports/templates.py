@@ -1,28 +1,14 @@
-"""Template sets (RFC 3954 and RFC 7011), reduced to where each wanted field lies in a record."""
+"""Template sets (RFC 3954 and RFC 7011), reduced to where each wanted field lies in a record.
+
+A data set that comes before its template or its sampling rate is held, as a datagram of its own.
+"""
 
 from floodline.compiled import inlined, kernel, subroutine
-from floodline.traffic.exports.elements import (
-    COUNTING_OF,
-    FIREWALL_EVENT,
-    INITIATOR_BYTES,
-    INITIATOR_PACKETS,
-    INNER,
-    INPUT_INTERFACE,
-    IS_TOTAL,
-    OLD_ASA_EVENT,
-    RANK_OF,
-    RESPONDER_BYTES,
-    RESPONDER_PACKETS,
-    REVERSE,
-    REVERSE_ENTERPRISE,
-    ROLE_OF,
-    ROLES,
-    Role,
-)
-from floodline.traffic.exports.holding import note_learning
-from floodline.traffic.exports.state import IPFIX, MAX_VARIABLE_FIELDS, TEMPLATES, DecoderState
+from floodline.traffic.exports import elements
+from floodline.traffic.exports.elements import INNER, RANK_OF, REVERSE, ROLE_OF, ROLES, Role
+from floodline.traffic.exports.state import IPFIX, MAX_HOLD, MAX_VARIABLE_FIELDS, TEMPLATES, DecoderState
 from floodline.traffic.exports.tables import find, place
-from floodline.traffic.record import Bytes, Row
+from floodline.traffic.record import SECOND, Bytes, Row
 from floodline.traffic.wire import big16, big32
 
 FIRST_TEMPLATE = 256  # lower set numbers are the protocol's own
@@ -32,6 +18,10 @@ _ENTERPRISE_BIT = 0x8000
 _INTERFACE_SCOPE = 2  # NetFlow v9 numbers its scopes apart from its elements
 _LONGEST_RECORD = 0xFFFF
 
+NETFLOW9_HEADER, IPFIX_HEADER = 20, 16
+
+_RETRY_PAUSE = SECOND // 10  # trying all that waits is too slow to do for each datagram
+
 
 @inlined
 def has(template: Row, role: int) -> bool:
@@ -40,12 +30,12 @@ def has(template: Row, role: int) -> bool:
 
 @inlined
 def counting_of(template: Row, role: int) -> int:
-    return int(COUNTING_OF[template.element[role]])
+    return int(elements.COUNTING_OF[template.element[role]])
 
 
 @inlined
 def is_total(template: Row, role: int) -> bool:
-    return bool(IS_TOTAL[template.element[role]])
+    return bool(elements.IS_TOTAL[template.element[role]])
 
 
 @inlined
@@ -114,17 +104,17 @@ def _lay_out(template: Row, data: Bytes, at: int, end: int, fields: int, scopes:
         element, size = big16(data, at, end), big16(data, at + 2, end)
         at += 4
         if is_ipfix and element & _ENTERPRISE_BIT:
-            is_reverse = big32(data, at, end) == REVERSE_ENTERPRISE
+            is_reverse = big32(data, at, end) == elements.REVERSE_ENTERPRISE
             element, at = element - _ENTERPRISE_BIT + REVERSE if is_reverse else 0, at + 4
         elif field < scopes:
-            element = INPUT_INTERFACE if element == _INTERFACE_SCOPE else 0
+            element = elements.INPUT_INTERFACE if element == _INTERFACE_SCOPE else 0
         elif element >= REVERSE:
-            element = FIREWALL_EVENT if element == OLD_ASA_EVENT else 0
+            element = elements.FIREWALL_EVENT if element == elements.OLD_ASA_EVENT else 0
         shortest += 1 if size == VARIABLE else size
         if at > end or shortest > _LONGEST_RECORD:
             return -1
         if element < len(ROLE_OF):
-            _cast(template, element, size)
+            _assign_role(template, element, size)
         if size != VARIABLE:
             template.runs[template.variables] += size
         elif template.variables == MAX_VARIABLE_FIELDS:
@@ -133,11 +123,11 @@ def _lay_out(template: Row, data: Bytes, at: int, end: int, fields: int, scopes:
             template.variables += 1
             template.runs[template.variables] = 0
     # Beside plain counters, which cover both directions or are all there is, these are not a second flow.
-    elements = template.element
-    if elements[Role.BYTES.value] != INITIATOR_BYTES and elements[Role.PACKETS.value] != INITIATOR_PACKETS:
+    size_element, packets_element = template.element[Role.BYTES.value], template.element[Role.PACKETS.value]
+    if size_element != elements.INITIATOR_BYTES and packets_element != elements.INITIATOR_PACKETS:
         for role in (Role.REVERSE_BYTES.value, Role.REVERSE_PACKETS.value):
-            if elements[role] in (RESPONDER_BYTES, RESPONDER_PACKETS):
-                elements[role] = 0
+            if template.element[role] in (elements.RESPONDER_BYTES, elements.RESPONDER_PACKETS):
+                template.element[role] = 0
     for role in range(ROLES):
         if has(template, role) and role != Role.FRAME.value:
             template.roles[template.numbers] = role
@@ -147,7 +137,7 @@ def _lay_out(template: Row, data: Bytes, at: int, end: int, fields: int, scopes:
 
 
 @inlined
-def _cast(template: Row, element: int, size: int) -> None:
+def _assign_role(template: Row, element: int, size: int) -> None:
     """Give the next field its role, unless its size is wrong or a better one has it."""
     role = int(ROLE_OF[element])
     inner = INNER if 0 < role <= Role.FLAGS.value and has(template, role) else 0
@@ -170,3 +160,33 @@ def _cast(template: Row, element: int, size: int) -> None:
 @kernel
 def lay_out_netflow5(state: DecoderState, fields: Bytes) -> None:
     _lay_out(state.templates[-1], fields, 0, len(fields), len(fields) // 4, 0, False)
+
+
+@subroutine
+def hold(state: DecoderState, data: Bytes, at: int, end: int) -> bool:
+    """Keep the set `data[at:end]`. False if it has waited long enough, or there is no room."""
+    run: Row = state.run[0]
+    header = IPFIX_HEADER if run.version == IPFIX else NETFLOW9_HEADER
+    length = header + end - at
+    if run.retrying and run.time + MAX_HOLD <= run.now:
+        return False
+    if run.held == len(state.held) or run.held_bytes + length > len(state.held_data):
+        return False
+    for index in range(length):
+        source = run.start + index if index < header else at + index - header
+        state.held_data[run.held_bytes + index] = data[source]
+    held: Row = state.held[run.held]
+    held.time, held.high, held.low = run.time, run.high, run.low
+    held.offset, held.length = run.held_bytes, length
+    held.ports = run.scope  # its session is settled
+    run.held += 1
+    run.held_bytes += length
+    run.retry_at = min(run.retry_at, max(run.time + MAX_HOLD, run.now + _RETRY_PAUSE))
+    return True
+
+
+@inlined
+def note_learning(run: Row) -> None:
+    if run.held:
+        run.has_learned = 1
+        run.retry_at = min(run.retry_at, run.time + _RETRY_PAUSE)

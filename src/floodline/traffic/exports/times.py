@@ -13,8 +13,8 @@ from floodline.traffic.exports.elements import (
     START_UPTIME,
     Role,
 )
-from floodline.traffic.exports.state import IPFIX, Count, DecoderState, Sign
-from floodline.traffic.exports.tables import notice, show
+from floodline.traffic.exports.state import IPFIX, Count, DecoderState, Fault
+from floodline.traffic.exports.tables import count_fault, note_fault
 from floodline.traffic.exports.templates import has, is_total
 from floodline.traffic.record import MILLISECOND, SECOND, Row
 
@@ -41,7 +41,7 @@ def wrapped(difference: int) -> int:
 
 @inlined
 def times_of(state: DecoderState, template: Row, is_one_packet: bool) -> tuple[int, int, int, int]:
-    """Of the record in hand: its start on the exporter's clock, or NO_START, its duration and its age.
+    """Of the current record: its start on the exporter's clock, or NO_START, its duration and its age.
 
     Last, the least span to count it over, as its times may be coarse, wrong or missing.
     """
@@ -70,12 +70,12 @@ def times_of(state: DecoderState, template: Row, is_one_packet: bool) -> tuple[i
         assumed = _ASSUMED_LIFE if is_total(template, Role.PACKETS.value) else _ASSUMED_DURATION
         start, duration = NO_START, 0 if is_one_packet else assumed
     if duration < 0:
-        notice(state, Count.RECORDS_ENDING_EARLY.value, Sign.ENDS_EARLY.value)
+        count_fault(state, Count.RECORDS_ENDING_EARLY.value, Fault.ENDS_EARLY.value)
         start, duration = NO_START, max(-duration, _ASSUMED_DURATION)
     elif duration == 0 and values[Role.PACKETS.value] > _MOST_IN_AN_INSTANT and end_unit != END_SECONDS:
         start, duration = NO_START, _ASSUMED_DURATION  # both times are the report's, or both are zero
     if not _NEWEST <= age <= _OLDEST:
-        show(state, Sign.WRONG_TIMES.value)
+        note_fault(state, Fault.WRONG_TIMES.value)
         is_dated = False
     if not is_dated:
         age, least = 0, _span_of_surge(stream, run.time // SECOND) * 1000

@@ -10,8 +10,9 @@ from polars import col
 from floodline.tabular.files import TableFile
 from floodline.traffic.logs.format import NOT_IP, Format, Reading
 from floodline.traffic.logs.lines import LineLayout, line_blocks, nanoseconds, number, table_cells
-from floodline.traffic.logs.records import ETHERNET_HEADER, SIDES, lettered_flags, protocol_number
+from floodline.traffic.logs.records import SIDES, lettered_flags, protocol_number
 from floodline.traffic.record import ACK, FIN, GUESSED_FLAGS, GUESSED_LENGTH, RST, SECOND, SYN
+from floodline.traffic.services import ETHERNET_HEADER
 
 ADVICE = "the output of 'ra -n -u -c , -L0 -Z b -s +dur +spkts +sbytes -r FILE'"
 
@@ -96,9 +97,8 @@ def _port(cells: pl.Series) -> pl.Expr:
         with suppress(OSError):
             services[name] = socket.getservbyname(name)
     in_hex = text.str.extract(r"^0x(\w+)$").str.to_integer(base=16, strict=False)
-    return pl.coalesce(
-        in_hex, number(text), text.replace_strict(services, default=None, return_dtype=pl.Int64)
-    )
+    named = text.replace_strict(services, default=None, return_dtype=pl.Int64)
+    return pl.coalesce(in_hex, number(text), named)
 
 
-FORMAT = Format("Argus binetflow", _HEADER.encode(), read_argus)
+FORMATS = [Format("Argus binetflow", _HEADER.encode(), read_argus)]

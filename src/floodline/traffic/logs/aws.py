@@ -7,10 +7,11 @@ import polars as pl
 from polars import col
 
 from floodline.tabular.files import TableFile
-from floodline.traffic.logs.format import MARKED_BYTES, Format, Reading
+from floodline.traffic.logs.format import SIGNATURE_BYTES, Format, Reading
 from floodline.traffic.logs.lines import LineLayout, if_given, line_blocks, nanoseconds, number, table_cells
 from floodline.traffic.logs.records import protocol_number
 from floodline.traffic.record import ACK, FIN, GUESSED_FLAGS, MILLISECOND, PSH, RST, SECOND, SYN
+from floodline.traffic.services import IPV6_EXTRA
 
 _DEFAULT = "version account-id interface-id srcaddr dstaddr srcport dstport protocol packets bytes start end"
 _DEFAULT += " action log-status"
@@ -28,12 +29,12 @@ _DEFAULT_LINE = r"\b\d+ \S+ eni-\w+ (?:\S+ ){7}\d+ \d+ \S+ (?:OK|NODATA|SKIPDATA
 _TIME_IN_FRONT = r"^\d{4}-\d\d-\d\dT\S+ "
 _IDLE, _LOST, _REPEATS = "NODATA rows", "SKIPDATA rows", "flows that two interfaces report"
 _FLOW = ("source", "destination", "source_port", "destination_port", "protocol")
-_LONGEST_SYN, _IPV6_EXTRA, _MOST_RETRIES = 64, 20, 7
+_LONGEST_SYN, _MOST_RETRIES = 64, 7
 _PACKET_GAP, _ROUND_TRIP = SECOND // 100, MILLISECOND
 
 
 def read_aws(part: TableFile, reading: Reading) -> Iterator[pl.DataFrame]:
-    has_header = bool(re.search(_HEADER.encode(), part.head(MARKED_BYTES)))
+    has_header = bool(re.search(_HEADER.encode(), part.head(SIGNATURE_BYTES)))
     blocks = (_with_tabs(lines, has_header=has_header) for lines in line_blocks(part))
     for block in table_cells(part, blocks, _LAYOUT, reading.skipped):
         cells = block.select(pl.all().replace("-", None))
@@ -43,7 +44,7 @@ def read_aws(part: TableFile, reading: Reading) -> Iterator[pl.DataFrame]:
         flows = _flows(cells)
         once = flows.filter(col("eni").eq_missing(col("eni").first().over(_FLOW)))
         reading.skipped[_REPEATS] += flows.height - once.height
-        yield _placed(once)
+        yield _spread_over_window(once)
     if reading.skipped[_LOST]:
         reading.notices.append(f"{part}: AWS skipped some records (SKIPDATA), so rates may read low")
 
@@ -54,21 +55,19 @@ def _with_tabs(lines: pl.Series, *, has_header: bool) -> pl.Series:
     line = col(lines.name)
     spaced = line.str.replace_all(r'[\s,;"]+', " ").str.strip_chars()
     found = spaced.str.replace(_TIME_IN_FRONT, "") if has_header else spaced.str.extract(_DEFAULT_LINE, 0)
-    return (
-        lines.to_frame().select(pl.coalesce(found, line).str.replace_all(" ", "\t", literal=True)).to_series()
-    )
+    tabbed = pl.coalesce(found, line).str.replace_all(" ", "\t", literal=True)
+    return lines.to_frame().select(tabbed).to_series()
 
 
 def _flows(cells: pl.DataFrame) -> pl.DataFrame:
     start = nanoseconds(cells["start"])
     flags, packets = if_given(col("tcp-flags")), number(col("packets"))
     # ACK is logged only in a SYN-ACK, so a client's connection shows the same flags as its SYN alone.
-    length = number(col("bytes")) / packets - _IPV6_EXTRA * col("srcaddr").str.contains(":", literal=True)
+    length = number(col("bytes")) / packets - IPV6_EXTRA * col("srcaddr").str.contains(":", literal=True)
     are_alike = (length % 4 == 0) & ((length <= _LONGEST_SYN) | (packets > _MOST_RETRIES))
-    only_syns = (flags & (SYN | FIN | RST | PSH) == SYN) & (
-        (packets == 1) | col("action").eq_missing("REJECT") | are_alike
-    )
-    is_certain = only_syns & ((packets == 1) | col("action").eq_missing("REJECT"))
+    has_only_syn = flags & (SYN | FIN | RST | PSH) == SYN
+    is_certain = has_only_syn & ((packets == 1) | col("action").eq_missing("REJECT"))
+    only_syns = is_certain | (has_only_syn & are_alike)
     flows = cells.lazy().select(
         start=start,
         duration=(nanoseconds(cells["end"]) - start).clip(0),
@@ -82,14 +81,12 @@ def _flows(cells: pl.DataFrame) -> pl.DataFrame:
         fwd_bytes=number(col("bytes")),
         fwd_flags=pl.when(only_syns | (flags == RST)).then(flags).otherwise(flags | ACK),
         fwd_guessed=pl.when(~is_certain).then(GUESSED_FLAGS),
-        bwd_packets=0,
-        bwd_bytes=0,
         eni="interface-id",
     )
     return flows.collect()
 
 
-def _placed(flows: pl.DataFrame) -> pl.DataFrame:
+def _spread_over_window(flows: pl.DataFrame) -> pl.DataFrame:
     """`start` and `end` are those of a window, which many flows share. They did not all begin with it.
 
     So single packets and new connections are spread over the window, an answer just after its question.
@@ -104,5 +101,5 @@ def _placed(flows: pl.DataFrame) -> pl.DataFrame:
     return flows.with_columns(start=col("start") + wait, duration=duration)
 
 
-_MARK = f"{_HEADER}|{_DEFAULT_LINE}".replace(" ", r'[ \t,;"]+').replace(r"\S", r'[^\s,;"]')
-FORMAT = Format("an AWS VPC flow log", _MARK.encode(), read_aws)
+_SIGNATURE = f"{_HEADER}|{_DEFAULT_LINE}".replace(" ", r'[ \t,;"]+').replace(r"\S", r'[^\s,;"]')
+FORMATS = [Format("an AWS VPC flow log", _SIGNATURE.encode(), read_aws)]

@@ -9,8 +9,9 @@ from polars import col
 from floodline.tabular.files import TableFile
 from floodline.traffic.logs.format import UNREADABLE, Format, Reading
 from floodline.traffic.logs.lines import json_cells, line_blocks, nanoseconds, number
-from floodline.traffic.logs.records import ETHERNET_HEADER, protocol_number
+from floodline.traffic.logs.records import protocol_number
 from floodline.traffic.record import ACK, GUESSED_FLAGS, GUESSED_LENGTH
+from floodline.traffic.services import ETHERNET_HEADER
 
 _OTHER_EVENTS, _REPEATS = "events other than flows", "netflow events that repeat flow events"
 
@@ -46,7 +47,7 @@ def _flows(events: pl.DataFrame, kind: str) -> pl.DataFrame:
     if kind == "flow":
         sides = _side("fwd", "_toserver", "_ts") | _side("bwd", "_toclient", "_tc")
     else:
-        sides = _side("fwd", "", "") | {"bwd_packets": pl.lit(0), "bwd_bytes": pl.lit(0)}
+        sides = _side("fwd", "", "")
     return events.select(
         start=start,
         duration=(nanoseconds(events["end"]) - start).clip(0),
@@ -73,4 +74,4 @@ def _side(side: str, counts: str, flags: str) -> dict[str, pl.Expr]:
     }
 
 
-FORMAT = Format("a Suricata EVE log", rb'"event_type"\s*:', read_eve)
+FORMATS = [Format("a Suricata EVE log", rb'"event_type"\s*:', read_eve)]

@@ -10,7 +10,7 @@ import polars as pl
 from floodline.tabular.files import TableFile
 from floodline.traffic.record import Port, Rows
 
-MARKED_BYTES = 1 << 16  # how far into a file a mark is looked for
+SIGNATURE_BYTES = 1 << 16  # how far into a file a signature is looked for
 UNREADABLE, NOT_IP = "unreadable lines", "not-ip"
 UNNAMED_EXPORTER = "the exporter"
 _MOST_PORTS = 0xFFFF
@@ -33,6 +33,8 @@ class Ports(dict[int, Port]):
 
 @dataclass(slots=True)
 class Reading:
+    """The settings for reading a log, and what its reader has to report."""
+
     sampling: int = 1  # for records that state no rate
     ports: Ports = field(default_factory=Ports)
     notices: list[str] = field(default_factory=list)
@@ -41,7 +43,7 @@ class Reading:
 
 class Format(NamedTuple):
     name: str
-    mark: bytes  # a pattern that is found in the first bytes of such a file
+    signature: bytes  # a pattern that is found in the first bytes of such a file
     # Gives FLOW_RECORD rows, or frames that `records.flow_records` turns into them.
     read: Callable[[TableFile, Reading], Iterator[pl.DataFrame | Rows]]
-    mark_of_flows: bytes = b""  # in a folder, a file without this too is one of the program's other logs
+    flow_signature: bytes = b""  # in a folder, a file that lacks this is one of the program's other logs

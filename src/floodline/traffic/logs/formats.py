@@ -1,39 +1,29 @@
-"""The formats of flow files. A file has the first whose mark it shows, or else it is a flow table."""
+"""The formats of flow logs. To add one, write a module with a list `FORMATS`, and name it in `_MODULES`."""
 
-from floodline.traffic.logs import argus, aws, eve, goflow2, ipfix, nfcapd, nfdump, zeek
+from importlib import import_module
 
-FORMATS = (
-    nfcapd.FORMAT,
-    ipfix.FORMAT,
-    eve.FORMAT,
-    zeek.JSON,
-    zeek.TABLE,
-    nfdump.JSON,
-    nfdump.CSV,
-    goflow2.FORMAT,
-    argus.FORMAT,
-    aws.FORMAT,
-)
+from floodline.traffic.logs import argus
+from floodline.traffic.logs.format import Format
+
+# A file has the first format whose signature it shows. With none, it may be a flow table.
+_MODULES = ("nfcapd", "ipfix", "eve", "zeek", "nfdump", "goflow2", "argus", "aws")
+KNOWN_FORMATS: list[Format] = [
+    known for name in _MODULES for known in import_module(f"floodline.traffic.logs.{name}").FORMATS
+]
 
 _CAPTURE = "give the capture itself, saved as pcap or pcapng"
+_TCPDUMP = "give what 'tcpdump -w' writes"
+_NFDUMP = "give the nfcapd files, or the output of 'nfdump -o csv'"
 _CONVERT = "convert it with 'editcap FILE OUT.pcapng'"
 
-# Formats that cannot be used: a mark, a name, and what to give instead.
+# Formats that cannot be used: a signature, a name, and what to give instead.
 UNUSABLE = (
     (rb"(?m)^\W{0,4}No\.\W+Time\W.*Source\W.*Destination", "Wireshark's packet list", _CAPTURE),
     (rb'"_index": ?"packets-|<pdml |<psml |(?m:^\W*frame\.(?:time|number|len))', "tshark's output", _CAPTURE),
-    (
-        rb"(?m)^[\d:. -]+\.\d{6,9} (?:\S+ +\S+ +)?IP6? ",
-        "tcpdump's printed output",
-        "give what 'tcpdump -w' writes",
-    ),
+    (rb"(?m)^[\d:. -]+\.\d{6,9} (?:\S+ +\S+ +)?IP6? ", "tcpdump's printed output", _TCPDUMP),
     (rb"\Asnoop\0", "a snoop capture", _CONVERT),
     (rb"\A(?:GMBU|RTSS)", "a Network Monitor capture", _CONVERT),
-    (
-        rb" Src IP Addr:Port\b",
-        "nfdump's output for reading",
-        "give the nfcapd files, or the output of 'nfdump -o csv'",
-    ),
+    (rb" Src IP Addr:Port\b", "nfdump's output for reading", _NFDUMP),
     (rb"(?s)\A\x83.{7}\xe5[\x61\x71][\x2d\x7a]\xcb", "Argus's binary records", f"give {argus.ADVICE}"),
     (rb"(?m)^ +StartTime +.*SrcAddr ", "ra's output for reading", f"give {argus.ADVICE}"),
     (rb"\A\xde\xad\xbe\xef", "a SiLK file", "convert it with 'rwsilk2ipfix'"),

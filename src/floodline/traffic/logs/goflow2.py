@@ -61,27 +61,23 @@ def goflow2_flows(lines: pl.Series, skipped: Counter[str]) -> pl.DataFrame:
     icmp = pl.when(stated == 0).then(count("destination_port")).otherwise(stated)
     with_ports = {name: count(name) for name in ("source_port", "destination_port")}
     with_ports |= {"icmp_type": icmp // 256, "icmp_code": icmp % 256, "fwd_flags": count("flags") & 0xFF}
-    return (
-        flows.lazy()
-        .select(
-            "source",
-            "destination",
-            col("exporter").str.strip_prefix("::ffff:"),
-            *(number(col(name)) for name in ("sampling", "interface", "ttl")),
-            **{name: pl.when(~is_later).then(value) for name, value in with_ports.items()},
-            start=pl.coalesce(start, end, received),
-            duration=(end - start).fill_null(0).clip(0),
-            received=received,
-            protocol=protocol_number(col("protocol").fill_null("0")),
-            fragment=pl.when(is_later).then(LATER_FRAGMENT).when(has_more).then(FIRST_FRAGMENT),
-            fwd_packets=count("packets"),
-            fwd_bytes=(count("bytes") - is_sample * _FRAMING).clip(0),
-            fwd_guessed=is_sample * GUESSED_LENGTH,
-            bwd_packets=0,
-            bwd_bytes=0,
-        )
-        .collect()
+    records = flows.lazy().select(
+        "source",
+        "destination",
+        col("exporter").str.strip_prefix("::ffff:"),
+        *(number(col(name)) for name in ("sampling", "interface", "ttl")),
+        **{name: pl.when(~is_later).then(value) for name, value in with_ports.items()},
+        start=pl.coalesce(start, end, received),
+        duration=(end - start).fill_null(0).clip(0),
+        received=received,
+        protocol=protocol_number(col("protocol").fill_null("0")),
+        fragment=pl.when(is_later).then(LATER_FRAGMENT).when(has_more).then(FIRST_FRAGMENT),
+        fwd_packets=count("packets"),
+        fwd_bytes=(count("bytes") - is_sample * _FRAMING).clip(0),
+        fwd_guessed=is_sample * GUESSED_LENGTH,
     )
+    return records.collect()
 
 
-FORMAT = Format("goflow2's JSON", rb'"(?:time_received_ns|sampler_address|SamplerAddress)"\s*:', read_goflow2)
+_SIGNATURE = rb'"(?:time_received_ns|sampler_address|SamplerAddress)"\s*:'
+FORMATS = [Format("goflow2's JSON", _SIGNATURE, read_goflow2)]

@@ -11,6 +11,7 @@ from floodline.tabular.files import TableFile
 from floodline.traffic.logs.format import UNNAMED_EXPORTER, Format, Reading
 from floodline.traffic.logs.records import LONGEST_DELAY
 from floodline.traffic.record import (
+    ADDRESS_NAMES,
     CARRIER,
     FLOW_RECORD,
     KNOWN_FLAGS,
@@ -27,9 +28,9 @@ if TYPE_CHECKING:
 
 _VERSION, _BLOCK = 10, 1 << 21
 _HEADER = struct.Struct("!HHI8x")
-_SAME_IN_A_SAMPLE = ["source_high", "source_low", "destination_high", "destination_low", "source_port"]
-_SAME_IN_A_SAMPLE += ["destination_port", "ingress", "protocol", "tcp_flags", "ttl", "fragment"]
-_SAME_IN_A_SAMPLE += ["icmp_type", "icmp_code"]
+# The fields that a packet sample has in common with a flow record
+_SHARED_FIELDS = [*ADDRESS_NAMES, "source_port", "destination_port", "ingress", "protocol", "tcp_flags"]
+_SHARED_FIELDS += ["ttl", "fragment", "icmp_type", "icmp_code"]
 
 
 def read_ipfix(part: TableFile, reading: Reading) -> Iterator[Rows]:
@@ -75,9 +76,8 @@ def _records(decoded: "Decoded", decoder: "ExportDecoder", reading: Reading) -> 
     flows = joined([decoded.flows, _as_records(decoded.samples.rows)])
     numbers = np.zeros(max(decoder.ports, default=0) + 1, np.uint16)
     for number, port in decoder.ports.items():
-        numbers[number] = (
-            reading.ports.number(Port(UNNAMED_EXPORTER, port.interface)) if port.interface else 0
-        )
+        if port.interface:
+            numbers[number] = reading.ports.number(Port(UNNAMED_EXPORTER, port.interface))
     flows["ingress"] = numbers[flows["ingress"]]
     if len(flows) and np.median(flows["age"]) > LONGEST_DELAY:  # it was written well after its flows
         flows["arrival"] -= flows["age"]
@@ -89,7 +89,7 @@ def _as_records(samples: Rows) -> Rows:
     """Sampled packets, each as a flow of its own."""
     samples = samples[samples["kind"] != CARRIER]
     flows = np.zeros(len(samples), FLOW_RECORD)
-    flows[_SAME_IN_A_SAMPLE] = samples[_SAME_IN_A_SAMPLE]
+    flows[_SHARED_FIELDS] = samples[_SHARED_FIELDS]
     flows["arrival"], flows["bytes"] = samples["time"], samples["ip_length"]
     flows["packets"], flows["sampling"] = 1, samples["packets"]
     flows["known"] = samples["known"] & (KNOWN_PORTS | KNOWN_FLAGS | KNOWN_TTL)
@@ -97,4 +97,4 @@ def _as_records(samples: Rows) -> Rows:
 
 
 # After the header comes a set of templates, of option templates, or of data.
-FORMAT = Format("an IPFIX file", rb"(?s)\A\0\x0a.{14}(?:\0[\2\3]|[^\0].)", read_ipfix)
+FORMATS = [Format("an IPFIX file", rb"(?s)\A\0\x0a.{14}(?:\0[\2\3]|[^\0].)", read_ipfix)]

@@ -19,8 +19,9 @@ from floodline.errors import InputError
 from floodline.tabular.cells import READ_ERRORS, as_number
 from floodline.tabular.files import TableFile
 from floodline.tabular.header import key, possible_headers
-from floodline.tabular.times import SECOND, time_reader
+from floodline.tabular.times import time_reader
 from floodline.traffic.logs.format import UNREADABLE
+from floodline.traffic.record import SECOND
 
 _BLOCK = 1 << 22  # characters; also the longest line
 _TIMES_TRIED = 20
@@ -33,7 +34,7 @@ class LineLayout(NamedTuple):
     """A table whose fields are found by the names in its header."""
 
     lacking: str  # what to call a file that lacks needed fields
-    header_mark: str  # a pattern that only headers show
+    header_pattern: str  # a pattern that only headers show
     fields: Sequence[str]
     needed: Sequence[str]
     aliases: Mapping[str, str] = MappingProxyType({})  # other names of the fields
@@ -76,7 +77,7 @@ def table_cells(
     names: Sequence[str] = ()
     separator, unset = "\t", None
     for lines in blocks:
-        headers = lines.str.contains(layout.header_mark).arg_true().to_list()
+        headers = lines.str.contains(layout.header_pattern).arg_true().to_list()
         if not (names or headers):
             names, separator = layout.without_header, "\t" if lines.str.contains("\t").any() else ","
         for header, end in zip([-1, *headers], [*headers, len(lines)], strict=True):
@@ -138,9 +139,9 @@ def json_cells(lines: pl.Series, schema: Mapping[str, Any], skipped: Counter[str
             return cells
     except READ_ERRORS:
         pass
-    sound = pl.Series([*filter(None, map(_respelled, lines))], dtype=pl.String)
-    skipped[UNREADABLE] += len(lines) - len(sound)
-    return _parse_json(sound, schema)
+    valid = pl.Series([*filter(None, map(_respelled, lines))], dtype=pl.String)
+    skipped[UNREADABLE] += len(lines) - len(valid)
+    return _parse_json(valid, schema)
 
 
 def json_fields(

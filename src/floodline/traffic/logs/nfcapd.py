@@ -18,8 +18,8 @@ from floodline.tabular.files import TableFile
 from floodline.traffic.logs.format import Format, Reading
 from floodline.traffic.logs.lines import blocks_of, on_disk, split_cells
 from floodline.traffic.logs.nfdump import FIELDS, nfdump_flows
-from floodline.traffic.logs.records import MAX_SAMPLING
 from floodline.traffic.logs.scaled_counts import ScaledCounts
+from floodline.traffic.record import MAX_SAMPLING
 
 _MAGIC = rb"\A(?:\x0c\xa5[\1-\3]\0|\xa5\x0c\0[\1-\3])"
 # Not %ter, whose milliseconds are wrong in 1.7.1. The ICMP type and code come in %dp.
@@ -84,4 +84,4 @@ def _nfdump(part: TableFile, *arguments: str | Path, checked: bool = True) -> It
         raise InputError(f"{part}: nfdump cannot read all of it: {cause}")
 
 
-FORMAT = Format("an nfcapd file", _MAGIC, read_nfcapd)
+FORMATS = [Format("an nfcapd file", _MAGIC, read_nfcapd)]

@@ -109,5 +109,7 @@ def nfdump_flows(cells: pl.DataFrame) -> pl.DataFrame:
     return flows.collect()
 
 
-CSV = Format("nfdump's CSV or JSON", rf"{_HEADER}|(?m:^{_WITHOUT_HEADER})".encode(), read_csv)
-JSON = Format(CSV.name, rb'"export_sysid"\s*:', read_json)
+FORMATS = [
+    Format("nfdump's CSV or JSON", rb'"export_sysid"\s*:', read_json),
+    Format("nfdump's CSV or JSON", rf"{_HEADER}|(?m:^{_WITHOUT_HEADER})".encode(), read_csv),
+]

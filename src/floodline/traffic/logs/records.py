@@ -21,6 +21,7 @@ from floodline.traffic.record import (
     KNOWN_FLAGS,
     KNOWN_PORTS,
     KNOWN_TTL,
+    MAX_SAMPLING,
     PSH,
     RST,
     SECOND,
@@ -32,12 +33,11 @@ from floodline.traffic.record import (
     Rows,
 )
 
-MAX_SAMPLING = 1 << 24
-ETHERNET_HEADER = 14
-LONGEST_DELAY = 100 * SECOND  # from the end of a flow to the arrival of its record, by a sound clock
+LONGEST_DELAY = 100 * SECOND  # from the end of a flow to the arrival of its record, if the clocks are right
 SIDES = ("fwd", "bwd")
 
 # `source` and `destination` are text, and `start` and `duration` are in nanoseconds. Bytes are of IP packets.
+# A log of one-way flows may leave out the `bwd_` columns.
 _NEEDED = ("start", "duration", "protocol", "fwd_packets", "fwd_bytes", "bwd_packets", "bwd_bytes")
 _PORTS = ("source_port", "destination_port")
 _OPTIONAL = {**dict.fromkeys(_PORTS, 0xFFFF), "icmp_type": 0xFF, "icmp_code": 0xFF}
@@ -59,11 +59,8 @@ _FEWEST_TO_SHOW_ROUNDING = 16
 
 def protocol_number(text: pl.Expr) -> pl.Expr:
     named = text.str.to_lowercase().replace_strict(_PROTOCOLS, default=_OTHER_PROTOCOL, return_dtype=pl.Int64)
-    return (
-        pl.when(text.str.contains(_NAME))
-        .then(pl.coalesce(text.cast(pl.Float64, strict=False), named))
-        .cast(pl.Int64, strict=False)
-    )
+    number = pl.coalesce(text.cast(pl.Float64, strict=False), named)
+    return pl.when(text.str.contains(_NAME)).then(number).cast(pl.Int64, strict=False)
 
 
 def lettered_flags(text: pl.Expr) -> pl.Expr:
@@ -76,43 +73,39 @@ def lettered_flags(text: pl.Expr) -> pl.Expr:
 
 def flow_records(flows: pl.DataFrame, reading: Reading) -> Rows:
     """Each flow's forward record, then its backward one, a nanosecond later, if it had packets that way."""
-    is_sound = pl.all_horizontal(
+    is_valid = pl.all_horizontal(
         col(_NEEDED).is_between(0, _LARGEST),
         col("start") + col("duration") >= 0,
         col("protocol") <= 0xFF,
         *(col(name).fill_null(0).is_between(0, most) for name, most in _OPTIONAL.items()),
         col("source_low", "destination_low").is_not_null(),
     )
-    absent = [name for name in (*_OPTIONAL, "exporter") if name not in flows.columns]
-    sound = (
-        flows.with_columns(pl.lit(None).alias(name) for name in absent)
+    defaults = {"bwd_packets": 0, "bwd_bytes": 0} | dict.fromkeys((*_OPTIONAL, "exporter"))
+    valid = (
+        flows.with_columns(pl.lit(value).alias(name) for name, value in defaults.items() if name not in flows)
         .cast(dict.fromkeys((*_NEEDED, *_OPTIONAL), pl.Int64), strict=False)
         .with_columns(*_halves(flows["source"]), *_halves(flows["destination"]))
-        .filter(is_sound)
+        .filter(is_valid)
     )
-    reading.skipped[UNREADABLE] += flows.height - sound.height
-    records = np.zeros((sound.height, 2), FLOW_RECORD)
-    records["ingress"][:, 0] = _ingress(sound, reading.ports)
-    sound = sound.with_columns(end=_unrounded(sound["start"]) + sound["duration"])
-    sound = sound.with_columns(
-        received=_sound_received(), sampling=col("sampling").fill_null(reading.sampling)
+    reading.skipped[UNREADABLE] += flows.height - valid.height
+    records = np.zeros((valid.height, 2), FLOW_RECORD)
+    records["ingress"][:, 0] = _ingress(valid, reading.ports)
+    valid = valid.with_columns(end=_unrounded(valid["start"]) + valid["duration"])
+    valid = valid.with_columns(
+        received=_valid_received(), sampling=col("sampling").fill_null(reading.sampling)
     )
     for place, side in enumerate(SIDES):
-        for column in (
-            sound.lazy()
-            .select(arrival=pl.coalesce("received", "end") + place, **_fields(side))
-            .fill_null(0)
-            .collect()
-        ):
+        fields = valid.lazy().select(arrival=pl.coalesce("received", "end") + place, **_fields(side))
+        for column in fields.fill_null(0).collect():
             records[column.name][:, place] = column.to_numpy()
     return records.reshape(-1).compress(records["packets"].reshape(-1) > 0)
 
 
-def _sound_received() -> pl.Expr:
+def _valid_received() -> pl.Expr:
     """Null for an exporter whose records come far from their flows: they were replayed, or a clock is off."""
     received = pl.when(col("received") > 0).then("received")
-    is_sound = (received - col("end")).median().over("exporter").abs() <= LONGEST_DELAY
-    return pl.when(is_sound).then(received)
+    is_valid = (received - col("end")).median().over("exporter").abs() <= LONGEST_DELAY
+    return pl.when(is_valid).then(received)
 
 
 def _ingress(flows: pl.DataFrame, ports: Ports) -> pl.Series:
@@ -174,12 +167,8 @@ def _halves(addresses: pl.Series) -> list[pl.Series]:
         ipv4 = ipv4 * 256 + octets.struct[place].cast(pl.UInt64)
     others = addresses.filter(addresses.str.contains(":", literal=True)).unique()
     parsed = [_ipv6_halves(address) for address in others]
-    high, low = (
-        text.replace_strict(
-            others, pl.Series([halves[half] for halves in parsed], dtype=pl.UInt64), default=None
-        )
-        for half in range(2)
-    )
+    columns = (pl.Series([halves[half] for halves in parsed], dtype=pl.UInt64) for half in range(2))
+    high, low = (text.replace_strict(others, column, default=None) for column in columns)
     halves = {f"{addresses.name}_high": high.fill_null(0), f"{addresses.name}_low": pl.coalesce(ipv4, low)}
     return addresses.to_frame().lazy().select(**halves).collect().get_columns()
 

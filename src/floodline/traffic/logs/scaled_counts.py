@@ -11,7 +11,7 @@ import polars as pl
 from numpy.typing import NDArray
 from polars import col
 
-from floodline.traffic.logs.records import MAX_SAMPLING
+from floodline.traffic.record import MAX_SAMPLING
 
 _COUNTS = ("fwd_packets", "fwd_bytes", "bwd_packets", "bwd_bytes")
 _SCOPES = ((), ("exporter",), ("exporter", "interface"))  # that a rate may hold for, the widest first
@@ -36,9 +36,8 @@ class ScaledCounts:
             for key, places in _groups(flows, scope):
                 if len(places) >= _FEWEST_RECORDS:
                     wider = self._found.get(key[:-1], 1) if key else 1
-                    self._found[key] = _likely_rate(
-                        divisors[places], packets[places], is_instant[places], wider
-                    )
+                    group = divisors[places], packets[places], is_instant[places]
+                    self._found[key] = _likely_rate(*group, wider)
                 if rate := self._found.get(key):
                     rates[places] = np.where(divisors[places] % rate, 1, rate)
         for (exporter,), places in _groups(flows, ("exporter_id",)) if self._stated else ():

@@ -25,9 +25,9 @@ _NEEDED = ("ts", *_ENDS, "proto", *_COUNTS)
 _FIELDS = (*_NEEDED, "duration", "history", "conn_state", "ip_proto")
 _TRANSPORTS = ["tcp", "udp", "icmp", "unknown_transport"]
 
-_HEADER_MARK = r"(?i)id[._ -]?orig[._ -]?h"
+_HEADER = r"(?i)id[._ -]?orig[._ -]?h"
 _OF_CONNECTIONS = rb"(?i)orig[._ -]?pkts"
-_LAYOUT = LineLayout("a Zeek log, but without these fields of conn.log", _HEADER_MARK, _FIELDS, _NEEDED)
+_LAYOUT = LineLayout("a Zeek log, but without these fields of conn.log", _HEADER, _FIELDS, _NEEDED)
 
 # In `history`, the originator's letters are capitals.
 _LETTERS = {"s": SYN, "h": SYN | ACK, "a": ACK, "d": PSH | ACK, "f": FIN | ACK, "r": RST, "i": FIN | RST}
@@ -98,5 +98,7 @@ def _flags(history: pl.Expr, case: Callable[[str], str]) -> pl.Expr:
     return flags
 
 
-JSON = Format("a Zeek conn.log", rf'{_HEADER_MARK}"\s*:'.encode(), read_zeek_json, _OF_CONNECTIONS)
-TABLE = Format("a Zeek conn.log", _HEADER_MARK.encode(), read_zeek_table, _OF_CONNECTIONS)
+FORMATS = [
+    Format("a Zeek conn.log", rf'{_HEADER}"\s*:'.encode(), read_zeek_json, _OF_CONNECTIONS),
+    Format("a Zeek conn.log", _HEADER.encode(), read_zeek_table, _OF_CONNECTIONS),
+]
