@@ -99,6 +99,7 @@ class Assessor:
             shown = lenses.exported_batches(shown)
         if lens.midway:
             shown = (Batch(batch.rows.compress(batch.rows["time"] >= start), batch.data) for batch in shown)
+        judge: Judge
         if self.judge is None:
             judge, flow_judge = judges_for(self.model, has_every_packet=traffic.has_every_packet)
         else:

@@ -10,11 +10,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from floodline.compiled import inlined, subroutine
-from floodline.measure import flow_memory
 from floodline.measure.baselines import has_baseline
 from floodline.measure.classes import CLASSES, JUDGED_CLASSES, TrafficClass
 from floodline.measure.estimates import WINDOW, busy_ticks, is_partial
-from floodline.measure.flow_memory import age_of, find_flow, other_side_of, side_of
+from floodline.measure.flow_memory import (
+    CLOSED,
+    COMPLETED,
+    HAS_SENT,
+    REFUSED,
+    SENT_DATA,
+    age_of,
+    find_flow,
+    other_side_of,
+    side_of,
+)
 from floodline.measure.hashing import address_hash, combine
 from floodline.measure.history import packets_between
 from floodline.measure.lanes import find_lane, lane_key, slow_packets_at
@@ -22,8 +31,17 @@ from floodline.measure.samples import NAME_UNKNOWN, NOT_A_NAME
 from floodline.measure.schema import FEATURE_NAMES
 from floodline.measure.state import HOST, LANES, RECENT_ROWS, TICK, TICKS_A_SECOND, LaneTables
 from floodline.measure.targets import is_ipv4, prefix_at
-from floodline.traffic import record
-from floodline.traffic.record import SECOND, Row, Rows
+from floodline.traffic.record import (
+    GUESSED_FLAGS,
+    KNOWN_PAYLOAD_LENGTH,
+    KNOWN_PORTS,
+    KNOWN_TTL,
+    SECOND,
+    TCP,
+    UDP,
+    Row,
+    Rows,
+)
 from floodline.traffic.services import COMMON_PROTOCOLS, IPV6_EXTRA, IS_WEB_PORT, SESSION_PORTS
 
 FEATURE_ROW = np.dtype([(name, "f4") for name in FEATURE_NAMES])
@@ -159,17 +177,15 @@ def _describe_flows(
             features.flow_seconds += weight * min(age_of(entry, tick) / TICKS_A_SECOND, 30)
         row.connection_flags = own
         reverse_seen |= target != 0
-        features.answered += weight * (target & flow_memory.HAS_SENT != 0)
-        features.refused += weight * (target & flow_memory.REFUSED != 0)
-        features.served += weight * (target & flow_memory.SENT_DATA != 0)
-        features.completed += weight * (own & flow_memory.COMPLETED != 0)
-        features.with_data += weight * (own & flow_memory.SENT_DATA != 0)
-        features.closed += weight * ((own | target) & flow_memory.CLOSED != 0)
+        features.answered += weight * (target & HAS_SENT != 0)
+        features.refused += weight * (target & REFUSED != 0)
+        features.served += weight * (target & SENT_DATA != 0)
+        features.completed += weight * (own & COMPLETED != 0)
+        features.with_data += weight * (own & SENT_DATA != 0)
+        features.closed += weight * ((own | target) & CLOSED != 0)
         features.short_flows += weight * (packets <= 2)
         features.flow_packets += weight * np.log2(packets)
-        was_answered = (
-            own & flow_memory.COMPLETED if row.protocol == record.TCP else target & flow_memory.HAS_SENT
-        )
+        was_answered = own & COMPLETED if row.protocol == TCP else target & HAS_SENT
         features.fruitless_packets += weight * features.packets * (was_answered == 0)
     return reverse_seen
 
@@ -231,7 +247,7 @@ def _is_tcp(traffic_class: int) -> bool:
 
 @inlined
 def _has_ports(row: Row) -> bool:
-    return bool(row.known & record.KNOWN_PORTS and (row.protocol == record.TCP or row.protocol == record.UDP))
+    return bool(row.known & KNOWN_PORTS and (row.protocol == TCP or row.protocol == UDP))
 
 
 @inlined
@@ -247,12 +263,12 @@ def _describe_packets(sample: Rows, weights: NDArray[np.float64], features: Row)
         mean_square += weight * length * length
         features.fragments += weight * (row.fragment != 0)
         features.full_size += weight * (length >= _FULL_SIZE)
-        features.guessed_flags += weight * (row.known & record.GUESSED_FLAGS != 0)
-        features.expiring += weight * (row.known & record.KNOWN_TTL != 0 and 0 < row.ttl <= _EXPIRING_TTL)
+        features.guessed_flags += weight * (row.known & GUESSED_FLAGS != 0)
+        features.expiring += weight * (row.known & KNOWN_TTL != 0 and 0 < row.ttl <= _EXPIRING_TTL)
         features.rare_protocols += weight * _IS_RARE_PROTOCOL[row.protocol]
         with_names += weight * (row.name != NAME_UNKNOWN)
         features.not_dns += weight * (row.name == NOT_A_NAME)
-        if row.known & record.KNOWN_PAYLOAD_LENGTH and not row.fragment:
+        if row.known & KNOWN_PAYLOAD_LENGTH and not row.fragment:
             with_payload_length += weight
             features.header_length += weight * (length - row.payload_length)
             features.without_payload += weight * (row.payload_length == 0)

@@ -6,10 +6,20 @@
 import numpy as np
 
 from floodline.compiled import inlined, subroutine
-from floodline.traffic import record
 from floodline.traffic.links import ETHERNET, IPV4, MAX_TAGS, MPLS, OTHER, find_ip, link_contents
 from floodline.traffic.packets import DECODED, decode_ip
-from floodline.traffic.record import Bytes, Row, Rows
+from floodline.traffic.record import (
+    CARRIER,
+    FIRST_FRAGMENT,
+    GRE,
+    IPV6_EXTENDED,
+    LATER_FRAGMENT,
+    PACKET,
+    UDP,
+    Bytes,
+    Row,
+    Rows,
+)
 from floodline.traffic.senders import link_field
 from floodline.traffic.services import IP_IN_IP
 from floodline.traffic.wire import big16, byte
@@ -52,7 +62,7 @@ def decode_frame(
     outcome = decode_ip(data, at, end, wire_end, row)
     if outcome != DECODED:
         return outcome
-    row.time, row.packets, row.kind, row.tunnel_depth = time, 1, record.PACKET, 0
+    row.time, row.packets, row.kind, row.tunnel_depth = time, 1, PACKET, 0
     row.wrapping |= wrapping
     row.ingress = row.repeats = row.age = row.duration = 0
     return _open_tunnels(data, rows, first) if _may_be_tunnel(row) else 1
@@ -60,11 +70,9 @@ def decode_frame(
 
 @inlined
 def _may_be_tunnel(row: Row) -> bool:
-    if row.protocol == record.UDP:
+    if row.protocol == UDP:
         return row.destination_port in _TUNNEL_PORTS
-    return (row.protocol == record.GRE or row.protocol in IP_IN_IP) and bool(
-        row.fragment != record.LATER_FRAGMENT
-    )
+    return (row.protocol == GRE or row.protocol in IP_IN_IP) and bool(row.fragment != LATER_FRAGMENT)
 
 
 @subroutine
@@ -76,9 +84,9 @@ def _open_tunnels(data: Bytes, rows: Rows, first: int) -> int:
         inner: Row = rows[last + 1]
         if not _decode_contents(data, carrier, inner):
             break
-        carrier.kind = record.CARRIER
+        carrier.kind = CARRIER
         inner.tunnel_depth += 1
-        inner.wrapping |= carrier.wrapping & ~record.IPV6_EXTENDED
+        inner.wrapping |= carrier.wrapping & ~IPV6_EXTENDED
         inner.link = 0
         last += 1
     count, spare = last - first + 1, last + 1
@@ -94,11 +102,11 @@ def _open_tunnels(data: Bytes, rows: Rows, first: int) -> int:
 def _decode_contents(data: Bytes, carrier: Row, inner: Row) -> bool:
     at, end = carrier.offset + carrier.payload_start, carrier.offset + carrier.captured
     wire_end = carrier.offset + carrier.ip_length
-    may_be_partial = carrier.fragment == record.FIRST_FRAGMENT
-    if carrier.protocol == record.UDP:
+    may_be_partial = carrier.fragment == FIRST_FRAGMENT
+    if carrier.protocol == UDP:
         may_be_partial |= carrier.destination_port == _TZSP  # mirrors may truncate
         at, ether_type = _udp_contents(data, at, end, carrier.destination_port)
-    elif carrier.protocol == record.GRE:
+    elif carrier.protocol == GRE:
         may_be_partial |= big16(data, at + 2, end) in (_ERSPAN, _ERSPAN_III)
         at, ether_type = _gre_contents(data, at, end)
     else:

@@ -7,9 +7,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 from floodline.compiled import folded_product, inlined, kernel
-from floodline.traffic import record
 from floodline.traffic.addresses import Network, within
-from floodline.traffic.record import SECOND, Row, Rows
+from floodline.traffic.record import (
+    ADDRESS_FIELDS,
+    CARRIER,
+    FIN,
+    FLOW_RECORD,
+    KNOWN_FLAGS,
+    KNOWN_PORTS,
+    LATER_FRAGMENT,
+    RST,
+    SAMPLED,
+    SECOND,
+    TCP,
+    UDP,
+    Row,
+    Rows,
+)
 from floodline.traffic.services import ETHERNET_HEADER
 
 _ODD = np.uint64(0x9E3779B97F4A7C15)
@@ -19,7 +33,7 @@ _NEVER = 1 << 62
 _ENTRY = np.dtype(
     [
         ("key", "u8"),
-        *record.ADDRESS_FIELDS,
+        *ADDRESS_FIELDS,
         *((name, "i8") for name in ("first", "last", "deadline", "arrival", "packets", "bytes")),
         ("sampling", "u4"),
         *((name, "u2") for name in ("source_port", "destination_port", "ingress")),
@@ -55,7 +69,7 @@ def inbound(rows: Rows, site: Sequence[Network], answers_seen: float = 0) -> Row
 def sampled(rows: Rows, one_in: int, rng: np.random.Generator) -> Rows:
     rows = rows.compress(rng.integers(one_in, size=len(rows)) == 0)
     rows["packets"] *= one_in
-    rows["known"] |= record.SAMPLED
+    rows["known"] |= SAMPLED
     return rows
 
 
@@ -87,7 +101,7 @@ class FlowCache:
         is_due = entries["arrival"] < until
         self._open, due = entries.compress(~is_due), np.flatnonzero(is_due)
         due = due[np.lexsort((entries["last"][due], entries["arrival"][due]))]
-        flows = np.zeros(len(due), record.FLOW_RECORD)
+        flows = np.zeros(len(due), FLOW_RECORD)
         _report(entries, due, ("all", "first", "none").index(exporter.flags), flows)
         return flows
 
@@ -128,7 +142,7 @@ def _count(
         row: Row = rows[index]
         if row.tunnel_depth:
             continue
-        has_ports = row.protocol in (record.TCP, record.UDP)
+        has_ports = row.protocol in (TCP, UDP)
         source_port = np.int64(row.source_port) * has_ports
         destination_port = np.int64(row.destination_port) * has_ports
         key = _key(row, source_port, destination_port)  # type: ignore[arg-type]
@@ -142,8 +156,8 @@ def _count(
             new.source_port, new.destination_port, new.ingress = source_port, destination_port, row.ingress
             new.protocol, new.icmp_type, new.icmp_code = row.protocol, row.icmp_type, row.icmp_code
             new.sampling, new.first_flags = row.packets, row.tcp_flags
-            is_later = row.fragment == record.LATER_FRAGMENT and row.protocol != record.UDP
-            new.is_opaque = is_later or (row.kind == record.CARRIER and not has_ports)
+            is_later = row.fragment == LATER_FRAGMENT and row.protocol != UDP
+            new.is_opaque = is_later or (row.kind == CARRIER and not has_ports)
             earlier = busy_since + np.int64(key % np.uint64(active))
             new.deadline = earlier if earlier > row.time else row.time + active
         entry: Row = entries[slots[slot]]
@@ -152,9 +166,7 @@ def _count(
         entry.packets = entry.packets + 1
         entry.last = row.time
         entry.tcp_flags = entry.tcp_flags | row.tcp_flags
-        expiry = min(
-            entry.deadline, row.time + (0 if entry.tcp_flags & (record.FIN | record.RST) else inactive)
-        )
+        expiry = min(entry.deadline, row.time + (0 if entry.tcp_flags & (FIN | RST) else inactive))
         entry.arrival = (max(expiry, row.time) // flush + 1) * flush
     return count
 
@@ -174,6 +186,4 @@ def _report(entries: Rows, due: NDArray[np.intp], flags: int, flows: Rows) -> No
         flow.ingress, flow.protocol = entry.ingress, entry.protocol
         flow.icmp_type, flow.icmp_code = entry.icmp_type, entry.icmp_code
         flow.tcp_flags = (entry.tcp_flags, entry.first_flags, np.uint8(0))[flags]
-        flow.known = (0 if entry.is_opaque else record.KNOWN_PORTS) | (
-            record.KNOWN_FLAGS if flow.tcp_flags else 0
-        )
+        flow.known = (0 if entry.is_opaque else KNOWN_PORTS) | (KNOWN_FLAGS if flow.tcp_flags else 0)

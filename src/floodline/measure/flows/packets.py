@@ -7,9 +7,20 @@ from floodline.measure.flows.counting import signed
 from floodline.measure.flows.state import FRAGMENTED_PACKETS, MICROSECONDS
 from floodline.measure.hashing import address_hash, combine
 from floodline.measure.targets import is_ipv4
-from floodline.traffic import record
 from floodline.traffic.packets import ipv4_contents, ipv6_contents
-from floodline.traffic.record import MICROSECOND, Bytes, Row, Rows
+from floodline.traffic.record import (
+    FIRST_FRAGMENT,
+    ICMP,
+    ICMPV6,
+    KNOWN_PAYLOAD_LENGTH,
+    LATER_FRAGMENT,
+    MICROSECOND,
+    TCP,
+    UDP,
+    Bytes,
+    Row,
+    Rows,
+)
 from floodline.traffic.services import DATAGRAM_HEADER, IPV4_HEADER, IPV6_HEADER, TCP_HEADER
 from floodline.traffic.wire import big16, big32
 
@@ -25,14 +36,10 @@ def microseconds_of(row: Row) -> int:
 @inlined
 def header_length(row: Row, data: Bytes) -> int:
     """Of TCP with its options, UDP or ICMP; else 0."""
-    if row.fragment == record.LATER_FRAGMENT or not row.known & record.KNOWN_PAYLOAD_LENGTH:
+    if row.fragment == LATER_FRAGMENT or not row.known & KNOWN_PAYLOAD_LENGTH:
         return 0
-    if row.protocol != record.TCP:
-        return (
-            DATAGRAM_HEADER
-            if row.protocol == record.UDP or row.protocol == record.ICMP or row.protocol == record.ICMPV6
-            else 0
-        )
+    if row.protocol != TCP:
+        return DATAGRAM_HEADER if row.protocol == UDP or row.protocol == ICMP or row.protocol == ICMPV6 else 0
     headers = signed(row.ip_length) - signed(row.payload_length)
     ip_header = IPV4_HEADER if is_ipv4(row.source_high, row.source_low) else IPV6_HEADER
     if headers > ip_header + TCP_HEADER and _end_of(row, data):  # the options may be IP's
@@ -76,7 +83,7 @@ def as_first_fragment(first_fragments: Rows, row: Row, data: Bytes) -> tuple[int
     destination = address_hash(row.destination_high, row.destination_low, np.uint64(0))
     packet = combine(source, destination + np.uint64(_identification(row, data)))
     first: Row = first_fragments[packet & np.uint64(FRAGMENTED_PACKETS - 1)]
-    if row.fragment == record.FIRST_FRAGMENT:
+    if row.fragment == FIRST_FRAGMENT:
         first.packet, first.time, first.kind = packet, microseconds_of(row), row.kind
         first.source_port, first.destination_port = row.source_port, row.destination_port
     elif first.packet == packet and abs(microseconds_of(row) - first.time) <= _REASSEMBLY_TIME:
