@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 from floodline.compiled import inlined, subroutine
 from floodline.measure.baselines import has_baseline
 from floodline.measure.classes import CLASSES, JUDGED_CLASSES, TrafficClass
-from floodline.measure.classification import IS_WEB_PORT
 from floodline.measure.estimates import WINDOW, busy_ticks, is_partial
 from floodline.measure.flow_memory import (
     CLOSED,
@@ -43,14 +42,14 @@ from floodline.traffic.record import (
     Row,
     Rows,
 )
-from floodline.traffic.services import COMMON_PROTOCOLS, SESSION_PORTS
+from floodline.traffic.services import COMMON_PROTOCOLS, IPV6_EXTRA, IS_WEB_PORT, SESSION_PORTS
 
 FEATURE_ROW = np.dtype([(name, "f4") for name in FEATURE_NAMES])
 
 _FEWEST_ROWS = 24  # a slow lane's sample reaches further back to find this many
 _LONGEST_REACH = 10 * SECOND
 _SHORTEST_SPAN = SECOND // 50
-_IPV6_EXTRA_LENGTH = 20
+
 _LOW_PORTS = 1024
 _FEW_REQUESTS = 8
 _FEW_SAMPLES = 5
@@ -210,7 +209,7 @@ def _describe_clients(
 
 @inlined
 def _describe_target(tables: LaneTables, lane: Row, clock: Row, window: Row, features: Row) -> bool:
-    """The target's other lanes. Returns whether the input holds its own packets, so that silence tells."""
+    """The target's other lanes. Returns whether the input shows what the target sends at all."""
     target, reverse_seen = address_hash(lane.high, lane.low, clock.seed), bool(lane.reverse_seen)
     alike = others = two_way = others_now = others_usual = 0.0
     for traffic_class in range(CLASSES):
@@ -259,7 +258,7 @@ def _describe_packets(sample: Rows, weights: NDArray[np.float64], features: Row)
         if weight == 0:
             continue
         row: Row = sample[place]
-        length = row.ip_length - (0 if is_ipv4(row.source_high, row.source_low) else _IPV6_EXTRA_LENGTH)
+        length = row.ip_length - (0 if is_ipv4(row.source_high, row.source_low) else IPV6_EXTRA)
         mean += weight * length
         mean_square += weight * length * length
         features.fragments += weight * (row.fragment != 0)
@@ -309,9 +308,8 @@ def _value_of(row: Row, field: int) -> np.uint64:
     if field == _FLOW:
         return np.uint64(row.flow)
     if field == _DESTINATION or field > _NARROWER_TARGET:
-        high, low = prefix_at(
-            row.destination_high, row.destination_low, max(field - _NARROWER_TARGET - 1, HOST)
-        )
+        level = max(field - _NARROWER_TARGET - 1, HOST)
+        high, low = prefix_at(row.destination_high, row.destination_low, level)
         return address_hash(high, low, _SKIPPED) | np.uint64(1)
     if field == _LENGTH:
         return np.uint64(row.ip_length + 1)

@@ -21,12 +21,13 @@ from floodline.traffic.record import (
     Rows,
 )
 from floodline.traffic.senders import link_field
+from floodline.traffic.services import IP_IN_IP
 from floodline.traffic.wire import big16, byte
 
 MAX_TUNNEL_DEPTH = 4
 FRAME_ROWS = MAX_TUNNEL_DEPTH + 2  # the room that a frame needs: its rows, and one to swap them through
 
-_IP_IN_IP = (4, 41)
+
 _GTP_U, _VXLAN, _GENEVE, _MPLS_IN_UDP, _LINUX_VXLAN, _TZSP = 2152, 4789, 6081, 6635, 8472, 37008
 _TUNNEL_PORTS = (_GTP_U, _VXLAN, _GENEVE, _MPLS_IN_UDP, _LINUX_VXLAN, _TZSP)
 
@@ -71,7 +72,7 @@ def decode_frame(
 def _may_be_tunnel(row: Row) -> bool:
     if row.protocol == UDP:
         return row.destination_port in _TUNNEL_PORTS
-    return (row.protocol == GRE or row.protocol in _IP_IN_IP) and bool(row.fragment != LATER_FRAGMENT)
+    return (row.protocol == GRE or row.protocol in IP_IN_IP) and bool(row.fragment != LATER_FRAGMENT)
 
 
 @subroutine

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from floodline.compiled import folded_product, inlined, kernel
 from floodline.traffic.addresses import Network, within
 from floodline.traffic.record import (
+    ADDRESS_FIELDS,
     CARRIER,
     FIN,
     FLOW_RECORD,
@@ -23,15 +24,16 @@ from floodline.traffic.record import (
     Row,
     Rows,
 )
+from floodline.traffic.services import ETHERNET_HEADER
 
-_ADDRESSES = ("source_high", "source_low", "destination_high", "destination_low")
 _ODD = np.uint64(0x9E3779B97F4A7C15)
-_PADDED_LENGTH, _ETHERNET_HEADER = 46, 14
+_PADDED_LENGTH = 46
 _NEVER = 1 << 62
 # A flow in a router's cache. `arrival` is when it will be reported, unless another packet comes.
 _ENTRY = np.dtype(
     [
-        *((name, "u8") for name in ("key", *_ADDRESSES)),
+        ("key", "u8"),
+        *ADDRESS_FIELDS,
         *((name, "i8") for name in ("first", "last", "deadline", "arrival", "packets", "bytes")),
         ("sampling", "u4"),
         *((name, "u2") for name in ("source_port", "destination_port", "ingress")),
@@ -43,7 +45,7 @@ _ENTRY = np.dtype(
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Exporter:
-    """A router's flow cache, with its habits."""
+    """A router's flow cache, and how it is configured."""
 
     active_seconds: float = 60
     inactive_seconds: float = 15
@@ -92,8 +94,10 @@ class FlowCache:
         slots = np.full(2 << len(entries).bit_length(), -1, np.int32)
         timeouts = exporter.active_seconds, exporter.inactive_seconds, exporter.flush_seconds
         active, inactive, flush = (max(int(timeout * SECOND), 1) for timeout in timeouts)
-        habits = active, inactive, flush, self._busy_since, exporter.counts_link_layer
-        entries = entries[: _count(np.require(rows, requirements=["C", "W"]), entries, held, slots, *habits)]
+        settings = active, inactive, flush, self._busy_since, exporter.counts_link_layer
+        entries = entries[
+            : _count(np.require(rows, requirements=["C", "W"]), entries, held, slots, *settings)
+        ]
         is_due = entries["arrival"] < until
         self._open, due = entries.compress(~is_due), np.flatnonzero(is_due)
         due = due[np.lexsort((entries["last"][due], entries["arrival"][due]))]
@@ -158,7 +162,7 @@ def _count(
             new.deadline = earlier if earlier > row.time else row.time + active
         entry: Row = entries[slots[slot]]
         length = int(row.ip_length)
-        entry.bytes += max(length, _PADDED_LENGTH) + _ETHERNET_HEADER if counts_link_layer else length
+        entry.bytes += max(length, _PADDED_LENGTH) + ETHERNET_HEADER if counts_link_layer else length
         entry.packets = entry.packets + 1
         entry.last = row.time
         entry.tcp_flags = entry.tcp_flags | row.tcp_flags

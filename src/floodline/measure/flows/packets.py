@@ -21,9 +21,9 @@ from floodline.traffic.record import (
     Row,
     Rows,
 )
+from floodline.traffic.services import DATAGRAM_HEADER, IPV4_HEADER, IPV6_HEADER, TCP_HEADER
 from floodline.traffic.wire import big16, big32
 
-_IPV4_HEADER, _IPV6_HEADER, _TCP_HEADER, _SHORT_HEADER = 20, 40, 20, 8
 _IPV4_IDENTIFICATION = 4
 _REASSEMBLY_TIME = 30 * MICROSECONDS
 
@@ -39,10 +39,10 @@ def header_length(row: Row, data: Bytes) -> int:
     if row.fragment == LATER_FRAGMENT or not row.known & KNOWN_PAYLOAD_LENGTH:
         return 0
     if row.protocol != TCP:
-        return _SHORT_HEADER if row.protocol == UDP or row.protocol == ICMP or row.protocol == ICMPV6 else 0
+        return DATAGRAM_HEADER if row.protocol == UDP or row.protocol == ICMP or row.protocol == ICMPV6 else 0
     headers = signed(row.ip_length) - signed(row.payload_length)
-    ip_header = _IPV4_HEADER if is_ipv4(row.source_high, row.source_low) else _IPV6_HEADER
-    if headers > ip_header + _TCP_HEADER and _end_of(row, data):  # the options may be IP's
+    ip_header = IPV4_HEADER if is_ipv4(row.source_high, row.source_low) else IPV6_HEADER
+    if headers > ip_header + TCP_HEADER and _end_of(row, data):  # the options may be IP's
         ip_header = _transport_start(row, data) - row.offset
     return max(headers - ip_header, 0)
 
@@ -50,9 +50,8 @@ def header_length(row: Row, data: Bytes) -> int:
 @inlined
 def _end_of(row: Row, data: Bytes) -> int:
     """Where the packet's bytes end, or 0 if the batch does not hold them."""
-    return (
-        int(row.offset + row.captured) if row.captured and 0 <= row.offset <= len(data) - row.captured else 0
-    )
+    is_held = row.captured != 0 and 0 <= row.offset <= len(data) - row.captured
+    return int(row.offset + row.captured) if is_held else 0
 
 
 @inlined
