@@ -11,7 +11,7 @@ import numpy as np
 from floodline.rules.match import matches
 from floodline.rules.rule import Rule
 from floodline.scenarios import EVASIONS, START, Scene, cast_of, write
-from floodline.scenarios.evasions import Cast
+from floodline.scenarios.evasions import EvasionParts
 from floodline.traffic.captures import read_captures
 from floodline.traffic.record import InputSummary
 from judge.trials import incidents_in, new_connections
@@ -45,7 +45,7 @@ def share_matched(rules: list[Rule], scene: Scene) -> float:
     return float(np.concatenate(hits).mean())
 
 
-def outcome_of(cast: Cast) -> Outcome | None:
+def outcome_of(cast: EvasionParts) -> Outcome | None:
     """None if the attack is missed."""
     label = cast.attack.labels[0]
     incidents = [each for each in incidents_in(cast.together()) if each.target.overlaps(label.target)]

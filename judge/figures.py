@@ -9,18 +9,11 @@ import numpy as np
 from floodline import Incident
 from floodline.detection.vectors import CONNECTED_VECTORS
 from floodline.scenarios import ATTACKS, Scene, generate, overlay
-from floodline.scenarios.packets import (
-    FRAGMENT_HEADER,
-    FRAGMENT_OFFSET,
-    IPV4_HEADER,
-    IPV6_HEADER,
-    TCP_HEADER,
-    UDP_HEADER,
-    are_ipv4,
-)
+from floodline.scenarios.packets import FRAGMENT_EXTENSION, FRAGMENT_OFFSET, UDP_HEADER, are_ipv4
 from floodline.traffic.addresses import Network, within
 from floodline.traffic.captures import read_captures
 from floodline.traffic.record import ICMP, ICMPV6, RST, SECOND, TCP, UDP, InputSummary
+from floodline.traffic.services import IPV4_HEADER, IPV6_HEADER, TCP_HEADER
 from judge.build import in_parallel
 from judge.trials import incidents_in
 
@@ -57,7 +50,7 @@ def count_scene(attack: Scene) -> Figures:
     rows = attack.one_way().rows
     if attack.labels[0].vector == "syn-flood":  # the owners of forged addresses reset the victim's answers
         rows = rows[rows["tcp_flags"] != RST]
-    ipv6_header = IPV6_HEADER + FRAGMENT_HEADER * (rows["fragment_field"] != 0)
+    ipv6_header = IPV6_HEADER + FRAGMENT_EXTENSION * (rows["fragment_field"] != 0)
     ip_header = np.where(are_ipv4(rows["source_high"], rows["source_low"]), IPV4_HEADER, ipv6_header)
     header = np.select(
         [rows["fragment_field"] & FRAGMENT_OFFSET != 0, rows["protocol"] == TCP],

@@ -145,7 +145,7 @@ def test_true_marks_do_not_crowd_out_an_excused_surge(site, flood):
         for _ in range(100):
             marks.mark_missed(flood.target, at(100), at(101), "unknown", "operator")
         (novelty_state := NoveltyState(store, site.folder, cleanup)).read_marks()
-    assert len(novelty_state.novelty.excused[flood.target])
+    assert len(novelty_state.novelty.marked_false[flood.target])
 
 
 def test_marking_and_listing_load_no_compiler_and_no_training_library(site, flood):

@@ -66,7 +66,7 @@ def test_incidents_marks_baselines_and_the_novelty_profile_open(state):
         assert any(250 < usual < 350 for usual in store.baselines()["usual_pps"])  # the name server's
         (novelty_state := NoveltyState(store, state, cleanup)).read_marks()
     assert len(novelty_state.novelty.profile)
-    assert [len(novelty_state.novelty.excused[each]) > 0 for each in (BACKUP, REBOOT)] == [True, True]
+    assert [len(novelty_state.novelty.marked_false[each]) > 0 for each in (BACKUP, REBOOT)] == [True, True]
 
 
 def test_windows_keep_what_was_measured_and_gain_what_follows_from_it(state):

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Unpack
 
 from floodline.api.arguments import AnyPath, as_networks, as_optional_path, as_paths, as_words
-from floodline.errors import InputError
 from floodline.rules.languages import BPF
 from floodline.traffic.addresses import Network
 
@@ -46,31 +45,27 @@ def detect(
     `progress` is called, from another thread, with the bytes read and, if known, their total.
     Raises `InputError` for input that cannot be used.
     """
-    from floodline.offline.detect import DamagedCaptureError, check_request, detect_in
-    from floodline.offline.inputs import Traffic
+    from floodline.offline.detect import detect_in
 
-    paths, networks, floors = as_paths(inputs), tuple(as_networks(protect)), None
-    check_request(
-        rules, as_optional_path(report), [*paths, as_optional_path(model), as_optional_path(config)]
+    return detect_in(
+        as_paths(inputs),
+        networks=tuple(as_networks(protect)),
+        config=as_optional_path(config),
+        outgoing=outgoing,
+        model=as_optional_path(model),
+        report=as_optional_path(report),
+        write_report=_write_report,
+        exports=exports,
+        sampling=sampling,
+        language=rules,
+        progress=progress,
     )
-    if config:
-        from floodline.config.loading import load_settings
 
-        settings = load_settings(Path(config), protect=tuple(map(str, networks)))
-        networks, floors = settings.protect, settings.severity.floors
-    if outgoing and not networks:
-        raise InputError("outgoing floods are those that leave the protected prefixes, so name some")
-    traffic = Traffic(paths, exports=exports, sampling=sampling)
-    detection, damage = detect_in(
-        traffic, as_optional_path(model), networks, outgoing, floors, rules, progress
-    )
-    if report:
-        from floodline.views.page import write_detection_report
 
-        write_detection_report(detection, Path(report), ", ".join(path.name for path in paths), damage)
-    if damage:
-        raise DamagedCaptureError(damage, detection)
-    return detection
+def _write_report(detection: Detection, path: Path, title: str) -> None:
+    from floodline.views.page import write_detection_report
+
+    write_detection_report(detection, path, title)
 
 
 def assess(
@@ -101,13 +96,9 @@ def assess(
     from floodline.assessment.recordings import read_lists
     from floodline.assessment.trials import Assessor
 
-    if model and judge is not None:
-        raise InputError("give a model or a judge, not both")
-    if jobs < 1 or seed < 0:
-        raise InputError("there must be at least one job, and the seed cannot be negative")
     site, ignored = tuple(as_networks(protect)), tuple(as_networks(ignore))
-    assessor = Assessor(lenses_named(as_words(lenses)), as_optional_path(model), judge, novelty, seed)
-    return assessor.assess(read_lists(as_paths(lists), site, ignored), jobs, progress)
+    assessor = Assessor(lenses_named(as_words(lenses)), as_optional_path(model), judge, novelty, seed, jobs)
+    return assessor.assess(read_lists(as_paths(lists), site, ignored), progress)
 
 
 def windows(

@@ -43,16 +43,24 @@ class Assessor:
     judge: AnyJudge | None
     novelty: bool
     seed: int
+    jobs: int
+
+    def __post_init__(self) -> None:
+        if self.model and self.judge is not None:
+            raise InputError("give a model or a judge, not both")
+        if self.jobs < 1 or self.seed < 0:
+            raise InputError("there must be at least one job, and the seed cannot be negative")
 
     def assess(
-        self, recordings: Sequence[Recording], jobs: int, progress: Callable[[int, int], None] | None
+        self, recordings: Sequence[Recording], progress: Callable[[int, int], None] | None
     ) -> JudgeAssessment:
         chosen = self.lenses
         if self.judge is None and judges_for(self.model, has_every_packet=True)[1]:
             chosen = [lens for lens in chosen if lens.keeps_every_packet]
         trials: list[RecordingTrial] = []
         unread: list[str] = []
-        for done, result in enumerate(_map_in_processes(partial(self._trials, chosen), recordings, jobs), 1):
+        results = _map_in_processes(partial(self._trials, chosen), recordings, self.jobs)
+        for done, result in enumerate(results, 1):
             if isinstance(result, str):
                 unread.append(result)
             else:

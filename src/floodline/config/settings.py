@@ -17,8 +17,9 @@ from floodline.setting_types import (
     WholeNumber,
     Words,
 )
+from floodline.traffic.record import MAX_SAMPLING
 
-_Rate = Annotated[WholeNumber, Field(ge=1, le=1 << 24)]
+_Rate = Annotated[WholeNumber, Field(ge=1, le=MAX_SAMPLING)]
 _FLOORS = Floors()
 
 

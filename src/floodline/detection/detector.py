@@ -57,7 +57,8 @@ class Detector:
         self._judge, self._flow_judge = judge, flow_judge
 
     def protect(self, networks: Sequence[Network], *, outgoing: int = NO_OUTGOING) -> None:
-        self._protected = self._tracker.incidents.protected = tuple(networks)
+        self._protected = tuple(networks)
+        self._tracker.incidents.protect(self._protected)
         self.meter.protect(networks, outgoing=outgoing)
 
     def describe_with(self, floors: Floors, languages: Sequence[str]) -> None:

@@ -11,7 +11,7 @@ def _classes(names: str) -> set[TrafficClass]:
 _EVERY_CLASS = set(map(TrafficClass, range(JUDGED_CLASSES)))
 
 # The traffic classes that make up a vector, and those of its side traffic.
-_CLASSES = {
+CLASSES_BY_VECTOR = {
     "syn-flood": (_classes("SYN"), _classes("RST_FIN")),
     "syn-ack-reflection": (_classes("SYN_ACK"), _classes("RST_FIN ICMP")),
     "ack-flood": (_classes("ACK ACK_STREAM"), _classes("REQUEST STALL")),
@@ -26,7 +26,7 @@ _CLASSES = {
     "slow-connection": (_classes("STALL"), _classes("SYN REQUEST ACK")),
     "unknown": (_classes("TUNNEL OTHER STREAM"), _EVERY_CLASS),
 }
-VECTORS = tuple(_CLASSES)
+VECTORS = tuple(CLASSES_BY_VECTOR)
 
 # These complete a handshake, so their sources are real and their other packets are the attack too.
 CONNECTED_VECTORS = ("slow-connection", "http-flood", "connection-flood")
@@ -43,4 +43,4 @@ def check_vector(vector: str, where: str = "") -> None:
 
 
 def main_classes(vector: str) -> set[TrafficClass]:
-    return _CLASSES[vector_family(vector)][0]
+    return CLASSES_BY_VECTOR[vector_family(vector)][0]

@@ -203,9 +203,9 @@ class NoveltyState:
         del false_alarms[_NEWEST_FALSE_ALARMS:]
         if false_alarms == self._false_alarms:
             return
-        excused: dict[Network, Profile] = {}
+        marked_false: dict[Network, Profile] = {}
         for mark in reversed(false_alarms):
-            rows, profile = self._windows.of(mark.id), excused.setdefault(mark.target, Profile())
+            rows, profile = self._windows.of(mark.id), marked_false.setdefault(mark.target, Profile())
             profile.learn(thinned(rows[rows["is_claimed"]], _WINDOWS_OF_A_MARK)["features"])
-        self.novelty.excuse(excused)
+        self.novelty.ignore_like(marked_false)
         self._false_alarms = false_alarms

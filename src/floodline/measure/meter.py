@@ -100,10 +100,11 @@ class Meter:
 
     def baselines(self) -> Rows:
         learned = self.lanes[(self.lanes["learned_seconds"] > 0) & (self.lanes["usual_pps"] > 0)]
-        return learned[list(state.BASELINE.names or ())].astype(state.BASELINE)
+        fields = ["high", "low", "level", "traffic_class", "usual_pps", "learned_seconds"]
+        return learned[fields].astype(state.BASELINE)
 
     def restore(self, baselines: Rows, now: int) -> None:
-        is_valid = (baselines["level"] < len(state.LEVELS)) & (baselines["traffic_class"] < CLASSES)
+        is_valid = (baselines["level"] < len(state.LEVELS)) & (baselines["kind"] < CLASSES)
         valid = baselines[is_valid & (baselines["usual_pps"] >= 0)]
         restore_baselines(self._clocks, self._tables, valid, self._protected, now)
 

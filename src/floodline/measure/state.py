@@ -158,12 +158,13 @@ CLASSIFIED = np.dtype(
     ],
     align=True,
 )
+# Sensors store these rows with the names of their fields, so the names never change.
 BASELINE = np.dtype(
     [
         ("high", "u8"),
         ("low", "u8"),
         ("level", "u1"),
-        ("traffic_class", "u1"),
+        ("kind", "u1"),  # the traffic class
         ("usual_pps", "f8"),
         ("learned_seconds", "i4"),
     ]

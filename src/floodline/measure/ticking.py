@@ -94,13 +94,13 @@ def restore_baselines(clocks: Rows, tables: LaneTables, baselines: Rows, protect
     clock: Row = clocks[0]
     _open_tick(tables, clock, now + clock.shift)
     for baseline in baselines:
-        key = lane_key(address_hash(baseline.high, baseline.low, clock.seed), baseline.traffic_class)
-        index = admit(tables, clock, key, baseline.level, baseline.traffic_class)
+        key = lane_key(address_hash(baseline.high, baseline.low, clock.seed), baseline.kind)
+        index = admit(tables, clock, key, baseline.level, baseline.kind)
         if index >= 0:
             lane: Row = tables.lanes[index]
             lane.high, lane.low = baseline.high, baseline.low
             lane.host_bits = target_at(lane.high, lane.low, baseline.level, protected)[2]
-            lane.level, lane.traffic_class, lane.learning_from = baseline.level, baseline.traffic_class, 0
+            lane.level, lane.traffic_class, lane.learning_from = baseline.level, baseline.kind, 0
             lane.usual_pps, lane.learned_seconds = baseline.usual_pps, baseline.learned_seconds
             lane.slow_packets = baseline.usual_pps * SLOW_SECONDS  # or the next one would take its place
 

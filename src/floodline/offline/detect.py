@@ -1,10 +1,12 @@
 """Finding the incidents in captures, flow exports and logs."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 from floodline.detection.anomaly.novelty import Novelty
 from floodline.detection.detector import Detector
-from floodline.detection.results import Detection, Floors, Incident
+from floodline.detection.results import Detection, Incident
 from floodline.detection.scoring.judge import judges_for
 from floodline.errors import InputError
 from floodline.measure.state import NO_OUTGOING, OUTGOING_ON_UPLINK
@@ -24,23 +26,33 @@ class DamagedCaptureError(InputError):
         self.partial = partial
 
 
-def check_request(language: str, report: Path | None, read: list[Path | None]) -> None:
+def detect_in(
+    paths: list[Path],
+    *,
+    networks: tuple[Network, ...],
+    config: Path | None,
+    outgoing: bool,
+    model: Path | None,
+    report: Path | None,
+    write_report: Callable[[Detection, Path, str], None],
+    exports: bool,
+    sampling: int,
+    language: str,
+    progress: Progress | None,
+) -> Detection:
     if language not in LACKING:
         raise InputError(f"there is no rule language {language!r}; use one of {', '.join(LACKING)}")
     if report:
-        check_output(report, read, FileKind.HTML, read_from_folders=False)
+        check_output(report, [*paths, model, config], FileKind.HTML, read_from_folders=False)
+    floors = None
+    if config:
+        from floodline.config.loading import load_settings
 
-
-def detect_in(
-    traffic: Traffic,
-    model: Path | None,
-    networks: tuple[Network, ...],
-    outgoing: bool,
-    floors: Floors | None,
-    language: str,
-    progress: Progress | None,
-) -> tuple[Detection, str | None]:
-    """Also returns what is damaged, if the input could be read only in part."""
+        settings = load_settings(config, protect=tuple(map(str, networks)))
+        networks, floors = settings.protect, settings.severity.floors
+    if outgoing and not networks:
+        raise InputError("outgoing floods are those that leave the protected prefixes, so name some")
+    traffic = Traffic(paths, exports=exports, sampling=sampling)
     judge, flow_judge = judges_for(model, has_every_packet=traffic.has_every_packet)
     detector = Detector(
         judge,
@@ -52,9 +64,22 @@ def detect_in(
         languages=[language],
         floors=floors,
     )
+    detection, damage = _run(detector, traffic, networks, progress)
+    if report:
+        summary = replace(detection.input, notices=detection.input.notices + [damage] * bool(damage))
+        write_report(replace(detection, input=summary), report, ", ".join(path.name for path in paths))
+    if damage:
+        raise DamagedCaptureError(damage, detection)
+    return detection
+
+
+def _run(
+    detector: Detector, traffic: Traffic, networks: tuple[Network, ...], progress: Progress | None
+) -> tuple[Detection, str]:
+    """Also returns what is damaged, if the input could be read only in part."""
     summary = InputSummary()
     incidents: list[Incident] = []
-    damage = None
+    damage = ""
     try:
         for batch in traffic.batches(summary, progress):
             incidents += detector.feed(batch)

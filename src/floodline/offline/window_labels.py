@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from floodline.detection.vectors import _CLASSES, vector_family
+from floodline.detection.vectors import CLASSES_BY_VECTOR, vector_family
 from floodline.measure.classes import TrafficClass
 from floodline.measure.meter import Meter, Tick
 from floodline.measure.schema import FEATURE_NAMES, FEATURE_VERSION, LABEL_COLUMN, ORDINARY_LABEL
@@ -61,7 +61,7 @@ class Labeller:
                 overlaps(label.target, target) and label.start <= ended and began <= label.end + _AFTERMATH
             ):
                 continue
-            main, side = _CLASSES[vector_family(label.vector)]
+            main, side = CLASSES_BY_VECTOR[vector_family(label.vector)]
             if has_guessed_flags and main <= _TCP_CONTROL:
                 main = _TCP_CONTROL
             is_usual_known = label.start + tick.shift >= meter.observed_from + _BASELINE_TAKES

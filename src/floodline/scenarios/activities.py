@@ -9,21 +9,11 @@ import numpy as np
 from floodline.scenarios.contents import Names
 from floodline.scenarios.floods import accepted, refusals
 from floodline.scenarios.flows import Flows, any_ports, connect, syn_fields, unreachable
-from floodline.scenarios.packets import (
-    ECHO_REPLY,
-    ECHO_REQUEST,
-    MTU,
-    TCP_HEADER,
-    UDP_HEADER,
-    Numbers,
-    Times,
-    expanded,
-    fragmented,
-    put,
-)
+from floodline.scenarios.packets import MTU, UDP_HEADER, Numbers, Times, expanded, fragmented, put
 from floodline.scenarios.plan import Pace, Plan, Span
 from floodline.scenarios.sessions import TLS, TLS_RESUMED, Exchange, handshakes, sessions
 from floodline.traffic.record import ACK, FIN, ICMP, PSH, SYN, TCP, UDP, URG, Rows
+from floodline.traffic.services import ECHO_REPLY, ECHO_REQUEST, TCP_HEADER
 
 _TLS_PORTS = (443, 993, 5223, 8443, 8883)
 _LOW_PORTS = np.arange(1, 1025)

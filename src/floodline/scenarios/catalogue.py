@@ -11,7 +11,7 @@ import numpy as np
 
 from floodline.errors import InputError
 from floodline.scenarios import exhaustion, floods, reflection
-from floodline.scenarios.evasions import EVASIONS, Cast
+from floodline.scenarios.evasions import EVASIONS, EvasionParts
 from floodline.scenarios.ordinary import ORDINARY
 from floodline.scenarios.plan import BUDGET, OPENINGS, SHAPES, VICTIMS, Knobs, Plan
 from floodline.scenarios.scene import MAX_PACKETS, Scene, check_choice, check_range, overlay
@@ -140,7 +140,7 @@ def generate(
 
 def cast_of(
     name: str, *, seed: int = 0, target: object = None, ipv6: bool = False, **knobs: Unpack[Knobs]
-) -> Cast:
+) -> EvasionParts:
     """The parts of what `generate` gives for an evasion."""
     check_choice("evasion", name, list(EVASIONS))
     _check(name, seed, knobs)

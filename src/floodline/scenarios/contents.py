@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from floodline.scenarios.packets import IPV4_HEADER, UDP_HEADER, Numbers
+from floodline.scenarios.packets import UDP_HEADER, Numbers
 from floodline.scenarios.plan import Plan
 from floodline.traffic.record import UDP, Bytes
+from floodline.traffic.services import IPV4_HEADER
 
 HTTP_REQUEST = b"GET / HTTP/1.1\r\nHost: www.example.com\r\nUser-Agent: Mozilla/5.0 (X11; Linux x86_64)\r\n"
 

@@ -9,23 +9,19 @@ import numpy as np
 
 from floodline.compiled import inlined, kernel, subroutine
 from floodline.scenarios.packets import (
-    ECHO_REQUEST,
-    ECHO_REQUEST_V6,
-    FRAGMENT_HEADER,
+    FRAGMENT_EXTENSION,
     FRAGMENT_OFFSET,
     IN_GRE,
     IN_MPLS,
-    IPV4_HEADER,
-    IPV6_HEADER,
     MORE_FRAGMENTS,
     QINQ,
-    TCP_HEADER,
     UDP_HEADER,
     VLAN,
     VXLAN,
 )
 from floodline.traffic.addresses import IPV4_MARK
 from floodline.traffic.record import ACK, FIN, GRE, ICMP, ICMPV6, SYN, TCP, UDP, Bytes, Row, Rows
+from floodline.traffic.services import ECHO_REQUEST, ECHO_REQUEST_V6, IPV4_HEADER, IPV6_HEADER, TCP_HEADER
 
 SNAP_LENGTH = 128  # a frame is cut here, or after its content if that is longer
 MAX_RECORD = 512
@@ -68,7 +64,7 @@ def encode(rows: Rows, data: Bytes, epoch: int, connections: Rows, out: Bytes) -
         carried = _transport_header(row) + _number(row.payload_length)
         ip_length = carried + (IPV4_HEADER if ipv4 else IPV6_HEADER)
         if row.fragment_field and not ipv4:
-            ip_length += FRAGMENT_HEADER
+            ip_length += FRAGMENT_EXTENSION
         frame = record + _RECORD_HEADER
         packet = _link(out, frame, row.tunnel, _IPV4_TYPE if ipv4 else _IPV6_TYPE, ip_length)
         if row.tunnel != IN_GRE and row.tunnel != IN_MPLS:
@@ -203,7 +199,7 @@ def _network(out: Bytes, at: int, row: Row, ipv4: bool, carried: int) -> int:
         out[at + 8], out[at + 9] = row.ttl, row.protocol
         return _finish_ipv4(out, at, _pair(row.source_low, row.destination_low), carried)
     out[at], out[at + 6], out[at + 7] = 0x60, _FRAGMENT_PROTOCOL if fragment else row.protocol, row.ttl
-    _put16(out, at + 4, carried + (FRAGMENT_HEADER if fragment else 0))
+    _put16(out, at + 4, carried + (FRAGMENT_EXTENSION if fragment else 0))
     _put_address(out, at + 8, row.source_high, row.source_low)
     _put_address(out, at + 24, row.destination_high, row.destination_low)
     at += IPV6_HEADER
@@ -212,7 +208,7 @@ def _network(out: Bytes, at: int, row: Row, ipv4: bool, carried: int) -> int:
     out[at] = row.protocol
     _put16(out, at + 2, (fragment & FRAGMENT_OFFSET) << 3 | (1 if fragment & MORE_FRAGMENTS else 0))
     _put32(out, at + 4, identification)
-    return at + FRAGMENT_HEADER
+    return at + FRAGMENT_EXTENSION
 
 
 @subroutine

@@ -10,11 +10,12 @@ import numpy as np
 from floodline.scenarios import exhaustion, floods, reflection
 from floodline.scenarios.flows import any_ports, connect, peer_addresses
 from floodline.scenarios.ordinary import ORDINARY
-from floodline.scenarios.packets import MTU, TCP_HEADER, put
+from floodline.scenarios.packets import MTU, put
 from floodline.scenarios.plan import PACE_STEPS, Knobs, Pace, Plan, Span
 from floodline.scenarios.scene import Label, Scene, check_size, overlay
 from floodline.traffic.addresses import network_of
 from floodline.traffic.record import ACK, FIN, RST, SYN, TCP, UDP, Rows
+from floodline.traffic.services import TCP_HEADER
 
 _LEAD_SECONDS = 15  # of the site's traffic alone
 _HOUR = 3600
@@ -24,7 +25,7 @@ _DECOY_RANGES = {4: ip_network("10.0.0.0/8"), 6: ip_network("2001:db8:8000::/33"
 _DECOYS, _DECOY_PACKETS, _DECOY_BURST_SECONDS, _DECOY_SECONDS = 6000, 100, 0.2, 12
 
 
-class Cast(NamedTuple):
+class EvasionParts(NamedTuple):
     """A scene's parts, kept apart so that a filter can be scored against each."""
 
     attack: Scene
@@ -38,7 +39,7 @@ class Cast(NamedTuple):
 @dataclass(frozen=True, slots=True)
 class Evasion:
     about: str
-    parts: Callable[[Plan], Cast]
+    parts: Callable[[Plan], EvasionParts]
 
 
 def _new_plan(plan: Plan, **knobs: Unpack[Knobs]) -> Plan:
@@ -91,22 +92,22 @@ def _copied(plan: Plan, pace: Pace, vector: str, site: Scene) -> Rows:
     return put(rows, destination_port=plan.knobs.get("port", rows["destination_port"]))
 
 
-def _with_site(plan: Plan, rows: Rows, pace: Pace, vector: str, site: Scene) -> Cast:
-    return Cast(plan.scene([rows], pace, vector).delayed(_LEAD_SECONDS), site)
+def _with_site(plan: Plan, rows: Rows, pace: Pace, vector: str, site: Scene) -> EvasionParts:
+    return EvasionParts(plan.scene([rows], pace, vector).delayed(_LEAD_SECONDS), site)
 
 
-def _random_flood(plan: Plan) -> Cast:
+def _random_flood(plan: Plan) -> EvasionParts:
     vector, pace = plan.pick(*_HEADERS), _steady(plan)
     return _with_site(plan, _randomised(plan, pace, vector), pace, vector, _site(plan, vector, pace.seconds))
 
 
-def _mimic_flood(plan: Plan) -> Cast:
+def _mimic_flood(plan: Plan) -> EvasionParts:
     vector, pace = plan.pick(*_HEADERS), _steady(plan)
     site = _site(plan, vector, pace.seconds)
     return _with_site(plan, _copied(plan, pace, vector, site), pace, vector, site)
 
 
-def _pulses(plan: Plan, lengths: Span, gaps: Span) -> Cast:
+def _pulses(plan: Plan, lengths: Span, gaps: Span) -> EvasionParts:
     """Four pulses cut from one ordinary flood. `seconds` is the length of each."""
     length, gap = plan.knobs.get("seconds", plan.scale(*lengths)), plan.scale(*gaps)
     plan.assume(pps=plan.scale(3000, 20_000), shape="steady", ramp=0)
@@ -119,10 +120,10 @@ def _pulses(plan: Plan, lengths: Span, gaps: Span) -> Cast:
         for number, pause in enumerate(pauses)
     ]
     site = _site(plan, flood.labels[0].vector, 4 * length + pauses[-1], (60, 200))
-    return Cast(overlay(*pulses), site)
+    return EvasionParts(overlay(*pulses), site)
 
 
-def _slow_ramp(plan: Plan) -> Cast:
+def _slow_ramp(plan: Plan) -> EvasionParts:
     """From next to nothing, by equal steps or by equal factors."""
     vector, seconds = plan.pick(*_HEADERS), plan.knobs.get("seconds", _HOUR)
     progress = np.minimum(
@@ -137,7 +138,7 @@ def _slow_ramp(plan: Plan) -> Cast:
     return _with_site(plan, rows, pace, vector, site)
 
 
-def _crowd_flood(plan: Plan) -> Cast:
+def _crowd_flood(plan: Plan) -> EvasionParts:
     """It begins with a rush of real visitors, and sends fewer packets than they do."""
     crowd_pps = plan.scale(4000, 10_000)
     plan.assume(pps=crowd_pps * plan.rng.uniform(0.3, 1), seconds=8, shape="steady", ramp=2, victim="answers")
@@ -149,12 +150,12 @@ def _crowd_flood(plan: Plan) -> Cast:
     vector = plan.pick("syn-flood", "ack-flood", "http-flood")
     if vector == "http-flood":
         plan.assume(port=port)
-        return Cast(exhaustion.http_flood(plan).delayed(_LEAD_SECONDS), site)
+        return EvasionParts(exhaustion.http_flood(plan).delayed(_LEAD_SECONDS), site)
     pace = _steady(plan)
     return _with_site(plan, _copied(plan, pace, vector, crowd), pace, vector, site)
 
 
-def _decoy_flood(plan: Plan) -> Cast:
+def _decoy_flood(plan: Plan) -> EvasionParts:
     """Bursts at more hosts than the meter has lanes, each enough for an incident; then the real flood."""
     vector, pace = plan.pick(*_HEADERS), _steady(plan)
     site = _site(plan, vector, pace.seconds)

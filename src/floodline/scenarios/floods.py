@@ -7,20 +7,11 @@ import numpy as np
 
 from floodline.scenarios.contents import gre_packets
 from floodline.scenarios.flows import Flows, any_ports, connect, syn_fields, unreachable
-from floodline.scenarios.packets import (
-    ECHO_REPLY,
-    ECHO_REQUEST,
-    FRAGMENT_HEADER,
-    MTU,
-    TCP_HEADER,
-    UDP_HEADER,
-    Numbers,
-    fragmented,
-    put,
-)
+from floodline.scenarios.packets import FRAGMENT_EXTENSION, MTU, UDP_HEADER, Numbers, fragmented, put
 from floodline.scenarios.plan import Pace, Plan, Span
 from floodline.scenarios.scene import Scene
 from floodline.traffic.record import ACK, CWR, ECE, FIN, GRE, ICMP, PSH, RST, SYN, TCP, UDP, URG, Rows
+from floodline.traffic.services import ECHO_REPLY, ECHO_REQUEST, TCP_HEADER
 
 _TCP_PORTS = (80, 80, 443, 443, 443, 22, 25, 53, 179, 3389, 8080, 25565, 0)
 _UDP_PORTS = (53, 80, 80, 123, 443, 443, 3074, 5060, 27015, 0, 0, 0)
@@ -210,7 +201,7 @@ def icmp_flood(plan: Plan) -> Scene:
 def fragment_flood(plan: Plan) -> Scene:
     """Large datagrams in pieces: all of them, or only pieces that never make a whole."""
     mtu = plan.pick(MTU, MTU, MTU, 1280, 576, plan.count(100, MTU))
-    room = mtu - plan.ip_header - FRAGMENT_HEADER
+    room = mtu - plan.ip_header - FRAGMENT_EXTENSION
     size, kept = min(int(room * plan.scale(1.2, 44)), 65000), plan.pick("all", "all", "all", "later", "one")
     pieces = 1 if kept == "one" else max(1, -(-size // room) - (kept == "later"))
     flows, pace = flood_flows(plan, UDP, _SPOOFED, BOTNET, _LONG_FLOWS, FEW, packets_each=pieces)

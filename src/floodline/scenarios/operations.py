@@ -7,8 +7,6 @@ import numpy as np
 from floodline.scenarios.activities import Activity, Probes, Requests
 from floodline.scenarios.flows import peer_addresses, syn_fields, unreachable
 from floodline.scenarios.packets import (
-    ECHO_REPLY,
-    ECHO_REQUEST,
     MTU,
     TIME_EXCEEDED,
     UDP_HEADER,
@@ -23,6 +21,7 @@ from floodline.scenarios.packets import (
 from floodline.scenarios.plan import Pace, Plan, Span
 from floodline.scenarios.sessions import handshakes
 from floodline.traffic.record import ACK, FIN, ICMP, PSH, RST, SYN, TCP, UDP, Rows
+from floodline.traffic.services import ECHO_REPLY, ECHO_REQUEST
 
 _FIRST_TRACE_PORT = 33434
 # Seconds after a SYN at which it is sent again: by Linux, by newer Linux and macOS, and by Windows.

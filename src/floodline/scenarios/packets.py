@@ -6,18 +6,27 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from floodline.traffic import services
 from floodline.traffic.addresses import IPV4_MARK, Network, within
 from floodline.traffic.record import ICMP, ICMPV6, UDP, Rows, joined
+from floodline.traffic.services import (
+    ECHO_REPLY,
+    ECHO_REPLY_V6,
+    ECHO_REQUEST,
+    ECHO_REQUEST_V6,
+    IPV4_HEADER,
+    IPV6_HEADER,
+)
 
 Times: TypeAlias = NDArray[np.float64]
 Numbers: TypeAlias = NDArray[np.int64]
 Halves: TypeAlias = tuple[NDArray[np.uint64], NDArray[np.uint64]]
 
-MTU = 1500
-IPV4_HEADER, IPV6_HEADER, FRAGMENT_HEADER, TCP_HEADER, UDP_HEADER = 20, 40, 8, 20, 8
+MTU, UDP_HEADER = services.ETHERNET_MTU, services.DATAGRAM_HEADER
+FRAGMENT_EXTENSION = 8
 MAX_CONTENT = 160
 
-ECHO_REPLY, UNREACHABLE, ECHO_REQUEST, TIME_EXCEEDED, ECHO_REQUEST_V6, ECHO_REPLY_V6 = 0, 3, 8, 11, 128, 129
+UNREACHABLE, TIME_EXCEEDED = 3, 11  # ICMP types
 PORT_UNREACHABLE = 3
 
 MORE_FRAGMENTS, FRAGMENT_OFFSET = 0x2000, 0x1FFF
@@ -109,7 +118,7 @@ def fragmented(rows: Rows, header: int, rng: np.random.Generator, mtu: int = MTU
     large = (rows["protocol"] == UDP) & (rows["payload_length"] > mtu - header - UDP_HEADER)
     if not large.any():
         return rows
-    room = (mtu - header - (FRAGMENT_HEADER if header == IPV6_HEADER else 0)) // 8 * 8
+    room = (mtu - header - (FRAGMENT_EXTENSION if header == IPV6_HEADER else 0)) // 8 * 8
     whole = put(rows.compress(large), identification=rng.integers(1, 65536, large.sum()))
     length = whole["payload_length"].astype(np.int64) + UDP_HEADER
     datagram, place = expanded(-(-length // room))

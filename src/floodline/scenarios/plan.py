@@ -7,18 +7,11 @@ from typing import Self, TypeAlias, TypedDict, TypeVar, Unpack
 
 import numpy as np
 
-from floodline.scenarios.packets import (
-    IPV4_HEADER,
-    IPV6_HEADER,
-    Numbers,
-    Times,
-    join_packets,
-    match_icmp_to_family,
-    sent_to,
-)
+from floodline.scenarios.packets import Numbers, Times, join_packets, match_icmp_to_family, sent_to
 from floodline.scenarios.scene import Label, Scene, check_size
 from floodline.traffic.addresses import Network
 from floodline.traffic.record import Bytes, Rows
+from floodline.traffic.services import IPV4_HEADER, IPV6_HEADER
 
 Span: TypeAlias = tuple[float, float]  # the lowest and highest value of something drawn
 Option = TypeVar("Option")

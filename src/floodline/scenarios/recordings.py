@@ -8,14 +8,11 @@ from os import PathLike
 import numpy as np
 
 from floodline.scenarios.packets import (
-    FRAGMENT_HEADER,
+    FRAGMENT_EXTENSION,
     FRAGMENT_OFFSET,
-    IPV4_HEADER,
-    IPV6_HEADER,
     MAX_CONTENT,
     MORE_FRAGMENTS,
     SCENE_PACKET,
-    TCP_HEADER,
     UDP_HEADER,
     Numbers,
     are_ipv4,
@@ -39,6 +36,7 @@ from floodline.traffic.record import (
     InputSummary,
     Rows,
 )
+from floodline.traffic.services import IPV4_HEADER, IPV6_HEADER, TCP_HEADER
 
 _LONGEST_GAP = 60 * SECOND  # longer silences become one second
 _LONGEST_PAYLOAD = 65_380  # leaves room for the longest headers, in a tunnel
@@ -98,7 +96,7 @@ def _packets(batch: Batch) -> tuple[Rows, Bytes]:
     rows = put(np.zeros(len(records), SCENE_PACKET), **{name: records[name] for name in _COPIED})
     ipv4, fragment = are_ipv4(rows["source_high"], rows["source_low"]), records["fragment"]
     ip_header = np.where(
-        ipv4, (word(0) >> 8 & 15) * 4, IPV6_HEADER + FRAGMENT_HEADER * (fragment != UNFRAGMENTED)
+        ipv4, (word(0) >> 8 & 15) * 4, IPV6_HEADER + FRAGMENT_EXTENSION * (fragment != UNFRAGMENTED)
     )
     tcp, udp = rows["protocol"] == TCP, rows["protocol"] == UDP
     # An IPv6 fragment header is the last before the transport header, or before a later fragment's payload.

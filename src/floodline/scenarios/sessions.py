@@ -9,9 +9,10 @@ import numpy as np
 
 from floodline.scenarios.contents import HTTP_REQUEST
 from floodline.scenarios.flows import Flows, syn_fields
-from floodline.scenarios.packets import MTU, TCP_HEADER, Numbers, Times, expanded
+from floodline.scenarios.packets import MTU, Numbers, Times, expanded
 from floodline.scenarios.plan import Plan
 from floodline.traffic.record import ACK, FIN, PSH, RST, SYN, Rows
+from floodline.traffic.services import TCP_HEADER
 
 # Turns before the first request, as bytes from the client and bytes from the server.
 TLS = ((517, 3900), (80, 287))

@@ -17,7 +17,7 @@ from floodline.traffic.wire import big16, big32, big64, byte
 
 # Linux's device types (linux/if_arp.h) and packet types (linux/if_packet.h), in cooked headers and live.
 ETHERNET_DEVICE, LOOPBACK_DEVICE = 1, 772
-FOR_HOST, FOR_OTHERS, OUTGOING = 0, 3, 4
+FOR_HOST, FOR_OTHERS, FROM_HOST = 0, 3, 4
 
 _MAC, _GROUP_BIT = (1 << 48) - 1, 1 << 40
 _ODD = np.uint64(0x9E3779B97F4A7C15)
@@ -33,7 +33,7 @@ def link_field(data: Bytes, at: int, end: int, link: int) -> int:
 @inlined
 def of_device(sender: int, interface: int, packet_type: int) -> int:
     """The sender's bits, where Linux states the interface and the direction too."""
-    return _sender_bits(_mixed(sender) ^ (interface << 1 | (packet_type == OUTGOING)))
+    return _sender_bits(_mixed(sender) ^ (interface << 1 | (packet_type == FROM_HOST)))
 
 
 @inlined

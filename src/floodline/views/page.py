@@ -1,6 +1,5 @@
 """HTML files that load nothing from outside, and among them a detection's report."""
 
-from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -41,11 +40,8 @@ def write_page(
         draft.write_text(page, encoding="utf-8")
 
 
-def write_detection_report(detection: Detection, path: Path, title: str, damage: str | None = None) -> None:
+def write_detection_report(detection: Detection, path: Path, title: str) -> None:
     """Write the report. `title` names what was read, and is shown as text whatever it holds."""
-    if damage:
-        notices = [*detection.input.notices, damage]
-        detection = replace(detection, input=replace(detection.input, notices=notices))
     write_page(
         "report.html",
         path,

@@ -44,14 +44,14 @@ class _Run(NamedTuple):
 class Novelty:
     def __init__(self) -> None:
         self.profile = Profile()
-        self.excused: Mapping[Network, Profile] = {}
+        self.marked_false: Mapping[Network, Profile] = {}
         self._runs: dict[int, _Run] = {}  # by lane
         self._queued: list[tuple[NDArray[np.void], NDArray[np.float32], NDArray[np.bool_]]] = []
         self._learning_tick = 0
 
-    def excuse(self, false_alarms: Mapping[Network, Profile]) -> None:
+    def ignore_like(self, false_alarms: Mapping[Network, Profile]) -> None:
         """Report no surge that is like one that was marked as false on its target."""
-        self.excused = false_alarms
+        self.marked_false = false_alarms
 
     def __call__(
         self, meter: Meter, tick: Tick, probabilities: NDArray[np.floating], is_suspected: NDArray[np.bool_]
@@ -82,12 +82,12 @@ class Novelty:
 
     def _is_false_alarm(self, meter: Meter, lane: int, features: NDArray[np.float32]) -> bool:
         """It goes by the range that is hit, since a marked target can be narrower than its lane."""
-        if not self.excused or not len(rows := meter.recent_rows(lane)):
+        if not self.marked_false or not len(rows := meter.recent_rows(lane)):
             return False
         hit = hit_range(rows, _CONTAMINATION)
         return any(
             contains(target, hit) and marked.anomaly_of(features).distance < _LEAST_DISTANCE
-            for target, marked in self.excused.items()
+            for target, marked in self.marked_false.items()
         )
 
     def _queue(self, tick: Tick, is_suspected: NDArray[np.bool_]) -> None:

@@ -46,7 +46,8 @@ _ALIKE = 0.3  # a window this near to a prototype adds nothing
 _STANDS_OUT = 0.25
 _MOST_NAMED = 4
 # The layout in which prototypes are saved
-_PROTOTYPE = np.dtype([("traffic_class", "u1"), ("values", "f4", len(_FIELDS)), ("version_1", "u1")])
+# Sensors store these rows with the names of their fields. `kind` is the traffic class.
+_PROTOTYPE = np.dtype([("kind", "u1"), ("values", "f4", len(_FIELDS)), ("version_1", "u1")])
 
 
 class Difference(NamedTuple):
@@ -86,7 +87,7 @@ class Profile:
             return Anomaly(np.inf, True, ())
         window = _prototypes_of(features[None])
         distances = _distances(window, self._prototypes)[0]
-        is_same_class = self._prototypes["traffic_class"] == window["traffic_class"]
+        is_same_class = self._prototypes["kind"] == window["kind"]
         observed, usual = window["values"][0], self._prototypes["values"][distances.argmin()]
         gaps = np.nan_to_num(np.abs(_scaled(observed) - _scaled(usual)))
         differences = tuple(
@@ -109,7 +110,7 @@ class Profile:
 
 def _prototypes_of(features: NDArray[np.float32]) -> NDArray[np.void]:
     prototypes = np.zeros(len(features), _PROTOTYPE)
-    prototypes["traffic_class"] = features[:, :JUDGED_CLASSES].argmax(axis=1)
+    prototypes["kind"] = features[:, :JUDGED_CLASSES].argmax(axis=1)
     prototypes["values"] = features[:, _COLUMNS]
     return prototypes
 
@@ -121,5 +122,5 @@ def _scaled(values: NDArray[np.float32]) -> NDArray[np.float32]:
 def _distances(these: NDArray[np.void], those: NDArray[np.void]) -> NDArray[np.floating]:
     """Euclidean, over the fields that both know. Another class counts as one whole field."""
     squares = np.fmax((_scaled(these["values"])[:, None] - _scaled(those["values"])) ** 2, 0)
-    is_other_class = these["traffic_class"][:, None] != those["traffic_class"]
+    is_other_class = these["kind"][:, None] != those["kind"]
     return np.asarray(np.sqrt(squares.sum(axis=2) + is_other_class))

@@ -37,11 +37,14 @@ _LEAST_RISE, _FEWEST_PACKETS = 5, 20
 
 class OpenIncidents:
     def __init__(self) -> None:
-        self.protected: Sequence[Network] = ()
+        self._protected: Sequence[Network] = ()
         self._on_hosts: dict[tuple[int, int], OpenIncident] = {}
         self._by_block: defaultdict[Network, list[OpenIncident]] = defaultdict(list)  # the same
         self._on_ranges: list[OpenIncident] = []
         self._ended: dict[Network, int] = {}  # by target, oldest first
+
+    def protect(self, networks: Sequence[Network]) -> None:
+        self._protected = networks
 
     def __iter__(self) -> Iterator[OpenIncident]:
         return iter([*self._on_hosts.values(), *self._on_ranges])
@@ -145,7 +148,7 @@ class OpenIncidents:
     def _may_cover(self, one: Network, other: Network) -> bool:
         """No target is wider than the protected prefix that holds it."""
         around = covering(one, other)
-        met = [prefix for prefix in self.protected if overlaps(prefix, around)]
+        met = [prefix for prefix in self._protected if overlaps(prefix, around)]
         return not met or any(contains(prefix, around) for prefix in met)
 
 

@@ -9,17 +9,10 @@ from numpy.typing import NDArray
 from floodline.compiled import inlined, kernel
 from floodline.scenarios.flows import PUBLIC_OCTETS, PUBLIC_PREFIXES, SYSTEMS
 from floodline.scenarios.packets import (
-    ECHO_REPLY,
-    ECHO_REPLY_V6,
-    ECHO_REQUEST,
-    ECHO_REQUEST_V6,
-    FRAGMENT_HEADER,
+    FRAGMENT_EXTENSION,
     FRAGMENT_OFFSET,
-    IPV4_HEADER,
-    IPV6_HEADER,
     MORE_FRAGMENTS,
     MTU,
-    TCP_HEADER,
     UDP_HEADER,
     Numbers,
     Times,
@@ -47,6 +40,15 @@ from floodline.traffic.record import (
     UDP,
     Row,
     Rows,
+)
+from floodline.traffic.services import (
+    ECHO_REPLY,
+    ECHO_REPLY_V6,
+    ECHO_REQUEST,
+    ECHO_REQUEST_V6,
+    IPV4_HEADER,
+    IPV6_HEADER,
+    TCP_HEADER,
 )
 
 SAMPLED_FLOW = np.dtype(
@@ -176,7 +178,7 @@ def make_packets(
         if service.protocol == TCP:
             _segment(row, flags, min(size, room - TCP_HEADER - 12), system, client, packet)
         elif service.protocol == UDP:
-            _datagram(row, size, room - (FRAGMENT_HEADER if high else 0), packet)
+            _datagram(row, size, room - (FRAGMENT_EXTENSION if high else 0), packet)
         else:
             row.payload_length = size
         if service.protocol == ICMP:
@@ -276,7 +278,7 @@ def decode_packets(packets: Rows, ingress: Numbers, sampling: Numbers, epoch: in
         row.ingress, row.packets, row.link = ingress[index], sampling[ingress[index]], TO_ONE_STATION
         row.protocol, row.ttl, row.payload_length = sample.protocol, sample.ttl, sample.payload_length
         known = KNOWN_TTL | KNOWN_PAYLOAD_LENGTH | (SAMPLED if row.packets > 1 else 0)
-        ipv6_headers = IPV6_HEADER + (FRAGMENT_HEADER if sample.fragment_field else 0)
+        ipv6_headers = IPV6_HEADER + (FRAGMENT_EXTENSION if sample.fragment_field else 0)
         headers = ipv6_headers if sample.source_high else IPV4_HEADER
         if sample.fragment_field & FRAGMENT_OFFSET:
             row.fragment = LATER_FRAGMENT

@@ -19,7 +19,7 @@ from floodline.scenarios.provider.packets import decode_packets
 from floodline.scenarios.scene import MAX_SECONDS, check_range
 from floodline.traffic.addresses import Network
 from floodline.traffic.lenses import Exporter, FlowCache
-from floodline.traffic.record import RECORD, SECOND, Batch, Port, Rows
+from floodline.traffic.record import MAX_SAMPLING, RECORD, SECOND, Batch, Port, Rows
 
 EPOCH = int(START.timestamp()) * SECOND
 FLOOD_MARK = 1 << 15
@@ -71,11 +71,11 @@ class Provider:
         rates = [rate for rate in _RATES if fewest <= self.pps / rate <= most]
         rates = rates or [_RATES[0 if self.pps / _RATES[0] < fewest else -1]]
         mixed = tuple(plan.pick(*rates) for _ in range(plan.count(2, 4)))
-        self._set_default("sampling", plan.pick(mixed[0], mixed[0], mixed), 1, 1 << 24)
+        self._set_default("sampling", plan.pick(mixed[0], mixed[0], mixed), 1, MAX_SAMPLING)
         self._set_default("events", plan.scale(10, 120), 0, _MOST_EVENTS)
         check_range("the number of sampling rates", np.size(self.sampling), 1, MOST_ROUTERS)
         for rate in np.ravel(self.sampling):
-            check_range("sampling", rate, 1, 1 << 24)
+            check_range("sampling", rate, 1, MAX_SAMPLING)
         check_range("pps divided by sampling", self._samples_per_second, 0, _MOST_SAMPLES)
         _ = self._floods  # a wrong flood is refused at once
 

@@ -9,7 +9,7 @@ traffic is the larger of their counts, not the sum. A flood that enters by two r
 import numpy as np
 
 from floodline.compiled import inlined, subroutine
-from floodline.traffic.exports.state import INTERFACES, Count, DecoderState, Fault
+from floodline.traffic.exports.state import INTERFACE_TABLE, Count, DecoderState, Fault
 from floodline.traffic.exports.tables import count_fault, find, hash_pair, place
 from floodline.traffic.exports.times import wrapped
 from floodline.traffic.record import MILLISECOND, SECOND, Row, Rows
@@ -73,7 +73,7 @@ def accept_record(
 @subroutine
 def _new_port(state: DecoderState, interface: int) -> int:
     run: Row = state.run[0]
-    slot = place(state, state.ports, INTERFACES, 0, interface)
+    slot = place(state, state.ports, INTERFACE_TABLE, 0, interface)
     if slot >= 0:
         run.ingresses += 1
         state.ports[slot]["value"] = run.ingresses

@@ -14,7 +14,7 @@ SFLOW, NETFLOW5, NETFLOW9, IPFIX = 0, 5, 9, 10  # a datagram's first two bytes
 NETFLOW5_RECORD = 48
 
 MAX_EXPORTERS, MAX_STREAMS, MAX_TEMPLATES, MAX_RATES, MAX_PORTS = 2048, 4096, 16384, 16384, 32768
-STREAMS, TEMPLATES, RATES, INTERFACES = range(4)
+STREAMS, TEMPLATES, RATES, INTERFACE_TABLE = range(4)
 SHARES = 8  # one exporter may fill this part of each of these four tables
 MAX_SESSIONS, SESSION_SHIFT = 16, 36  # a scope is a session, a version and a domain, from the top
 MAX_VARIABLE_FIELDS = 63

@@ -5,7 +5,7 @@ import numpy as np
 from floodline.compiled import folded_product, inlined, kernel, subroutine
 from floodline.traffic.exports.state import (
     FREED,
-    INTERFACES,
+    INTERFACE_TABLE,
     LIVE,
     MAX_EXPORTERS,
     RATES,
@@ -148,6 +148,6 @@ def forget_idle(state: DecoderState, before: int) -> None:
         contents[idle] = np.zeros((), contents.dtype)
         keys["state"][idle] = FREED
     keys_by_table = state.stream_keys, state.template_keys, state.rates, state.ports
-    for table, keys in zip((STREAMS, TEMPLATES, RATES, INTERFACES), keys_by_table, strict=True):
+    for table, keys in zip((STREAMS, TEMPLATES, RATES, INTERFACE_TABLE), keys_by_table, strict=True):
         owners = keys["owner"][keys["state"] == LIVE]
         state.exporters["taken"][:, table] = np.bincount(owners, minlength=MAX_EXPORTERS)

@@ -17,8 +17,8 @@ from floodline.traffic.senders import (
     ETHERNET_DEVICE,
     FOR_HOST,
     FOR_OTHERS,
+    FROM_HOST,
     LOOPBACK_DEVICE,
-    OUTGOING,
     of_device,
 )
 
@@ -88,7 +88,7 @@ def walk_blocks(
                 skipped[made] += 1
             else:
                 for index in range(count, count + made):
-                    is_outgoing[index] = header.packet_type == OUTGOING
+                    is_outgoing[index] = header.packet_type == FROM_HOST
                 count += made
             walk.for_host += header.packet_type == FOR_HOST
             walk.for_others += header.packet_type == FOR_OTHERS
@@ -117,7 +117,7 @@ def _decode(data: Bytes, at: int, header: Row, sampling: int, rows: Rows, first:
         start, link = at + header.network_start, _LINK_RAW
     time = header.seconds * SECOND + header.nanoseconds
     made = decode_frame(data, start, frame + header.captured, frame + header.length, link, time, rows, first)
-    if made > 0 and (header.packet_type == OUTGOING or link != LINK_ETHERNET):
+    if made > 0 and (header.packet_type == FROM_HOST or link != LINK_ETHERNET):
         outermost: Row = rows[first + made - 1]
         sender = of_device(outermost.link >> 1, header.interface, header.packet_type)
         outermost.link = sender | outermost.link & TO_ONE_STATION
