@@ -26,6 +26,7 @@ _FOLDS = 3
 _ORDINARY_AT_A_HOST = ("ack", "ack_stream", "rst_fin")
 _ORDINARY_AT_A_PREFIX = ("udp", "stream", "other", "dns_query", "icmp")
 _LEAST_RISE = 1.3
+_MOST_RETRIES_PPS = 5000
 
 Item, Result = TypeVar("Item"), TypeVar("Result")
 
@@ -53,7 +54,17 @@ def as_the_evidence_shows(windows: pl.DataFrame) -> pl.DataFrame:
         & (pl.col("same_flow") > pl.col("same_source") / 2)
         & pl.col("answered").is_null()
     )
-    label = pl.when(is_unproven | is_like_downloads).then(pl.lit(ORDINARY_LABEL)).otherwise(LABEL_COLUMN)
+    # Only a baseline tells the retries of a dead server's clients from a flood, and floods are commoner.
+    is_like_a_flood = (
+        (kind == "syn")
+        & (pl.col(LABEL_COLUMN) == ORDINARY_LABEL)
+        & pl.col("least_rise").is_null()
+        & (pl.col("share_of_target") > 0.8)
+        & (pl.col("same_source") < 0.25)
+        & (pl.col("least_pps") > _MOST_RETRIES_PPS)
+    )
+    label = pl.when(is_unproven | is_like_downloads).then(pl.lit(ORDINARY_LABEL))
+    label = label.when(is_like_a_flood).then(None).otherwise(LABEL_COLUMN)
     return windows.with_columns(label.alias(LABEL_COLUMN))
 
 

@@ -60,6 +60,7 @@ _LAB_SCENES = {
     "fragment-flood": 60,
 }
 _SLOW_SCENES = {"syn-flood": 200, "ack-flood": 40, "rst-fin-flood": 40, "icmp-flood": 40}
+_UNANNOUNCED_SCENES = {"syn-flood": 600, "udp-flood": 150, "dns-query-flood": 60, "icmp-flood": 40}
 _LOGGED_SCENES = {"syn-ack-reflection": 150, "ack-flood": 60, "rst-fin-flood": 30} | dict.fromkeys(
     ("web-server", "nat-pool", "video-server", "p2p"), 40
 )
@@ -109,6 +110,7 @@ def from_tools() -> list[Recipe]:
         (_slowly, _SLOW_SCENES, _SLOW_SCENES | {"syn-flood": 100, "udp-flood": 300}),
         (_scattered_slowly, {"udp-flood": 160}, {"udp-flood": 280}),
         (_between_any_ports, {"udp-flood": 200}, {"udp-flood": 700}),
+        (_sampled_from_its_start, _UNANNOUNCED_SCENES, {"syn-flood": 200}),
         (_from_one_socket, {"udp-flood": 160}, {"udp-flood": 200}),
     )
     recipes = []
@@ -289,6 +291,16 @@ def _between_any_ports(name: str, rng: np.random.Generator) -> Scene:
     longest = int(spread(rng, _LONGEST_PROBE + 20, 1472))
     lengths = longest - rng.integers(spread(rng, 1, longest - _LONGEST_PROBE), size=len(scene))
     return replace(scene, rows=put(scene.rows.copy(), payload_length=lengths, **ports))
+
+
+def _sampled_from_its_start(name: str, rng: np.random.Generator) -> Scene:
+    """The flood is the first that an exporter reports of its target, so there is no baseline."""
+    seed, one_in = int(rng.integers(1 << 62)), int(spread(rng, 4, 60))
+    scene = generate(
+        name, seed=seed, ipv6=rng.random() < 0.15, pps=spread(rng, 1000, 8000), ramp=0, budget=_BUDGET
+    )
+    thinned = _with_evidence_removed(scene, rng).sampled(one_in, seed)
+    return replace(thinned, sampling=int(one_in * spread(rng, 2, 60))) if len(thinned) else scene
 
 
 def _from_one_socket(name: str, rng: np.random.Generator) -> Scene:

@@ -125,7 +125,7 @@ def test_scores_of_tables_equal_those_of_one_process(cluster, tables, tmp_path):
 
 FAILS_TO_WRITE = """
 import sys, floodline
-from floodline.tables import write
+from floodline.tabular import write
 
 def full(chunks, draft):
     next(chunks)

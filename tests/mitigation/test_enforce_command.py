@@ -57,17 +57,19 @@ def test_a_restart_with_a_real_sensor_and_firewall(tmp_path):
         sensor.stop(signal.SIGKILL)
         added = rules("--config", config, "add", "192.0.2.11", "--protocol", "udp", "--for", "3s")
         assert "enforced: 192.0.2.11 at nftables: drop UDP" in added
-        short, *lasting = [each.number for each in ledger.entries(live_only=True)]
+        [short] = [each.number for each in ledger.entries(live_only=True) if not each.incident]
         enforcer.stop(signal.SIGKILL)
 
-        sensor, enforcer = start("watch", "--interface", bed.server.name), start("enforce")
+        def are_alike():
+            """The flood's rule can still be followed by a variant, from the sensor's last update."""
+            listed[:] = json.loads(rules("--json", "--config", config))["rules"]
+            states = {each["number"]: each["state"] for each in listed}
+            return states and states == dict.fromkeys(in_firewall(), "enforced")
+
+        sensor, enforcer, listed = start("watch", "--interface", bed.server.name), start("enforce"), []
         enforcer.wait_for(lambda: ledger.entry(short).state == "expired", "the short rule's end")
-        assert in_firewall() == set(lasting)
-        listed = json.loads(rules("--json", "--config", config))["rules"]
-        assert [(each["number"], each["state"]) for each in listed] == [
-            (each, "enforced") for each in lasting
-        ]
-        assert any(each["packets"] for each in listed)
+        enforcer.wait_for(are_alike, "the ledger's rules in the firewall")
+        assert short not in in_firewall() and any(each.packets for each in ledger.entries())
         with pytest.raises(floodline.InputError, match="not within the protected prefixes"):
             rules("add", "0.0.0.0/0", "--protocol", "udp", "--config", config)
 

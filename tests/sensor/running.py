@@ -86,7 +86,7 @@ def reporting(port, datagram, target, *, pause):
 def sensor(folder, *options):
     running = Running(folder, *options)
     try:
-        until(lambda: "Watching" in running.notes() or running.process.poll() is not None)
+        until(lambda: "Watching" in running.notes() or running.process.poll() is not None, 300)  # compiling
         assert running.process.poll() is None, running.notes()
         yield running
     finally:
