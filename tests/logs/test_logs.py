@@ -202,7 +202,6 @@ def test_zeek_may_have_its_own_unset_field(tmp_path):
     assert records["duration"].tolist() == [0, 0]
 
 
-@pytest.mark.xfail(strict=True, reason="647 flows in 0.3 s are found in the capture, but not in its log")
 def test_a_flood_of_a_fraction_of_a_second_is_found_in_a_log(tmp_path):
     flows = connections(floodline.simulate("syn-flood", tmp_path / "flood.pcap", budget=2000).path)
     assert floodline.detect(write_zeek(flows, tmp_path / "log")).incidents
