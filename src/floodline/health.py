@@ -1,8 +1,9 @@
-"""How a running part is doing, and reporting that to the operator and to systemd."""
+"""What both services need to keep running: health, troubles, periodic tasks and systemd's watchdog."""
 
 import os
 import socket
-from collections.abc import Iterator, Mapping
+import time
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -34,6 +35,19 @@ class Troubles:
             if now_seconds - seen > _CALM_SECONDS:
                 del self._last_seen[trouble]
                 yield f"No longer so: {sentence}"
+
+
+class PeriodicTasks:
+    """What a service's loop does every so many seconds. Each task is due at once, the first time."""
+
+    def __init__(self, seconds: Mapping[Callable[[], None], float]) -> None:
+        self._seconds, self._due = seconds, dict.fromkeys(seconds, 0.0)
+
+    def run_due(self) -> None:
+        for task, seconds in self._seconds.items():
+            if time.monotonic() >= self._due[task]:
+                self._due[task] = time.monotonic() + seconds
+                task()
 
 
 def report_alive() -> None:

@@ -62,11 +62,11 @@ def test_a_restart_with_a_real_sensor_and_firewall(tmp_path):
 
         def are_alike():
             """The flood's rule can still be followed by a variant, from the sensor's last update."""
-            listed[:] = json.loads(rules("--json", "--config", config))["rules"]
+            listed = json.loads(rules("--json", "--config", config))["rules"]
             states = {each["number"]: each["state"] for each in listed}
             return states and states == dict.fromkeys(in_firewall(), "enforced")
 
-        sensor, enforcer, listed = start("watch", "--interface", bed.server.name), start("enforce"), []
+        sensor, enforcer = start("watch", "--interface", bed.server.name), start("enforce")
         enforcer.wait_for(lambda: ledger.entry(short).state == "expired", "the short rule's end")
         enforcer.wait_for(are_alike, "the ledger's rules in the firewall")
         assert short not in in_firewall() and any(each.packets for each in ledger.entries())

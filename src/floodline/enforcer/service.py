@@ -16,7 +16,7 @@ from floodline.enforcer.emergency import Watchdog, withdraw_directly
 from floodline.enforcer.enforcer import Enforcer
 from floodline.enforcer.guards import Guards
 from floodline.errors import InputError
-from floodline.health import Health, Troubles, report_alive
+from floodline.health import Health, PeriodicTasks, Troubles, report_alive
 from floodline.outputs.outputs import Outputs
 from floodline.store.database import StoreError, default_state_folder, enforcer_folder, sole_use
 from floodline.store.entries import Entry, State, entry_in_words
@@ -58,7 +58,7 @@ class _Service:
 
     def run(self, stop: threading.Event, reload: threading.Event) -> None:
         enforcer, tasks = self._enforcer, {self._housekeep: _HOUSEKEEPING_SECONDS, self._heartbeat: 1}
-        due = dict.fromkeys(tasks, 0.0)
+        periodic = PeriodicTasks(tasks)
         watchdog = Watchdog(_HUNG_SECONDS, self._rescue)
         try:
             self._log_dry_run_rules()
@@ -69,10 +69,7 @@ class _Service:
                 if reload.is_set():
                     reload.clear()
                     self._reload()
-                for task, seconds in tasks.items():
-                    if time.monotonic() >= due[task]:
-                        due[task] = time.monotonic() + seconds
-                        task()
+                periodic.run_due()
                 if enforcer.is_due():
                     enforcer.run_cycle()
                     self._report_troubles()

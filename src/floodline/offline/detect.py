@@ -66,7 +66,9 @@ def detect_in(
     )
     detection, damage = _run(detector, traffic, networks, progress)
     if report:
-        summary = replace(detection.input, notices=detection.input.notices + [damage] * bool(damage))
+        summary = detection.input
+        if damage:
+            summary = replace(summary, notices=[*summary.notices, damage])
         write_report(replace(detection, input=summary), report, ", ".join(path.name for path in paths))
     if damage:
         raise DamagedCaptureError(damage, detection)

@@ -25,7 +25,7 @@ from floodline.detection.tracking.states import Reason
 from floodline.errors import InputError
 from floodline.feedback.live import Feedback, NoveltyState
 from floodline.feedback.recorder import SAVE_SECONDS
-from floodline.health import Health, Troubles, report_alive
+from floodline.health import Health, PeriodicTasks, Troubles, report_alive
 from floodline.measure.state import NO_OUTGOING, OUTGOING
 from floodline.outputs.outputs import Outputs
 from floodline.rules.words import network_in_words
@@ -139,7 +139,7 @@ class Sensor:
             self._prune: 3600,
             report_alive: 1,
         }
-        due = dict.fromkeys(tasks, 0.0)
+        periodic = PeriodicTasks(tasks)
         self._clock.notice_pauses()
         try:
             while not stop.is_set():
@@ -150,10 +150,7 @@ class Sensor:
                 if reload.is_set():
                     reload.clear()
                     self._reload()
-                for task, seconds in tasks.items():
-                    if time.monotonic() >= due[task]:
-                        due[task] = time.monotonic() + seconds
-                        task()
+                periodic.run_due()
         finally:
             self._save_learned_state()
         self._report(self._detector.finish(), self._clock.now())
